@@ -1,0 +1,79 @@
+// Fused attention. docs/semantics.md defines every argument.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "foveal/context.h"
+#include "foveal/plan.h"
+#include "foveal/tensor.h"
+
+namespace foveal {
+
+enum class Layout : std::int32_t { bshd, bhsd };
+enum class Causal : std::int32_t { none, bottom_right, top_left };
+
+/// Inclusive distances from a query's position. An absent side is open.
+struct Window {
+  std::optional<std::int64_t> left;
+  std::optional<std::int64_t> right;
+};
+
+/// The arrays of a call. All but q, k, v and out are optional; out and lse are written.
+struct AttentionArgs {
+  TensorView q, k, v, out;
+  TensorView lse;  ///< float32, [batch, heads, q_len], or [heads, tokens] if packed.
+  TensorView mask;
+  TensorView alibi;
+  TensorView sinks;
+  TensorView q_offset;  ///< [batch]. AttentionOptions::q_offset is one value for all.
+  TensorView cu_seqlens_q, cu_seqlens_k;
+  TensorView kv_lens, kv_starts;
+  TensorView page_table, beam_table;
+  TensorView q_scale, k_scale, v_scale;
+};
+
+struct AttentionOptions {
+  Layout layout = Layout::bshd;
+  std::optional<double> scale;
+  Causal causal = Causal::none;
+  Window window;
+  std::optional<std::int64_t> q_offset;
+  std::optional<double> softcap;
+  std::optional<std::int64_t> max_seqlen_q, max_seqlen_k;
+  bool batch_invariant = false;
+  PlanOptions plan;
+};
+
+/// Validated, planned and compiled once; then run any number of times, from any thread.
+class FOVEAL_API AttentionPlan {
+ public:
+  AttentionPlan(const AttentionArgs& args, const AttentionOptions& options = {});
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  [[nodiscard]] PlanReport report() const;
+  /// `args` has the planned shapes, strides, dtypes, device and alignment; its addresses are free.
+  void run(const AttentionArgs& args, const Context& context = {}) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Plans, remembering recent plans, and runs.
+FOVEAL_API void attention(const AttentionArgs& args, const AttentionOptions& options = {},
+                          const Context& context = {});
+
+/// What the planner would do on `device`, which need not be present. No array is read.
+FOVEAL_API PlanReport explain_attention(const AttentionArgs& args, const AttentionOptions& options,
+                                        const DeviceModel& device);
+
+/// Joins results over disjoint keys. `lse` is optional.
+FOVEAL_API void merge(std::span<const TensorView> outs, std::span<const TensorView> lses,
+                      const TensorView& out, const TensorView& lse, Layout layout = Layout::bshd,
+                      const Context& context = {});
+
+}  // namespace foveal

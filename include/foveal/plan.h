@@ -1,0 +1,98 @@
+// What the planner knows of a device, what it may be told, and what it decides.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/tensor.h"
+
+namespace foveal {
+
+enum class Schedule : std::int32_t { automatic, data_parallel, split_k, stream_k };
+
+/// `cuda` is the general path, for compute capability 8.0 and up; `hopper` needs 9.0.
+enum class BackendKind : std::int32_t { automatic, cpu, hopper, cuda, sycl };
+
+FOVEAL_API std::string_view to_string(Schedule schedule);
+FOVEAL_API std::string_view to_string(BackendKind backend);
+
+/// Query rows by keys for attention; rows by columns of the result for matmul.
+struct Tile {
+  std::int32_t rows = 0;
+  std::int32_t columns = 0;
+
+  friend bool operator==(const Tile&, const Tile&) = default;
+};
+
+/// Narrows the planner's choice. If no legal candidate is left, the call is an error.
+struct PlanOptions {
+  Schedule schedule = Schedule::automatic;
+  std::optional<std::int32_t> splits;  ///< With Schedule::split_k only.
+  std::optional<Tile> tile;
+  BackendKind backend = BackendKind::automatic;
+  std::optional<std::int32_t> candidate;  ///< An index into PlanReport::candidates.
+  /// Plans for this many compute units in place of the device's, to leave some to other work.
+  std::optional<std::int32_t> compute_units;
+};
+
+struct DeviceModel {
+  std::string name;
+  /// Whose kernels run there; `automatic` for a device that can only be planned for.
+  BackendKind backend = BackendKind::automatic;
+  std::int32_t architecture = 0;  ///< 10 x the compute capability on NVIDIA GPUs.
+  std::int32_t compute_units = 0;
+  std::int64_t shared_memory_bytes = 0;  ///< The most that one block can have.
+  std::int32_t registers = 0;            ///< 32-bit registers in a compute unit.
+  std::int64_t l2_bytes = 0;
+  double clock_ghz = 0;
+  double matrix_tflops = 0;  ///< Dense, 16-bit.
+  double vector_tflops = 0;  ///< float32.
+  double memory_gbps = 0;
+  double launch_us = 0;
+  bool fitted = false;  ///< Whether the cost model was fitted to times measured on this device.
+};
+
+/// A built-in model: "h100", "a100", "mi355x" (or "gfx950"), "max1550" (or "pvc").
+FOVEAL_API DeviceModel device_model(std::string_view name);
+/// The model of a device in this machine.
+FOVEAL_API DeviceModel device_model(Device device);
+FOVEAL_API std::vector<std::string> device_model_names();
+
+struct Candidate {
+  std::string kernel;
+  std::string variant;  ///< What else sets this build of the kernel apart, in words.
+  Tile tile;
+  std::int32_t stages = 0;
+  Schedule schedule = Schedule::data_parallel;
+  std::int32_t splits = 1;
+  std::int32_t workers = 0;
+  std::int64_t tiles = 0;
+  double predicted_us = 0;
+};
+
+/// One stretch of one worker's predicted time.
+struct WorkSpan {
+  std::int32_t worker = 0;
+  std::int32_t tile = 0;
+  bool partial = false;  ///< Whether other workers hold parts of the same tile.
+  double begin_us = 0;
+  double end_us = 0;
+};
+
+struct PlanReport {
+  DeviceModel device;
+  std::vector<Candidate> candidates;  ///< Fastest first, by prediction.
+  std::int32_t chosen = 0;
+  std::string reason;
+  std::vector<std::string> copies;  ///< The arguments whose layout forces a copy.
+  std::size_t workspace_bytes = 0;
+  std::vector<WorkSpan> timeline;  ///< Of the chosen candidate.
+};
+
+FOVEAL_API std::string to_string(const PlanReport& report);
+
+}  // namespace foveal

@@ -1,0 +1,70 @@
+// A matmul as a list of tiles for the partitioner. Tiles go down bands of `band` row blocks, so
+// that those which run together cover a near-square patch and share operands in L2.
+#pragma once
+
+#include "portable/matmul_problem.h"
+
+namespace foveal::portable {
+
+struct MatmulTiling {
+  i32 count = 0;  ///< Of tiles.
+  i32 steps = 0;  ///< Of each tile.
+  i32 rows = 0;
+  i32 columns = 0;
+  i32 row_blocks = 0;
+  Divisor matrix_tiles;
+  Divisor band_tiles;
+  Divisor band;
+  Divisor last_band;
+  Divisor inner_batch;
+};
+
+/// The result has at least one element.
+FOVEAL_INLINE constexpr MatmulTiling tile_matmul(const MatmulProblem& p, i32 rows, i32 columns,
+                                                 i32 step_depth, i32 band) {
+  const i32 row_blocks = ceil_div(p.m, rows);
+  const i32 column_blocks = ceil_div(p.n, columns);
+  band = lesser(band, row_blocks);
+  return {p.outer_batch * p.inner_batch * row_blocks * column_blocks,
+          ceil_div(p.k, step_depth),
+          rows,
+          columns,
+          row_blocks,
+          Divisor(row_blocks * column_blocks),
+          Divisor(band * column_blocks),
+          Divisor(band),
+          Divisor((row_blocks - 1) % band + 1),
+          Divisor(p.inner_batch)};
+}
+
+struct MatmulTile {
+  i32 outer = 0;
+  i32 inner = 0;
+  i32 row = 0;
+  i32 column = 0;
+};
+
+class MatmulTiles {
+ public:
+  FOVEAL_INLINE explicit MatmulTiles(const MatmulTiling& tiling) : t_(tiling) {}
+
+  [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
+  [[nodiscard]] FOVEAL_INLINE static constexpr Divisor run_length() { return {}; }
+  [[nodiscard]] FOVEAL_INLINE i32 steps(i32 /*index*/) const { return t_.steps; }
+
+  [[nodiscard]] FOVEAL_INLINE MatmulTile at(i32 index) const {
+    const i32 matrix = t_.matrix_tiles.quotient(index);
+    const i32 in_matrix = t_.matrix_tiles.remainder(index);
+    const i32 first_block = t_.band_tiles.quotient(in_matrix) * t_.band.value;
+    const i32 in_band = t_.band_tiles.remainder(in_matrix);
+    const Divisor height = first_block + t_.band.value < t_.row_blocks ? t_.band : t_.last_band;
+    return {t_.inner_batch.quotient(matrix), t_.inner_batch.remainder(matrix),
+            (first_block + height.remainder(in_band)) * t_.rows,
+            height.quotient(in_band) * t_.columns};
+  }
+
+ private:
+  const MatmulTiling& t_;
+};
+
+}  // namespace foveal::portable
