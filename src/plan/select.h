@@ -1,0 +1,26 @@
+// Picks the way to run a problem that is predicted to be fastest. It calls no driver and reads no
+// array, so any device can be planned for on any machine.
+#pragma once
+
+#include "plan/choice.h"
+
+namespace foveal::planner {
+
+/// Throws InvalidArgument, naming `operation`, if the options are wrong whatever the problem.
+void check_options(const char* operation, const PlanOptions& options);
+
+/// The problem's result is not empty. Throws InvalidArgument if the options are wrong, or if no
+/// kernel can run the problem on `device` under them; the message lists each kernel's reason.
+AttentionChoice select(const portable::AttentionProblem& problem, const DeviceModel& device,
+                       const PlanOptions& options);
+MatmulChoice select(const portable::MatmulProblem& problem, const DeviceModel& device,
+                    const PlanOptions& options);
+
+/// Selects in the same way, and says what was weighed. Its workspace_bytes counts the partial
+/// results and their counters; a prepared Executable knows the exact size.
+PlanReport explain(const portable::AttentionProblem& problem, const DeviceModel& device,
+                   const PlanOptions& options);
+PlanReport explain(const portable::MatmulProblem& problem, const DeviceModel& device,
+                   const PlanOptions& options);
+
+}  // namespace foveal::planner
