@@ -33,6 +33,8 @@ target_compile_features(foveal PUBLIC cxx_std_20)
 target_include_directories(foveal PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:include>)
 
+include(cmake/python_package.cmake)
+
 # One file for each part that needs more than the lines above: back ends, bindings, tests, install.
 file(GLOB parts CONFIGURE_DEPENDS cmake/parts/*.cmake)
 foreach(part IN LISTS parts)

@@ -1,0 +1,1 @@
+"""Fused attention and matrix products for inference."""
