@@ -1,0 +1,44 @@
+// A ring of shared-memory stages between a producer and its consumers.
+#pragma once
+
+#include "cuda/device/ptx/barrier.h"
+
+namespace foveal::cuda {
+
+/// Each role keeps its own copy, and walks it round the ring.
+template <u32 kStages>
+struct Pipeline {
+  static constexpr u32 kBytes = 2 * kStages * Barrier::kBytes;
+
+  u32 barriers;
+  u32 stage = 0;
+  u32 parity = 0;
+
+  /// By one thread, before the block synchronises.
+  FOVEAL_INLINE void init(u32 producer_arrivals, u32 consumer_arrivals) const {
+#pragma unroll
+    for (u32 i = 0; i < kStages; ++i) {
+      Pipeline{barriers, i}.filled().init(producer_arrivals);
+      Pipeline{barriers, i}.emptied().init(consumer_arrivals);
+    }
+  }
+
+  FOVEAL_INLINE Barrier filled() const { return {barriers + stage * Barrier::kBytes}; }
+  FOVEAL_INLINE Barrier emptied() const { return {filled().address + kStages * Barrier::kBytes}; }
+
+  FOVEAL_INLINE void wait_filled() const { filled().wait(parity); }
+  /// Returns at once on the first lap.
+  FOVEAL_INLINE void wait_emptied() const { emptied().wait(parity ^ 1U); }
+
+  FOVEAL_INLINE void advance() {
+    if constexpr (kStages == 2) {
+      parity ^= stage;
+      stage ^= 1U;
+    } else if (++stage == kStages) {
+      stage = 0;
+      parity ^= 1U;
+    }
+  }
+};
+
+}  // namespace foveal::cuda
