@@ -17,6 +17,7 @@ struct MatmulTiling {
   Divisor band;
   Divisor last_band;
   Divisor inner_batch;
+  Divisor all_tiles;  ///< `count`, as one run of equal tiles.
 };
 
 /// The result has at least one element.
@@ -25,7 +26,8 @@ FOVEAL_INLINE constexpr MatmulTiling tile_matmul(const MatmulProblem& p, i32 row
   const i32 row_blocks = ceil_div(p.m, rows);
   const i32 column_blocks = ceil_div(p.n, columns);
   band = lesser(band, row_blocks);
-  return {p.outer_batch * p.inner_batch * row_blocks * column_blocks,
+  const i32 count = p.outer_batch * p.inner_batch * row_blocks * column_blocks;
+  return {count,
           ceil_div(p.k, step_depth),
           rows,
           columns,
@@ -34,7 +36,24 @@ FOVEAL_INLINE constexpr MatmulTiling tile_matmul(const MatmulProblem& p, i32 row
           Divisor(band * column_blocks),
           Divisor(band),
           Divisor((row_blocks - 1) % band + 1),
-          Divisor(p.inner_batch)};
+          Divisor(p.inner_batch),
+          Divisor(count)};
+}
+
+/// The same product with rows and columns exchanged: out' = b' a'. The bias then lies on `seq`.
+FOVEAL_INLINE constexpr MatmulProblem transposed(const MatmulProblem& p) {
+  const auto flipped = [](const Array& x) {
+    return Array{x.data, x.batch, x.head, x.dim, x.seq, x.dtype, x.alignment};
+  };
+  MatmulProblem t = p;
+  t.a = flipped(p.b);
+  t.b = flipped(p.a);
+  t.out = flipped(p.out);
+  t.c = flipped(p.c);
+  t.bias = flipped(p.bias);
+  t.m = p.n;
+  t.n = p.m;
+  return t;
 }
 
 struct MatmulTile {
@@ -49,7 +68,7 @@ class MatmulTiles {
   FOVEAL_INLINE explicit MatmulTiles(const MatmulTiling& tiling) : t_(tiling) {}
 
   [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
-  [[nodiscard]] FOVEAL_INLINE static constexpr Divisor run_length() { return {}; }
+  [[nodiscard]] FOVEAL_INLINE Divisor run_length() const { return t_.all_tiles; }
   [[nodiscard]] FOVEAL_INLINE i32 steps(i32 /*index*/) const { return t_.steps; }
 
   [[nodiscard]] FOVEAL_INLINE MatmulTile at(i32 index) const {
