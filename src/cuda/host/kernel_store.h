@@ -1,0 +1,53 @@
+// Where a cubin comes from: a read-only bundle, then the disk cache, then the compiler.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "cuda/host/archive.h"
+#include "cuda/host/kernel_source.h"
+#include "foveal/runtime.h"
+
+namespace foveal::cuda {
+
+/// Covers all the text that the compiler would read, and its options. It leaves out the compiler's
+/// version, which a server with a bundle cannot know; the disk cache adds that.
+Digest kernel_key(const KernelSource& source, int architecture);
+
+/// Throws BackendError if the file cannot be written.
+void write_bundle(const std::string& path, const std::map<Digest, std::string>& cubins);
+
+/// Safe to use from many threads, and from many processes on one folder.
+class KernelStore {
+ public:
+  /// Either may be empty. A folder that others can write to is not used: cubins are code.
+  KernelStore(std::string folder, std::string bundle_path);
+
+  /// The one that FOVEAL_CACHE_DIR and FOVEAL_BUNDLE described when it was first needed.
+  static KernelStore& of_process();
+
+  /// A bad bundle is an error. A cache entry that is bad, or cannot be written, costs only time.
+  std::string cubin(const KernelSource& source, int architecture);
+  /// Compiles unless the disk cache has it. Throws BackendError if it cannot be kept there.
+  void fill(const KernelSource& source, int architecture);
+
+  [[nodiscard]] KernelCacheStatus status() const;
+
+ private:
+  [[nodiscard]] std::optional<std::string> from_bundle(const Digest& key) const;
+  std::string from_disk_or_compiler(const KernelSource& source, int architecture, bool must_keep);
+  void keep(const std::string& path, const Digest& key, const std::string& cubin) const;
+  [[nodiscard]] std::string bundle_error(std::string_view reason) const;
+
+  std::string folder_;
+  std::string bundle_path_;
+  std::optional<Archive> bundle_;
+  std::string bundle_error_;
+  std::atomic<std::size_t> from_bundle_ = 0;
+  std::atomic<std::size_t> from_disk_ = 0;
+  std::atomic<std::size_t> compiled_ = 0;
+};
+
+}  // namespace foveal::cuda
