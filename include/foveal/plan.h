@@ -72,6 +72,7 @@ struct Candidate {
   std::int32_t workers = 0;
   std::int64_t tiles = 0;
   double predicted_us = 0;
+  std::int64_t shared_tiles = 0;  ///< How many of the tiles, the last ones, Stream-K shares out.
 };
 
 /// One stretch of one worker's predicted time.

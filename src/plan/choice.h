@@ -14,12 +14,15 @@ namespace foveal::planner {
 
 /// What a worker's time is made of.
 struct ItemCosts {
-  double step_us = 0;
+  double step_us = 0;        ///< While all the workers that the device holds are running.
   double item_us = 0;        ///< Starting an item and writing its result.
   double store_part_us = 0;  ///< More, if the item is one of several parts.
   double merge_part_us = 0;  ///< More for each part, to the worker that merges.
   double launch_us = 0;      ///< Once, before any item.
   double floor_us = 0;       ///< The least that the whole launch can take: its memory traffic.
+  /// If positive, a step's time on an otherwise idle device. With a fraction of the workers
+  /// running, a step takes that fraction of step_us, but no less than this.
+  double lone_step_us = 0;
 };
 
 template <class Tiling>

@@ -19,6 +19,7 @@ struct Search {
   const PlanOptions& options;
   std::vector<Choice<Tiling>> choices;
   std::vector<std::string> refusals;
+  std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
 
   /// `build` has its tiling, costs, config and copies; in its summary the kernel, variant, tile and
   /// stages; and in summary.workers how many workers the device holds at once. Its
@@ -26,13 +27,18 @@ struct Search {
   /// schedule is tried, with `splits` parts if that is positive.
   ///
   /// Under batch_invariant a family offers one build, picked without regard to the batch size or
-  /// any length that other sequences could change.
+  /// any length that other sequences could change. The first build offered is the one that runs.
   void offer(const Choice<Tiling>& build, Schedule only = Schedule::automatic, int splits = 0);
   void refuse(std::string reason) { refusals.push_back(std::move(reason)); }
 };
 
 using AttentionSearch = Search<portable::AttentionProblem, portable::AttentionTiling>;
 using MatmulSearch = Search<portable::MatmulProblem, portable::MatmulTiling>;
+
+/// Whether every sequence has just a few queries, whatever the rest of its batch.
+inline bool has_few_queries(const portable::AttentionProblem& problem) {
+  return !problem.cu_seqlens_q && problem.q_len <= 16;
+}
 
 /// The section width for tile_attention(): as many heads as keep their keys and values in L2.
 int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack);

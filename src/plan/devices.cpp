@@ -1,0 +1,105 @@
+// The built-in device models, from their makers' data sheets.
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/plan.h"
+
+namespace foveal {
+namespace {
+
+constexpr std::int64_t kKiB = 1024;
+constexpr std::int64_t kMiB = 1024 * kKiB;
+
+struct BuiltIn {
+  std::string_view name;
+  std::string_view alias;
+  DeviceModel model;
+};
+
+/// Only the H100's launch_us is measured (the smallest kernel in a graph); the others are guesses.
+const std::array<BuiltIn, 4>& built_ins() {
+  static const std::array<BuiltIn, 4> models{{
+      {"h100",
+       "sm90",
+       {.name = "NVIDIA H100 SXM",
+        .backend = BackendKind::hopper,
+        .architecture = 90,
+        .compute_units = 132,
+        .shared_memory_bytes = 227 * kKiB,
+        .registers = 65536,
+        .l2_bytes = 50 * kMiB,
+        .clock_ghz = 1.83,
+        .matrix_tflops = 989,
+        .vector_tflops = 67,
+        .memory_gbps = 3350,
+        .launch_us = 1.1,
+        .fitted = true}},
+      {"a100",
+       "sm80",
+       {.name = "NVIDIA A100 SXM 80GB",
+        .backend = BackendKind::cuda,
+        .architecture = 80,
+        .compute_units = 108,
+        .shared_memory_bytes = 163 * kKiB,
+        .registers = 65536,
+        .l2_bytes = 40 * kMiB,
+        .clock_ghz = 1.41,
+        .matrix_tflops = 312,
+        .vector_tflops = 19.5,
+        .memory_gbps = 2039,
+        .launch_us = 1.5}},
+      {"mi355x",
+       "gfx950",
+       {.name = "AMD Instinct MI355X",
+        .compute_units = 256,
+        .shared_memory_bytes = 160 * kKiB,
+        .registers = 131072,
+        .l2_bytes = 32 * kMiB,
+        .clock_ghz = 2.4,
+        .matrix_tflops = 2517,
+        .vector_tflops = 157,
+        .memory_gbps = 8000,
+        .launch_us = 2}},
+      {"max1550",
+       "pvc",
+       {.name = "Intel Data Center GPU Max 1550",
+        .compute_units = 128,
+        .shared_memory_bytes = 128 * kKiB,
+        .registers = 131072,
+        .l2_bytes = 408 * kMiB,
+        .clock_ghz = 1.6,
+        .matrix_tflops = 839,
+        .vector_tflops = 52,
+        .memory_gbps = 3277,
+        .launch_us = 3}},
+  }};
+  return models;
+}
+
+}  // namespace
+
+DeviceModel device_model(std::string_view name) {
+  std::string lower(name);
+  std::transform(lower.begin(), lower.end(), lower.begin(),
+                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  std::string known;
+  for (const BuiltIn& entry : built_ins()) {
+    if (lower == entry.name || lower == entry.alias) return entry.model;
+    known += (known.empty() ? "" : ", ") + std::string(entry.name);
+    known += " (" + std::string(entry.alias) + ")";
+  }
+  throw InvalidArgument("device_model: name is '" + std::string(name) + "'; expected one of " +
+                        known);
+}
+
+std::vector<std::string> device_model_names() {
+  std::vector<std::string> names;
+  for (const BuiltIn& entry : built_ins()) names.emplace_back(entry.name);
+  return names;
+}
+
+}  // namespace foveal
