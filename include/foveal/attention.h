@@ -48,7 +48,17 @@ struct AttentionOptions {
   PlanOptions plan;
 };
 
+/// Row-major views, with no addresses, of what a call writes.
+struct AttentionResults {
+  TensorView out, lse;
+};
+
+/// The shapes and default dtypes of `args.out` and `args.lse`, which are not looked at.
+FOVEAL_API AttentionResults attention_results(const AttentionArgs& args,
+                                              const AttentionOptions& options = {});
+
 /// Validated, planned and compiled once; then run any number of times, from any thread.
+/// Planning reads no array, and a null address stands for one that is aligned to 16 bytes.
 class FOVEAL_API AttentionPlan {
  public:
   AttentionPlan(const AttentionArgs& args, const AttentionOptions& options = {});

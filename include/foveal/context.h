@@ -17,15 +17,25 @@ class FOVEAL_API ThreadPool {
   virtual void run(int count, const std::function<void(int)>& task) = 0;
 };
 
+/// Lets a host lend scratch from its own allocator.
+class FOVEAL_API ScratchAllocator {
+ public:
+  virtual ~ScratchAllocator() = default;
+  /// Memory on the arrays' device, which the host may reuse after the call, in stream order.
+  virtual void* allocate(std::size_t bytes) = 0;
+};
+
 struct Context {
   /// A CUstream or cudaStream_t, or a sycl::queue*. Null is the device's default.
   void* stream = nullptr;
-  /// Scratch on the arrays' device, 16-byte aligned, with any contents. Calls that may overlap in
-  /// time need one each. If null, the call takes what it needs from the device, in stream order.
+  /// Scratch on the arrays' device, with any contents. Calls that may overlap in time need one
+  /// each. If null, the call takes what it needs from `allocator`.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
   /// Null is OpenMP's pool.
   ThreadPool* thread_pool = nullptr;
+  /// Null is the device's own, in stream order.
+  ScratchAllocator* allocator = nullptr;
 };
 
 }  // namespace foveal

@@ -24,7 +24,11 @@ struct MatmulOptions {
   PlanOptions plan;
 };
 
+/// A row-major view, with no address, of the shape and default dtype of `args.out`.
+FOVEAL_API TensorView matmul_result(const MatmulArgs& args);
+
 /// Validated, planned and compiled once; then run any number of times, from any thread.
+/// Planning reads no array, and a null address stands for one that is aligned to 16 bytes.
 class FOVEAL_API MatmulPlan {
  public:
   MatmulPlan(const MatmulArgs& args, const MatmulOptions& options = {});

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -46,7 +47,15 @@ struct FOVEAL_API TensorView {
   TensorView(const void* data, DType dtype, std::initializer_list<std::int64_t> shape,
              std::initializer_list<std::int64_t> strides, Device device = {});
 
+  [[nodiscard]] static TensorView row_major(const void* data, DType dtype,
+                                            std::span<const std::int64_t> shape,
+                                            Device device = {});
+
   explicit operator bool() const { return dtype != DType::none; }
+  /// The first `rank` entries of `shape`.
+  [[nodiscard]] std::span<const std::int64_t> sizes() const {
+    return {shape.data(), static_cast<std::size_t>(rank)};
+  }
   [[nodiscard]] std::int64_t elements() const;
   [[nodiscard]] TensorView transposed(int axis_a, int axis_b) const;
 };

@@ -27,24 +27,31 @@ std::string to_string(Device device) {
   return core::join(device.kind == DeviceKind::cuda ? "cuda:" : "sycl:", device.index);
 }
 
-TensorView::TensorView(const void* data, DType dtype, std::initializer_list<std::int64_t> shape,
-                       Device device)
-    : data(const_cast<void*>(data)),
-      dtype(dtype),
-      device(device),
-      rank(static_cast<int>(shape.size())) {
-  if (rank > kMaxRank) {
-    throw InvalidArgument(core::join("TensorView: shape has ", rank, " axes; at most ", kMaxRank));
+TensorView TensorView::row_major(const void* data, DType dtype, std::span<const std::int64_t> shape,
+                                 Device device) {
+  if (shape.size() > kMaxRank) {
+    throw InvalidArgument(
+        core::join("TensorView: the shape has ", shape.size(), " axes; the limit is ", kMaxRank));
   }
-  std::ranges::copy(shape, this->shape.begin());
+  TensorView view;
+  view.data = const_cast<void*>(data);
+  view.dtype = dtype;
+  view.device = device;
+  view.rank = static_cast<int>(shape.size());
   std::int64_t stride = 1;
-  for (int axis = rank - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    if (__builtin_mul_overflow(stride, std::max<std::int64_t>(this->shape[axis], 1), &stride)) {
-      throw InvalidArgument("TensorView: the product of the shape overflows 64 bits");
+  for (int axis = view.rank - 1; axis >= 0; --axis) {
+    view.shape[axis] = shape[axis];
+    view.strides[axis] = stride;
+    if (__builtin_mul_overflow(stride, std::max<std::int64_t>(shape[axis], 1), &stride)) {
+      throw InvalidArgument(core::join("the product of the shape ", shape, " overflows 64 bits"));
     }
   }
+  return view;
 }
+
+TensorView::TensorView(const void* data, DType dtype, std::initializer_list<std::int64_t> shape,
+                       Device device)
+    : TensorView(row_major(data, dtype, {shape.begin(), shape.size()}, device)) {}
 
 TensorView::TensorView(const void* data, DType dtype, std::initializer_list<std::int64_t> shape,
                        std::initializer_list<std::int64_t> strides, Device device)

@@ -1,0 +1,67 @@
+// A bounded table of recent values, safe to use from many threads.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+namespace foveal::api {
+
+/// A key is its bytes, so it has no padding. The least recently used entry goes first.
+template <class Key, class Value>
+class Memo {
+ public:
+  explicit Memo(std::size_t capacity) : capacity_(capacity) {}
+
+  /// `make` runs unlocked, since it may compile for seconds. If threads race, the first one wins.
+  template <class Make>
+  std::shared_ptr<const Value> get(const Key& key, Make make) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (auto found = find(key)) return found;
+    }
+    std::shared_ptr<const Value> made = make();
+    Entries evicted;  // Destroyed after the lock is released.
+    const std::lock_guard lock(mutex_);
+    if (auto found = find(key)) return found;
+    entries_.emplace_front(key, made);
+    index_.emplace(bytes_of(entries_.front().first), entries_.begin());
+    if (entries_.size() > capacity_) {
+      index_.erase(bytes_of(entries_.back().first));
+      evicted.splice(evicted.begin(), entries_, std::prev(entries_.end()));
+    }
+    return made;
+  }
+
+  /// To hold across a fork.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  using Entries = std::list<std::pair<Key, std::shared_ptr<const Value>>>;
+
+  static std::string_view bytes_of(const Key& key) {
+    return {reinterpret_cast<const char*>(&key), sizeof(Key)};
+  }
+
+  std::shared_ptr<const Value> find(const Key& key) {
+    // A model's layers repeat one call, which is then found without hashing.
+    if (entries_.empty() || bytes_of(entries_.front().first) != bytes_of(key)) {
+      const auto found = index_.find(bytes_of(key));
+      if (found == index_.end()) return nullptr;
+      entries_.splice(entries_.begin(), entries_, found->second);
+    }
+    return entries_.front().second;
+  }
+
+  std::size_t capacity_;
+  std::mutex mutex_;
+  Entries entries_;  ///< The most recent first.
+  std::unordered_map<std::string_view, typename Entries::iterator> index_;
+};
+
+}  // namespace foveal::api

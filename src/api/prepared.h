@@ -1,0 +1,152 @@
+// What attention and matmul share: from a validated problem to a remembered executable.
+#pragma once
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "api/backends.h"
+#include "api/memo.h"
+#include "api/workspace.h"
+#include "core/attention.h"
+#include "core/matmul.h"
+#include "plan/select.h"
+
+namespace foveal::api {
+
+/// One of a problem's arrays, and the name of the argument that it came from.
+template <class Problem, class Member>
+struct Field {
+  const char* name;
+  Member Problem::*member;
+};
+
+/// Specialised with kName, and lists of Fields: kArrays and kIndices.
+template <class Problem>
+struct Operation;
+
+template <class Problem>
+Problem without_addresses(Problem problem) {
+  for (const auto& field : Operation<Problem>::kArrays) (problem.*field.member).data = nullptr;
+  for (const auto& field : Operation<Problem>::kIndices) (problem.*field.member).data = nullptr;
+  return problem;
+}
+
+template <class Problem>
+PlanReport explain(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
+  planner::check_options(Operation<Problem>::kName, options);
+  if (core::is_empty(problem)) return {.device = device, .reason = "the result is empty"};
+  PlanReport report = planner::explain(problem, device, options);
+  report.workspace_bytes = Workspace::padded(report.workspace_bytes);
+  return report;
+}
+
+template <class Problem>
+class Prepared {
+ public:
+  Prepared(const Problem& problem, Device device, const PlanOptions& options)
+      : problem_(without_addresses(problem)),
+        device_(device),
+        options_(options),
+        backend_(backend_for(device)) {
+    if (core::is_empty(problem)) return;
+    const auto choice = planner::select(problem, backend_.model(device.index), options);
+    executable_ = backend_.prepare(problem, choice, device.index);
+  }
+
+  /// The remembered one, or a new one.
+  static std::shared_ptr<const Prepared> get(const Problem& problem, Device device,
+                                             const PlanOptions& options) {
+    planner::check_options(Op::kName, options);
+    const Tile tile = options.tile.value_or(Tile{-1, -1});
+    const Key key{
+        without_addresses(problem),
+        {static_cast<int>(device.kind), device.index, static_cast<int>(options.schedule),
+         static_cast<int>(options.backend), options.splits.value_or(-1), tile.rows, tile.columns,
+         options.candidate.value_or(-1), options.compute_units.value_or(-1)}};
+    return memo().get(key, [&] { return std::make_shared<Prepared>(problem, device, options); });
+  }
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+
+  [[nodiscard]] std::size_t workspace_bytes() const { return Workspace::padded(scratch_bytes()); }
+
+  [[nodiscard]] PlanReport report() const {
+    PlanReport report = explain(problem_, backend_.model(device_.index), options_);
+    report.workspace_bytes = workspace_bytes();
+    return report;
+  }
+
+  /// Checks that `problem` is the planned one but for its addresses, which may be better aligned.
+  void adopt(Problem& problem, Device device) const {
+    if (device != device_) kCheck.fail("the arrays are on ", device, "; the plan is for ", device_);
+    for (const auto& [name, member] : Op::kArrays) {
+      portable::Array& array = problem.*member;
+      const int planned = (problem_.*member).alignment;
+      if (array && array.alignment < planned) {
+        kCheck.fail(name, " is aligned to ", array.alignment, " bytes; the plan needs ", planned);
+      }
+      array.alignment = planned;
+    }
+    const Problem bare = without_addresses(problem);
+    if (same_bytes(bare, problem_)) return;
+    const auto compare = [&](const auto& field) {
+      if (same_bytes(bare.*field.member, problem_.*field.member)) return;
+      kCheck.fail(field.name, " differs from the planned one in its presence, dtype or strides");
+    };
+    std::ranges::for_each(Op::kArrays, compare);
+    std::ranges::for_each(Op::kIndices, compare);
+    kCheck.fail("the arrays differ from the planned ones in their shapes or in what they share");
+  }
+
+  /// Runs `launches` problems, which `problem_of(index)` gives, in order.
+  template <class ProblemOf>
+  void run(std::span<const core::Named> arrays, const Context& context, std::int64_t launches,
+           ProblemOf problem_of) const {
+    if (!executable_) return;
+    const Workspace workspace(kCheck, arrays, backend_, scratch_bytes(), context);
+    for (std::int64_t index = 0; index < launches; ++index) {
+      executable_->run(problem_of(index), workspace.context());
+    }
+  }
+
+ private:
+  using Op = Operation<Problem>;
+  static constexpr core::Checks kCheck{Op::kName};
+  /// About 2 KiB each.
+  static constexpr std::size_t kRememberedPlans = 1024;
+
+  struct Key {
+    Problem problem;
+    std::array<int, 10> options;
+  };
+  static_assert(sizeof(Key) == sizeof(Problem) + sizeof(Key::options));
+
+  static Memo<Key, Prepared>& memo() {
+    // Never destroyed: other threads may still call while the process exits.
+    static auto* const memo = new Memo<Key, Prepared>(kRememberedPlans);
+    [[maybe_unused]] static const int fork_safe =
+        pthread_atfork([] { memo->mutex().lock(); }, [] { memo->mutex().unlock(); },
+                       [] { memo->mutex().unlock(); });
+    return *memo;
+  }
+
+  template <class T>
+  static bool same_bytes(const T& a, const T& b) {
+    return std::memcmp(static_cast<const void*>(&a), static_cast<const void*>(&b), sizeof(T)) == 0;
+  }
+
+  [[nodiscard]] std::size_t scratch_bytes() const {
+    return executable_ ? executable_->workspace_bytes() : 0;
+  }
+
+  Problem problem_;
+  Device device_;
+  PlanOptions options_;
+  const planner::Backend& backend_;
+  std::unique_ptr<planner::Executable<Problem>> executable_;  ///< Null if the result is empty.
+};
+
+}  // namespace foveal::api

@@ -1,0 +1,30 @@
+// Every rule of an attention call that shapes, dtypes and options decide.
+#pragma once
+
+#include <array>
+
+#include "core/checks.h"
+#include "foveal/attention.h"
+#include "portable/attention_problem.h"
+
+namespace foveal::core {
+
+inline constexpr std::int32_t kMaxHeadDim = 576;
+inline constexpr std::int32_t kMaxValueDim = 512;
+/// The most batch x heads x queries, so that tiles of any size can be counted in an i32.
+inline constexpr std::int32_t kMaxRows = 1 << 30;
+
+std::array<Named, 18> named_arrays(const AttentionArgs& args);
+
+/// Looks at no array's contents, and accepts null addresses.
+portable::AttentionProblem validate(const AttentionArgs& args, const AttentionOptions& options);
+
+/// The arrays exist, and what is written overlaps nothing else.
+void check_addresses(const AttentionArgs& args);
+
+/// Whether there is nothing to write.
+inline bool is_empty(const portable::AttentionProblem& p) {
+  return p.batch == 0 || p.heads == 0 || p.q_len == 0 || p.v_dim == 0;
+}
+
+}  // namespace foveal::core
