@@ -92,6 +92,16 @@ struct NamedBarrier {
   FOVEAL_INLINE void arrive() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
   }
+  /// Synchronises, and tells every thread whether any of them voted true.
+  FOVEAL_INLINE bool any(bool vote) const {
+    u32 result;
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
+        : "=r"(result)
+        : "r"(number), "n"(kThreads), "r"(u32{vote})
+        : "memory");
+    return result != 0;
+  }
 };
 
 }  // namespace foveal::cuda

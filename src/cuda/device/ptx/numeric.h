@@ -1,15 +1,13 @@
 // Conversions and approximate functions, for compute capability 8.0 and up.
 #pragma once
 
-#include "portable/base.h"
+#include "portable/convert.h"
 
 namespace foveal::cuda {
 
 using namespace portable;
 
 inline constexpr u32 kFullWarp = 0xFFFFFFFFU;
-
-FOVEAL_INLINE float infinity() { return __uint_as_float(0x7F800000U); }
 
 FOVEAL_INLINE float fast_exp2(float x) {
   float y;

@@ -41,6 +41,13 @@ class Counter {
     return settle(found, total) == total - 1;
   }
 
+  /// Arrives only if all the others have, and says whether: the last need not store its part.
+  FOVEAL_INLINE bool arrive_if_last(i32 total) const {
+    u64 found;
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(found) : "l"(word_) : "memory");
+    return settle(found, total) == total - 1;
+  }
+
  private:
   FOVEAL_INLINE i32 settle(u64 found, i32 total) const {
     const auto count = static_cast<i32>(found % kLimit);

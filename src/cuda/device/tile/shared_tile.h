@@ -49,6 +49,11 @@ struct SharedTile {
     }
   }
 
+  FOVEAL_INLINE static void prefetch(const TensorMap& map, Coordinates at) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at);
+  }
+
   FOVEAL_INLINE u32 row_address(int panel, int row) const {
     return address + panel * kPanelBytes + row * TileShape::kRowBytes;
   }
