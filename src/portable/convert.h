@@ -74,23 +74,41 @@ FOVEAL_INLINE float from_bf16(u16 stored) { return float_of(static_cast<u32>(sto
 
 /// Overflows to infinity.
 FOVEAL_INLINE u16 to_bf16(float value) {
+#ifdef __CUDACC__
+  u16 stored;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored) : "f"(value));
+  return stored;
+#else
   const u32 bits = bits_of(value);
   if ((bits & ~kSignBit) > kInfinityBits) return static_cast<u16>((bits | kNanBits) >> 16U);
   return static_cast<u16>((bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U);
+#endif
 }
 
 FOVEAL_INLINE float from_e4m3(u8 stored) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(stored)));
+  return from_f16(static_cast<u16>(pair));
+#else
   const u32 magnitude = stored & 0x7FU;
   const u32 wide = magnitude == 0x7FU ? kNanBits : bits_of(widen_magnitude<3, 7>(magnitude));
   return float_of(wide | (stored & 0x80U) << 24U);
+#endif
 }
 
 /// Saturates at 448, infinities too. NaN stays NaN.
 FOVEAL_INLINE u8 to_e4m3(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return static_cast<u8>(pair);
+#else
   const u32 wide = bits_of(value) & ~kSignBit;
   const u32 magnitude =
       wide > kInfinityBits ? 0x7FU : narrow_magnitude<3, 7>(lesser(wide, bits_of(kLargestE4m3)));
   return static_cast<u8>(magnitude | (bits_of(value) & kSignBit) >> 24U);
+#endif
 }
 
 /// Saturates at -128 and 127. NaN becomes 0.
