@@ -4,7 +4,9 @@
 #include <new>
 #include <string>
 
+#include "cpu/attention/attention.h"
 #include "cpu/device.h"
+#include "cpu/matmul.h"
 
 namespace foveal::cpu {
 namespace {
@@ -21,15 +23,15 @@ class CpuBackend final : public planner::Backend {
   }
 
   [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const portable::AttentionProblem& /*problem*/, const planner::AttentionChoice& /*choice*/,
+      const portable::AttentionProblem& problem, const planner::AttentionChoice& choice,
       int /*device*/) const override {
-    throw BackendError("attention: the CPU has no kernel yet");
+    return prepare_attention(problem, choice);
   }
 
   [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(
-      const portable::MatmulProblem& /*problem*/, const planner::MatmulChoice& /*choice*/,
+      const portable::MatmulProblem& problem, const planner::MatmulChoice& choice,
       int /*device*/) const override {
-    throw BackendError("matmul: the CPU has no kernel yet");
+    return prepare_matmul(problem, choice);
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int /*device*/, void* /*stream*/) const override {

@@ -119,6 +119,22 @@ InstructionSet instruction_set() {
   return widest;
 }
 
+const Kernels& kernels() {
+#ifdef __x86_64__
+  if (instruction_set() >= InstructionSet::avx512) return kAvx512Kernels;
+  if (instruction_set() == InstructionSet::avx2) return kAvx2Kernels;
+#endif
+  return kPortableKernels;
+}
+
+const PanelKernels& bf16_panel_kernels() {
+#ifdef __x86_64__
+  if (instruction_set() == InstructionSet::amx) return kAmxPanels;
+  if (instruction_set() == InstructionSet::avx512_bf16) return kAvx512Bf16Panels;
+#endif
+  throw BackendError("cpu: the plan needs bf16 products, which this processor lacks");
+}
+
 DeviceModel query_device_model() {
   const auto architecture = static_cast<std::int32_t>(instruction_set());
   const InstructionSetFacts& facts = kFacts.at(architecture);

@@ -1,9 +1,149 @@
+// The CPU's attention kernel. It takes any tile; these are the ones worth weighing.
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <string>
+
 #include "plan/families.h"
+#include "plan/families/cpu_costs.h"
 
 namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::ceil_div;
+using portable::kCpuFewRows;
+using portable::round_up;
+
+/// A panel's scores for this many keys stay in L1. AMX takes twice as many: it has to move its
+/// sums through memory at each step.
+constexpr int kPrefillKeys = 128;
+/// Decode prefetches a step's worth of K or V, which should be about this much.
+constexpr int kDecodeStepBytes = 64 << 10;
+constexpr int kInvariantRows = 192;
+
+struct Shape {
+  int pack;
+  int queries;
+  int keys;
+};
+
+int largest_divisor(int of, int limit) {
+  int divisor = std::clamp(limit, 1, of);
+  while (of % divisor != 0) --divisor;
+  return divisor;
+}
+
+CpuCore core_for(const AttentionSearch& search) {
+  const AttentionProblem& p = search.problem;
+  return {search.device, p.q.dtype == portable::Scalar::bf16 && p.k.dtype == p.q.dtype &&
+                             !p.q_scale && !p.k_scale && !p.v_scale};
+}
+
+bool is_decode(const AttentionProblem& p, const Shape& shape) {
+  return std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
+}
+
+ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
+  const AttentionProblem& p = search.problem;
+  const CpuCore core = core_for(search);
+  const int rows = shape.pack * std::min(shape.queries, p.q_len);
+  const double channels = p.head_dim + p.v_dim;
+  const double keys = std::clamp(p.kv_len, 1, shape.keys);
+  const int kv_heads = ceil_div(shape.pack, p.group());
+  const double read = core.read(kv_heads * keys * channels * bytes_of(p.k.dtype));
+
+  ItemCosts costs;
+  if (is_decode(p, shape)) {
+    // A head's keys that lie between other heads' are read at about half the rate.
+    const bool in_order = p.k.head >= p.k.seq || kv_heads == p.kv_heads;
+    costs.step_us = std::max(core.streamed_products(rows * keys * channels),
+                             read * (in_order ? 1 : 1 + 1.0 / kv_heads)) +
+                    core.pass(rows * (keys + 64), 8);
+  } else {
+    const double scores = round_up(rows, core.lanes()) * keys;
+    costs.step_us = core.panel_products(scores * channels) + core.pass(scores, 6) + read / 2;
+  }
+  costs.item_us = 0.2 + core.read(rows * channels * bytes_of(p.q.dtype));
+  costs.store_part_us = core.pass(rows * p.v_dim, 4);
+  costs.merge_part_us = core.pass(rows * (p.v_dim + 128.0), 4);
+  costs.launch_us = search.device.launch_us;
+  costs.floor_us = memory_floor_us(p, search.device);
+  return costs;
+}
+
+void offer_shape(AttentionSearch& search, const Shape& shape) {
+  const AttentionProblem& p = search.problem;
+  const CpuCore core = core_for(search);
+  const bool decode = is_decode(p, shape);
+  AttentionChoice build;
+  build.summary.kernel = decode ? "cpu_decode" : "cpu_prefill";
+  build.summary.variant = std::string(decode ? "float32" : core.products()) + ", " +
+                          std::to_string(shape.pack) + (shape.pack == 1 ? " head" : " heads");
+  build.summary.tile = {shape.pack * shape.queries, shape.keys};
+  build.summary.stages = 1;
+  build.summary.workers = search.device.compute_units;
+  const int width = shape.pack > p.group() ? 1 : section_width(p, search.device, shape.pack);
+  build.tiling = tile_attention(p, shape.pack, shape.queries, shape.keys, width);
+  build.dealt_on_demand = true;
+  build.costs = costs_of(search, shape);
+  build.config = portable::CpuConfig{.bf16_products = core.bf16_products()};
+  search.offer(build);
+}
+
+/// As many of a group's heads as fit, and the queries that then fill `rows`.
+Shape prefill_shape(const AttentionSearch& search, int rows) {
+  const int pack = largest_divisor(search.problem.group(), rows);
+  return {pack, rows / pack, core_for(search).amx() ? 2 * kPrefillKeys : kPrefillKeys};
+}
+
+Shape decode_shape(const AttentionProblem& p, int kv_heads) {
+  const int key_bytes = kv_heads * std::max(p.head_dim, p.v_dim) * bytes_of(p.k.dtype);
+  return {kv_heads * p.group(), p.q_len,
+          std::clamp(kDecodeStepBytes / key_bytes / 32 * 32, 32, 256)};
+}
+
+template <class Visit>
+void for_each_shape(const AttentionSearch& search, const Visit& visit) {
+  const AttentionProblem& p = search.problem;
+  if (p.batch_invariant != 0) return visit(prefill_shape(search, kInvariantRows));
+
+  if (p.q_len <= kCpuFewRows / p.group()) {
+    for (int kv_heads = largest_divisor(p.kv_heads, p.k.head < p.k.seq ? 32 : 1);;
+         kv_heads = largest_divisor(p.kv_heads, kv_heads / 4)) {
+      visit(decode_shape(p, kv_heads));
+      if (kv_heads == 1) return;
+    }
+  }
+
+  const CpuCore core = core_for(search);
+  const double row_bytes = p.head_dim * core.packed_bytes() + p.v_dim * 4.0;
+  for (int rows = CpuCore::kPanelMultiple;; rows *= 2) {
+    Shape shape = prefill_shape(search, rows);
+    shape.queries = std::min(shape.queries, p.q_len);
+    visit(shape);
+    const bool holds_all = shape.pack == p.group() && shape.queries == p.q_len;
+    if (holds_all || 2 * rows * row_bytes > 0.8 * core.cache_bytes() || rows >= 768) return;
+  }
+}
+
+}  // namespace
 
 void offer_cpu_attention(AttentionSearch& search) {
-  search.refuse("cpu_attention: the kernel is not written yet");
+  const std::optional<Tile>& forced = search.options.tile;
+  bool found = false;
+  for_each_shape(search, [&](const Shape& shape) {
+    if (forced && *forced != Tile{shape.pack * shape.queries, shape.keys}) return;
+    found = true;
+    offer_shape(search, shape);
+  });
+  if (found || !forced) return;
+  if (std::max(forced->rows, forced->columns) > CpuCore::kLongestSide) {
+    return search.refuse("cpu_prefill: tile has a side above " +
+                         std::to_string(CpuCore::kLongestSide));
+  }
+  const int pack = std::gcd(search.problem.group(), forced->rows);
+  offer_shape(search, {pack, forced->rows / pack, forced->columns});
 }
 
 }  // namespace foveal::planner

@@ -1,0 +1,90 @@
+// How an attention tile finds its queries, keys, values and biases, whatever their layout.
+#pragma once
+
+#include "cpu/product.h"
+#include "portable/attention_tiles.h"
+
+namespace foveal::cpu {
+
+using portable::AttentionProblem;
+using portable::AttentionTiling;
+using portable::Range;
+
+/// A tile's unnormalised result over some of its keys.
+struct PartialResult {
+  float* maximum;
+  float* sum;
+  float* values;  ///< [row, channel]
+  i64 pitch;
+};
+
+/// The rows of the tile in hand.
+///
+/// A tile's heads are part of one GQA group, or several whole groups. Its rows go by KV head, then
+/// by query, then by head.
+class TileRows {
+ public:
+  TileRows(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling);
+
+  void enter(const portable::AttentionTile& tile);
+
+  [[nodiscard]] const portable::Sequence& sequence() const { return tile_.sequence; }
+  [[nodiscard]] i32 capacity() const { return t_.pack * t_.queries.value; }
+  [[nodiscard]] i32 count() const { return t_.pack * tile_.queries.size(); }
+  [[nodiscard]] i32 first_kv_head() const { return tile_.head / p_.group(); }
+  [[nodiscard]] i32 kv_heads() const { return kv_heads_; }
+  [[nodiscard]] i32 head(i32 row) const { return heads_[row]; }
+  [[nodiscard]] i32 query(i32 row) const { return queries_[row]; }
+
+  /// The keys of a step that some row admits.
+  [[nodiscard]] Range keys_of_step(i32 step) const;
+  /// In elements, where a row starts in an array that is indexed as q is.
+  [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const;
+  /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
+  Lines q_lines(bool scaled);
+  /// Writes ALiBi plus the mask as [row, key]. What it does not need to write, it may not.
+  BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
+
+ private:
+  const AttentionProblem& p_;
+  const AttentionTiling& t_;
+  const Kernels& kernels_;
+  i32 kv_heads_;
+  i32* heads_;
+  i32* queries_;
+  const char** starts_;
+  float* scales_;
+  portable::AttentionTile tile_;
+};
+
+/// Reads one step of K or V, from any kind of cache.
+class CacheReader {
+ public:
+  enum class Role { keys, values };
+
+  CacheReader(Arena& arena, const AttentionProblem& problem, Role role, i32 step_keys);
+
+  /// Looks up where the keys are, once for all heads.
+  void locate(const portable::Sequence& sequence, Range keys);
+  /// The depth of K is its channels, and that of V its keys.
+  Operand operand(i32 kv_head);
+  /// Lists `count` addresses of what was located, in the order of memory: share `index` of what
+  /// `kv_heads` heads from `first_kv_head` on will read.
+  void list_share(i32 first_kv_head, i32 kv_heads, i32 index, i32 count, const char** to) const;
+
+ private:
+  const AttentionProblem& p_;
+  Role role_;
+  const portable::Array& array_;
+  const portable::Array& scale_;
+  i32 channels_;
+  i32 bytes_;
+  bool by_channel_;
+  portable::Divisor page_size_;
+  const char** starts_;
+  i64* scale_offsets_;
+  float* scales_;
+  i32 keys_ = 0;
+};
+
+}  // namespace foveal::cpu

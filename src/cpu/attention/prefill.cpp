@@ -1,0 +1,136 @@
+#include "cpu/attention/prefill.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/device.h"
+#include "portable/convert.h"
+
+namespace foveal::cpu {
+
+using portable::ceil_div;
+using portable::round_up;
+
+Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling,
+                 bool bf16_products, TileRows& rows)
+    : p_(problem),
+      rows_(rows),
+      kernels_(kernels()),
+      multiplier_(arena, bf16_products, std::max({p_.head_dim, p_.v_dim, tiling.step_keys.value})),
+      width_(multiplier_.width()),
+      panels_(ceil_div(rows.capacity(), width_)),
+      step_keys_(round_up(tiling.step_keys.value, 2 * kBlock)),
+      key_multiple_(multiplier_.kernels().row_multiple),
+      values_size_(i64{round_up(p_.v_dim, 2 * kBlock)} * width_),
+      bias_pitch_(p_.mask || p_.alibi ? pitch_for(step_keys_) : 0),
+      k_reader_(arena, p_, CacheReader::Role::keys, step_keys_),
+      v_reader_(arena, p_, CacheReader::Role::values, step_keys_),
+      q_(arena.take<float>(panels_ * multiplier_.panel_size(p_.head_dim))),
+      k_(arena.take<float>(multiplier_.left_size(step_keys_, p_.head_dim))),
+      v_(arena.take<float>(multiplier_.left_size(p_.v_dim, step_keys_))),
+      scores_(arena.take<float>(step_keys_ * width_)),
+      values_(arena.take<float>(panels_ * values_size_)),
+      keep_(arena.take<float>(width_)),
+      begun_(arena.take<bool>(panels_)),
+      begins_(arena.take<i32>(width_)),
+      ends_(arena.take<i32>(width_)),
+      bias_rows_(arena.take<float>(width_ * bias_pitch_)),
+      bias_(arena.take<float>(width_ * bias_pitch_)) {
+  if (!bf16_products) return;
+  const bool adjusted =
+      p_.mask || p_.alibi || p_.softcap > 0 || !std::isnormal(p_.scale) || p_.scale < 0;
+  (adjusted ? adjust_scale_ : softmax_scale_) = p_.scale;
+}
+
+void Prefill::run(Range steps, const PartialResult& result) {
+  start(result);
+  const i32 kv_head = rows_.first_kv_head();
+  for (i32 index = steps.begin; index < steps.end; ++index) {
+    const Range keys = rows_.keys_of_step(index);
+    k_reader_.locate(rows_.sequence(), keys);
+    v_reader_.locate(rows_.sequence(), keys);
+    const Step step{keys, multiplier_.pack_left(k_reader_.operand(kv_head), k_),
+                    multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
+    for (i32 panel = 0; panel * width_ < rows_.count(); ++panel) attend(step, panel, result);
+  }
+  finish(result);
+}
+
+void Prefill::start(const PartialResult& result) {
+  multiplier_.pack_right({rows_.q_lines(multiplier_.kernels().per_word == 1), true}, q_);
+  std::fill_n(result.maximum, round_up(rows_.count(), kBlock), -portable::infinity());
+  std::fill_n(result.sum, round_up(rows_.count(), kBlock), 0.0F);
+  std::fill_n(begun_, panels_, false);
+}
+
+void Prefill::attend(const Step& step, i32 panel, const PartialResult& result) {
+  const Range rows{panel * width_, std::min((panel + 1) * width_, rows_.count())};
+  const Range seen =
+      keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
+  if (seen.size() == 0 || seen.end <= step.keys.begin || seen.begin >= step.keys.end) return;
+  const i32 skipped = std::max(seen.begin - step.keys.begin, 0) / key_multiple_ * key_multiple_;
+  const Range keys{step.keys.begin + skipped, std::min(seen.end, step.keys.end)};
+
+  const BiasEffect bias = rows_.load_bias(rows, keys, bias_rows_, bias_pitch_);
+  if (bias == BiasEffect::hides_all) return;
+
+  PackedLeft k = step.k;
+  k.words += skipped * k.row_stride;
+  multiplier_.multiply(k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(),
+                       p_.head_dim, rows.size(), nullptr, scores_, width_);
+  if (bias == BiasEffect::some) {
+    kernels_.transpose(bias_rows_, bias_pitch_, rows.size(), keys.size(), bias_, width_);
+  }
+  if (bias == BiasEffect::some || p_.softcap > 0 || adjust_scale_ != 1) {
+    kernels_.adjust(scores_, width_, keys.size(), rows.size(), adjust_scale_, p_.softcap,
+                    bias == BiasEffect::some ? bias_ : nullptr);
+  }
+  hide_unseen(rows, keys);
+
+  const PanelKernels& panels = multiplier_.kernels();
+  const i32 padded_keys = round_up(keys.size(), panels.depth_multiple);
+  std::fill(scores_ + keys.size() * width_, scores_ + padded_keys * width_, -portable::infinity());
+  panels.softmax({scores_, width_, padded_keys, rows.size(), softmax_scale_,
+                  result.maximum + rows.begin, result.sum + rows.begin, keep_});
+
+  PackedLeft v = step.v;
+  v.words += multiplier_.words(skipped) * v.depth_stride;
+  multiplier_.multiply(v, scores_, p_.v_dim, keys.size(), rows.size(),
+                       begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_);
+  begun_[panel] = true;
+}
+
+/// Only the keys at either end, which some rows admit and others do not, need a look.
+void Prefill::hide_unseen(Range rows, Range keys) {
+  const portable::Sequence& sequence = rows_.sequence();
+  const Range by_all =
+      keys_seen_by_all(p_, sequence, rows_.query(rows.begin), rows_.query(rows.end - 1));
+  if (by_all.begin <= keys.begin && keys.end <= by_all.end) return;
+  for (i32 column = 0; column < width_; ++column) {
+    const i32 row = std::min(rows.begin + column, rows.end - 1);
+    const Range seen = keys_seen_by(p_, sequence, rows_.query(row));
+    begins_[column] = seen.begin;
+    ends_[column] = seen.end;
+  }
+  const i32 low = std::clamp(by_all.begin, keys.begin, keys.end);
+  const i32 high = std::clamp(by_all.end, low, keys.end);
+  for (const Range edge : {Range{keys.begin, low}, Range{high, keys.end}}) {
+    kernels_.hide(scores_ + (edge.begin - keys.begin) * width_, width_, edge.begin, edge.size(),
+                  rows.size(), begins_, ends_);
+  }
+}
+
+void Prefill::finish(const PartialResult& result) {
+  for (i32 panel = 0, first = 0; first < rows_.count(); ++panel, first += width_) {
+    const i32 rows = std::min(width_, rows_.count() - first);
+    float* to = result.values + first * result.pitch;
+    if (begun_[panel]) {
+      kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows, to, result.pitch);
+    } else {
+      std::fill_n(to, rows * result.pitch, 0.0F);
+    }
+  }
+  for (i32 row = 0; row < rows_.count(); ++row) result.maximum[row] *= softmax_scale_;
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,156 @@
+// Kernels that turn a block of scores into softmax weights.
+//
+// The maximum is subtracted before anything is scaled, so a mask of the lowest float cannot
+// overflow. While a query has admitted no key its maximum is -inf, and 0 is subtracted instead.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+namespace foveal::cpu {
+
+/// With bf16 weights a query's maximum is raised only if a score passes it by this much, in powers
+/// of two. AMX then seldom has to rescale its sums, which it must do outside the tile registers.
+inline constexpr float kMaximumSlack = 8;
+
+template <class V>
+FOVEAL_INLINE typename V::Floats largest_in_column(const float* scores, i64 pitch, i32 keys) {
+  using Floats = typename V::Floats;
+  Floats top[4];
+  FOVEAL_UNROLL for (Floats& each : top) each = V::splat(kMinusInfinity);
+  i32 key = 0;
+  for (; key + 4 <= keys; key += 4) {
+    FOVEAL_UNROLL for (i32 j = 0; j < 4; ++j) {
+      top[j] = V::max(read<Floats>(scores + (key + j) * pitch), top[j]);
+    }
+  }
+  for (; key < keys; ++key) top[0] = V::max(read<Floats>(scores + key * pitch), top[0]);
+  return V::max(V::max(top[0], top[1]), V::max(top[2], top[3]));
+}
+
+/// If `kPairs`, the count of keys is even, and each two rows of weights become one row of words.
+template <class V, bool kPairs>
+void softmax_columns(const SoftmaxStep& given) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  const SoftmaxStep step = given;
+  const float to_log2 = step.scale * portable::kLog2E;
+  for (i32 query = 0; query < step.queries; query += V::kLanes) {
+    float* scores = step.scores + query;
+    const auto before = read<Floats>(step.maximum + query);
+    Floats top = V::max(largest_in_column<V>(scores, step.pitch, step.keys), before);
+    if constexpr (kPairs) top = (top - before) * to_log2 > kMaximumSlack ? top : before;
+    const Floats origin = top == kMinusInfinity ? Floats{} : top;
+
+    Floats sum{};
+    if constexpr (kPairs) {
+      for (i32 key = 0; key < step.keys; key += 2) {
+        const float* row = scores + key * step.pitch;
+        const Floats even = exp2<V, true>((read<Floats>(row) - origin) * to_log2);
+        const Floats odd = exp2<V, true>((read<Floats>(row + step.pitch) - origin) * to_log2);
+        sum += even + odd;
+        // Ties round up, which is cheaper. A NaN that this loses is kept by the sum.
+        write(scores + key / 2 * step.pitch,
+              ((Words)even + 0x8000U) >> 16U | (((Words)odd + 0x8000U) & 0xFFFF0000U));
+      }
+    } else {
+      for (i32 key = 0; key < step.keys; ++key) {
+        float* row = scores + key * step.pitch;
+        const Floats weight = exp2<V>((read<Floats>(row) - origin) * to_log2);
+        sum += weight;
+        write(row, weight);
+      }
+    }
+    const Floats keep = exp2<V>((before - origin) * to_log2);
+    write(step.maximum + query, top);
+    write(step.sum + query, V::fma(read<Floats>(step.sum + query), keep, sum));
+    write(step.keep + query, keep);
+  }
+}
+
+template <class V>
+void softmax_rows(const SoftmaxStep& given) {
+  using Floats = typename V::Floats;
+  const SoftmaxStep step = given;
+  const float to_log2 = step.scale * portable::kLog2E;
+  for (i32 query = 0; query < step.queries; ++query) {
+    float* scores = step.scores + query * step.pitch;
+    const float before = step.maximum[query];
+    const float top = greater(before, largest_lane<V>(largest_in_column<V>(
+                                          scores, V::kLanes, ceil_div(step.keys, V::kLanes))));
+    const float origin = top == kMinusInfinity ? 0 : top;
+    Floats sum{};
+    for (i32 key = 0; key < step.keys; key += V::kLanes) {
+      const Floats weight = exp2<V>((read<Floats>(scores + key) - origin) * to_log2);
+      sum += weight;
+      write(scores + key, weight);
+    }
+    const float keep = top == before ? 1 : exp2<V>(V::splat((before - origin) * to_log2))[0];
+    step.maximum[query] = top;
+    step.sum[query] = step.sum[query] * keep + V::sum_each(sum, sum, sum, sum)[0];
+    step.keep[query] = keep;
+  }
+}
+
+template <class V>
+void adjust(float* scores, i64 pitch, i32 rows, i32 columns, float scale, float softcap,
+            const float* bias) {
+  using Floats = typename V::Floats;
+  const float factor = softcap > 0 ? scale / softcap : scale;
+  for (i64 row = 0; row < rows; ++row) {
+    for (i64 at = row * pitch; at < row * pitch + columns; at += V::kLanes) {
+      Floats score = read<Floats>(scores + at) * factor;
+      if (softcap > 0) score = tanh<V>(score) * softcap;
+      write(scores + at, bias != nullptr ? score + read<Floats>(bias + at) : score);
+    }
+  }
+}
+
+template <class V>
+void hide(float* scores, i64 pitch, i32 first_key, i32 keys, i32 queries, const i32* begins,
+          const i32* ends) {
+  using Ints = typename V::Ints;
+  for (i32 query = 0; query < queries; query += V::kLanes) {
+    const Ints begin = read<Ints>(begins + query);
+    const Ints end = read<Ints>(ends + query);
+    float* at = scores + query;
+    for (i32 key = first_key; key < first_key + keys; ++key, at += pitch) {
+      const auto score = begin <= key ? read<typename V::Floats>(at) : V::splat(kMinusInfinity);
+      write(at, end > key ? score : V::splat(kMinusInfinity));
+    }
+  }
+}
+
+template <class V>
+void add_alibi(float* bias, i32 keys, float slope, i32 distance) {
+  using Floats = typename V::Floats;
+  for (i32 key = 0; key < keys; key += V::kLanes) {
+    const Floats apart = __builtin_convertvector(lane_numbers<V>() + (distance + key), Floats);
+    write(bias + key, V::fma(magnitude<V>(apart), V::splat(-slope), read<Floats>(bias + key)));
+  }
+}
+
+template <class V>
+BiasEffect survey(const float* bias, i64 pitch, i32 rows, i32 columns) {
+  using Words = typename V::Words;
+  constexpr u32 kHidden = portable::kSignBit | portable::kInfinityBits;
+  Words changed{};
+  Words admitted{};
+  for (i32 column = 0; column < columns; column += V::kLanes) {
+    const auto inside = (Words)(lane_numbers<V>() < columns - column);
+    for (i32 row = 0; row < rows; ++row) {
+      const auto bits = read<Words>(bias + row * pitch + column);
+      changed |= bits & inside;
+      admitted |= (bits ^ kHidden) & inside;
+    }
+  }
+  u32 any_changed = 0;
+  u32 any_admitted = 0;
+  for (i32 lane = 0; lane < V::kLanes; ++lane) {
+    any_changed |= changed[lane];
+    any_admitted |= admitted[lane];
+  }
+  if (any_admitted == 0) return BiasEffect::hides_all;
+  return any_changed == 0 ? BiasEffect::none : BiasEffect::some;
+}
+
+}  // namespace foveal::cpu

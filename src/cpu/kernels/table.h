@@ -1,0 +1,35 @@
+// Builds the tables of kernels for one vector type.
+#pragma once
+
+#include "cpu/kernels/move.h"
+#include "cpu/kernels/panel.h"
+#include "cpu/kernels/softmax.h"
+#include "cpu/kernels/stream.h"
+
+namespace foveal::cpu {
+
+template <class V>
+consteval Kernels make_kernels() {
+  return {.lanes = V::kLanes,
+          .f32 = {.width = kPanelWidth<V>,
+                  .row_multiple = V::kTileRows,
+                  .depth_multiple = 1,
+                  .per_word = 1,
+                  .gather = gather<V>,
+                  .interleave = gather_unpadded<V>,
+                  .multiply = multiply<V>,
+                  .softmax = softmax_columns<V, false>},
+          .transpose = transpose<V>,
+          .blend = blend<V>,
+          .store = store<V>,
+          .dot_lines = dot_lines<V>,
+          .sum_lines = sum_lines<V>,
+          .scale_columns = scale_columns<V>,
+          .softmax_rows = softmax_rows<V>,
+          .adjust = adjust<V>,
+          .hide = hide<V>,
+          .add_alibi = add_alibi<V>,
+          .survey = survey<V>};
+}
+
+}  // namespace foveal::cpu

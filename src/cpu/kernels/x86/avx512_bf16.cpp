@@ -1,0 +1,27 @@
+// Panel products of bf16 pairs, by AVX-512's dot-product instruction.
+#include "cpu/kernels/move.h"
+#include "cpu/kernels/panel.h"
+#include "cpu/kernels/softmax.h"
+#include "cpu/kernels/x86/avx512.h"
+
+namespace foveal::cpu {
+namespace {
+
+struct Avx512Bf16 : Avx512Vectors {
+  FOVEAL_INLINE static Floats add_word_product(Floats a, Floats b, Floats c) {
+    return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
+  }
+};
+
+}  // namespace
+
+constinit const PanelKernels kAvx512Bf16Panels{.width = kPanelWidth<Avx512Bf16>,
+                                               .row_multiple = Avx512Bf16::kTileRows,
+                                               .depth_multiple = 2,
+                                               .per_word = 2,
+                                               .gather = gather_pairs<Avx512Bf16>,
+                                               .interleave = interleave_pairs<Avx512Bf16>,
+                                               .multiply = multiply<Avx512Bf16>,
+                                               .softmax = softmax_columns<Avx512Bf16, true>};
+
+}  // namespace foveal::cpu

@@ -1,0 +1,207 @@
+#include "cpu/matmul.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/device.h"
+#include "cpu/launch.h"
+#include "cpu/product.h"
+
+namespace foveal::cpu {
+namespace {
+
+using portable::Array;
+using portable::MatmulTile;
+using portable::Range;
+using portable::round_up;
+using portable::WorkItem;
+
+/// How many lines of b are prefetched ahead of those being streamed.
+constexpr i32 kStreamAhead = 4;
+
+char* address_of(const Array& array, const MatmulTile& tile, i32 row, i32 column) {
+  return static_cast<char*>(array.data) +
+         array.offset(tile.outer, tile.inner, row, column) * portable::bytes_of(array.dtype);
+}
+
+class MatmulWorker {
+ public:
+  MatmulWorker(Arena& arena, const portable::MatmulProblem& problem,
+               const planner::MatmulChoice& choice)
+      : p_(problem),
+        tiling_(choice.tiling),
+        tiles_(choice.tiling),
+        config_(std::any_cast<portable::CpuConfig>(choice.config)),
+        kernels_(kernels()),
+        longest_(std::max({tiling_.rows, tiling_.columns, config_.step_depth})),
+        panels_(arena, config_.bf16_products, longest_),
+        stream_(arena, longest_),
+        pitch_(pitch_for(round_up(tiling_.columns, panels_.width()))),
+        starts_(arena.take<const char*>(longest_ + kStreamAhead)),
+        ones_(arena.take<float>(panels_.width())),
+        line_(arena.take<float>(pitch_)),
+        bias_(arena.take<float>(pitch_)),
+        sums_(arena.take<float>(slot_size())),
+        left_(arena.take<float>(panels_.left_size(tiling_.rows, config_.step_depth))),
+        right_(arena.take<float>(streamed() ? 0
+                                            : portable::ceil_div(tiling_.columns, panels_.width()) *
+                                                  panels_.panel_size(config_.step_depth))) {}
+
+  [[nodiscard]] const portable::MatmulTiles& tiles() const { return tiles_; }
+  [[nodiscard]] i64 slot_size() const { return panels_.padded_rows(tiling_.rows) * pitch_; }
+
+  void process(const WorkItem& item, const Parts& parts) {
+    tile_ = tiles_.at(item.tile);
+    rows_ = {tile_.row, tile_.row + std::min(tiling_.rows, p_.m - tile_.row)};
+    columns_ = {tile_.column, tile_.column + std::min(tiling_.columns, p_.n - tile_.column)};
+    float* sums = item.parts > 1 ? parts.slot(item, item.part) : sums_;
+    if (streamed() || item.steps.size() == 0) std::fill_n(sums, rows_.size() * pitch_, 0.0F);
+    for (i32 step = item.steps.begin; step < item.steps.end; ++step) {
+      const i32 first = step * config_.step_depth;
+      const Range depth{first, first + std::min(config_.step_depth, p_.k - first)};
+      if (streamed()) {
+        add_streamed(depth, sums);
+      } else {
+        add_packed(depth, step == item.steps.begin, sums);
+      }
+    }
+
+    if (item.parts > 1) {
+      sums = p_.deterministic != 0 ? merge_in_order(item, parts) : merge_on_arrival(item, parts);
+    }
+    if (sums != nullptr) write(sums);
+  }
+
+ private:
+  [[nodiscard]] bool streamed() const { return tiling_.rows <= portable::kCpuFewRows; }
+
+  /// A block of `matrix`, as its rows or as its columns.
+  Lines lines_of(const Array& matrix, Range rows, Range columns, bool as_rows) {
+    const i32 count = as_rows ? rows.size() : columns.size();
+    const i64 apart = (as_rows ? matrix.seq : matrix.dim) * portable::bytes_of(matrix.dtype);
+    const char* first = address_of(matrix, tile_, rows.begin, columns.begin);
+    for (i32 line = 0; line < count; ++line) starts_[line] = first + line * apart;
+    std::fill_n(starts_ + count, kStreamAhead, starts_[count - 1]);
+    return {starts_,
+            0,
+            count,
+            as_rows ? columns.size() : rows.size(),
+            as_rows ? matrix.dim : matrix.seq,
+            matrix.dtype,
+            nullptr};
+  }
+
+  Operand block_of_b(Range depth) {
+    const bool as_rows = portable::row_major(p_.b);
+    return {lines_of(p_.b, depth, columns_, as_rows), !as_rows};
+  }
+
+  void add_streamed(Range depth, float* sums) {
+    const i64 pitch = pitch_for(depth.size());
+    kernels_.f32.gather(lines_of(p_.a, rows_, depth, true), left_, pitch, depth.size());
+    stream_.multiply(left_, pitch, rows_.size(), block_of_b(depth), {starts_ + kStreamAhead, 0},
+                     sums, pitch_);
+  }
+
+  void add_packed(Range depth, bool first_step, float* sums) {
+    const bool as_rows = portable::row_major(p_.a);
+    const PackedLeft left =
+        panels_.pack_left({lines_of(p_.a, rows_, depth, as_rows), as_rows}, left_);
+    panels_.pack_right(block_of_b(depth), right_);
+    const i32 width = panels_.width();
+    std::fill_n(ones_, width, 1.0F);
+    const float* panel = right_;
+    for (i32 column = 0; column < columns_.size(); column += width) {
+      panels_.multiply(left, panel, rows_.size(), depth.size(),
+                       std::min(width, columns_.size() - column), first_step ? nullptr : ones_,
+                       sums + column, pitch_);
+      panel += panels_.panel_size(depth.size());
+    }
+  }
+
+  void add_part(float* sums, const float* part) const {
+    for (i64 at = 0; at < rows_.size() * pitch_; at += pitch_) {
+      kernels_.blend(sums + at, 1, part + at, 1, columns_.size());
+    }
+  }
+
+  /// These give the tile's sums to the worker that completes them, and null to the others.
+  [[nodiscard]] float* merge_in_order(const WorkItem& item, const Parts& parts) const {
+    if (!parts.arrive(item)) return nullptr;
+    float* sums = parts.slot(item, 0);
+    for (i32 part = 1; part < item.parts; ++part) add_part(sums, parts.slot(item, part));
+    return sums;
+  }
+
+  /// The counter is a shelf for one slot, with the count of parts summed in it. A worker adds in
+  /// whatever lies there, until it finds the shelf empty and leaves its own; so the adding is
+  /// spread over the workers, and not left to the last.
+  [[nodiscard]] float* merge_on_arrival(const WorkItem& item, const Parts& parts) const {
+    const std::atomic_ref shelf(parts.counters[item.counter]);
+    float* sums = parts.slot(item, item.part);
+    for (i32 held = 1; held < item.parts;) {
+      std::uint64_t found = 0;
+      const std::uint64_t mine = static_cast<std::uint64_t>(item.part) << 32U | held;
+      if (shelf.compare_exchange_strong(found, mine)) return nullptr;
+      found = shelf.exchange(0);
+      if (found == 0) continue;
+      add_part(sums, parts.slot(item, static_cast<i32>(found >> 32U)));
+      held += static_cast<i32>(found & 0xFFFFFFFFU);
+    }
+    return sums;
+  }
+
+  void load_row(const Array& array, i32 row, float* to) {
+    kernels_.f32.gather(lines_of(array, {row, row + 1}, columns_, true), to, 0, columns_.size());
+  }
+
+  void write(float* sums) {
+    const i32 length = columns_.size();
+    if (p_.bias) load_row(p_.bias, 0, bias_);
+    for (i32 row = rows_.begin; row < rows_.end; ++row, sums += pitch_) {
+      float factor = p_.alpha;
+      const auto add = [&](const float* term, float weight) {
+        kernels_.blend(sums, factor, term, weight, length);
+        factor = 1;
+      };
+      if (p_.c) {
+        load_row(p_.c, row, line_);
+        add(line_, p_.beta);
+      }
+      if (p_.bias) add(bias_, 1);
+      kernels_.store(sums, factor, length, address_of(p_.out, tile_, row, columns_.begin),
+                     p_.out.dim, p_.out.dtype);
+    }
+  }
+
+  const portable::MatmulProblem& p_;
+  const portable::MatmulTiling& tiling_;
+  portable::MatmulTiles tiles_;
+  portable::CpuConfig config_;
+  const Kernels& kernels_;
+  i32 longest_;
+  PanelMultiplier panels_;
+  StreamMultiplier stream_;
+  i64 pitch_;  ///< Of a tile's sums.
+  const char** starts_;
+  float* ones_;
+  float* line_;
+  float* bias_;
+  float* sums_;
+  float* left_;
+  float* right_;
+
+  MatmulTile tile_;
+  Range rows_;
+  Range columns_;
+};
+
+}  // namespace
+
+std::unique_ptr<planner::MatmulExecutable> prepare_matmul(const portable::MatmulProblem& problem,
+                                                          const planner::MatmulChoice& choice) {
+  return std::make_unique<Launch<MatmulWorker, portable::MatmulProblem, planner::MatmulChoice>>(
+      problem, choice);
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,63 @@
+// What one CPU core takes for the blocks that attention and matmul are made of.
+#pragma once
+
+#include "foveal/plan.h"
+#include "portable/configs/cpu.h"
+
+namespace foveal::planner {
+
+/// All times are in microseconds.
+class CpuCore {
+ public:
+  /// The largest side of a tile that a caller may force.
+  static constexpr int kLongestSide = 4096;
+  /// A multiple of every instruction set's panel width.
+  static constexpr int kPanelMultiple = 96;
+
+  CpuCore(const DeviceModel& device, bool bf16_operands)
+      : device_(device),
+        set_(static_cast<portable::InstructionSet>(device.architecture)),
+        bf16_products_(bf16_operands && set_ >= portable::InstructionSet::avx512_bf16) {}
+
+  [[nodiscard]] bool bf16_products() const { return bf16_products_; }
+  [[nodiscard]] bool amx() const { return bf16_products_ && set_ == portable::InstructionSet::amx; }
+  [[nodiscard]] const char* products() const {
+    return amx() ? "AMX bf16" : bf16_products_ ? "AVX-512 bf16" : "float32";
+  }
+  [[nodiscard]] int lanes() const {
+    return set_ >= portable::InstructionSet::avx512 ? 16
+           : set_ == portable::InstructionSet::avx2 ? 8
+                                                    : 4;
+  }
+  [[nodiscard]] double packed_bytes() const { return bf16_products_ ? 2 : 4; }
+  [[nodiscard]] double cache_bytes() const {
+    return static_cast<double>(device_.shared_memory_bytes);
+  }
+
+  [[nodiscard]] double panel_products(double multiplications) const {
+    const double tflops = bf16_products_ ? device_.matrix_tflops : device_.vector_tflops;
+    return products_at(multiplications, tflops * (amx() ? 0.5 : 0.9));
+  }
+  [[nodiscard]] double streamed_products(double multiplications) const {
+    return products_at(multiplications, device_.vector_tflops * 0.6);
+  }
+  /// A pass over floats in cache, at so many cycles for each vector.
+  [[nodiscard]] double pass(double elements, double cycles) const {
+    return elements / lanes() * cycles / (device_.clock_ghz * 1e3);
+  }
+  /// While every core reads.
+  [[nodiscard]] double read(double bytes) const {
+    return bytes * device_.compute_units / (device_.memory_gbps * 1e3);
+  }
+
+ private:
+  [[nodiscard]] double products_at(double multiplications, double device_tflops) const {
+    return 2 * multiplications * device_.compute_units / (device_tflops * 1e6);
+  }
+
+  const DeviceModel& device_;
+  portable::InstructionSet set_;
+  bool bf16_products_;
+};
+
+}  // namespace foveal::planner
