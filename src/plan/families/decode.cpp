@@ -1,9 +1,225 @@
+// The builds of the CUDA decode kernel, and their costs.
+#include "portable/configs/decode.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "plan/families.h"
+#include "plan/repack.h"
+#include "plan/workload.h"
 
 namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::bytes_of;
+using portable::ceil_div;
+using portable::DecodeConfig;
+using portable::DecodeLayout;
+using portable::Scalar;
+
+constexpr int kHopper = 90;
+/// Beyond this a prefill kernel, which reads a key once for many more rows, is faster.
+constexpr int kMostQueries = 32;
+constexpr int kMostRows = 64;
+/// Rows times channels: 64 registers of each of 256 threads.
+constexpr int kMostSums = 16384;
+constexpr int kMostKeyChannels = 576;
+constexpr int kMostValueChannels = 512;
+/// A step's fixed latency is a quarter of the time that this much takes to arrive.
+constexpr int kStageBytes = 36 * 1024;
+constexpr int kStages = 3;
+/// The driver keeps this much shared memory for each block.
+constexpr int kReservedBytes = 1024;
+constexpr int kLargestCluster = 16;
+
+std::optional<std::string> obstacle(const AttentionProblem& p) {
+  const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
+  if (p.batch_invariant != 0 ? !has_few_queries(p) : with_assumed_lengths(p).q_len > kMostQueries) {
+    return "is for a few queries in each sequence";
+  }
+  const bool quantised = p.k.dtype == Scalar::e4m3 || p.k.dtype == Scalar::i8;
+  const bool types_suit = quantised ? is_half(p.q.dtype) || p.q.dtype == Scalar::e4m3
+                                    : is_half(p.q.dtype) && p.k.dtype == p.q.dtype;
+  if (!types_suit || p.v.dtype != p.k.dtype) {
+    return "needs k and v of one type: q's f16 or bf16, or e4m3 or int8";
+  }
+  const int multiple = 16 / bytes_of(p.k.dtype);
+  const auto suits = [&](int size, int most) {
+    return size > 0 && size <= most && size % multiple == 0;
+  };
+  if (!suits(p.head_dim, kMostKeyChannels) || !suits(p.v_dim, kMostValueChannels)) {
+    return "needs head sizes that are multiples of 16 bytes, up to 576 for k and 512 for v";
+  }
+  if (!has_aligned_rows(p.q) || !has_aligned_rows(p.k) || !has_aligned_rows(p.v)) {
+    return "needs the rows of q, k and v contiguous, and aligned to 16 bytes";
+  }
+  return std::nullopt;
+}
+
+/// A tile holds `queries` queries of `pack` heads.
+struct Rows {
+  int pack = 1;
+  int queries = 1;
+
+  [[nodiscard]] int padded() const { return portable::round_up(pack * queries, 8); }
+};
+
+/// The fewest tiles for each KV head, since each reads all its keys; and then the smallest.
+Rows fewest_tiles(const AttentionProblem& p, int q_len, int most_rows) {
+  const auto price = [&](Rows rows) {
+    return std::pair(p.group() / rows.pack * ceil_div(q_len, rows.queries), rows.padded());
+  };
+  Rows best;
+  for (int pack = 1; pack <= std::min(p.group(), most_rows); ++pack) {
+    if (p.group() % pack != 0) continue;
+    const Rows rows{pack, ceil_div(q_len, ceil_div(q_len, most_rows / pack))};
+    if (price(rows) <= price(best)) best = rows;
+  }
+  // A packed sequence may be longer than the mean, and the padding is paid for.
+  if (p.cu_seqlens_q) best.queries = best.padded() / best.pack;
+  return best;
+}
+
+bool varies_within_tile(const AttentionProblem& p, const portable::Array& scale) {
+  return scale && (scale.seq != 0 || (scale.batch != 0 && (p.page_table || p.beam_table)));
+}
+
+/// All but how it uses shared memory.
+DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, Rows rows) {
+  DecodeConfig c{
+      .q = p.q.dtype,
+      .cache = p.k.dtype,
+      .out = p.out.dtype,
+      .mask = p.mask.dtype,
+      .head_dim = p.head_dim,
+      .v_dim = p.v_dim,
+      .rows = rows.padded(),
+      .mask_per_head = p.mask && p.mask.head != 0,
+      .v_within_k = p.v_within_k != 0,
+      .scales = p.q_scale || p.k_scale || p.v_scale,
+      .token_scales = varies_within_tile(p, p.k_scale) || varies_within_tile(p, p.v_scale),
+      .softcap = p.softcap != 0,
+      .alibi = static_cast<bool>(p.alibi),
+      .sinks = static_cast<bool>(p.sinks),
+      .indexed = !p.uniform() || p.page_table || p.beam_table,
+      .packed = p.cu_seqlens_q || p.cu_seqlens_k,
+      .shifted = p.kv_starts || p.q_offsets,
+      .overlaps = device.architecture >= kHopper};
+  if (p.mask) c.mask_rows = c.mask_per_head ? c.rows : c.rows / rows.pack;
+  c.warps = c.quantised() || c.rows > 16 || c.rows * c.v_dim > 2048 ? 8 : 4;
+  return c;
+}
+
+/// Whether two blocks fit a compute unit, so that the next launch can start beside this one.
+bool leaves_room(const DecodeConfig& c, const DeviceModel& device) {
+  return c.overlaps && c.rows <= 16 && c.rows * c.v_dim <= 4096 &&
+         2 * (DecodeLayout(c).bytes + kReservedBytes) <=
+             device.shared_memory_bytes + kReservedBytes;
+}
+
+/// The ring with the largest steps that fits. Failing that, it gives up the second item's slot, and
+/// then a stage.
+std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
+                                      const DeviceModel& device) {
+  const auto fitting = static_cast<unsigned>(kStageBytes / bytes_per_key(p));
+  const int most_keys = std::min(static_cast<int>(std::bit_floor(fitting)), DecodeConfig::kMaxKeys);
+  for (c.stages = kStages; c.stages >= 2; --c.stages) {
+    for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, 16); c.keys /= 2) {
+      for (c.item_slots = 2; c.item_slots >= 1; --c.item_slots) {
+        if (DecodeLayout(c).bytes > device.shared_memory_bytes) continue;
+        c.blocks_per_unit = leaves_room(c, device) ? 2 : 1;
+        c.prefetch_steps = c.overlaps ? c.stages : 0;
+        return c;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+/// The clocks that a step's arithmetic takes: a fixed latency, and the busiest of shared memory,
+/// the tensor cores and instruction issue.
+double step_clocks(const DecodeConfig& c) {
+  const double key_blocks = c.keys / 16.0;
+  const double row_blocks = c.rows / 8.0;
+  const double slices = c.k_slices() + c.v_slices();
+  const double shared =
+      key_blocks * (2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1)) +
+                    2 * row_blocks * (c.k_slices() + c.warps));
+  const double issue =
+      key_blocks * (row_blocks * (2 * slices + 30) + (c.quantised() ? 3 * slices : 0));
+  return 500 + std::max(shared, issue);
+}
+
+ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kReachedBandwidth = 0.95;
+  const double clocks_us = 1e-3 / device.clock_ghz;
+  const double bytes = bytes_per_key(p) * c.keys;
+  const double share_us =
+      bytes * device.compute_units / (kReachedBandwidth * 1e3 * device.memory_gbps);
+  // A compute unit can draw 48 bytes a clock, and each stage takes a trip to memory.
+  const double lone_us = std::max({step_clocks(c), bytes / 48, 1600.0 / c.stages}) * clocks_us;
+  const double part_bytes = 4.0 * c.part_floats();
+  return {.step_us = std::max(share_us, lone_us),
+          .item_us = c.item_slots > 1 ? 0.3 : 1.5,
+          .store_part_us = c.cluster_merge ? 0.7 : 1.6,
+          .merge_part_us = c.cluster_merge ? 0.01 : part_bytes / 64 * clocks_us,
+          .launch_us = device.launch_us + 1,
+          .floor_us = memory_floor_us(p, device) / kReachedBandwidth,
+          .lone_step_us = lone_us};
+}
+
+AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, Rows rows) {
+  const AttentionProblem& p = search.problem;
+  AttentionChoice build;
+  build.summary = {.kernel = "decode",
+                   .variant = std::to_string(rows.pack) + " heads packed" +
+                              (c.cluster_merge ? ", merged in a cluster" : ""),
+                   .tile = {c.rows, c.keys},
+                   .stages = c.stages,
+                   .workers = search.device.compute_units};
+  build.tiling = portable::tile_attention(p, rows.pack, rows.queries, c.keys,
+                                          section_width(p, search.device, rows.pack));
+  build.costs = costs_of(c, p, search.device);
+  build.config = c;
+  return build;
+}
+
+/// A tile's parts can be one cluster if each worker has one part.
+void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
+  if (search.device.architecture != kHopper || search.problem.batch_invariant != 0) return;
+  if (4 * c.part_floats() > c.stages * DecodeLayout(c).stage_bytes) return;
+  c.cluster_merge = true;
+  const AttentionChoice build = build_of(c, search, rows);
+  // Clusters leave some compute units unused, unless blocks can share one.
+  const int largest = c.blocks_per_unit > 1 ? kLargestCluster : 2;
+  const int most = std::min({largest, search.device.compute_units / build.tiling.count,
+                             ceil_div(search.problem.kv_len, c.keys)});
+  const int splits = search.options.splits.value_or(most);
+  if (splits >= 2 && splits <= most) search.offer(build, Schedule::split_k, splits);
+}
+
+}  // namespace
 
 void offer_decode(AttentionSearch& search) {
-  search.refuse("decode: the kernel is not written yet");
+  const AttentionProblem& p = search.problem;
+  if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
+
+  const int q_len = with_assumed_lengths(p).q_len;
+  const int rows_in_registers = kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
+  for (int most_rows = rows_in_registers; most_rows >= 8; most_rows /= 2) {
+    const Rows rows = fewest_tiles(p, q_len, most_rows);
+    const auto config = with_ring(features_of(p, search.device, rows), p, search.device);
+    if (!config) continue;
+    search.offer(build_of(*config, search, rows));
+    offer_clusters(search, *config, rows);
+    return;
+  }
+  search.refuse("decode: two steps of keys do not fit in shared memory");
 }
 
 }  // namespace foveal::planner

@@ -1,3 +1,8 @@
+#include "portable/configs/decode.h"
+
+#include <cstddef>
+#include <cstdint>
+
 #include "cuda/host/launcher.h"
 
 namespace foveal::cuda {
@@ -5,20 +10,87 @@ namespace {
 
 using planner::AttentionChoice;
 using portable::AttentionProblem;
+using portable::DecodeConfig;
+using portable::DecodeParams;
+
+/// The workspace holds the counters, and then the parts from this boundary on.
+constexpr std::size_t kPartAlignment = 256;
+
+class Launch final : public planner::AttentionExecutable {
+ public:
+  Launch(const AttentionProblem& problem, const AttentionChoice& choice, const Kernel& kernel)
+      : kernel_(kernel) {
+    const auto& config = std::any_cast<const DecodeConfig&>(choice.config);
+    const portable::Partition& partition = choice.partition;
+    const portable::AttentionTiling& tiling = choice.tiling;
+    shape_ = {
+        .grid = {static_cast<std::uint32_t>(partition.workers), 1, 1},
+        .threads = static_cast<std::uint32_t>(config.threads()),
+        .shared_bytes = static_cast<std::uint32_t>(portable::DecodeLayout(config).bytes),
+        .cluster = static_cast<std::uint32_t>(config.cluster_merge ? partition.splits.value : 1),
+        .overlap_previous = config.overlaps};
+
+    const bool one_tile = tiling.pack == problem.group() &&
+                          (problem.cu_seqlens_q || problem.q_len <= tiling.queries.value);
+    params_ = {.partition = partition,
+               .tiling = tiling,
+               .pack = portable::Divisor(tiling.pack),
+               .group = portable::Divisor(problem.group()),
+               .page_size = portable::Divisor(
+                   problem.page_table ? portable::greater(problem.kv_extent, 1) : 1),
+               .reads_once = one_tile && !problem.beam_table ? 1 : 0,
+               .counter_tag = counter_tag()};
+
+    if (config.cluster_merge) return;
+    const auto counters = static_cast<std::size_t>(partition.counters(tiling.count));
+    const auto slots = static_cast<std::size_t>(partition.slots(tiling.count));
+    counter_bytes_ = portable::round_up(counters * sizeof(std::uint64_t), kPartAlignment);
+    part_bytes_ = slots * static_cast<std::size_t>(config.part_floats()) * sizeof(float);
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const override {
+    return counter_bytes_ + part_bytes_;
+  }
+
+  void run(const AttentionProblem& problem, const Context& context) const override {
+    DecodeParams params = params_;
+    params.problem = problem;
+    params.counters = static_cast<portable::u64*>(context.workspace);
+    params.parts = static_cast<float*>(context.workspace) + counter_bytes_ / sizeof(float);
+    kernel_.launch(shape_, params, context.stream);
+  }
+
+ private:
+  Kernel kernel_;
+  LaunchShape shape_;
+  DecodeParams params_;
+  std::size_t counter_bytes_ = 0;
+  std::size_t part_bytes_ = 0;
+};
 
 class Family final : public AttentionLauncher {
  public:
-  [[nodiscard]] bool accepts(const std::any& /*config*/) const override { return false; }
+  [[nodiscard]] bool accepts(const std::any& config) const override {
+    return config.type() == typeid(DecodeConfig);
+  }
 
   [[nodiscard]] KernelSource source(const AttentionProblem& /*problem*/,
-                                    const AttentionChoice& /*choice*/) const override {
-    return {};
+                                    const AttentionChoice& choice) const override {
+    const auto& config = std::any_cast<const DecodeConfig&>(choice.config);
+    return kernel_source<DecodeParams>({.name = "foveal_decode",
+                                        .header = "cuda/device/kernels/decode.h",
+                                        .function = "cuda::decode",
+                                        .config_type = "portable::DecodeConfig",
+                                        .params_type = "portable::DecodeParams",
+                                        .threads = config.threads(),
+                                        .blocks_per_unit = config.blocks_per_unit},
+                                       config);
   }
 
   [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const AttentionProblem& /*problem*/, const AttentionChoice& /*choice*/,
-      const Kernel& /*kernel*/) const override {
-    return nullptr;
+      const AttentionProblem& problem, const AttentionChoice& choice,
+      const Kernel& kernel) const override {
+    return std::make_unique<Launch>(problem, choice, kernel);
   }
 };
 

@@ -1,0 +1,121 @@
+// The warp that walks the worker's queue, an item ahead of the others, so that none of them waits
+// for a length or a query.
+#pragma once
+
+#include "cuda/device/kernels/decode/queries.h"
+#include "cuda/device/ptx/cluster.h"
+#include "cuda/device/tile/counter.h"
+#include "cuda/device/tile/lanes.h"
+
+namespace foveal::cuda::decoding {
+
+/// The problem, with what this build lacks absent for the compiler too. The queue looks tiles up in
+/// many places, and a short launch cannot afford the code for every kind of length in each.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
+  if constexpr (!kConfig.indexed) p.kv_lens = p.page_table = {};
+  if constexpr (!kConfig.packed) p.cu_seqlens_q = p.cu_seqlens_k = {};
+  if constexpr (!kConfig.shifted) {
+    p.kv_starts = {};
+    p.offset_rule =
+        p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
+  }
+  return p;
+}
+
+/// The worker's items that have anything to write.
+class Items {
+ public:
+  FOVEAL_INLINE Items(const DecodeParams& params, const AttentionTiles& tiles)
+      : params_(params),
+        tiles_(tiles),
+        queue_(params.partition, tiles, blockIdx.x),
+        dealer_(blockIdx.x, params.partition.workers) {}
+
+  FOVEAL_INLINE DecodeItem next() {
+    DecodeItem item{};
+    while (item.rows == 0 && queue_.next(item.work, dealer_)) {
+      const AttentionTile tile = tiles_.at(item.work.tile);
+      item.sequence = tile.sequence;
+      item.keys = keys_seen_by_any(params_.problem, tile.sequence, tile.queries.begin,
+                                   tile.queries.end - 1);
+      item.head = tile.head;
+      item.kv_head = params_.group.quotient(tile.head);
+      item.first_query = tile.queries.begin;
+      item.rows = tile.queries.size() * params_.pack.value;
+      item.first_key = tile.first_key + item.work.steps.begin * params_.tiling.step_keys.value;
+    }
+    return item;
+  }
+
+ private:
+  const DecodeParams& params_;
+  const AttentionTiles& tiles_;
+  WorkQueue<AttentionTiles, WarpLanes> queue_;
+  SnakeDealer dealer_;
+};
+
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& item,
+                                const ItemSlot<kConfig>& slot) {
+  const AttentionProblem& p = params.problem;
+  start_query_copies(params, item, slot);
+  float v_scale = 1;
+  if (kConfig.scales && !kConfig.token_scales && p.v_scale) {
+    v_scale = load(p.v_scale, p.v_scale.offset(item.sequence.batch, item.kv_head, 0));
+  }
+#pragma unroll 1
+  for (int row = lane_index(); row < kConfig.rows; row += 32) {
+    DecodeRow described = describe_row<kConfig>(params, item, row);
+    described.v_scale = v_scale;
+    slot.rows()[row] = described;
+  }
+  if (!kConfig.cluster_merge && item.work.parts > 1 && lane_index() == 0) {
+    Counter(params.counters + item.work.counter, params.counter_tag).start();
+  }
+  wait_for_copies<0>();
+  __syncwarp();
+  if constexpr (kConfig.quantised()) convert_queries(slot);
+}
+
+/// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
+/// Every access to global memory that counts comes after this. Returns whether the guess stands.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE bool start_after_earlier_kernel(const DecodeItem& guess) {
+  using First = FirstItem<kConfig>;
+  if (lane_index() == 0) First::item() = guess;
+  __syncwarp();
+  First::guessed().arrive();
+  if constexpr (kConfig.indexed) First::prefetched().sync();
+  wait_for_earlier_kernels();
+  // The earlier kernel may have written the lengths and tables: drop what L1 has kept of them.
+  if constexpr (kConfig.indexed) __threadfence();
+  return !kConfig.indexed;
+}
+
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void schedule(const DecodeParams& params) {
+  const AttentionProblem problem = as_built<kConfig>(params.problem);
+  const AttentionTiles tiles(problem, params.tiling);
+  ItemSlot<kConfig> slot;
+  // One loop serves the guess and the real walk, so that the second finds its code in the cache.
+  for (bool guessing = kConfig.overlaps;;) {
+    for (Items items(params, tiles);; slot.advance()) {
+      const DecodeItem item = items.next();
+      if (guessing) {
+        guessing = false;
+        if (!start_after_earlier_kernel<kConfig>(item)) break;
+      }
+      slot.wait_emptied();
+      if (lane_index() == 0) {
+        slot.item() = item;
+        slot.posted().arrive();
+      }
+      if (item.rows > 0) prepare_item(params, item, slot);
+      slot.filled().arrive();
+      if (item.rows == 0) return;
+    }
+  }
+}
+
+}  // namespace foveal::cuda::decoding

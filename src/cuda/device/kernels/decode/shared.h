@@ -1,0 +1,92 @@
+// The decode kernel's shared memory and barriers, by name.
+#pragma once
+
+#include "cuda/device/tile/fragment.h"
+#include "cuda/device/tile/pipeline.h"
+#include "portable/configs/decode.h"
+
+namespace foveal::cuda::decoding {
+
+extern __shared__ __align__(128) u8 shared_memory[];
+
+template <class T>
+FOVEAL_INLINE T* shared_at(i32 offset) {
+  return reinterpret_cast<T*>(shared_memory + offset);
+}
+
+FOVEAL_INLINE u32 shared_address(i32 offset) { return address_in_shared(shared_memory) + offset; }
+
+/// A place in the ring of key blocks.
+template <DecodeConfig kConfig>
+struct Stage : Pipeline<kConfig.stages> {
+  static constexpr DecodeLayout kAt{kConfig};
+
+  FOVEAL_INLINE explicit Stage(u32 index = 0)
+      : Pipeline<kConfig.stages>{shared_address(kAt.barriers), index} {}
+
+  FOVEAL_INLINE i32 start() const { return this->stage * kAt.stage_bytes; }
+  FOVEAL_INLINE u32 keys() const { return shared_address(start()); }
+  FOVEAL_INLINE u32 values() const { return shared_address(start() + kAt.values); }
+  FOVEAL_INLINE float* mask() const { return shared_at<float>(start() + kAt.mask); }
+  FOVEAL_INLINE float* k_scales() const { return shared_at<float>(start() + kAt.k_scales); }
+  FOVEAL_INLINE float* v_scales() const { return shared_at<float>(start() + kAt.v_scales); }
+  FOVEAL_INLINE DecodeStageHeader& header() const {
+    return *shared_at<DecodeStageHeader>(start() + kAt.header);
+  }
+};
+
+/// A place in the ring of items. An item is posted for the loaders first, and is filled once its
+/// rows and queries are in place too.
+template <DecodeConfig kConfig>
+struct ItemSlot : Pipeline<kConfig.item_slots> {
+  static constexpr DecodeLayout kAt{kConfig};
+
+  FOVEAL_INLINE explicit ItemSlot(u32 index = 0)
+      : Pipeline<kConfig.item_slots>{
+            shared_address(kAt.barriers + Pipeline<kConfig.stages>::kBytes), index} {}
+
+  FOVEAL_INLINE Barrier posted() const {
+    return {this->filled().address + Pipeline<kConfig.item_slots>::kBytes};
+  }
+  FOVEAL_INLINE i32 start() const { return kAt.slots + this->stage * kAt.slot_bytes; }
+  FOVEAL_INLINE u32 queries() const { return shared_address(start()); }
+  FOVEAL_INLINE DecodeRow* rows() const { return shared_at<DecodeRow>(start() + kAt.rows); }
+  FOVEAL_INLINE DecodeItem& item() const { return *shared_at<DecodeItem>(start() + kAt.item); }
+};
+
+/// What the arithmetic warps tell each other.
+template <DecodeConfig kConfig>
+struct Exchange {
+  static constexpr DecodeLayout kAt{kConfig};
+
+  FOVEAL_INLINE static void sync() { NamedBarrier<32 * kConfig.warps>{1}.sync(); }
+
+  /// A step's softmax weights, as 16 bytes for each key in each block of 8 rows.
+  FOVEAL_INLINE static i32 weights(int row_block, int key) {
+    return kAt.weights + 16 * (row_block * kConfig.keys + key);
+  }
+  /// One value for each key warp.
+  FOVEAL_INLINE static float* maxima(int row) {
+    return shared_at<float>(kAt.maxima) + row * kConfig.key_warps();
+  }
+  FOVEAL_INLINE static float* sums(int row) {
+    return shared_at<float>(kAt.sums) + row * kConfig.key_warps();
+  }
+  /// What a row's earlier values are worth after this step.
+  FOVEAL_INLINE static float* corrections() { return shared_at<float>(kAt.row_values); }
+  FOVEAL_INLINE static float* final_maxima() { return corrections() + kConfig.rows; }
+  FOVEAL_INLINE static i32& is_last() { return *shared_at<i32>(kAt.is_last); }
+};
+
+/// The scheduler's guess at the first item, made before the earlier kernel has ended.
+template <DecodeConfig kConfig>
+struct FirstItem {
+  static constexpr DecodeLayout kAt{kConfig};
+  using Handover = NamedBarrier<32 * (kConfig.warps + 1)>;
+
+  FOVEAL_INLINE static DecodeItem& item() { return *shared_at<DecodeItem>(kAt.first_item); }
+  FOVEAL_INLINE static Handover guessed() { return {2}; }
+  FOVEAL_INLINE static Handover prefetched() { return {3}; }
+};
+
+}  // namespace foveal::cuda::decoding
