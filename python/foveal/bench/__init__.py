@@ -1,0 +1,1 @@
+"""The machinery of `foveal bench`. The command and its JSON are stable; these modules are not."""

@@ -1,0 +1,93 @@
+"""A shape made real: its inputs, the ways to run it, and the right answer."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from foveal.bench._timing import Inputs, rotated
+
+Entrant = Callable[[Inputs], torch.Tensor]
+
+TORCH_DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
+    "i8": torch.int8,
+}
+TOLERANCES = {"f32": 1e-5, "f16": 1e-3, "bf16": 5e-3, "e4m3": 5e-2}
+_SAMPLES = 32
+
+
+class Case(ABC):
+    def __init__(self, dtype: str, device: torch.device) -> None:
+        self.device = device
+        self.tolerance = TOLERANCES[dtype]
+        self._generator = torch.Generator(device).manual_seed(0)
+
+    @abstractmethod
+    def _make_inputs(self) -> Inputs: ...
+
+    @abstractmethod
+    def ours(self, **options: Any) -> Entrant:
+        """foveal's call, with any of the planner's options."""
+
+    @abstractmethod
+    def peers(self) -> dict[str, Callable[[], Entrant]]:
+        """What sets up each peer that has this operation. A `:` in a name starts a variant."""
+
+    @abstractmethod
+    def _sample(self, result: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def _reference(self) -> torch.Tensor:
+        """The sample of the result, in float64."""
+
+    def plan(self, **options: Any) -> Any:
+        """foveal's plan, or None if the operation has none."""
+        return None
+
+    def planned(self, plan: Any) -> Entrant:
+        raise NotImplementedError
+
+    def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
+        """Simpler jobs that move the same bytes."""
+        return {}
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return self._make_inputs()
+
+    @functools.cached_property
+    def sets(self) -> list[Inputs]:
+        return rotated(self.inputs)
+
+    @functools.cached_property
+    def _expected(self) -> torch.Tensor:
+        return self._reference()
+
+    def error(self, entrant: Entrant) -> float:
+        """The norm of the error over the norm of the float64 result, on sampled rows."""
+        expected = self._expected
+        result = entrant(self._inputs_to_check())
+        error = float((self._sample(result).double() - expected).square().sum().sqrt())
+        # The next entrant may be handed the same memory, and must not find the answer in it.
+        result.fill_(math.nan)
+        return math.inf if math.isnan(error) else error / float(expected.square().sum().sqrt())
+
+    def _inputs_to_check(self) -> Inputs:
+        return self.inputs
+
+    def _normal(self, dtype: str, *size: int) -> torch.Tensor:
+        return torch.randn(
+            size, dtype=TORCH_DTYPES[dtype], device=self.device, generator=self._generator
+        )
+
+    def _spread(self, size: int) -> torch.Tensor:
+        """Indices from the first to the last."""
+        count = min(size, _SAMPLES)
+        return torch.arange(count, device=self.device) * (size - 1) // max(count - 1, 1)

@@ -1,0 +1,78 @@
+"""Moving keys to new positions: the inputs, the peer and the reference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import foveal
+from foveal.bench._case import TORCH_DTYPES, Case, Entrant
+from foveal.bench._shapes import RopeShape
+from foveal.bench._timing import Inputs
+
+_BASE = 10000.0
+_SHIFT = 1000
+
+
+def _moved(
+    key: torch.Tensor, old: torch.Tensor, new: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
+    """`old` and `new` are each token's row of the table."""
+    x, y = key.to(dtype).chunk(2, -1)
+    cos, sin = old.to(dtype)[:, None].chunk(2, -1)
+    norm = cos * cos + sin * sin
+    x, y = (x * cos + y * sin) / norm, (y * cos - x * sin) / norm
+    cos, sin = new.to(dtype)[:, None].chunk(2, -1)
+    return torch.cat((x * cos - y * sin, y * cos + x * sin), -1)
+
+
+def _move_in_torch(
+    key: torch.Tensor, table: torch.Tensor, old: torch.Tensor, new: torch.Tensor
+) -> torch.Tensor:
+    return key.copy_(_moved(key, table[old], table[new], torch.float32))
+
+
+class RopeCase(Case):
+    def __init__(self, shape: RopeShape, device: torch.device) -> None:
+        super().__init__(shape.dtype, device)
+        self.shape = shape
+        # A model has one table and one list of positions for all its layers, so sets share them.
+        channels = torch.arange(0, shape.head_dim, 2, dtype=torch.float64, device=device)
+        positions = torch.arange(shape.tokens + _SHIFT, device=device)
+        angles = positions[:, None] * _BASE ** (-channels / shape.head_dim)
+        self._table = torch.cat((angles.cos(), angles.sin()), -1).to(TORCH_DTYPES[shape.dtype])
+        self._old = positions[: shape.tokens]
+        self._new = self._old + _SHIFT
+
+    def _make_inputs(self) -> Inputs:
+        s = self.shape
+        return {"key": self._normal(s.dtype, s.tokens, s.heads, s.head_dim)}
+
+    def _inputs_to_check(self) -> Inputs:
+        return {"key": self.inputs["key"].clone()}
+
+    def ours(self, **options: Any) -> Entrant:
+        def call(inputs: Inputs) -> torch.Tensor:
+            foveal.rotary_embedding_k_fused(
+                self._old, self._new, inputs["key"], self.shape.head_dim, self._table, True
+            )
+            return inputs["key"]
+
+        return call
+
+    def peers(self) -> dict[str, Callable[[], Entrant]]:
+        def compiled() -> Entrant:
+            move = torch.compile(_move_in_torch, dynamic=False, fullgraph=True)
+            return lambda inputs: move(inputs["key"], self._table, self._old, self._new)
+
+        return {"compiled": compiled}
+
+    def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
+        return {"negate": lambda inputs: inputs["key"].neg_()}
+
+    def _sample(self, result: torch.Tensor) -> torch.Tensor:
+        return result[self._spread(self.shape.tokens)]
+
+    def _reference(self) -> torch.Tensor:
+        old, new = (self._table[self._sample(positions)] for positions in (self._old, self._new))
+        return _moved(self._sample(self.inputs["key"]), old, new, torch.float64)

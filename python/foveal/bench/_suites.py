@@ -1,0 +1,121 @@
+"""The built-in lists of shapes, and the peers' times on them that were recorded on an H100."""
+
+import csv
+import functools
+import math
+import random
+from collections.abc import Callable
+from importlib import resources
+
+from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
+from foveal.bench._spreadsheet import read_shapes
+
+CPU_SUITES = ("cpu-prefill", "cpu-decode")
+RANDOM_SUITES = ("random", "random-matmul")
+
+_RANDOM_ATTENTION_SHAPES = 30
+_RANDOM_MATMUL_SHAPES = 10
+# Bounds that keep a random shape near a millisecond on an H100.
+_MOST_FLOPS = 6e11
+_MOST_BYTES = 1.2e9
+
+# Heads, KV heads and head size, as in published models and their tensor-parallel shards.
+_DECODERS = (
+    (32, 8, 128),
+    (32, 32, 128),
+    (28, 4, 128),
+    (40, 8, 128),
+    (16, 2, 128),
+    (8, 1, 128),
+    (32, 8, 64),
+    (64, 8, 64),
+    (32, 32, 96),
+    (16, 8, 256),
+)
+_ENCODERS = ((12, 64), (16, 64), (20, 64), (16, 72), (16, 80), (8, 40), (24, 128))
+_LAYER_WIDTHS = (768, 1024, 1280, 2048, 3072, 3584, 4096, 5120, 6144, 8192, 11008, 14336)
+
+
+def _data(name: str) -> bytes:
+    return (resources.files("foveal.bench") / "data" / name).read_bytes()
+
+
+@functools.cache
+def _listed() -> tuple[Shape, ...]:
+    files = ("attention.csv", "caches.csv", "matmul.csv", "rope.csv", "dtypes.csv")
+    return tuple(shape for file in files for shape in read_shapes(_data(file), file))
+
+
+def _log_uniform(rng: random.Random, low: int, high: int) -> int:
+    return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+
+def _random_attention(rng: random.Random) -> Shape:
+    """Only what cuDNN runs without a dense mask: no window, and causal only if square."""
+    kind = rng.choices(("prefill", "decode", "encoder", "cross"), weights=(4, 2, 3, 1))[0]
+    if kind in ("prefill", "decode"):
+        heads, kv_heads, head_dim = rng.choice(_DECODERS)
+    else:
+        heads, head_dim = rng.choice(_ENCODERS)
+        kv_heads = heads
+    batch = _log_uniform(rng, 1, {"prefill": 8, "decode": 128, "encoder": 64, "cross": 8}[kind])
+    q_len = kv_len = _log_uniform(rng, 128, 16384 if kind == "prefill" else 4096)
+    if kind == "decode":
+        q_len, kv_len = 1, _log_uniform(rng, 512, 32768)
+    elif kind == "cross":
+        kv_len = _log_uniform(rng, 64, 1500)
+    return AttentionShape(
+        suite="random",
+        batch=batch,
+        heads=heads,
+        kv_heads=kv_heads,
+        q_len=q_len,
+        kv_len=kv_len,
+        head_dim=head_dim,
+        causal=kind == "prefill",
+    )
+
+
+def _random_matmul(rng: random.Random) -> Shape:
+    n, k = rng.choices(_LAYER_WIDTHS, k=2)
+    return MatmulShape(suite="random-matmul", m=_log_uniform(rng, 1, 8192), n=n, k=k)
+
+
+def _draw(make: Callable[[random.Random], Shape], count: int, seed: int) -> list[Shape]:
+    rng = random.Random(seed)
+    shapes: list[Shape] = []
+    while len(shapes) < count:
+        shape = make(rng)
+        if shape.flops <= _MOST_FLOPS and shape.bytes <= _MOST_BYTES:
+            shapes.append(shape)
+    return shapes
+
+
+def suite_names() -> list[str]:
+    return [*dict.fromkeys(shape.suite for shape in _listed()), *RANDOM_SUITES]
+
+
+def suite(name: str, seed: int = 0) -> list[Shape]:
+    """`cpu` stands for both CPU suites, and `SUITE/NAME` for one shape."""
+    if name == "random":
+        return _draw(_random_attention, _RANDOM_ATTENTION_SHAPES, seed)
+    if name == "random-matmul":
+        return _draw(_random_matmul, _RANDOM_MATMUL_SHAPES, seed)
+    wanted = CPU_SUITES if name == "cpu" else (name,)
+    shapes = [s for s in _listed() if s.suite in wanted or f"{s.suite}/{s.name}" == name]
+    if not shapes:
+        known = [f"{s.suite}/{s.name}" for s in _listed() if name.startswith(f"{s.suite}/")]
+        raise ValueError(f"suite is {name!r}; expected one of {', '.join(known or suite_names())}")
+    return shapes
+
+
+@functools.cache
+def recorded_peers() -> dict[Shape, dict[str, float]]:
+    """Keyed by the whole shape, so that a user's shape with the same name gets none."""
+    lines = [line for line in _data("h100_peers.csv").decode().splitlines() if line[0] != "#"]
+    shapes = {(shape.suite, shape.name): shape for shape in _listed()}
+    recorded = {}
+    for row in csv.DictReader(lines):
+        shape = shapes[row.pop("suite"), row.pop("name")]
+        recorded[shape] = {peer: float(us) for peer, us in row.items() if us}
+    return recorded

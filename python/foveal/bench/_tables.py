@@ -1,0 +1,111 @@
+"""Results as tables for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from foveal.bench._results import SCHEDULES, Result, by_suite, mean_regret, summarise
+
+_Cell = str | Text
+_LEFT_ALIGNED = {"shape", "suite", "plan", "chosen", "best", "worst shape", "over each peer"}
+
+
+def _number(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
+
+
+def _speedup(value: float | None) -> _Cell:
+    return "" if value is None else Text(f"{value:.2f}x", "green" if value >= 1 else "red")
+
+
+def _table(title: str, rows: Sequence[dict[str, _Cell]]) -> Table:
+    """Columns with nothing in them are left out."""
+    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    for name in columns:
+        table.add_column(Text(name), justify="left" if name in _LEFT_ALIGNED else "right")
+    for row in rows:
+        table.add_row(*(Text.assemble(row[name]) for name in columns))
+    return table
+
+
+def _race_row(result: Result, suite: Sequence[Result]) -> dict[str, _Cell]:
+    shape, ours = result.shape, result.ours
+    row: dict[str, _Cell] = {"shape": shape.name}
+    row["foveal"] = f"{ours.us:.1f}" if ours else Text("failed", "bold red")
+    for schedule in SCHEDULES:
+        row[schedule] = _number(result.schedules.get(schedule), ".1f")
+    for name in sorted({name for member in suite for name in member.peers}):
+        peer = result.peers.get(name)
+        row[name] = f"{peer.us:.1f}{'*' if peer.recorded else ''}" if peer else ""
+    row["speedup"] = _speedup(result.speedup)
+    for name in sorted({name for member in suite for name in member.yardsticks}):
+        row[name] = _number(result.yardsticks.get(name), ".1f")
+    row["limit"] = _number(result.limit_us, ".1f")
+    row["of limit"] = f"{result.limit_us / ours.us:.0%}" if ours and result.limit_us else ""
+    baseline = suite[0].ours if shape.suite == "serving" else None
+    row["time / first"] = f"{ours.us / baseline.us:.2f}" if ours and baseline else ""
+    tflops = shape.flops / ours.us / 1e6 if ours else 0
+    row["TFLOP/s"] = format(tflops, ".0f" if tflops >= 100 else ".3g") if tflops else ""
+    row["GB/s"] = f"{shape.bytes / ours.us / 1e3:.0f}" if ours else ""
+    row["error"] = _number(ours.error if ours else None, ".0e")
+    row["plan"] = result.candidates[0].describe() if result.candidates else ""
+    return row
+
+
+def _regret_row(result: Result) -> dict[str, _Cell]:
+    best = result.best_candidate
+    chosen = result.candidates[0] if result.candidates else None
+    return {
+        "shape": result.shape.name,
+        "timed": str(sum(c.us is not None for c in result.candidates)),
+        "chosen": chosen.describe() if chosen else "",
+        "predicted": _number(chosen.predicted_us if chosen else None, ".1f"),
+        "measured": _number(chosen.us if chosen else None, ".1f"),
+        "best": best.describe() if best and best is not chosen else "",
+        "its time": _number(best.us if best and best is not chosen else None, ".1f"),
+        "regret": _number(result.regret, ".1%"),
+    }
+
+
+def _problems(results: Sequence[Result]) -> Iterator[Text]:
+    for result in results:
+        label = f"{result.shape.suite}/{result.shape.name}"
+        for name, reason in result.skipped_peers.items():
+            yield Text(f"{label}: {name} was left out: {reason}", "yellow")
+        for name, reason in result.failures.items():
+            yield Text(f"{label}: {name} failed: {reason}", "red")
+
+
+def race_tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+    for name, suite in by_suite(results).items():
+        yield _table(f"{name}: microseconds a call", [_race_row(r, suite) for r in suite])
+    if summaries := summarise(results):
+        rows: list[dict[str, _Cell]] = [
+            {
+                "suite": s.suite,
+                "shapes": str(s.shapes),
+                "speedup": _speedup(s.speedup),
+                "worst": _speedup(s.worst),
+                "worst shape": s.worst_shape,
+                "over each peer": ", ".join(f"{p} {x:.2f}x" for p, x in s.over_peers.items()),
+            }
+            for s in summaries
+        ]
+        yield _table("The best peer's time over foveal's: geometric means", rows)
+    if any(peer.recorded for result in results for peer in result.peers.values()):
+        yield Text("* Recorded on an H100; where cuDNN ran, scaled by its time now over then.")
+    yield from _problems(results)
+
+
+def regret_tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+    for name, suite in by_suite(results).items():
+        yield _table(f"{name}: microseconds a call", [_regret_row(result) for result in suite])
+    regrets = [result.regret for result in results if result.regret is not None]
+    if regrets:
+        mean = mean_regret(results)
+        yield Text(f"Regret on {len(regrets)} shapes: mean {mean:.1%}, worst {max(regrets):.1%}.")
+    yield from _problems(results)
