@@ -1,0 +1,107 @@
+#include "foveal/attention.h"
+
+#include <list>
+
+#include "api/prepared.h"
+#include "core/indices.h"
+
+namespace foveal {
+
+using portable::AttentionProblem;
+
+template <>
+struct api::Operation<AttentionProblem> {
+  using P = AttentionProblem;
+  static constexpr const char* kName = "attention";
+  static constexpr std::array<Field<P, portable::Array>, 11> kArrays = {{{"q", &P::q},
+                                                                         {"k", &P::k},
+                                                                         {"v", &P::v},
+                                                                         {"out", &P::out},
+                                                                         {"lse", &P::lse},
+                                                                         {"mask", &P::mask},
+                                                                         {"alibi", &P::alibi},
+                                                                         {"sinks", &P::sinks},
+                                                                         {"q_scale", &P::q_scale},
+                                                                         {"k_scale", &P::k_scale},
+                                                                         {"v_scale", &P::v_scale}}};
+  static constexpr std::array<Field<P, portable::Indices>, 7> kIndices = {
+      {{"cu_seqlens_q", &P::cu_seqlens_q},
+       {"cu_seqlens_k", &P::cu_seqlens_k},
+       {"kv_lens", &P::kv_lens},
+       {"kv_starts", &P::kv_starts},
+       {"q_offset", &P::q_offsets},
+       {"page_table", &P::page_table},
+       {"beam_table", &P::beam_table}}};
+};
+
+namespace {
+
+using PreparedAttention = api::Prepared<AttentionProblem>;
+
+void check_indices(AttentionProblem problem, const AttentionOptions& options, Device device,
+                   void* stream) {
+  std::list<api::HostCopy> copies;
+  for (const auto& field : api::Operation<AttentionProblem>::kIndices) {
+    portable::Indices& indices = problem.*field.member;
+    if (!indices || device.kind == DeviceKind::cpu) continue;
+    const bool bounds = &indices == &problem.cu_seqlens_q || &indices == &problem.cu_seqlens_k;
+    const TensorView view(indices.data, static_cast<DType>(indices.dtype),
+                          {problem.batch + (bounds ? 1 : 0), indices.columns},
+                          {indices.row, indices.column}, device);
+    indices.data = copies.emplace_back(view, stream).data();
+  }
+  core::check_indices(problem, options);
+}
+
+void check_data(const AttentionProblem& problem, const AttentionArgs& args,
+                const AttentionOptions& options, const Context& context) {
+  core::check_addresses(args);
+  const bool indexed = !problem.uniform() || problem.page_table || problem.beam_table;
+  if (indexed && api::checks_indices(args.q.device)) {
+    check_indices(problem, options, args.q.device, context.stream);
+  }
+}
+
+void launch(const PreparedAttention& prepared, const AttentionProblem& problem,
+            const AttentionArgs& args, const Context& context) {
+  prepared.run(core::named_arrays(args), context, 1,
+               [&](std::int64_t) -> const AttentionProblem& { return problem; });
+}
+
+}  // namespace
+
+struct AttentionPlan::Impl {
+  AttentionOptions options;
+  std::shared_ptr<const PreparedAttention> prepared;
+};
+
+AttentionPlan::AttentionPlan(const AttentionArgs& args, const AttentionOptions& options)
+    : impl_(std::make_shared<Impl>(Impl{
+          options,
+          PreparedAttention::get(core::validate(args, options), args.q.device, options.plan)})) {}
+
+std::size_t AttentionPlan::workspace_bytes() const { return impl_->prepared->workspace_bytes(); }
+
+PlanReport AttentionPlan::report() const { return impl_->prepared->report(); }
+
+void AttentionPlan::run(const AttentionArgs& args, const Context& context) const {
+  const PreparedAttention& prepared = *impl_->prepared;
+  AttentionProblem problem = core::validate(args, impl_->options);
+  problem.v_within_k &= prepared.problem().v_within_k;
+  prepared.adopt(problem, args.q.device);
+  check_data(problem, args, impl_->options, context);
+  launch(prepared, problem, args, context);
+}
+
+void attention(const AttentionArgs& args, const AttentionOptions& options, const Context& context) {
+  const AttentionProblem problem = core::validate(args, options);
+  check_data(problem, args, options, context);
+  launch(*PreparedAttention::get(problem, args.q.device, options.plan), problem, args, context);
+}
+
+PlanReport explain_attention(const AttentionArgs& args, const AttentionOptions& options,
+                             const DeviceModel& device) {
+  return api::explain(core::validate(args, options), device, options.plan);
+}
+
+}  // namespace foveal

@@ -1,0 +1,51 @@
+#include "api/backends.h"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "core/overlap.h"
+#include "core/text.h"
+#include "cpu/backend.h"
+#include "cuda/host/backend.h"
+
+namespace foveal::api {
+
+const planner::Backend& backend_for(DeviceKind kind) {
+  if (kind == DeviceKind::cpu) return cpu::backend();
+  if (kind == DeviceKind::cuda) return cuda::backend();
+  throw BackendError("this build has no back end for that kind of device");
+}
+
+const planner::Backend& backend_for(Device device) {
+  const planner::Backend& backend = backend_for(device.kind);
+  const int count = backend.device_count();
+  if (device.index < 0 || device.index >= count) {
+    throw InvalidArgument(core::join("device ", device, " (index ", device.index,
+                                     ") is not present: this machine has ", count, " of its kind"));
+  }
+  return backend;
+}
+
+bool checks_indices(Device device) {
+  if (device.kind == DeviceKind::cpu) return true;
+  const char* value = std::getenv("FOVEAL_CHECK");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+HostCopy::HostCopy(const TensorView& view, void* stream) {
+  const core::ByteRange range = core::byte_range(view);
+  bytes_.resize(range.end - range.begin);
+  origin_ = -range.begin;
+  if (bytes_.empty()) return;
+  backend_for(view.device)
+      .download(bytes_.data(), static_cast<const std::byte*>(view.data) + range.begin,
+                bytes_.size(), view.device.index, stream);
+}
+
+}  // namespace foveal::api
+
+namespace foveal {
+
+DeviceModel device_model(Device device) { return api::backend_for(device).model(device.index); }
+
+}  // namespace foveal
