@@ -1,29 +1,41 @@
 // foveal._core: the extension behind the Python API.
-#include <exception>
-
 #include "foveal/error.h"
 #include "parts.h"
 
-namespace {
+namespace foveal::python {
 
-void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
+void raise_in_python(const std::exception_ptr& thrown) noexcept {
   try {
     std::rethrow_exception(thrown);
-  } catch (const foveal::InvalidType& error) {
+  } catch (nanobind::python_error& error) {
+    error.restore();
+  } catch (const InvalidType& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
-  } catch (const foveal::InvalidArgument& error) {
+  } catch (const InvalidArgument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
-  } catch (const foveal::OutOfMemory& error) {
+  } catch (const OutOfMemory& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
   }
 }
 
-}  // namespace
+}  // namespace foveal::python
 
 NB_MODULE(_core, module) {
   using namespace foveal::python;
-  nanobind::register_exception_translator(translate_exception);
+  nanobind::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const foveal::Error&) {
+      raise_in_python(thrown);
+    }
+  });
   module.attr("__version__") = FOVEAL_VERSION;
+  bind_reports(module);
+  bind_operations(module);
   bind_cache(module);
   bind_layout(module);
   bind_runtime(module);

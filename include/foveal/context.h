@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "foveal/error.h"
+#include "foveal/tensor.h"
 
 namespace foveal {
 
@@ -37,5 +37,8 @@ struct Context {
   /// Null is the device's own, in stream order.
   ScratchAllocator* allocator = nullptr;
 };
+
+/// Waits for the work queued on `stream`.
+FOVEAL_API void synchronize(Device device, void* stream = nullptr);
 
 }  // namespace foveal

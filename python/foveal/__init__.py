@@ -1,1 +1,55 @@
-"""Fused attention and matrix products for inference."""
+"""Fused attention and matrix products for inference, on GPUs and CPUs."""
+
+import importlib as _importlib
+import typing as _typing
+
+from foveal._core import (
+    AttentionPlan,
+    Candidate,
+    DeviceModel,
+    MatmulPlan,
+    PlanReport,
+    WorkSpan,
+    __version__,
+    attention,
+    device_model,
+    device_model_names,
+    matmul,
+    plan_attention,
+    plan_matmul,
+)
+from foveal._explain import ArraySpec, explain_attention, explain_matmul
+
+__all__ = [
+    "ArraySpec",
+    "AttentionPlan",
+    "Candidate",
+    "DeviceModel",
+    "MatmulPlan",
+    "PlanReport",
+    "WorkSpan",
+    "__version__",
+    "attention",
+    "device_model",
+    "device_model_names",
+    "explain_attention",
+    "explain_matmul",
+    "matmul",
+    "plan_attention",
+    "plan_matmul",
+]
+
+# These need optional packages, so they are imported at first use, and `import *` leaves them out.
+if _typing.TYPE_CHECKING:
+    from foveal import onnx as onnx
+    from foveal.integrations.torch import (
+        scaled_dot_product_attention as scaled_dot_product_attention,
+    )
+else:
+
+    def __getattr__(name):
+        if name == "onnx":
+            return _importlib.import_module("foveal.onnx")
+        if name == "scaled_dot_product_attention":
+            return getattr(_importlib.import_module("foveal.integrations.torch"), name)
+        raise AttributeError(f"module 'foveal' has no attribute {name!r}")

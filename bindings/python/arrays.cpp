@@ -1,0 +1,300 @@
+#include "arrays.h"
+
+#include <algorithm>
+#include <string>
+
+namespace foveal::python {
+namespace {
+
+DType dtype_of(DLDataType type) {
+  if (type.lanes != 1) return DType::none;
+  switch (type.code) {
+    case kDLFloat:
+      if (type.bits == 16) return DType::f16;
+      return type.bits == 32 ? DType::f32 : type.bits == 64 ? DType::f64 : DType::none;
+    case kDLInt:
+      if (type.bits == 8) return DType::i8;
+      return type.bits == 32 ? DType::i32 : type.bits == 64 ? DType::i64 : DType::none;
+    case kDLBfloat:
+      return DType::bf16;
+    case kDLFloat8_e4m3fn:
+      return DType::e4m3;
+    case kDLBool:
+      return DType::boolean;
+    default:
+      return DType::none;
+  }
+}
+
+std::string about(const Argument& array) {
+  return std::string(array.operation) + ": " + array.name;
+}
+
+Device device_of(const Argument& array, DLDevice device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+      return {};
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return {DeviceKind::cuda, device.device_id};
+    case kDLOneAPI:
+      return {DeviceKind::sycl, device.device_id};
+    default:
+      throw InvalidArgument(about(array) + " is on DLPack device type " +
+                            std::to_string(device.device_type) +
+                            "; expected a CPU, CUDA or oneAPI array");
+  }
+}
+
+DLDevice dlpack_device(Device device) {
+  if (device.kind == DeviceKind::cpu) return {kDLCPU, 0};
+  return {device.kind == DeviceKind::cuda ? kDLCUDA : kDLOneAPI, device.index};
+}
+
+TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
+  if (tensor.ndim > TensorView::kMaxRank) {
+    throw InvalidArgument(about(array) + " has " + std::to_string(tensor.ndim) +
+                          " axes; the limit is " + std::to_string(TensorView::kMaxRank));
+  }
+  TensorView view = TensorView::row_major(
+      static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype,
+      {tensor.shape, static_cast<std::size_t>(tensor.ndim)}, device_of(array, tensor.device));
+  if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.ndim, view.strides.begin());
+  return view;
+}
+
+bool is_row_major(const TensorView& view) {
+  std::int64_t stride = 1;
+  for (int axis = view.rank - 1; axis >= 0; stride *= view.shape[axis--]) {
+    if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+/// Turns a framework's refusal to share an array into an error that names the argument.
+[[noreturn]] void cannot_share(const Argument& array, const nb::python_error& error) {
+  const std::string reason = nb::str(error.value()).c_str();
+  const std::string message =
+      about(array) + " cannot be used: " + reason.substr(0, reason.find('\n'));
+  if (error.matches(PyExc_ValueError)) throw InvalidArgument(message);
+  throw InvalidType(message);
+}
+
+/// DLPack passes over two things that change what a torch tensor means.
+void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  if (nb::getattr(array.value, requires_grad).ptr() == Py_True &&
+      nb::cast<bool>(nb::module_::import_("torch").attr("is_grad_enabled")())) {
+    throw InvalidArgument(about(array) +
+                          " requires grad, and foveal has no backward pass; call it "
+                          "under torch.no_grad() or torch.inference_mode()");
+  }
+  // Only the imaginary part of a conjugate is negated lazily, and it is never contiguous.
+  const bool strided =
+      tensor.ndim > 0 && tensor.strides != nullptr && tensor.strides[tensor.ndim - 1] != 1;
+  if (strided && nb::cast<bool>(array.value.attr("is_neg")())) {
+    throw InvalidArgument(about(array) + " is negated lazily; call resolve_neg() on it");
+  }
+}
+
+}  // namespace
+
+nb::handle frameworks() {
+  static PyObject* module = nullptr;  // Not an initialiser: importing may release the GIL.
+  if (module == nullptr) module = nb::module_::import_("foveal._frameworks").release().ptr();
+  return module;
+}
+
+Call::Kind Call::kind_of(const Argument& array) {
+  constexpr std::size_t kRememberedTypes = 32;
+  static std::vector<Kind> known;  // Guarded by the GIL.
+  const nb::handle type = array.value.type();
+  for (const Kind& kind : known) {
+    if (kind.type.is(type)) return kind;
+  }
+
+  // Frameworks are made once and live as long as their module.
+  const nb::object framework = frameworks().attr("framework_of")(array.value);
+  if (framework.is_none()) array.wrong_type("an array that supports DLPack or the buffer protocol");
+  Kind kind{type, framework, nullptr, text_of(framework.attr("name")) == "torch"};
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
+    const auto* api = static_cast<const DLPackExchangeAPI*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (api->header.version.major == DLPACK_MAJOR_VERSION &&
+        api->dltensor_from_py_object_no_sync != nullptr) {
+      kind.exchange = api;
+    }
+  }
+  if (known.size() < kRememberedTypes) {
+    type.inc_ref();
+    known.push_back(kind);
+  }
+  return kind;
+}
+
+Call::~Call() {
+  for (DLManagedTensorVersioned* tensor : scratch_) {
+    if (tensor->deleter != nullptr) tensor->deleter(tensor);
+  }
+}
+
+Call::Imported Call::import_capsule(const Argument& array, const Kind& kind, Access access) {
+  const auto stream = reinterpret_cast<std::uintptr_t>(context_.stream);
+  const nb::object exported =
+      kind.framework.attr("export")(array.value, stream, access != Access::read);
+  const nb::object& capsule = kept_.emplace_back(exported[0]);
+  bool read_only = !nb::cast<bool>(kind.framework.attr("mutable"));
+
+  // The capsule keeps its name, and so frees the tensor when the call lets go of it.
+  Imported imported;
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
+    const auto* managed = static_cast<const DLManagedTensorVersioned*>(
+        PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (managed->version.major != DLPACK_MAJOR_VERSION) array.wrong_type("DLPack version 1");
+    imported.tensor = managed->dl_tensor;
+    read_only |=
+        (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+  } else {
+    const void* managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+    if (managed == nullptr) throw nb::python_error();
+    imported.tensor = static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+  }
+  if (read_only && access == Access::write) {
+    throw InvalidArgument(about(array) + " is read-only; expected an array that can be written");
+  }
+  const nb::object dtype = exported[1];
+  imported.dtype = dtype.is_none() ? dtype_of(imported.tensor.dtype) : dtype_named(text_of(dtype));
+  return imported;
+}
+
+Call::Imported Call::import(const Argument& array, Access access) {
+  const Kind kind = kind_of(array);
+  const bool first = !first_;
+  if (first) {
+    first_ = array.value;
+    first_kind_ = kind;
+  }
+  try {
+    Imported imported;
+    if (kind.exchange != nullptr) {
+      if (kind.exchange->dltensor_from_py_object_no_sync(array.value.ptr(), &imported.tensor) !=
+          0) {
+        throw nb::python_error();
+      }
+      if (kind.is_torch && access != Access::fresh) check_torch_tensor(array, imported.tensor);
+      if (first) adopt_stream(imported.tensor.device);
+      imported.dtype = dtype_of(imported.tensor.dtype);
+      // Another framework's array must first be ordered before our stream, which a capsule does.
+      if (kind.exchange == first_kind_.exchange) return imported;
+    } else if (first) {
+      ask_for_stream();
+    }
+    return import_capsule(array, kind, access);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    cannot_share(array, error);
+  }
+}
+
+void Call::adopt_stream(DLDevice device) {
+  if (device.device_type == kDLCPU) return;
+  if (device.device_type != kDLCUDA) {
+    ask_for_stream();
+  } else if (first_kind_.exchange->current_work_stream(kDLCUDA, device.device_id,
+                                                       &context_.stream) != 0) {
+    throw nb::python_error();
+  }
+}
+
+void Call::ask_for_stream() {
+  const nb::object stream = first_kind_.framework.attr("stream")(first_);
+  waits_ = stream.is_none();
+  if (!waits_) context_.stream = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream));
+}
+
+TensorView Call::view_of(const Argument& array, Access access) {
+  if (array.value.is_none()) return {};
+  const auto [tensor, dtype] = import(array, access);
+  if (dtype == DType::none) {
+    const nb::str name(nb::getattr(array.value, "dtype", nb::str("unknown")));
+    throw InvalidType(about(array) + " has dtype " + name.c_str() +
+                      "; expected float16, bfloat16, " +
+                      "float32, float8_e4m3fn, int8, int32, int64 or bool, as the argument needs");
+  }
+  const TensorView view = to_view(array, tensor, dtype);
+  if (!first_view_) first_view_ = view;
+  return view;
+}
+
+TensorView Call::read(nb::handle array, const char* name) {
+  return view_of({operation_, name, array}, Access::read);
+}
+
+TensorView Call::write(nb::handle array, const char* name) {
+  return view_of({operation_, name, array}, Access::write);
+}
+
+TensorView Call::read_or_fill(nb::handle value, const char* name) {
+  const Argument argument{operation_, name, value};
+  if (value.is_none() || !argument.is_scalar()) return read(value, name);
+  const nb::object filled = first_kind_.framework.attr("scalar")(first_, argument.real());
+  kept_.push_back(filled);
+  return read(filled, name);
+}
+
+nb::object Call::allocate(TensorView& view) {
+  nb::object array;
+  if (first_kind_.is_torch && view.dtype == first_view_.dtype &&
+      std::ranges::equal(view.sizes(), first_view_.sizes()) && is_row_major(first_view_)) {
+    // Torch's quickest way, by a microsecond. The exchange API's allocator would wrap the memory
+    // in a foreign storage, which record_stream() ignores.
+    static const nb::handle empty_like = PyUnicode_InternFromString("empty_like");
+    array = nb::getattr(first_kind_.framework, empty_like)(first_);
+  } else {
+    nb::list shape;
+    for (const std::int64_t size : view.sizes()) shape.append(size);
+    array = first_kind_.framework.attr("empty")(first_, shape, to_string(view.dtype).data());
+  }
+  view = view_of({operation_, "the result", array}, Access::fresh);
+  return array;
+}
+
+void Call::use_workspace(nb::handle array) {
+  if (array.is_none()) return;
+  const Argument argument{operation_, "workspace", array};
+  const DLTensor tensor = import(argument, Access::write).tensor;
+  const TensorView view = to_view(argument, tensor, DType::i8);
+  if (view.device != first_view_.device) {
+    throw InvalidArgument(about(argument) + " is on " + to_string(view.device) + "; expected " +
+                          to_string(first_view_.device));
+  }
+  if (!is_row_major(view)) throw InvalidArgument(about(argument) + " must be contiguous");
+  context_.workspace_bytes = static_cast<std::size_t>(view.elements()) * tensor.dtype.bits / 8;
+  // An empty array may have no address, but it must not pass for an absent one.
+  context_.workspace = view.data != nullptr ? view.data : this;
+}
+
+void* Call::allocate(std::size_t bytes) {
+  auto size = static_cast<std::int64_t>(bytes);
+  if (first_kind_.exchange == nullptr) {
+    const nb::gil_scoped_acquire locked;
+    TensorView view(nullptr, DType::i8, {size});
+    kept_.push_back(allocate(view));
+    return view.data;
+  }
+  DLTensor prototype{nullptr, dlpack_device(first_view_.device), 1, {kDLUInt, 8, 1}, &size};
+  DLManagedTensorVersioned* tensor = nullptr;
+  std::string reason;
+  const auto note = [](void* text, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (first_kind_.exchange->managed_tensor_allocator(&prototype, &tensor, &reason, note) != 0) {
+    throw OutOfMemory(std::string(operation_) + ": could not allocate the workspace: " + reason);
+  }
+  scratch_.push_back(tensor);
+  return static_cast<std::byte*>(tensor->dl_tensor.data) + tensor->dl_tensor.byte_offset;
+}
+
+}  // namespace foveal::python

@@ -1,0 +1,121 @@
+// foveal.attention and foveal.matmul, their plans, and what the planner would do with them.
+#include "calls.h"
+#include "parts.h"
+
+namespace foveal::python {
+namespace {
+
+constexpr const char* kAttentionDoc =
+    R"(attention(q, k, v, *, layout='bshd', scale=None, causal=False, window=None, q_offset=None,
+    softcap=None, mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None,
+    max_seqlen_q=None, max_seqlen_k=None, kv_lens=None, kv_starts=None, page_table=None,
+    beam_table=None, q_scale=None, k_scale=None, v_scale=None, return_lse=False, out=None,
+    out_dtype=None, lse=None, workspace=None, schedule='auto', splits=None, batch_invariant=False,
+    tile=None, backend='auto', candidate=None, compute_units=None)
+--
+
+softmax(scale * q @ k.T + bias) @ v, without holding the scores.
+
+q, k and v are [batch, seq, heads, dim], or [batch, heads, seq, dim] with layout='bhsd'; k and v
+may have fewer heads. They are arrays of torch, NumPy, CuPy, JAX or anything else that supports
+DLPack. The result has q's type, device and dtype; with return_lse it is (out, lse). Work is queued
+on the framework's current stream.
+
+A bad argument raises ValueError or TypeError before anything is written. docs/semantics.md
+defines every argument.)";
+
+constexpr const char* kMatmulDoc =
+    R"(matmul(a, b, *, alpha=1.0, c=None, beta=0.0, bias=None, out=None, out_dtype=None,
+    workspace=None, schedule='auto', splits=None, deterministic=True, tile=None, backend='auto',
+    candidate=None, compute_units=None)
+--
+
+alpha * a @ b + beta * c + bias, with batch axes that broadcast and sums in float32.
+
+The result has a's type, device and dtype. `out` may be `c` itself.)";
+
+/// Runs a call that has been read, with `work(args, context)`.
+template <class Parsed, class Work>
+nb::object run(Parsed& parsed, Work work) {
+  nb::object results = parsed.results();
+  parsed.call.run([&](const Context& context) { work(parsed.args, context); });
+  return results;
+}
+
+/// A plain CPython function, so that inspect and help() show its signature, and so that an
+/// argument that is left out costs no time.
+template <class Parsed, auto kOperation>
+PyObject* entry(PyObject* /*module*/, PyObject* positional, PyObject* kwargs) noexcept {
+  try {
+    Parsed parsed(positional, kwargs);
+    const auto work = [&](const auto& args, const Context& context) {
+      kOperation(args, parsed.settings.options, context);
+    };
+    return run(parsed, work).release().ptr();
+  } catch (...) {
+    raise_in_python(std::current_exception());
+    return nullptr;
+  }
+}
+
+PyMethodDef define(const char* name, PyCFunctionWithKeywords function, const char* doc) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
+          METH_VARARGS | METH_KEYWORDS, doc};
+}
+
+template <class Parsed, class Plan>
+struct BoundPlan {
+  typename Parsed::Settings settings;
+  Plan plan;
+};
+
+template <class Parsed, class Plan, auto kExplain>
+void bind_planning(nb::module_& module, const char* plan_class, const char* plan_function,
+                   const char* explain_function) {
+  using Bound = BoundPlan<Parsed, Plan>;
+  nb::class_<Bound>(module, plan_class,
+                    "A call that is validated, planned and compiled. Call it with arrays of the "
+                    "planned shapes, strides and dtypes, and no options.")
+      .def("__call__",
+           [](const Bound& self, const nb::args& positional, const nb::kwargs& kwargs) {
+             Parsed parsed(positional, kwargs, &self.settings);
+             return run(parsed, [&](const auto& args, const Context& context) {
+               self.plan.run(args, context);
+             });
+           })
+      .def_prop_ro("report", [](const Bound& self) { return self.plan.report(); })
+      .def_prop_ro("workspace_bytes",
+                   [](const Bound& self) { return self.plan.workspace_bytes(); });
+
+  module.def(
+      plan_function,
+      [](const nb::args& positional, const nb::kwargs& kwargs) {
+        const Parsed parsed(positional, kwargs);
+        const nb::gil_scoped_release unlocked;
+        return Bound{parsed.settings, Plan(parsed.args, parsed.settings.options)};
+      },
+      "Takes the operation's arguments, and returns a plan to run many times. No array is read.");
+
+  module.def(explain_function,
+             [](const DeviceModel& device, const nb::tuple& positional, const nb::dict& kwargs) {
+               const Parsed parsed(positional, kwargs);
+               const nb::gil_scoped_release unlocked;
+               return kExplain(parsed.args, parsed.settings.options, device);
+             });
+}
+
+}  // namespace
+
+void bind_operations(nb::module_& module) {
+  static std::array<PyMethodDef, 3> functions = {
+      define("attention", entry<AttentionCall, attention>, kAttentionDoc),
+      define("matmul", entry<MatmulCall, matmul>, kMatmulDoc)};
+  if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) throw nb::python_error();
+
+  bind_planning<AttentionCall, AttentionPlan, explain_attention>(
+      module, "AttentionPlan", "plan_attention", "explain_attention");
+  bind_planning<MatmulCall, MatmulPlan, explain_matmul>(module, "MatmulPlan", "plan_matmul",
+                                                        "explain_matmul");
+}
+
+}  // namespace foveal::python

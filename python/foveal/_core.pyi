@@ -1,0 +1,157 @@
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+
+__version__: str
+
+_Array = TypeVar("_Array")
+_Schedule: TypeAlias = Literal["auto", "data_parallel", "split_k", "stream_k"]
+_Backend: TypeAlias = Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+
+# Operations
+
+class _PlanOptions(TypedDict, total=False):
+    schedule: _Schedule
+    splits: int | None
+    tile: tuple[int, int] | None
+    backend: _Backend
+    candidate: int | None
+    compute_units: int | None
+
+class _AttentionArrays(TypedDict, total=False):
+    q_offset: Any
+    mask: Any
+    alibi: Any
+    sinks: Any
+    cu_seqlens_q: Any
+    cu_seqlens_k: Any
+    kv_lens: Any
+    kv_starts: Any
+    page_table: Any
+    beam_table: Any
+    q_scale: Any
+    k_scale: Any
+    v_scale: Any
+    out: Any
+    lse: Any
+    workspace: Any
+
+class _AttentionOptions(_AttentionArrays, _PlanOptions, total=False):
+    layout: Literal["bshd", "bhsd"]
+    scale: float | None
+    causal: bool | Literal["bottom_right", "top_left"]
+    window: tuple[int | None, int | None] | None
+    softcap: float | None
+    max_seqlen_q: int | None
+    max_seqlen_k: int | None
+    out_dtype: Any
+    batch_invariant: bool
+
+class _MatmulArrays(TypedDict, total=False):
+    c: Any
+    bias: Any
+    out: Any
+    workspace: Any
+
+class _MatmulOptions(_MatmulArrays, _PlanOptions, total=False):
+    alpha: float
+    beta: float
+    out_dtype: Any
+    deterministic: bool
+
+@overload
+def attention(
+    q: _Array,
+    k: Any,
+    v: Any,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[_AttentionOptions],
+) -> _Array: ...
+@overload
+def attention(
+    q: _Array, k: Any, v: Any, *, return_lse: Literal[True], **options: Unpack[_AttentionOptions]
+) -> tuple[_Array, _Array]: ...
+@overload
+def attention(
+    q: Any, k: Any, v: Any, *, return_lse: bool, **options: Unpack[_AttentionOptions]
+) -> Any: ...
+def matmul(a: _Array, b: Any, **options: Unpack[_MatmulOptions]) -> _Array: ...
+
+class AttentionPlan:
+    def __call__(self, q: Any, k: Any, v: Any, **arrays: Unpack[_AttentionArrays]) -> Any: ...
+    @property
+    def report(self) -> PlanReport: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
+class MatmulPlan:
+    def __call__(self, a: _Array, b: Any, **arrays: Unpack[_MatmulArrays]) -> _Array: ...
+    @property
+    def report(self) -> PlanReport: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
+def plan_attention(
+    q: Any, k: Any, v: Any, *, return_lse: bool = False, **options: Unpack[_AttentionOptions]
+) -> AttentionPlan: ...
+def plan_matmul(a: Any, b: Any, **options: Unpack[_MatmulOptions]) -> MatmulPlan: ...
+def explain_attention(
+    device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
+) -> PlanReport: ...
+def explain_matmul(
+    device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
+) -> PlanReport: ...
+
+# Reports
+
+class DeviceModel:
+    name: str
+    @property
+    def backend(self) -> _Backend: ...
+    architecture: int
+    compute_units: int
+    shared_memory_bytes: int
+    registers: int
+    l2_bytes: int
+    clock_ghz: float
+    matrix_tflops: float
+    vector_tflops: float
+    memory_gbps: float
+    launch_us: float
+    fitted: bool
+
+def device_model(device: object) -> DeviceModel: ...
+def device_model_names() -> list[str]: ...
+
+class Candidate:
+    kernel: str
+    variant: str
+    tile: tuple[int, int]
+    stages: int
+    schedule: _Schedule
+    splits: int
+    workers: int
+    tiles: int
+    shared_tiles: int
+    predicted_us: float
+
+class WorkSpan:
+    worker: int
+    tile: int
+    partial: bool
+    begin_us: float
+    end_us: float
+
+class PlanReport:
+    device: DeviceModel
+    candidates: list[Candidate]
+    chosen: int
+    reason: str
+    copies: list[str]
+    workspace_bytes: int
+    timeline: list[WorkSpan]
+
+# Runtime
+
+# Caches
+
+# Layout algebra

@@ -1,0 +1,54 @@
+"""What the planner would do on a device that need not be present."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal import _core
+from foveal._core import DeviceModel, PlanReport
+from foveal._frameworks import dtype_name
+
+
+class ArraySpec(NamedTuple):
+    """Stands for an array that is only planned for. Strides count elements; None is row-major."""
+
+    shape: Sequence[int]
+    dtype: Any = "bfloat16"
+    strides: Sequence[int] | None = None
+
+
+def _stand_in(value: Any) -> Any:
+    """A view with a spec's layout and no memory behind it, which therefore must never be read."""
+    if not isinstance(value, ArraySpec):
+        return value
+    shape = tuple(value.shape)
+    strides = value.strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    dtype = np.dtype(dtype_name(value.dtype))
+    # as_strided cannot describe the dtypes of ml_dtypes, so they go through it as integers.
+    element = np.empty(16, f"u{dtype.itemsize}")
+    bytes_apart = [stride * dtype.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(element, shape, bytes_apart).view(dtype)
+
+
+def _arguments(
+    device: Any, arrays: Sequence[Any], options: dict[str, Any]
+) -> tuple[DeviceModel, tuple[Any, ...], dict[str, Any]]:
+    model = device if isinstance(device, DeviceModel) else _core.device_model(device)
+    named = {name: _stand_in(value) for name, value in options.items()}
+    return model, tuple(map(_stand_in, arrays)), named
+
+
+def explain_attention(
+    q: Any, k: Any, v: Any, *, device: str | DeviceModel, **options: Any
+) -> PlanReport:
+    """The plan for `attention(q, k, v, **options)` on `device`. Any array may be an ArraySpec."""
+    return _core.explain_attention(*_arguments(device, (q, k, v), options))
+
+
+def explain_matmul(a: Any, b: Any, *, device: str | DeviceModel, **options: Any) -> PlanReport:
+    """The plan for `matmul(a, b, **options)` on `device`. Any array may be an ArraySpec."""
+    return _core.explain_matmul(*_arguments(device, (a, b), options))

@@ -1,0 +1,162 @@
+"""What DLPack leaves to each framework: its current stream, and how to make an array.
+
+The extension calls these. No framework is imported unless one of its arrays was passed in.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+_CUDA_DEVICE_TYPES = (2, 13)  # DLPack's device and managed memory.
+_LEGACY_DEFAULT_STREAM = 1  # DLPack's name for CUDA's stream 0.
+
+# NumPy will not export these, so they cross as integers of the same size.
+_STAND_INS: dict[np.dtype[Any], type[np.generic]] = {
+    np.dtype(ml_dtypes.bfloat16): np.uint16,
+    np.dtype(ml_dtypes.float8_e4m3fn): np.uint8,
+}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of any framework's dtype, as NumPy spells it."""
+    if isinstance(dtype, type):
+        return dtype.__name__
+    return str(dtype).removeprefix("torch.")
+
+
+class Framework:
+    """Any array that supports DLPack. New arrays come from its array API namespace."""
+
+    name = "dlpack"
+    mutable = True
+
+    def stream(self, array: Any) -> int | None:
+        """The current stream or queue. None if there is none: then a call waits for its work."""
+        return None
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        """A DLPack capsule that is ready on `stream`, and its dtype if the capsule's stands in."""
+        on_cuda = array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+        order = {"stream": stream or _LEGACY_DEFAULT_STREAM} if on_cuda else {}
+        try:
+            return array.__dlpack__(max_version=(1, 1), **order), None
+        except TypeError:  # A producer from before DLPack 1.0.
+            return array.__dlpack__(**order), None
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            if like.__dlpack_device__()[0] != 1:
+                raise TypeError(f"cannot make a new {type(like).__name__}: pass out and workspace")
+            return np.empty(shape, dtype)
+        space = like.__array_namespace__()
+        return space.empty(tuple(shape), dtype=getattr(space, dtype), device=like.device)
+
+    def scalar(self, like: Any, value: float) -> Any:
+        array = self.empty(like, (), "float32")
+        array[...] = value
+        return array
+
+
+class NumPy(Framework):
+    """NumPy's arrays, and anything else that has the buffer protocol."""
+
+    name = "numpy"
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        if not isinstance(array, np.ndarray | np.generic):
+            array = memoryview(array)
+        array = np.asarray(array)
+        if not array.flags.aligned:
+            if writing:
+                raise ValueError("its elements are not aligned to their size")
+            array = array.copy()
+        stand_in = _STAND_INS.get(array.dtype)
+        if stand_in is None:
+            return array.__dlpack__(max_version=(1, 0)), None
+        return array.view(stand_in).__dlpack__(max_version=(1, 0)), array.dtype.type.__name__
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
+        array = np.empty(shape, dtype)
+        return array.data if isinstance(like, memoryview) else array
+
+    def scalar(self, like: Any, value: float) -> Any:
+        return np.array(value, np.float32)
+
+
+class Torch(Framework):
+    name = "torch"
+
+    def __init__(self) -> None:
+        self._torch = sys.modules["torch"]
+        self.empty_like = self._torch.empty_like
+
+    def stream(self, array: Any) -> int:
+        if array.is_cuda:
+            return int(self._torch.cuda.current_stream(array.device).cuda_stream)
+        if array.is_xpu:
+            return int(self._torch.xpu.current_stream(array.device).sycl_queue)
+        return 0
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        return super().export(array.detach(), stream, writing)
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
+        return like.new_empty(shape, dtype=getattr(self._torch, dtype))
+
+    def scalar(self, like: Any, value: float) -> Any:
+        return like.new_full((), value, dtype=self._torch.float32)
+
+
+class CuPy(Framework):
+    name = "cupy"
+
+    def stream(self, array: Any) -> int:
+        with array.device:
+            return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+    def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
+        with like.device:
+            return sys.modules["cupy"].empty(tuple(shape), np.dtype(dtype))
+
+
+class Jax(Framework):
+    """Its arrays are immutable: only a result that no one else has seen yet is written."""
+
+    name = "jax"
+    mutable = False
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        return super().export(array.block_until_ready(), stream, writing)
+
+    def scalar(self, like: Any, value: float) -> Any:
+        return like.__array_namespace__().full((), value, np.float32, device=like.device)
+
+
+@functools.cache
+def _instance(kind: type[Framework]) -> Framework:
+    return kind()
+
+
+def framework_of(array: Any) -> Framework | None:
+    """None if `array` is not an array. The answer depends on its type alone."""
+    for module, name, kind in (
+        ("torch", "Tensor", Torch),
+        ("numpy", "ndarray", NumPy),
+        ("cupy", "ndarray", CuPy),
+        ("jax", "Array", Jax),
+    ):
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return _instance(kind)
+    if hasattr(array, "__dlpack__"):
+        return _instance(Framework)
+    try:
+        memoryview(array).release()
+    except TypeError:
+        return None
+    return _instance(NumPy)
