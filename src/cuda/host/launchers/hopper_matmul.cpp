@@ -1,24 +1,161 @@
+#include "portable/configs/hopper_matmul.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
 #include "cuda/host/launcher.h"
+#include "cuda/host/tensor_map.h"
 
 namespace foveal::cuda {
 namespace {
 
 using planner::MatmulChoice;
+using portable::Array;
+using portable::ceil_div;
+using portable::MatmulMerge;
 using portable::MatmulProblem;
+using portable::MatmulStore;
+using Config = portable::HopperMatmulConfig;
+using Params = portable::HopperMatmulParams;
+
+constexpr std::size_t kQuadBytes = 16;
+int knob(const char* name, int usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}  // KNOB
+
+/// A schedule that splits no tile gets the build without a merge.
+Config config_of(const MatmulChoice& choice) {
+  auto config = std::any_cast<Config>(choice.config);
+  if (choice.partition.slots(choice.tiling.count) == 0) config.merge = MatmulMerge::none;
+  return config;
+}
+
+/// A box of `array`, which has `rows` x `columns` in each matrix. It is given with the contiguous
+/// axis first; `by_columns` says that this is the axis that counts rows.
+TensorMapLayout box_layout(const MatmulProblem& p, const Array& array, int rows, int columns,
+                           bool by_columns, std::array<int, 2> box) {
+  return {.rank = 4,
+          .extents = {by_columns ? rows : columns, by_columns ? columns : rows,
+                      array.head != 0 ? p.inner_batch : 1, array.batch != 0 ? p.outer_batch : 1},
+          .strides = {1, by_columns ? array.dim : array.seq, array.head, array.batch},
+          .box = {box[0], box[1], 1, 1},
+          .l2_promotion_bytes = knob("K_PROMO", 256)};
+}
+
+std::array<int, 2> panel_of(const portable::TileShape& shape) {
+  return {shape.panel_columns(), shape.rows()};
+}
+
+TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int width) {
+  const bool by_columns = config.store == MatmulStore::column_boxes;
+  TensorMapLayout layout = box_layout(
+      p, p.out, p.m, p.n, by_columns,
+      {by_columns ? Config::kBlockRows : width, by_columns ? width : Config::kBlockRows});
+  if (layout.box[0] < Config::kBoxColumns) layout.swizzle_bytes = 0;
+  return layout;
+}
+
+class Executable final : public planner::MatmulExecutable {
+ public:
+  Executable(const MatmulChoice& choice, const Kernel& kernel)
+      : config_(config_of(choice)), kernel_(kernel) {
+    const portable::MatmulTiling& tiling = choice.tiling;
+    params_.tiling = tiling;
+    params_.partition = choice.partition;
+    params_.counter_tag = counter_tag();
+    params_.prefetched_steps = knob("K_PREFETCH", 96) * 1024 / config_.stage_bytes();
+    params_.a_is_read_once = knob("K_EVICT", 1) && tiling.matrix_tiles.value == tiling.row_blocks;
+    params_.b_is_read_once = knob("K_EVICT", 1) && tiling.row_blocks == 1;
+    params_.knob = knob("K_KNOB", 0);
+    slots_bytes_ = kQuadBytes * config_.slot_quads() * choice.partition.slots(tiling.count);
+    counters_bytes_ =
+        sizeof(portable::u64) * config_.tile_counters() * choice.partition.counters(tiling.count);
+    shape_ = {
+        .grid = {static_cast<std::uint32_t>(choice.partition.workers * config_.cluster()), 1, 1},
+        .threads = static_cast<std::uint32_t>(config_.threads()),
+        .shared_bytes = static_cast<std::uint32_t>(config_.shared_bytes()),
+        .cluster = static_cast<std::uint32_t>(config_.cluster()),
+        .overlap_previous = knob("K_PDL", 1) != 0};
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const override {
+    return slots_bytes_ + counters_bytes_;
+  }
+
+  void run(const MatmulProblem& problem, const Context& context) const override {
+    Params params = params_;
+    params.problem = config_.transposed ? portable::transposed(problem) : problem;
+    params.slots = context.workspace;
+    params.counters =
+        static_cast<portable::u64*>(context.workspace) + slots_bytes_ / sizeof(portable::u64);
+    encode_maps(params);
+    kernel_.launch(shape_, params, context.stream);
+    if (config_.merge == MatmulMerge::second_launch) launch_merge(params, context.stream);
+  }
+
+ private:
+  void encode_maps(Params& params) const {
+    const MatmulProblem& p = params.problem;
+    if (p.k > 0) {
+      params.a = encode_tensor_map(
+          box_layout(p, p.a, p.m, p.k, config_.a_by_columns, panel_of(config_.a_shape())),
+          p.a.data);
+      params.b = encode_tensor_map(
+          box_layout(p, p.b, p.k, p.n, !config_.b_by_rows, panel_of(config_.b_shape())), p.b.data);
+    }
+    if (!config_.stores_boxes()) return;
+    params.out = encode_tensor_map(result_layout(p, config_, Config::kBoxColumns), p.out.data);
+    if (const int width = config_.columns % Config::kBoxColumns; width > 0) {
+      params.narrow_out = encode_tensor_map(result_layout(p, config_, width), p.out.data);
+    }
+  }
+
+  void launch_merge(Params& params, void* stream) const {
+    constexpr int kPartsForLane = 8;
+    constexpr unsigned kMostLanes = 16;  // Two quads fill a 32-byte sector.
+    const auto wanted =
+        static_cast<unsigned>(ceil_div(params.partition.splits.value, kPartsForLane));
+    const unsigned lanes = std::min(std::bit_ceil(wanted), kMostLanes);
+    params.merge_lanes_log2 = std::countr_zero(lanes);
+    const std::int64_t threads = std::int64_t{params.tiling.count} * config_.slot_quads() * lanes;
+    kernel_.launch({.grid = {static_cast<std::uint32_t>(threads / Params::kMergeThreads), 1, 1},
+                    .threads = Params::kMergeThreads,
+                    .overlap_previous = true},
+                   params, stream);
+  }
+
+  Params params_{};
+  Config config_;
+  Kernel kernel_;
+  LaunchShape shape_;
+  std::size_t slots_bytes_;
+  std::size_t counters_bytes_;
+};
 
 class Family final : public MatmulLauncher {
  public:
-  [[nodiscard]] bool accepts(const std::any& /*config*/) const override { return false; }
+  [[nodiscard]] bool accepts(const std::any& config) const override {
+    return config.type() == typeid(Config);
+  }
 
   [[nodiscard]] KernelSource source(const MatmulProblem& /*problem*/,
-                                    const MatmulChoice& /*choice*/) const override {
-    return {};
+                                    const MatmulChoice& choice) const override {
+    const Config config = config_of(choice);
+    return kernel_source<Params>({.name = "foveal_hopper_matmul",
+                                  .header = "cuda/device/kernels/hopper_matmul.h",
+                                  .function = "cuda::hopper_matmul",
+                                  .config_type = "portable::HopperMatmulConfig",
+                                  .params_type = "portable::HopperMatmulParams",
+                                  .threads = config.threads()},
+                                 config);
   }
 
   [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(
-      const MatmulProblem& /*problem*/, const MatmulChoice& /*choice*/,
-      const Kernel& /*kernel*/) const override {
-    return nullptr;
+      const MatmulProblem& /*problem*/, const MatmulChoice& choice,
+      const Kernel& kernel) const override {
+    return std::make_unique<Executable>(choice, kernel);
   }
 };
 

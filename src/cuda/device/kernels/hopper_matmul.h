@@ -1,0 +1,161 @@
+// out = alpha * a @ b + beta * c + bias on Hopper: persistent and warp-specialised.
+//
+// One to three consumer warpgroups each own 64 or 128 rows of the block's tile, and after them
+// comes the producer, which fills a ring of stages by TMA. A stage is filled when its bytes are
+// in, and emptied when every consumer warp of the cluster has read it. Hardware barrier 1 + w is
+// warpgroup w's own, and barrier 4 joins the consumers.
+#pragma once
+
+#include "cuda/device/kernels/hopper_matmul/box_writer.h"
+#include "cuda/device/kernels/hopper_matmul/epilogue.h"
+#include "cuda/device/kernels/hopper_matmul/parts.h"
+#include "cuda/device/kernels/hopper_matmul/producer.h"
+#include "cuda/device/tile/product.h"
+
+namespace foveal::cuda {
+namespace matmul {
+
+template <Config kConfig>
+class Consumer {
+ public:
+  FOVEAL_INLINE Consumer(const Params& p, u32 shared, i32 warpgroup)
+      : p_(p),
+        shared_(shared),
+        warpgroup_(warpgroup),
+        ring_{shared + kConfig.barriers_offset()},
+        boxes_(p, shared, warpgroup) {}
+
+  FOVEAL_INLINE void run() {
+    const MatmulTiles tiles(p_.tiling);
+    BlockWork<kConfig> work(p_.partition, tiles);
+    if (kConfig.stores_boxes() && threadIdx.x == 0) prefetch_map(p_.out);
+    wait_for_earlier_kernels();
+    for (WorkItem item; work.next(item);) {
+      const Part<kConfig> part(p_, item, warpgroup_);
+      const bool merges = kMergesHere && item.parts > 1;
+      if (merges) part.announce();
+      Sums<kConfig> sums;
+      multiply_steps(sums, item.steps.size());
+
+      if constexpr (kConfig.merge == MatmulMerge::second_launch) {
+        part.store(sums);
+      } else {
+        const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
+        if (stages_are_idle) NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>{4}.sync();
+        if (merges && !part.merge(sums)) continue;
+        write(sums, block_tile<kConfig>(p_, item.tile, work.rank()), stages_are_idle);
+      }
+    }
+    if constexpr (kConfig.stores_boxes()) boxes_.drain();
+  }
+
+ private:
+  static constexpr i32 kRows = kConfig.row_blocks() * Config::kBlockRows;
+  static constexpr bool kMergesHere =
+      kConfig.merge == MatmulMerge::in_order || kConfig.merge == MatmulMerge::in_any_order;
+  /// By this step of a tile, the boxes of the one before have left their buffers.
+  static constexpr i32 kStepForHeldBoxes = 3;
+
+  FOVEAL_INLINE void multiply_steps(Sums<kConfig>& sums, i32 steps) {
+    const auto a = SharedTile<kConfig.a_shape()>{shared_}.from(warpgroup_ * kRows);
+    const SharedTile<kConfig.b_shape()> b{shared_ + kConfig.b_offset()};
+    Barrier previous{};
+#pragma unroll
+    for (auto& block : sums) block.fill(0);
+#pragma unroll 1
+    for (i32 step = 0; step < steps; ++step, ring_.advance()) {
+      ring_.wait_filled();
+      pin(sums);
+      wgmma_fence();
+#pragma unroll
+      for (i32 block = 0; block < kConfig.row_blocks(); ++block) {
+        multiply(sums[block], a[ring_.stage].from(block * Config::kBlockRows), b[ring_.stage],
+                 true);
+      }
+      wgmma_commit();
+      wgmma_wait<1>();
+      pin(sums);
+      if (step > 0) release(previous);
+      previous = ring_.emptied();
+      if (step == kStepForHeldBoxes) send_held_boxes();
+    }
+    wgmma_wait<0>();
+    pin(sums);
+    if (steps > 0) release(previous);
+    send_held_boxes();
+  }
+
+  FOVEAL_INLINE static void pin(Sums<kConfig>& sums) {
+#pragma unroll
+    for (auto& block : sums) block.pin();
+  }
+
+  FOVEAL_INLINE static void release(Barrier emptied) {
+    if (lane_index() >= kConfig.cluster()) return;
+    if constexpr (kConfig.cluster() > 1) {
+      emptied.arrive_in(lane_index());
+    } else {
+      emptied.arrive();
+    }
+  }
+
+  FOVEAL_INLINE void send_held_boxes() {
+    if constexpr (kConfig.stores_boxes()) boxes_.send_held();
+  }
+
+  FOVEAL_INLINE void write(Sums<kConfig>& sums, MatmulTile at, bool stages_are_idle) {
+    at.row += warpgroup_ * kRows;
+    MatmulTile first = first_element(at, thread_in_warpgroup());
+#pragma unroll
+    for (auto& block : sums) {
+      finish<kConfig>(block, p_.problem, first);
+      if constexpr (!kConfig.stores_boxes())
+        store_from_registers<kConfig>(block, p_.problem, first);
+      first.row += Config::kBlockRows;
+    }
+    if constexpr (kConfig.stores_boxes()) boxes_.write(sums, at, stages_are_idle);
+  }
+
+  const Params& p_;
+  u32 shared_;
+  i32 warpgroup_;
+  Pipeline<kConfig.stages> ring_;
+  BoxWriter<kConfig> boxes_;
+};
+
+}  // namespace matmul
+
+template <HopperMatmulConfig kConfig>
+FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
+  if constexpr (kConfig.merge == MatmulMerge::second_launch) {
+    if (p.merge_lanes_log2 >= 0) return matmul::merge_split_tiles<kConfig>(p);
+  }
+
+  extern __shared__ __align__(1024) char shared_memory[];
+  const u32 shared = address_in_shared(shared_memory);
+  if (threadIdx.x == 0) {
+    const Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
+    ring.init(1, kConfig.cluster() * kConfig.warpgroups() * kWarpgroupThreads / 32);
+    fence_barrier_init();
+  } else if (threadIdx.x == 32 && p.tiling.steps > 0) {
+    prefetch_map(p.a);
+    prefetch_map(p.b);
+  }
+  __syncwarp();
+  if constexpr (kConfig.cluster() > 1) {
+    cluster_sync();
+  } else {
+    __syncthreads();
+  }
+
+  const i32 warp = warp_uniform(threadIdx.x / 32);
+  if (warp >= kConfig.warpgroups() * 4) {
+    if constexpr (kConfig.trades_registers()) shrink_registers<kConfig.producer_registers()>();
+    if (warp == kConfig.warpgroups() * 4 && elect_one()) matmul::produce<kConfig>(p, shared);
+  } else {
+    if constexpr (kConfig.trades_registers()) grow_registers<kConfig.consumer_registers()>();
+    matmul::Consumer<kConfig>(p, shared, warp / 4).run();
+  }
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,68 @@
+// What one block of the Hopper matmul kernel works on, and the registers that hold its sums.
+#pragma once
+
+#include "cuda/device/ptx/cluster.h"
+#include "cuda/device/ptx/wgmma.h"
+#include "cuda/device/tile/lanes.h"
+#include "portable/configs/hopper_matmul.h"
+
+namespace foveal::cuda::matmul {
+
+using Config = HopperMatmulConfig;
+using Params = HopperMatmulParams;
+
+/// A warpgroup's share of a tile.
+template <Config kConfig>
+using Sums = Accumulator<kConfig.columns>[kConfig.row_blocks()];
+
+FOVEAL_INLINE i32 thread_in_warpgroup() { return threadIdx.x % kWarpgroupThreads; }
+
+/// Where the tile of block `rank` starts, within its cluster's tile number `tile`.
+template <Config kConfig>
+FOVEAL_INLINE MatmulTile block_tile(const Params& p, i32 tile, i32 rank) {
+  MatmulTile at = MatmulTiles(p.tiling).at(tile);
+  if constexpr (kConfig.cluster_rows > 1) at.row += rank * kConfig.rows;
+  if constexpr (kConfig.cluster_columns > 1) at.column += rank * kConfig.columns;
+  return at;
+}
+
+/// Every role of every block in a cluster walks its own copy, and so sees the same items.
+template <Config kConfig>
+class BlockWork {
+ public:
+  FOVEAL_INLINE BlockWork(const Partition& partition, const MatmulTiles& tiles)
+      : partition_(partition),
+        tiles_(tiles),
+        queue_(partition, tiles, worker()),
+        dealer_(worker(), partition.workers) {}
+
+  FOVEAL_INLINE static i32 rank() { return blockIdx.x % kConfig.cluster(); }
+
+  FOVEAL_INLINE bool next(WorkItem& item) {
+    if constexpr (kConfig.merge == MatmulMerge::none) {
+      // Whole tiles need none of the queue's registers.
+      item.tile = dealer_();
+      item.steps = {0, tiles_.steps(item.tile)};
+      return item.tile < partition_.listed_tiles;
+    } else {
+      return queue_.next(item, dealer_);
+    }
+  }
+
+  /// Whether next() would return false.
+  FOVEAL_INLINE bool is_done() const {
+    BlockWork rest = *this;
+    WorkItem item;
+    return !rest.next(item);
+  }
+
+ private:
+  FOVEAL_INLINE static i32 worker() { return blockIdx.x / kConfig.cluster(); }
+
+  const Partition& partition_;
+  const MatmulTiles& tiles_;
+  WorkQueue<MatmulTiles> queue_;
+  SnakeDealer dealer_;
+};
+
+}  // namespace foveal::cuda::matmul

@@ -1,0 +1,133 @@
+// Stores a warpgroup's 16-bit results through shared memory and TMA, in boxes of 64 x 64.
+//
+// All blocks end their tiles at about the same time, so L2 takes a while to accept the boxes, and
+// there are few buffers to hold them. To keep the tensor cores from waiting, the last boxes of a
+// tile stay in registers until the next tile is under way. A worker's last tile has the idle
+// stages for buffers.
+#pragma once
+
+#include "cuda/device/kernels/hopper_matmul/block_work.h"
+#include "cuda/device/tile/shared_tile.h"
+
+namespace foveal::cuda::matmul {
+
+template <Config kConfig>
+class BoxWriter {
+ public:
+  FOVEAL_INLINE BoxWriter(const Params& p, u32 shared, i32 warpgroup)
+      : p_(p), shared_(shared), warpgroup_(warpgroup) {}
+
+  /// `at` is where the warpgroup's rows start. If `stages_are_idle`, no warpgroup reads them again.
+  FOVEAL_INLINE void write(const Sums<kConfig>& values, const MatmulTile& at,
+                           bool stages_are_idle) {
+    at_ = at;
+    holds_boxes_ = kHeld > 0 && !stages_are_idle;
+#pragma unroll
+    for (i32 box = 0; box < kBoxes; ++box) {
+      Box rounded;
+      round(rounded, values[box / kBoxesAcross], box);
+      if (box >= kBoxes - kHeld) held_[box - (kBoxes - kHeld)] = rounded;
+      if (box < kBoxes - kHeld || stages_are_idle) send(rounded, box, stages_are_idle);
+    }
+  }
+
+  /// Must come between two calls of write(), and after the last.
+  FOVEAL_INLINE void send_held() {
+    if (!holds_boxes_) return;
+    holds_boxes_ = false;
+#pragma unroll
+    for (i32 i = 0; i < kHeld; ++i) send(held_[i], kBoxes - kHeld + i, false);
+  }
+
+  /// Shared memory must outlive the copies from it.
+  FOVEAL_INLINE void drain() const {
+    if (thread_in_warpgroup() == 0) tma_wait_store_reads();
+  }
+
+ private:
+  static constexpr i32 kBoxes = kConfig.boxes();
+  static constexpr i32 kBoxesAcross = kBoxes / kConfig.row_blocks();
+  static constexpr i32 kBuffers = kConfig.box_buffers;
+  static constexpr bool kByColumns = kConfig.store == MatmulStore::column_boxes;
+
+  struct Box {
+    static constexpr i32 kRegisters = Config::kBoxColumns / 4;
+    u32 pairs[kRegisters];
+  };
+
+  /// What a thread needs beside its sums, by ptxas's reports of builds that do not spill.
+  static constexpr i32 kOtherRegisters = 64;
+  static constexpr i32 kHeld = clamped(
+      (kConfig.consumer_registers() - kConfig.accumulators() - kOtherRegisters) / Box::kRegisters,
+      0, clamped(kBoxes - kBuffers, 0, kBuffers));
+
+  static_assert(kBuffers == 0 ||
+                kConfig.warpgroups() * kBoxes * Config::kBoxBytes <= kConfig.boxes_offset());
+
+  FOVEAL_INLINE static constexpr i32 first_column(i32 box) {
+    return box % kBoxesAcross * Config::kBoxColumns;
+  }
+  FOVEAL_INLINE static constexpr i32 width(i32 box) {
+    return lesser(kConfig.columns - first_column(box), i32{Config::kBoxColumns});
+  }
+
+  FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.columns>& from, i32 box) {
+#pragma unroll
+    for (i32 i = 0; i < Box::kRegisters; ++i) {
+      const float* pair = from.r + first_column(box) / 2 + 2 * i;
+      to.pairs[i] = i < width(box) / 4 ? pack_pair<kConfig.out>(pair[0], pair[1]) : 0;
+    }
+  }
+
+  /// Where this lane's row of an 8 x 8 matrix goes. A narrow box of rows is not swizzled.
+  FOVEAL_INLINE static u32 matrix_row(i32 box, i32 column_group) {
+    const i32 row_group = thread_in_warpgroup() / 32 * 2 + lane_index() / 8 % 2;
+    if constexpr (kByColumns) return swizzled(column_group * 8 + lane_index() % 8, row_group);
+    const i32 row = row_group * 8 + lane_index() % 8;
+    if (width(box) == Config::kBoxColumns) return swizzled(row, column_group);
+    return (row * width(box) + column_group * 8) * 2;
+  }
+
+  FOVEAL_INLINE static void fill(u32 buffer, const Box& from, i32 box) {
+#pragma unroll
+    for (i32 group = 0; group < Config::kBoxColumns / 8; group += 2) {
+      if (group * 8 >= width(box)) break;
+      // An odd group at the end is written twice.
+      const i32 next = (group + 1) * 8 < width(box) ? 1 : 0;
+      const u32* pairs = from.pairs + 2 * group;
+      store_matrices<kByColumns>(buffer + matrix_row(box, group + lane_index() / 16 * next),
+                                 pairs[0], pairs[1], pairs[2 * next], pairs[2 * next + 1]);
+    }
+  }
+
+  FOVEAL_INLINE void send(const Box& from, i32 box, bool through_stages) const {
+    const NamedBarrier<kWarpgroupThreads> warpgroup{1U + warpgroup_};
+    const bool leads = thread_in_warpgroup() == 0;
+    u32 buffer = shared_ + (warpgroup_ * kBoxes + box) * Config::kBoxBytes;
+    if (!through_stages) {
+      buffer = shared_ + kConfig.boxes_offset() +
+               (warpgroup_ * kBuffers + box % kBuffers) * Config::kBoxBytes;
+      if (leads && box == 0) tma_wait_store_reads();
+      if (leads && box >= kBuffers) tma_wait_store_reads<kBuffers - 1>();
+      if (box == 0 || box >= kBuffers) warpgroup.sync();
+    }
+    fill(buffer, from, box);
+    fence_async_proxy();
+    warpgroup.sync();
+    if (!leads) return;
+    const i32 row = at_.row + box / kBoxesAcross * Config::kBlockRows;
+    const i32 column = at_.column + first_column(box);
+    tma_store(width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out,
+              {kByColumns ? row : column, kByColumns ? column : row, at_.inner, at_.outer}, buffer);
+    tma_commit_stores();
+  }
+
+  const Params& p_;
+  u32 shared_;
+  i32 warpgroup_;
+  MatmulTile at_;
+  bool holds_boxes_ = false;
+  Box held_[greater(kHeld, 1)];
+};
+
+}  // namespace foveal::cuda::matmul

@@ -1,0 +1,158 @@
+// The float32 parts of split tiles, and the two ways to sum them. Neither waits for a block.
+//
+// A slot holds registers as they lie, so every access is a coalesced 16 bytes: for each block of
+// 64 rows in the cluster's tile, each group of 8 columns, and each thread, one quad.
+#pragma once
+
+#include "cuda/device/kernels/hopper_matmul/epilogue.h"
+#include "cuda/device/ptx/barrier.h"
+#include "cuda/device/tile/counter.h"
+
+namespace foveal::cuda::matmul {
+
+/// x + -0 is x for every x, which +0 is not for -0.
+inline constexpr float kNothing = -0.0F;
+
+FOVEAL_INLINE float4 load_quad_if(bool present, const float4* quad) {
+  return present ? __ldcg(quad) : float4{kNothing, kNothing, kNothing, kNothing};
+}
+
+FOVEAL_INLINE void add_quad(float* sums, const float4& quad) {
+  sums[0] += quad.x;
+  sums[1] += quad.y;
+  sums[2] += quad.z;
+  sums[3] += quad.w;
+}
+
+/// One warpgroup's rows of one item.
+template <Config kConfig>
+class Part {
+ public:
+  FOVEAL_INLINE Part(const Params& p, const WorkItem& item, i32 warpgroup)
+      : p_(p),
+        item_(item),
+        member_(BlockWork<kConfig>::rank() * kConfig.warpgroups() + warpgroup),
+        warpgroup_{1U + warpgroup} {}
+
+  /// Before the item's steps, which hide its latency.
+  FOVEAL_INLINE void announce() const {
+    if (thread_in_warpgroup() == 0) counter().start();
+  }
+
+  FOVEAL_INLINE void store(const Sums<kConfig>& sums) const {
+    float4* to = slot(item_.part);
+#pragma unroll
+    for (i32 quad = 0; quad < kQuads; ++quad) {
+      const float* r = sums[quad / kQuadsAcross].r + quad % kQuadsAcross * 4;
+      __stcg(to + quad * kWarpgroupThreads, float4{r[0], r[1], r[2], r[3]});
+    }
+  }
+
+  /// True for the last part to finish, whose `sums` are then the whole tile's.
+  FOVEAL_INLINE bool merge(Sums<kConfig>& sums) const {
+    const bool leads = thread_in_warpgroup() == 0;
+    // The first two parts commute, so either can start the fixed order from its registers.
+    const bool keeps_own = kConfig.merge == MatmulMerge::in_any_order || item_.part <= 1;
+    // Stream-K reaches a tile's first part last, and then that part need not be stored.
+    const bool may_be_last = item_.part == 0 && item_.tile >= p_.partition.listed_tiles;
+    if (!may_be_last || !warpgroup_.any(leads && counter().arrive_if_last(item_.parts))) {
+      store(sums);
+      warpgroup_.sync();
+      if (!warpgroup_.any(leads && counter().arrive(item_.parts))) return false;
+    }
+    if (!keeps_own) {
+#pragma unroll
+      for (auto& block : sums) block.fill(kNothing);
+    }
+    add_parts(sums, keeps_own ? item_.part : item_.parts);
+    return true;
+  }
+
+ private:
+  static constexpr i32 kQuadsAcross = kConfig.columns / 8;
+  static constexpr i32 kQuads = kConfig.row_blocks() * kQuadsAcross;
+  /// Small tiles load several parts at once, to pay L2's latency less often.
+  static constexpr i32 kPartsAtOnce = greater(8 / kQuads, 1);
+
+  FOVEAL_INLINE void add_parts(Sums<kConfig>& sums, i32 skipped) const {
+    const i32 count = item_.parts - (skipped < item_.parts ? 1 : 0);
+#pragma unroll 1
+    for (i32 first = 0; first < count; first += kPartsAtOnce) {
+#pragma unroll
+      for (i32 i = 0; i < kPartsAtOnce; ++i) {
+        const float4* from = slot(first + i + (first + i >= skipped ? 1 : 0));
+#pragma unroll
+        for (i32 quad = 0; quad < kQuads; ++quad) {
+          add_quad(sums[quad / kQuadsAcross].r + quad % kQuadsAcross * 4,
+                   load_quad_if(i == 0 || first + i < count, from + quad * kWarpgroupThreads));
+        }
+      }
+    }
+  }
+
+  FOVEAL_INLINE float4* slot(i32 part) const {
+    return static_cast<float4*>(p_.slots) + i64{item_.slot(part)} * kConfig.slot_quads() +
+           member_ * kQuads * kWarpgroupThreads + thread_in_warpgroup();
+  }
+
+  FOVEAL_INLINE Counter counter() const {
+    return {p_.counters + item_.counter * kConfig.tile_counters() + member_, p_.counter_tag};
+  }
+
+  const Params& p_;
+  const WorkItem& item_;
+  i32 member_;  ///< Of the cluster's warpgroups.
+  NamedBarrier<kWarpgroupThreads> warpgroup_;
+};
+
+/// The second launch. A few lanes share each quad of the result: each sums every so many parts in
+/// order, and a fixed tree of shuffles joins them.
+template <Config kConfig>
+FOVEAL_INLINE void merge_split_tiles(const Params& p) {
+  constexpr i32 kPartsAtOnce = 8;
+  constexpr i32 kQuadsAcross = kConfig.columns / 8;
+  constexpr i32 kBlocksDown = kConfig.rows / Config::kBlockRows;
+  const i32 lanes = 1 << p.merge_lanes_log2;
+  const i32 quads_in_warp = 32 >> p.merge_lanes_log2;
+  const u32 warp = blockIdx.x * (Params::kMergeThreads / 32) + threadIdx.x / 32;
+  const u32 index = warp * quads_in_warp + (lane_index() & (quads_in_warp - 1));
+  const i32 first_part = lane_index() >> (5 - p.merge_lanes_log2);
+  const i32 tile = index / kConfig.slot_quads();
+  const i32 quad = index % kConfig.slot_quads();
+  const i32 splits = p.partition.splits.value;
+  const i32 parts = clamped(p.tiling.steps, 1, splits);
+  const float4* from =
+      static_cast<const float4*>(p.slots) + i64{tile} * splits * kConfig.slot_quads() + quad;
+
+  const i32 block = quad / kWarpgroupThreads / kQuadsAcross;
+  MatmulTile at = block_tile<kConfig>(p, tile, block / kBlocksDown);
+  at.row += block % kBlocksDown * Config::kBlockRows;
+  at.column += quad / kWarpgroupThreads % kQuadsAcross * 8;
+  at = first_element(at, quad % kWarpgroupThreads);
+
+  admit_next_kernel();
+  wait_for_earlier_kernels();
+  Accumulator<8> sums;
+  sums.fill(kNothing);
+#pragma unroll 1
+  for (i32 part = first_part; part < parts; part += kPartsAtOnce * lanes) {
+    float4 quads[kPartsAtOnce];
+#pragma unroll
+    for (i32 i = 0; i < kPartsAtOnce; ++i) {
+      const i32 of = part + i * lanes;
+      quads[i] = load_quad_if(of < parts, from + i64{of} * kConfig.slot_quads());
+    }
+#pragma unroll
+    for (const float4& loaded : quads) add_quad(sums.r, loaded);
+  }
+#pragma unroll 1
+  for (i32 distance = quads_in_warp; distance < 32; distance *= 2) {
+#pragma unroll
+    for (float& sum : sums.r) sum += __shfl_xor_sync(kFullWarp, sum, distance);
+  }
+  if (first_part != 0) return;
+  finish<kConfig>(sums, p.problem, at);
+  store_from_registers<kConfig>(sums, p.problem, at);
+}
+
+}  // namespace foveal::cuda::matmul

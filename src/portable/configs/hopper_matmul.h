@@ -1,0 +1,140 @@
+// One build of the Hopper matmul kernel, its shared memory, and its arguments.
+//
+// Rows are wgmma's M side and columns its N side. In a `transposed` build they, and a and b, are
+// those of portable::transposed(problem).
+#pragma once
+
+#include "portable/matmul_tiles.h"
+#include "portable/partition.h"
+#include "portable/tensor_map.h"
+#include "portable/tile_shape.h"
+
+namespace foveal::portable {
+
+/// How the parts of a split tile are summed.
+enum class MatmulMerge : i32 {
+  none,
+  in_order,      ///< By the last part to finish, in the order of the parts.
+  in_any_order,  ///< By the last part to finish, starting from its own registers.
+  second_launch  ///< By the whole device, in order. For Split-K only.
+};
+
+/// How the result leaves the registers.
+enum class MatmulStore : i32 {
+  elements,   ///< Any strides.
+  pairs,      ///< Two neighbouring columns at a time.
+  row_boxes,  ///< By TMA, to a 16-bit result whose rows are contiguous.
+  column_boxes
+};
+
+struct HopperMatmulConfig {
+  static constexpr i32 kBlockRows = 64;  ///< Of one wgmma.
+  static constexpr i32 kBoxColumns = 64;
+  static constexpr i32 kBoxBytes = kBlockRows * kBoxColumns * 2;
+
+  Scalar dtype = Scalar::none;
+  Scalar out = Scalar::none;
+  Scalar c = Scalar::none;
+  Scalar bias = Scalar::none;
+  i32 rows = 0;     ///< Of one block's tile: 64, 128, 192 or 256.
+  i32 columns = 0;  ///< A multiple of 8, up to 256.
+  i32 depth = 0;    ///< Of one step: a multiple of 64.
+  i32 stages = 0;
+  /// A cluster is one block, or two whose tiles lie above or beside each other.
+  i32 cluster_rows = 1;
+  i32 cluster_columns = 1;
+  MatmulMerge merge = MatmulMerge::none;
+  MatmulStore store = MatmulStore::elements;
+  i32 box_buffers = 0;  ///< For each warpgroup, if the result leaves in boxes.
+  bool transposed = false;
+  bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
+  bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
+  bool c_in_pairs = false;
+
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster() const {
+    return cluster_rows * cluster_columns;
+  }
+  /// Those that multiply. Each takes row_blocks() x 64 rows and all the columns.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const {
+    return rows == 256 ? 2 : rows / kBlockRows;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 row_blocks() const {
+    return rows / kBlockRows / warpgroups();
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 accumulators() const {
+    return row_blocks() * columns / 2;
+  }
+  /// Large tiles need the registers of a whole producer warpgroup; others have one producer warp.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool trades_registers() const {
+    return warpgroups() > 1 && accumulators() > 64;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 consumer_registers() const {
+    return warpgroups() == 3 ? 160 : 232;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 producer_registers() const {
+    return warpgroups() == 3 ? 32 : 40;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const {
+    return warpgroups() * 128 + (trades_registers() ? 128 : 32);
+  }
+
+  [[nodiscard]] FOVEAL_INLINE constexpr bool stores_boxes() const {
+    return store == MatmulStore::row_boxes || store == MatmulStore::column_boxes;
+  }
+  /// Of one warpgroup. The last box of each row block may be narrow.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes() const {
+    return row_blocks() * ceil_div(columns, kBoxColumns);
+  }
+
+  [[nodiscard]] FOVEAL_INLINE constexpr TileShape a_shape() const {
+    return {dtype, rows, depth, a_by_columns};
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr TileShape b_shape() const {
+    return {dtype, columns, depth, b_by_rows};
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 stage_bytes() const {
+    return a_shape().bytes() + b_shape().bytes();
+  }
+
+  // Shared memory: a's stages, b's stages, the box buffers, two barriers for each stage.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 b_offset() const { return stages * a_shape().bytes(); }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes_offset() const { return stages * stage_bytes(); }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 barriers_offset() const {
+    return boxes_offset() + warpgroups() * box_buffers * kBoxBytes;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
+    return barriers_offset() + stages * 16;
+  }
+
+  /// A slot holds one part of a cluster's tile, as groups of four registers ("quads").
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 slot_quads() const {
+    return cluster() * rows * columns / 4;
+  }
+  /// Each warpgroup of a cluster merges its own rows, and so has its own counter for a tile.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 tile_counters() const {
+    return cluster() * warpgroups();
+  }
+};
+
+struct HopperMatmulParams {
+  static constexpr i32 kMergeThreads = 128;
+
+  TensorMap a;
+  TensorMap b;
+  TensorMap out;
+  TensorMap narrow_out;  ///< For the columns past the last multiple of 64.
+  MatmulProblem problem;
+  MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
+  Partition partition;
+  void* slots = nullptr;
+  u64* counters = nullptr;
+  u64 counter_tag = 0;
+  /// In the second launch, log2 of how many lanes share the parts of one quad. -1 in the first.
+  i32 merge_lanes_log2 = -1;
+  i32 prefetched_steps = 0;  ///< How many are sent for while the kernel ahead still runs.
+  i32 a_is_read_once = 0;
+  i32 b_is_read_once = 0;
+  i32 knob = 0;
+};
+
+}  // namespace foveal::portable
