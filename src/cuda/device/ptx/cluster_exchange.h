@@ -1,9 +1,16 @@
-// A cluster barrier for blocks that only read each other's shared memory.
+// For blocks of a cluster that only read each other's shared memory.
 #pragma once
 
 #include "cuda/device/ptx/cluster.h"
 
 namespace foveal::cuda {
+
+/// Where a pointer into this block's shared memory points in another block's, for ordinary loads.
+FOVEAL_INLINE const void* pointer_in_block(const void* pointer, u32 block_rank) {
+  const void* remote;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(pointer), "r"(block_rank));
+  return remote;
+}
 
 /// cluster_sync() for shared memory alone. It does not wait for stores to global memory, which
 /// saves a trip to L2. Compilers before CUDA 12.8 lack these fences.

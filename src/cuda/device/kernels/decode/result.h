@@ -26,7 +26,7 @@ class Result {
       cluster_sync_shared();
       const int warp = threadIdx.x / 32 * work.parts + work.part;
       merge(32 * warp + lane_index(), kThreads * work.parts, [](int part) {
-        return static_cast<const float*>(__cluster_map_shared_rank(shared_memory, part));
+        return static_cast<const float*>(pointer_in_block(shared_memory, part));
       });
       cluster_sync_shared();  // No block exits while its part is being read.
     } else {
