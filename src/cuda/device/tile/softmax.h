@@ -76,6 +76,20 @@ struct OnlineSoftmax {
     sum[1] = row_sum(sum[1]);
   }
 
+  /// Takes in the same rows' softmax over other keys. What was accumulated under this one is then
+  /// worth `kept`, and what was under the other is worth `added`.
+  FOVEAL_INLINE void absorb(const OnlineSoftmax& other, float unit, float (&kept)[2],
+                            float (&added)[2]) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float top = fmaxf(base[half], other.base[half]);
+      kept[half] = rebased(base[half], top, unit);
+      added[half] = rebased(other.base[half], top, unit);
+      base[half] = top;
+      sum[half] = sum[half] * kept[half] + other.sum[half] * added[half];
+    }
+  }
+
   /// What a weight under base `from` is worth under `to`, which is no lower.
   FOVEAL_INLINE static float rebased(float from, float to, float unit) {
     return from == to ? 1.0F : fast_exp2((from - to) * unit);

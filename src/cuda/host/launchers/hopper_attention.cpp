@@ -1,24 +1,160 @@
+// Launches Hopper's prefill kernel.
+#include "portable/configs/hopper_attention.h"
+
+#include <algorithm>
+#include <numeric>
+
 #include "cuda/host/launcher.h"
+#include "cuda/host/tensor_map.h"
 
 namespace foveal::cuda {
 namespace {
 
 using planner::AttentionChoice;
+using portable::Array;
 using portable::AttentionProblem;
+using portable::Divisor;
+using Config = portable::HopperAttentionConfig;
+using Params = portable::HopperAttentionParams;
+
+struct Axis {
+  std::int64_t extent;
+  std::int64_t stride;
+  std::int32_t box;
+};
+
+TensorMapLayout layout_of(const portable::TileShape& tile, std::int64_t inner_extent,
+                          const std::array<Axis, 3>& outer) {
+  TensorMapLayout layout{.element_bytes = portable::bytes_of(tile.dtype), .rank = 4};
+  layout.extents[0] = inner_extent;
+  layout.box[0] = tile.panel_columns();
+  for (std::size_t i = 0; i < outer.size(); ++i) {
+    layout.extents[i + 1] = outer[i].extent;
+    layout.strides[i + 1] = outer[i].stride;
+    layout.box[i + 1] = outer[i].box;
+  }
+  return layout;
+}
+
+Config config_of(const AttentionChoice& choice) {
+  auto config = std::any_cast<Config>(choice.config);
+  config.merges = choice.partition.slots(choice.tiling.count) > 0;
+  return config;
+}
+
+class Launch final : public planner::AttentionExecutable {
+ public:
+  Launch(const AttentionProblem& p, const AttentionChoice& choice, const Kernel& kernel)
+      : config_(config_of(choice)), kernel_(kernel) {
+    params_.tiling = choice.tiling;
+    params_.partition = choice.partition;
+    params_.group = Divisor(p.group());
+    params_.pack = Divisor(choice.tiling.pack);
+    params_.page_size = Divisor(std::max(p.kv_extent, 1));
+    params_.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
+    params_.box_keys = p.page_table   ? std::gcd(p.kv_extent, config_.keys)
+                       : p.beam_table ? 1
+                                      : config_.keys / config_.cluster;
+    params_.dealt_on_demand = choice.dealt_on_demand ? 1 : 0;
+    params_.softcap_scale = config_.softcap ? p.scale / p.softcap : 0;
+    params_.natural_scale = config_.softcap ? p.softcap : p.scale;
+    params_.unit = portable::kLog2E * (config_.natural_scores ? 1 : params_.natural_scale);
+    params_.counter_tag = counter_tag();
+    describe_arrays(p);
+
+    const auto warps = static_cast<std::size_t>(config_.warps()) * config_.cluster;
+    const std::size_t counters = 1 + warps * choice.partition.counters(choice.tiling.count);
+    parts_offset_ = portable::round_up<std::size_t>(counters * sizeof(portable::u64), 256);
+    if (config_.merges || choice.dealt_on_demand) {
+      workspace_bytes_ = parts_offset_ + warps * config_.warp_part_bytes() *
+                                             choice.partition.slots(choice.tiling.count);
+    }
+    shape_ = {.grid = {static_cast<std::uint32_t>(choice.partition.workers * config_.cluster), 1, 1},
+              .threads = static_cast<std::uint32_t>(config_.threads()),
+              .shared_bytes = static_cast<std::uint32_t>(config_.shared_bytes()),
+              .cluster = static_cast<std::uint32_t>(config_.cluster),
+              .overlap_previous = true};
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(const AttentionProblem& p, const Context& context) const override {
+    Params params = params_;
+    params.problem = p;
+    params.q = encode_tensor_map(q_, p.q.data);
+    // With no keys there is nothing to describe, and no step that would load any.
+    const bool has_keys = p.kv_len > 0 && p.kv_rows > 0;
+    params.k = has_keys ? encode_tensor_map(k_, p.k.data) : params.q;
+    params.v = has_keys ? encode_tensor_map(v_, p.v.data) : params.q;
+    if (has_keys && config_.mask_stages > 0) params.mask = encode_tensor_map(mask_, p.mask.data);
+    if (workspace_bytes_ > 0) {
+      params.counters = static_cast<portable::u64*>(context.workspace);
+      params.parts = static_cast<std::byte*>(context.workspace) + parts_offset_;
+    }
+    kernel_.launch(shape_, params, context.stream);
+  }
+
+ private:
+  void describe_arrays(const AttentionProblem& p) {
+    const int pack = params_.pack.value;
+    const int queries = params_.warpgroup_queries;
+    const Axis q_batch{p.cu_seqlens_q ? 1 : p.batch, p.q.batch, 1};
+    q_ = config_.q_transposed
+             ? layout_of(config_.q_shape(), p.q_extent,
+                         {{{p.head_dim, p.q.dim, config_.head_dim}, {p.heads, p.q.head, 1}, q_batch}})
+             : layout_of(config_.q_shape(), p.head_dim,
+                         {{{p.heads, p.q.head, pack}, {p.q_extent, p.q.seq, queries}, q_batch}});
+
+    const auto cache = [&](const Array& array, const portable::TileShape& tile, int dim,
+                           bool transposed) {
+      const Axis heads{p.kv_heads, array.head, 1};
+      const Axis rows{p.kv_rows, array.batch, 1};
+      return transposed
+                 ? layout_of(tile, p.kv_extent, {{{dim, array.dim, tile.rows()}, heads, rows}})
+                 : layout_of(tile, dim, {{{p.kv_extent, array.seq, params_.box_keys}, heads, rows}});
+    };
+    k_ = cache(p.k, config_.k_shape(), p.head_dim, config_.k_transposed);
+    v_ = cache(p.v, config_.v_shape(), p.v_dim, config_.v_transposed);
+
+    const auto unless_broadcast = [](Axis axis) { return axis.stride != 0 ? axis : Axis{1, 0, 1}; };
+    mask_ = layout_of(config_.mask_shape(), p.kv_len,
+                      {unless_broadcast({p.heads, p.mask.head, pack}),
+                       unless_broadcast({p.q_len, p.mask.seq, queries}),
+                       unless_broadcast({p.batch, p.mask.batch, 1})});
+  }
+
+  Params params_{};
+  Config config_;
+  Kernel kernel_;
+  LaunchShape shape_;
+  TensorMapLayout q_, k_, v_, mask_;
+  std::size_t parts_offset_ = 0;
+  std::size_t workspace_bytes_ = 0;
+};
 
 class Family final : public AttentionLauncher {
  public:
-  [[nodiscard]] bool accepts(const std::any& /*config*/) const override { return false; }
+  [[nodiscard]] bool accepts(const std::any& config) const override {
+    return config.type() == typeid(Config);
+  }
 
   [[nodiscard]] KernelSource source(const AttentionProblem& /*problem*/,
-                                    const AttentionChoice& /*choice*/) const override {
-    return {};
+                                    const AttentionChoice& choice) const override {
+    const Config config = config_of(choice);
+    return kernel_source<Params>({.name = "foveal_hopper_attention",
+                                  .header = "cuda/device/kernels/hopper_attention.h",
+                                  .function = "cuda::hopper_attention",
+                                  .config_type = "portable::HopperAttentionConfig",
+                                  .params_type = "portable::HopperAttentionParams",
+                                  .threads = config.threads(),
+                                  .blocks_per_unit = config.blocks_per_unit},
+                                 config);
   }
 
   [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const AttentionProblem& /*problem*/, const AttentionChoice& /*choice*/,
-      const Kernel& /*kernel*/) const override {
-    return nullptr;
+      const AttentionProblem& problem, const AttentionChoice& choice,
+      const Kernel& kernel) const override {
+    return std::make_unique<Launch>(problem, choice, kernel);
   }
 };
 
