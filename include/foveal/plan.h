@@ -73,6 +73,7 @@ struct Candidate {
   std::int64_t tiles = 0;
   double predicted_us = 0;
   std::int64_t shared_tiles = 0;  ///< How many of the tiles, the last ones, Stream-K shares out.
+  std::int32_t capacity = 0;      ///< How many such workers the device holds at once.
 };
 
 /// One stretch of one worker's predicted time.

@@ -33,8 +33,7 @@ double busy_percent(const PlanReport& report, const Candidate& chosen) {
     busy += span.end_us - span.begin_us;
     begin = std::min(begin, span.begin_us);
   }
-  const int lanes = std::max(chosen.workers, report.device.compute_units);
-  return busy > 0 ? 100 * busy / (lanes * (chosen.predicted_us - begin)) : 0;
+  return busy > 0 ? 100 * busy / (chosen.capacity * (chosen.predicted_us - begin)) : 0;
 }
 
 }  // namespace

@@ -106,8 +106,8 @@ void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, 
                         options.splits.value_or(splits), splits > 0, invariant,
                         invariant ? invariant_split_steps(problem, build.tiling) : 0};
   const Workload work(problem, build.tiling);
-  const Scheduler scheduler(work, device, build.costs, std::max(build.summary.workers, 1),
-                            build.dealt_on_demand);
+  const int capacity = std::max(build.summary.workers, 1);
+  const Scheduler scheduler(work, device, build.costs, capacity, build.dealt_on_demand);
   const std::vector<Scheduled> found = schedules_for(request, work, scheduler);
   if (found.empty()) {
     refuse(build.summary.kernel + ": the schedule would cut the work into more than 2^30 pieces");
@@ -119,6 +119,7 @@ void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, 
     choice.costs = cut.costs;
     choice.summary.schedule = schedule;
     choice.summary.splits = parts;
+    choice.summary.capacity = capacity;
     choice.summary.workers = cut.partition.workers;
     choice.summary.tiles = build.tiling.count;
     choice.summary.shared_tiles = build.tiling.count - cut.partition.listed_tiles;
