@@ -1,0 +1,111 @@
+// Brings a step's keys and values into shared memory, from any kind of cache.
+#pragma once
+
+#include "cuda/device/kernels/general/padded_tile.h"
+#include "portable/convert.h"
+
+namespace foveal::cuda {
+
+template <GeneralAttentionConfig kConfig>
+class AttentionKeys {
+ public:
+  static constexpr int kKeys = kConfig.keys;
+  template <int kColumns>
+  using Tile = PaddedTile<kConfig.operand(), kKeys, kColumns, kConfig.threads()>;
+
+  /// A barrier lies between this and the first load.
+  FOVEAL_INLINE AttentionKeys(const GeneralAttentionParams& params, const AttentionTile& tile,
+                              char* shared)
+      : params_(params), tile_(tile), shared_(shared) {
+    if (threadIdx.x == 0) origins() = {origin_in(params.problem.k), origin_in(params.problem.v)};
+  }
+
+  FOVEAL_INLINE Tile<kConfig.depth()> k() const { return {shared_ + kConfig.k_offset()}; }
+  FOVEAL_INLINE Tile<kConfig.width()> v() const { return {shared_ + kConfig.v_offset()}; }
+  FOVEAL_INLINE int first_key(int step) const { return tile_.first_key + step * kKeys; }
+  FOVEAL_INLINE KeyNote* notes(int step) const {
+    return reinterpret_cast<KeyNote*>(shared_ + kConfig.notes_offset()) + (step & 1) * kKeys;
+  }
+
+  /// Where this thread's key of a step lies. It is apart from note(), to hide the table's latency.
+  FOVEAL_INLINE KeySlot look_up(int step) const {
+    static_assert(!kConfig.noted() || kKeys <= kConfig.threads());
+    const int key = first_key(step) + static_cast<int>(threadIdx.x);
+    if (!kConfig.noted() || threadIdx.x >= kKeys || !tile_.sequence.keys.contains(key)) return {};
+    return slot_of(params_.problem, tile_.sequence, key, params_.page_size);
+  }
+
+  /// A barrier lies between this and the step's loads.
+  FOVEAL_INLINE void note(int step, KeySlot slot) const {
+    if (!kConfig.noted() || threadIdx.x >= kKeys) return;
+    const auto scale = [&](const Array& scales) {
+      if (!kConfig.quantised() || !scales || slot.row < 0) return 1.0F;
+      return load(scales, scales.offset(slot.row, kv_head(), slot.slot));
+    };
+    notes(step)[threadIdx.x] = {slot, scale(params_.problem.k_scale),
+                                scale(params_.problem.v_scale)};
+  }
+
+  FOVEAL_INLINE void load_k(int step) const {
+    load_rows<kConfig.head_dim>(k(), params_.problem.k, origins().k, step);
+  }
+  FOVEAL_INLINE void load_v(int step) const {
+    load_rows<kConfig.v_dim>(v(), params_.problem.v, origins().v, step);
+  }
+
+  /// K widens exactly, and its scale goes on the scores.
+  FOVEAL_INLINE void await_k() const {
+    wait_for_copies<0>();
+    k().template expand<kConfig.kv>([](int) { return 1.0F; });
+  }
+  FOVEAL_INLINE void await_v(int step) const {
+    wait_for_copies<0>();
+    v().template expand<kConfig.kv>([&](int row) { return notes(step)[row].v_scale; });
+  }
+
+ private:
+  static constexpr int kBytes = bytes_of(kConfig.kv);
+
+  /// Where the head starts, and without notes the sequence too. Kept out of the registers.
+  struct Origins {
+    const char* k;
+    const char* v;
+  };
+
+  FOVEAL_INLINE static Origins& origins() {
+    __shared__ Origins kept;
+    return kept;
+  }
+
+  FOVEAL_INLINE int kv_head() const { return params_.group.quotient(tile_.head); }
+
+  FOVEAL_INLINE const char* origin_in(const Array& array) const {
+    const Sequence& sequence = kConfig.noted() ? Sequence{} : tile_.sequence;
+    return static_cast<const char*>(array.data) +
+           kBytes * array.offset(sequence.batch, kv_head(), sequence.kv_base);
+  }
+
+  /// A key that is not valid loads as zeros, whatever bits its slot holds.
+  template <int kDim, class To>
+  FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, int step) const {
+    const i64 pitch = static_cast<i32>(array.seq) * kBytes;
+    const int end = tile_.sequence.keys.end;
+    to.template load<kConfig.kv, kDim * kBytes % 16 == 0>(kDim, [&](int row) -> SourceRow {
+      if constexpr (kConfig.noted()) {
+        const KeySlot slot = notes(step)[row].slot;
+        return {origin + slot.row * (array.batch * kBytes) + slot.slot * pitch, slot.row >= 0};
+      } else {
+        // Without a table, no step starts before the first valid key.
+        const int key = first_key(step) + row;
+        return {origin + key * pitch, key < end};
+      }
+    });
+    commit_copies();
+  }
+
+  const GeneralAttentionParams& params_;
+  const AttentionTile& tile_;
+  char* shared_;
+};
+
+}  // namespace foveal::cuda

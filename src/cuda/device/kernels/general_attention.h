@@ -1,0 +1,142 @@
+// Attention on mma.sync and cp.async, with every option and every kind of cache.
+//
+// All warps load and compute. Each owns blocks of 16 rows and, for a wide V, a share of its
+// columns. Shared memory holds Q and one step's K and V: V loads while the scores are formed, and
+// the next K while they are weighed and applied, so a step has two barriers. Blocks that share a
+// compute unit fill each other's waits.
+#pragma once
+
+#include "cuda/device/kernels/general/attention_keys.h"
+#include "cuda/device/kernels/general/attention_result.h"
+#include "cuda/device/kernels/general/attention_scores.h"
+#include "cuda/device/kernels/general/warp_product.h"
+
+namespace foveal::cuda {
+
+template <GeneralAttentionConfig kConfig>
+class AttentionQueries {
+ public:
+  using Tile = PaddedTile<kConfig.operand(), kConfig.rows, kConfig.depth(), kConfig.threads()>;
+  static constexpr int kSteps = kConfig.depth() / Tile::kStepDepth;
+
+  /// Starts the load.
+  FOVEAL_INLINE AttentionQueries(const AttentionRows<kConfig>& rows, char* shared) : tile_{shared} {
+    constexpr int kBytes = bytes_of(kConfig.q);
+    const Array& q = rows.params.problem.q;
+    tile_.template load<kConfig.q, kConfig.head_dim * kBytes % 16 == 0>(
+        kConfig.head_dim, [&](int row) {
+          return SourceRow{static_cast<const char*>(q.data) + kBytes * rows.offset(q, row),
+                           row < rows.count()};
+        });
+    commit_copies();
+  }
+
+  /// Waits for Q, but not for the one load that was started after it.
+  FOVEAL_INLINE void await() {
+    wait_for_copies<1>();
+    tile_.template expand<kConfig.q>([](int) { return 1.0F; });
+    if constexpr (kConfig.holds_q != 0) {
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kConfig.row_blocks * kSteps; ++i) held_[i] = read(i / kSteps, i % kSteps);
+    }
+  }
+
+  FOVEAL_INLINE Operand operand(int block, int step) const {
+    return kConfig.holds_q != 0 ? held_[block * kSteps + step] : read(block, step);
+  }
+
+ private:
+  FOVEAL_INLINE Operand read(int block, int step) const {
+    return tile_.template operand<true, false>(AttentionRows<kConfig>::first(block), step);
+  }
+
+  Tile tile_;
+  Operand held_[kConfig.row_blocks * kSteps];
+};
+
+/// Adds some steps, at least one, to `result`.
+template <GeneralAttentionConfig kConfig>
+FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<kConfig>& rows,
+                          const Range& steps, char* shared) {
+  constexpr Scalar kType = kConfig.operand();
+  constexpr int kBlocks = kConfig.row_blocks;
+  using Queries = AttentionQueries<kConfig>;
+  // An f32 product is long enough to be a loop, which compiles far sooner.
+  constexpr int kUnrolledSteps = kType == Scalar::f32 ? 2 : Queries::kSteps;
+
+  Queries queries(rows, shared);
+  const AttentionKeys<kConfig> keys(rows.params, rows.tile, shared);
+  keys.note(steps.begin, keys.look_up(steps.begin));
+  __syncthreads();
+  keys.load_k(steps.begin);
+  const AttentionScores<kConfig> rules(rows);
+  const float unit = rules.unit(rows.params.problem) * kLog2E;
+  queries.await();
+
+#pragma unroll 1
+  for (int step = steps.begin; step < steps.end; ++step) {
+    keys.await_k();
+    __syncthreads();
+    keys.load_v(step);
+    const KeySlot next_slot = keys.look_up(step + 1);
+
+    Accumulator<kConfig.keys> scores[kBlocks] = {};
+#pragma unroll kUnrolledSteps
+    for (int depth = 0; depth < Queries::kSteps; ++depth) {
+      multiply_step<kType>(
+          scores, [&](int block) { return queries.operand(block, depth); },
+          [&](int key) { return keys.k().template operand<false, false>(key, depth); });
+    }
+
+    keys.note(step + 1, next_slot);
+    keys.await_v(step);
+    __syncthreads();
+    if (step + 1 < steps.end) keys.load_k(step + 1);
+
+    rules.finish(scores, keys.first_key(step), keys.notes(step));
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      float factor[2];
+      if (result.softmax[block].weigh(scores[block], unit, factor)) {
+        result.values[block].scale_rows(factor);
+      }
+    }
+#pragma unroll
+    for (int depth = 0; depth < kConfig.keys / Queries::Tile::kStepDepth; ++depth) {
+      multiply_step<kType>(
+          result.values, [&](int block) { return operand_from<kType>(scores[block], depth); },
+          [&](int column) {
+            return keys.v().operand_for_accumulator(rows.first_column() + column, depth);
+          });
+    }
+  }
+#pragma unroll
+  for (int block = 0; block < kBlocks; ++block) result.softmax[block].finish();
+}
+
+template <GeneralAttentionConfig kConfig>
+FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
+  extern __shared__ __align__(128) char shared[];
+  const AttentionTiles tiles(params.problem, params.tiling);
+  for_each_task(params.work, tiles, [&](const Task<AttentionTile>& task) {
+    const AttentionRows<kConfig> rows{params, task.tile};
+    const WorkItem& item = task.item;
+    if (rows.count() == 0) return;
+
+    AttentionResult<kConfig> result;
+    result.reset();
+    if (item.steps.size() > 0) attend(result, rows, item.steps, shared);
+
+    const float unit = AttentionScores<kConfig>::unit(params.problem);
+    if (item.parts > 1) {
+      result.store_part(rows, item.slot(item.part));
+      if (!arrives_last(params.work, item)) return;
+      result.merge_parts(rows, item, unit * kLog2E);
+    }
+    __syncthreads();
+    result.write(rows, unit, shared);
+  });
+}
+
+}  // namespace foveal::cuda
