@@ -80,6 +80,13 @@ class SnakeDealer {
   i32 round_ = 0;
 };
 
+/// How far a WorkQueue has got. A kernel that is short of registers keeps it between items.
+struct QueuePosition {
+  i32 tile;   ///< The next shared tile to look at.
+  i32 place;  ///< Where that tile starts on the line.
+  i32 share;
+};
+
 /// One worker's items: its share of the shared tiles first, so that their merges overlap other
 /// workers' listed tiles. The shared tiles' steps and costs must sum to less than 2^30.
 template <class Tiles, class Lanes = OneLane>
@@ -89,6 +96,17 @@ class WorkQueue {
       : p_(partition), tiles_(tiles), worker_(worker), tile_(tiles.count()) {
     if (p_.listed_tiles < tiles_.count()) find_share();
   }
+
+  FOVEAL_INLINE WorkQueue(const Partition& partition, const Tiles& tiles, i32 worker,
+                          const QueuePosition& position)
+      : p_(partition),
+        tiles_(tiles),
+        worker_(worker),
+        tile_(position.tile),
+        place_(position.place),
+        share_(position.share) {}
+
+  [[nodiscard]] FOVEAL_INLINE QueuePosition position() const { return {tile_, place_, share_}; }
 
   /// False when the worker is done; do not call it again after that.
   template <class Dealer>
@@ -181,8 +199,8 @@ class WorkQueue {
   const Partition& p_;
   const Tiles& tiles_;
   i32 worker_;
-  i32 tile_;       ///< The next shared tile to look at.
-  i32 place_ = 0;  ///< Where that tile starts on the line.
+  i32 tile_;
+  i32 place_ = 0;
   i32 share_ = 0;
 };
 

@@ -8,22 +8,18 @@
 namespace foveal::cuda {
 
 /// A block's first unit is its own index. On demand, each unit then pays for one draw.
-class BlockDealer {
- public:
-  FOVEAL_INLINE explicit BlockDealer(const SharedWork& work) : work_(work) {}
+struct BlockDealer {
+  const SharedWork& work;
+  SnakeDealer& snake;
 
-  FOVEAL_INLINE i32 operator()() {
-    const Partition& partition = work_.partition;
-    const i32 dealt = snake_();
-    if (work_.dealt_on_demand == 0 || dealt < partition.workers) return dealt;
-    const Counter counter(work_.counters, work_.tag);
+  FOVEAL_INLINE i32 operator()() const {
+    const Partition& partition = work.partition;
+    const i32 dealt = snake();
+    if (work.dealt_on_demand == 0 || dealt < partition.workers) return dealt;
+    const Counter counter(work.counters, work.tag);
     if (dealt < 2 * partition.workers) counter.start();
     return partition.workers + counter.draw(partition.units());
   }
-
- private:
-  const SharedWork& work_;
-  SnakeDealer snake_{static_cast<i32>(blockIdx.x), work_.partition.workers};
 };
 
 /// It lies in shared memory, which keeps it out of the main loop's registers.
@@ -31,6 +27,8 @@ template <class Tile>
 struct Task {
   WorkItem item;
   Tile tile;
+  QueuePosition position;
+  SnakeDealer snake;
 };
 
 /// Calls run(task) in every thread for each of the block's items. It comes just after a barrier.
@@ -41,14 +39,20 @@ FOVEAL_INLINE void for_each_task(const SharedWork& work, const Tiles& tiles, Run
   __shared__ alignas(BlockTask) char storage[sizeof(BlockTask)];
   auto& task = *reinterpret_cast<BlockTask*>(storage);
 
-  WorkQueue<Tiles, WarpLanes> queue(work.partition, tiles, static_cast<i32>(blockIdx.x));
-  BlockDealer dealer(work);
+  using Queue = WorkQueue<Tiles, WarpLanes>;
+  const auto worker = static_cast<i32>(blockIdx.x);
+  if (threadIdx.x < WarpLanes::kCount) {
+    const QueuePosition start = Queue(work.partition, tiles, worker).position();
+    if (threadIdx.x == 0) task = {{}, {}, start, {worker, work.partition.workers}};
+  }
   for (;;) {
     bool found = false;
     if (threadIdx.x == 0) {
-      WorkItem item;
-      found = queue.next(item, dealer);
-      if (found) task = {item, tiles.at(item.tile)};
+      Queue queue(work.partition, tiles, worker, task.position);
+      BlockDealer dealer{work, task.snake};
+      found = queue.next(task.item, dealer);
+      if (found) task.tile = tiles.at(task.item.tile);
+      task.position = queue.position();
     }
     if (__syncthreads_or(found) == 0) return;
     run(task);
