@@ -11,25 +11,19 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import metadata
+
+import foveal
 
 _USAGE_ERROR = 2
 _INTERRUPTED = 130
 _EXTRAS = {"torch": "torch", "matplotlib": "bench", "onnx": "onnx", "onnx_ir": "onnx"}
 
 
-def _version() -> str:
-    try:
-        return metadata.version("foveal")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="foveal", description="Fused attention and matrix products for inference."
     )
-    parser.add_argument("--version", action="version", version=f"foveal {_version()}")
+    parser.add_argument("--version", action="version", version=f"foveal {foveal.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         if found.name.startswith("_"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from foveal import _core
+import foveal
 
 _UNWRAPPED_WIDTH = 240
 
@@ -75,34 +75,37 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the best present)")
 
 
-def _gpu_obstacle(index: int) -> str | None:
-    """GPU memory comes from torch, so a GPU needs it too."""
-    cuda = next(status for status in _core.backend_status() if status["backend"] == "cuda")
-    if not cuda["devices"]:
-        return str(cuda["missing"])
+def _require_torch_gpu(device: str) -> None:
+    """GPU memory comes from torch."""
     if importlib.util.find_spec("torch") is None:
-        return "this command needs torch to hold arrays on a GPU: pip install 'foveal[torch]'"
+        raise RuntimeError("arrays on a GPU need torch: pip install 'foveal[torch]'")
     import torch
 
-    count = torch.cuda.device_count()
-    return None if index < count else f"torch sees {count} CUDA devices"
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} cannot use {device}")
 
 
-def pick_device(asked: str | None, backend: object = None) -> str:
-    if asked is None and backend in ("cpu", "hopper", "cuda"):
-        asked = "cpu" if backend == "cpu" else "cuda"
-    if asked == "cpu":
+def _best_device() -> str:
+    try:
+        foveal.device_model("cuda:0")
+    except (RuntimeError, ValueError):
         return "cpu"
+    try:
+        _require_torch_gpu("cuda:0")
+    except RuntimeError as error:
+        warn(f"using the CPU, since {error}")
+        return "cpu"
+    return "cuda:0"
+
+
+def pick_device(asked: str | None, backend: str | None = None) -> str:
     if asked is None:
-        if not any(s["devices"] for s in _core.backend_status() if s["backend"] == "cuda"):
-            return "cpu"
-        if obstacle := _gpu_obstacle(0):
-            warn(f"using the CPU: {obstacle}")
-        return "cpu" if obstacle else "cuda:0"
-    match = re.fullmatch(r"cuda(?::([0-9]+))?", asked)
-    if match is None:
+        if backend in (None, "auto"):
+            return _best_device()
+        asked = "cuda" if backend in ("hopper", "cuda") else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", asked):
         raise ValueError(f"--device is {asked!r}; expected cpu, cuda or cuda:N")
-    index = int(match[1] or 0)
-    if obstacle := _gpu_obstacle(index):
-        raise RuntimeError(f"cannot use {asked}: {obstacle}")
-    return f"cuda:{index}"
+    if asked != "cpu":
+        foveal.device_model(asked)  # Says what is missing, if it is.
+        _require_torch_gpu(asked)
+    return "cuda:0" if asked == "cuda" else asked

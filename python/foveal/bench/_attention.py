@@ -22,11 +22,6 @@ class AttentionCase(Case):
     def __init__(self, shape: AttentionShape, device: torch.device) -> None:
         super().__init__(shape.dtype, device)
         self.shape = shape
-        self._options: dict[str, Any] = {
-            "causal": shape.causal,
-            "window": shape.reach if shape.window else None,
-            "softcap": shape.softcap or None,
-        }
 
     def _stored(self, name: str, dtype: str, *size: int) -> Inputs:
         if dtype not in _SCALES:
@@ -67,10 +62,10 @@ class AttentionCase(Case):
         return inputs
 
     def ours(self, **options: Any) -> Entrant:
-        return self.planned(functools.partial(foveal.attention, **self._options, **options))
+        return self.planned(functools.partial(foveal.attention, **self.shape.options, **options))
 
     def plan(self, **options: Any) -> Any:
-        return foveal.plan_attention(**self.inputs, **self._options, **options)
+        return foveal.plan_attention(**self.inputs, **self.shape.options, **options)
 
     def planned(self, plan: Any) -> Entrant:
         return lambda inputs: plan(**inputs)

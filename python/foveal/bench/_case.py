@@ -8,18 +8,12 @@ from typing import Any
 
 import torch
 
+from foveal.bench._shapes import DTYPE_NAMES, TOLERANCES
 from foveal.bench._timing import Inputs, rotated
 
 Entrant = Callable[[Inputs], torch.Tensor]
 
-TORCH_DTYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "e4m3": torch.float8_e4m3fn,
-    "i8": torch.int8,
-}
-TOLERANCES = {"f32": 1e-5, "f16": 1e-3, "bf16": 5e-3, "e4m3": 5e-2}
+TORCH_DTYPES = {short: getattr(torch, name) for short, name in DTYPE_NAMES.items()}
 _SAMPLES = 32
 
 

@@ -2,11 +2,19 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 DTYPE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "e4m3": 1, "i8": 1}
+DTYPE_NAMES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "i8": "int8",
+}
+TOLERANCES = {"f32": 1e-5, "f16": 1e-3, "bf16": 5e-3, "e4m3": 5e-2}
 _MAX_SIZE = 1 << 28
 
 
@@ -92,6 +100,12 @@ class AttentionShape(_Named):
         """How far a query sees to its left and right; None is to the end."""
         left = self.window - 1 if self.window else None
         return left, 0 if self.causal else left
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For foveal.attention."""
+        window = self.reach if self.window else None
+        return {"causal": self.causal, "window": window, "softcap": self.softcap or None}
 
     def _pairs_and_keys(self, kv_len: int) -> tuple[int, int]:
         left, right = self.reach

@@ -1,0 +1,164 @@
+"""Show how the planner would run a shape on a device, which need not be present.
+
+It lists the candidates and their predicted times, says why one won, and draws each worker's time
+under the best plan of each schedule.
+
+  foveal plan --batch 2 --heads 8 --q-len 512 --device gfx950
+  foveal plan --matmul 1152x4096x8192 --plot plan.png
+  foveal plan --shape underfilled/b1-h8-s2304 --tile 128x128
+"""
+
+import argparse
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+import foveal
+from foveal import ArraySpec, PlanReport
+from foveal._cli import _common
+from foveal._cli._timeline import Panel, draw_panels, print_panels
+from foveal.bench._results import SCHEDULES
+from foveal.bench._shapes import DTYPE_NAMES, AttentionShape, MatmulShape
+from foveal.bench._suites import suite
+
+_LISTED = 10
+_HEAD_DIM = 128
+
+
+def _matmul_sizes(text: str) -> dict[str, int]:
+    sizes = text.lower().split("x")
+    if len(sizes) != 3:
+        raise argparse.ArgumentTypeError(f"expected MxNxK, such as 128x4096x4096, not {text!r}")
+    return dict(zip("mnk", map(_common.positive, sizes), strict=True))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names = ", ".join(foveal.device_model_names())
+    size: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
+    flag: dict[str, Any] = {"action": "store_const", "const": True}
+    parser.add_argument("--device", default="h100", help=f"{names}; or cpu, cuda:N (default: h100)")
+    parser.add_argument("--compute-units", **size, help="in place of the device's")
+    parser.add_argument("--all", action="store_true", help=f"list more than {_LISTED} candidates")
+    parser.add_argument("--plot", type=_common.picture_path, metavar="FILE", help="PNG or SVG")
+
+    shape = parser.add_argument_group("the shape")
+    kind = shape.add_mutually_exclusive_group()
+    kind.add_argument("--matmul", type=_matmul_sizes, metavar="MxNxK")
+    kind.add_argument("--shape", metavar="SUITE/NAME", help="one of `foveal bench --list`")
+    shape.add_argument("--batch", **size)
+    shape.add_argument("--dtype", choices=("bf16", "f16", "f32", "e4m3"))
+    shape.add_argument("--heads", **size)
+    shape.add_argument("--kv-heads", **size, help="default: --heads")
+    shape.add_argument("--q-len", **size)
+    shape.add_argument("--kv-len", **size, help="default: --q-len")
+    shape.add_argument("--head-dim", **size, help=f"default: {_HEAD_DIM}")
+    shape.add_argument("--causal", **flag)
+    shape.add_argument("--window", **size, help="keys, the query's own included")
+    shape.add_argument("--softcap", type=float)
+    shape.add_argument("--bias", **flag, help="an additive mask for each head")
+    shape.add_argument("--cached", **flag, help="the lengths are in device memory")
+    shape.add_argument("--page-size", **size)
+    shape.add_argument("--kv-dtype", choices=("e4m3", "i8"))
+    _common.add_plan_arguments(parser)
+
+
+def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
+    given = {
+        field.name: value
+        for field in fields(AttentionShape)
+        if (value := getattr(args, field.name, None)) is not None
+    }
+    if not (args.matmul or args.shape):
+        if not (args.heads and args.q_len):
+            raise ValueError("give a shape: --heads and --q-len, or --matmul, or --shape")
+        return AttentionShape(**{"head_dim": _HEAD_DIM} | given)
+    if stray := sorted(set(given) - ({"batch", "dtype"} if args.matmul else set())):
+        other = "--matmul" if args.matmul else "--shape"
+        raise ValueError(f"--{stray[0].replace('_', '-')} does not go with {other}")
+    if args.matmul:
+        return MatmulShape(**args.matmul, **given)
+    shape, *others = suite(args.shape)
+    if others or not isinstance(shape, AttentionShape | MatmulShape):
+        raise ValueError(f"--shape is {args.shape!r}; expected one attention or matmul SUITE/NAME")
+    return shape
+
+
+def _attention_explainer(s: AttentionShape) -> Callable[..., PlanReport]:
+    capacity = max(s.kv_len, s.first_kv_len)
+    options: dict[str, Any] = s.options
+    stored = (s.batch, capacity)
+    if s.page_size:
+        pages = math.ceil(capacity / s.page_size)
+        options["page_table"] = ArraySpec((s.batch, pages), "int32")
+        stored = (s.batch * pages, s.page_size)
+    if s.beams:
+        options["beam_table"] = ArraySpec((s.batch, capacity), "int32")
+    if s.cached:
+        options["kv_lens"] = ArraySpec((s.batch,), "int32")
+    if s.bias:
+        options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPE_NAMES[s.result_dtype])
+    q = ArraySpec((s.batch, s.q_len, s.heads, s.head_dim), DTYPE_NAMES[s.dtype])
+    k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPE_NAMES[s.kv_dtype])
+    return functools.partial(foveal.explain_attention, q, k, k, **options)
+
+
+def _matmul_explainer(s: MatmulShape) -> Callable[..., PlanReport]:
+    a = ArraySpec((s.batch, s.m, s.k), DTYPE_NAMES[s.dtype])
+    b = ArraySpec((s.batch, s.k, s.n), DTYPE_NAMES[s.dtype], (s.n * s.k, 1, s.k))
+    return functools.partial(foveal.explain_matmul, a, b)
+
+
+def _candidate_table(report: PlanReport, count: int | None) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    for name in ("#", "us", "kernel", "tile", "stages", "tiles", "schedule", "workers", "variant"):
+        numeric = name in ("#", "us", "stages", "tiles", "workers")
+        table.add_column(name, justify="right" if numeric else "left", no_wrap=name != "variant")
+    for index, c in enumerate(report.candidates[:count]):
+        cut = {"split_k": f" in {c.splits}", "stream_k": f" on {c.shared_tiles}"}
+        cells = (
+            *(index, f"{c.predicted_us:.1f}", c.kernel, f"{c.tile[0]}x{c.tile[1]}", c.stages or ""),
+            *(c.tiles, c.schedule + cut.get(c.schedule, ""), c.workers, c.variant),
+        )
+        style = "bold green" if index == report.chosen else None
+        table.add_row(*(Text(str(cell)) for cell in cells), style=style)
+    if count is not None and len(report.candidates) > count:
+        table.caption = f"{len(report.candidates)} candidates in all; --all lists them."
+        table.caption_justify = "left"
+    return table
+
+
+def run(args: argparse.Namespace) -> int:
+    shape = _shape(args)
+    explain = (
+        _matmul_explainer(shape) if isinstance(shape, MatmulShape) else _attention_explainer(shape)
+    )
+    options = _common.plan_options(args) | {
+        "device": args.device,
+        "compute_units": args.compute_units,
+    }
+    report = explain(**options)
+    panels = [Panel(report)]
+    if args.schedule in (None, "auto"):
+        panels = [Panel(explain(**options | {"schedule": schedule})) for schedule in SCHEDULES]
+
+    device = report.device
+    title = f"{shape.operation} {shape.describe()}, {shape.dtype}, on {device.name}"
+    console = _common.console()
+    console.print(Text(f"{title} ({device.compute_units} compute units)", "bold"))
+    if not device.fitted:
+        console.print("The costs are estimates: they were not fitted to times on this device.")
+    console.print(_candidate_table(report, None if args.all else _LISTED))
+    console.print(Text("\n" + report.reason))
+    for argument in report.copies:
+        console.print(f"The layout of {argument} forces a copy.")
+    console.print(f"Workspace: {report.workspace_bytes:,} bytes.\n")
+    print_panels(console, panels)
+    if args.plot:
+        draw_panels(panels, title, args.plot)
+    return 0

@@ -1,0 +1,71 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import foveal
+from foveal._cli import main
+from foveal.bench._shapes import RopeShape
+
+torch = pytest.importorskip("torch")
+
+from foveal.bench import _race  # noqa: E402
+
+SHAPES = """\
+name,batch,heads,kv_heads,q_len,kv_len,head_dim,causal,window,softcap,bias,page_size,beams,kv_dtype,first_kv_len
+chunk,2,4,2,40,90,64,1,,,,,,,
+biased-window,1,2,2,50,50,64,1,9,,1,,,,
+ragged-pages,3,4,1,1,30,64,,,20,,4,,e4m3,100
+beams,4,4,2,1,70,64,,,,,,2,i8,
+"""
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+def bench(request, tmp_path):
+    def run(shapes, *flags):
+        (tmp_path / "shapes.csv").write_text(shapes)
+        files = ["--shapes", tmp_path / "shapes.csv", "--json", tmp_path / "out.json"]
+        status = main(["bench", "--device", request.param, "--replays=1", *map(str, files), *flags])
+        return status, json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def test_every_kind_of_attention_is_checked_and_raced(bench, tmp_path, capsys):
+    status, found = bench(SHAPES, "--plot", str(tmp_path / "plot.svg"))
+    assert (status, found["format"], found["version"]) == (0, "foveal-bench", 1)
+    assert all(0 < result["ours"]["error"] < 5e-3 for result in found["results"])
+    assert [bool(result["peers"]) for result in found["results"]] == [True, True, False, False]
+    chunk = found["results"][0]
+    assert chunk["speedup"] == chunk["peers"][chunk["best_peer"]]["us"] / chunk["ours"]["us"]
+    assert found["suites"][0]["shapes"] == 2
+    assert "biased-window" in capsys.readouterr().out
+    assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
+
+
+def test_the_schedules_stand_side_by_side(bench):
+    status, found = bench("batch,m,n,k\n2,40,48,600", "--schedules")
+    assert status == 0
+    assert set(found["results"][0]["schedules"]) == {"data_parallel", "split_k", "stream_k"}
+
+
+def test_regret_compares_the_choice_with_the_best(bench):
+    status, found = bench("m,n,k\n40,48,3000", "--regret", "--top=3")
+    times = [candidate["us"] for candidate in found["results"][0]["candidates"]]
+    assert (status, len(times)) == (0, 3)
+    assert found["mean_regret"] == pytest.approx(times[0] / min(times) - 1)
+
+
+def test_a_wrong_result_is_not_timed(bench, monkeypatch):
+    right = foveal.matmul
+    monkeypatch.setattr(foveal, "matmul", lambda a, b: right(a, b, alpha=1.02))
+    status, found = bench("m,n,k\n8,8,64")
+    assert (status, found["results"][0]["ours"]) == (1, None)
+    assert "against float64" in found["results"][0]["failures"]["foveal"]
+
+
+def test_rope_is_checked_though_it_works_in_place():
+    result = _race.race(RopeShape(tokens=50, heads=2, head_dim=16), "cpu", peers=(), replays=1)
+    assert 0 < result.ours.error < 5e-3
+    assert list(result.yardsticks) == ["negate"]
