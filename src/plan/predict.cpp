@@ -23,6 +23,9 @@ constexpr int kEvenRounds = 2;
 /// The share of the shorter of computing and moving data that the longer fails to hide.
 constexpr double kUnhidden = 0.03;
 
+/// Stream-K must gain more than makespan_us() is in error, on average, to displace a simpler cut.
+constexpr double kSharingMargin = 0.01;
+
 /// Summing a warp's width of runs to find a Stream-K share: some tens of dependent instructions,
 /// and a load from L2 if the lengths are in memory. Estimates.
 constexpr double kRunsAtOnce = 32;
@@ -202,7 +205,7 @@ double predict_us(const Workload& work, const Cut& cut, const DeviceModel& devic
   double memory = c.floor_us + last_merge_us(work, p, c);
   double start = c.launch_us;
   if (p.listed_tiles < work.count()) {
-    start += find_share_us(work, p);
+    start += find_share_us(work, p) + kSharingMargin * compute;
     // The shared tiles run first and alone, so their extra traffic stalls only their own steps.
     const double steps = shared_steps(work, p);
     const double fraction = steps / std::max(work.sum(std::identity{}), 1.0);
