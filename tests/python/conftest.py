@@ -1,0 +1,34 @@
+"""Runs each test that takes the `backend` fixture once for each back end."""
+
+import pytest
+
+from support import backends
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        help=f"test only these back ends, which must then be present: {','.join(backends.NAMES)}",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" not in metafunc.fixturenames:
+        return
+    chosen = metafunc.config.getoption("--backend")
+    names = chosen.split(",") if chosen else backends.NAMES
+    only = metafunc.definition.get_closest_marker("backends")
+    names = [name for name in names if only is None or name in only.args]
+    metafunc.parametrize("backend", names, indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    if reason := backends.missing(request.param):
+        (pytest.fail if request.config.getoption("--backend") else pytest.skip)(reason)
+    return backends.Backend(request.param)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

@@ -1,0 +1,105 @@
+"""Runs a call on one back end, with NumPy arrays in and out."""
+
+import functools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import foveal
+from support.memory import CudaMemory, HostMemory, Mirror
+
+NAMES = ("cpu", "hopper", "cuda", "sycl")
+_DEVICES = {"cpu": "cpu", "hopper": "cuda:0", "cuda": "cuda:0", "sycl": "sycl:0"}
+_MEMORY = {"cpu": HostMemory, "hopper": CudaMemory, "cuda": CudaMemory}
+
+
+@functools.cache
+def missing(name):
+    """Why the back end cannot run here; None if it can."""
+    try:
+        model = foveal.device_model(_DEVICES[name])
+    except (RuntimeError, ValueError) as error:
+        return f"{name}: {error}"
+    if name == "hopper" and model.backend != "hopper":
+        return f"hopper: {model.name} is not a Hopper GPU"
+    return None
+
+
+def unwritten(shape, dtype):
+    """An array with every bit set: NaN, in each floating-point dtype."""
+    array = np.empty(shape, dtype)
+    array.view(f"u{array.itemsize}")[...] = np.iinfo(f"u{array.itemsize}").max
+    return array
+
+
+class Backend:
+    """Results and workspace start as NaN, and a call may change no byte but theirs."""
+
+    def __init__(self, name):
+        self.name = name
+        self.device = _DEVICES[name]
+        self.is_cpu = name == "cpu"
+        self.memory = _MEMORY[name]
+        # The widest dtype that the back end's own kernels take.
+        self.wide = np.float16 if name == "hopper" else np.float32
+
+    def attention(self, q, k, v, *, out=None, out_dtype=None, **options):
+        """(out, lse)"""
+        if out is None:
+            own = ml_dtypes.bfloat16 if q.dtype == ml_dtypes.float8_e4m3fn else q.dtype
+            out = unwritten((*q.shape[:-1], v.shape[-1]), out_dtype or own)
+        rows = q.shape[:-1]
+        if q.ndim == 3 or options.get("layout", "bshd") == "bshd":
+            rows = (*rows[:-2], rows[-1], rows[-2])
+        results = {"out": out, "lse": unwritten(rows, np.float32)}
+        self._run(foveal.plan_attention, (q, k, v), results, options)
+        return results["out"], results["lse"]
+
+    def matmul(self, a, b, *, out=None, out_dtype=None, **options):
+        if out is None:
+            rows = a.shape[-2:-1]
+            columns = b.shape[-1:] if b.ndim > 1 else ()
+            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            out = unwritten((*batch, *rows, *columns), out_dtype or a.dtype)
+        self._run(foveal.plan_matmul, (a, b), {"out": out}, options)
+        return out
+
+    def explain(self, *arrays, **options):
+        """The planner's report: on attention for three arrays, on matmul for two."""
+        explain = foveal.explain_attention if len(arrays) == 3 else foveal.explain_matmul
+        return self._own_kernels(explain, *arrays, device=self.device, **options)
+
+    def _own_kernels(self, plan, *arrays, **options):
+        """Hopper's kernels may leave a call to the general path; no other back end may refuse."""
+        try:
+            return plan(*arrays, backend=self.name, **options)
+        except ValueError as error:
+            if self.name != "hopper" or "no kernel can run" not in str(error):
+                raise
+            pytest.skip(" ".join(str(error).split()))
+
+    def _run(self, make_plan, inputs, results, options):
+        mirror = Mirror(self.memory)
+        inputs = [mirror.put(array) for array in inputs]
+        named = {**options, **results}
+        arrays = {name: mirror.put(x) for name, x in named.items() if isinstance(x, np.ndarray)}
+        plan = self._own_kernels(make_plan, *inputs, **{**named, **arrays})
+        workspace = unwritten(plan.workspace_bytes, np.uint8)
+        try:
+            plan(*inputs, **arrays, workspace=mirror.put(workspace))
+        except (TypeError, ValueError):
+            mirror.fetch()
+            raise
+        mirror.fetch(workspace, *results.values())
+        self.last_plan = plan
+
+    def describe_last_plan(self):
+        report = self.last_plan.report
+        if not report.candidates:
+            return report.reason
+        chosen = report.candidates[report.chosen]
+        return (
+            f"{chosen.kernel} ({chosen.variant}), tile {chosen.tile}, {chosen.schedule}, "
+            f"{chosen.splits} splits, {chosen.workers} workers, copies {report.copies}"
+        )
