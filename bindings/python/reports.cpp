@@ -60,6 +60,7 @@ void bind_reports(nb::module_& module) {
       .def_prop_ro("schedule", [](const Candidate& self) { return to_string(self.schedule); })
       .def_ro("splits", &Candidate::splits)
       .def_ro("workers", &Candidate::workers)
+      .def_ro("capacity", &Candidate::capacity)
       .def_ro("tiles", &Candidate::tiles)
       .def_ro("shared_tiles", &Candidate::shared_tiles)
       .def_ro("predicted_us", &Candidate::predicted_us)

@@ -130,6 +130,7 @@ class Candidate:
     schedule: _Schedule
     splits: int
     workers: int
+    capacity: int
     tiles: int
     shared_tiles: int
     predicted_us: float

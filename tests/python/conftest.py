@@ -1,5 +1,10 @@
 """Runs each test that takes the `backend` fixture once for each back end."""
 
+import os
+
+# The reference's products are small, and idle BLAS threads would spin against the kernels' own.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 
 from support import backends

@@ -144,8 +144,9 @@ def attend_in_place(backend, q, k, v, **options):
     arrays = [mirror.put(array) for array in (q, k, v)]
     named = {"out": mirror.put(out), **options}
     plan = foveal.plan_attention(*arrays, window=(63, 0), backend=backend.name, **named)
-    plan(*arrays, **named, workspace=mirror.put(np.zeros(plan.workspace_bytes, np.uint8)))
-    mirror.fetch(out)
+    workspace = np.zeros(plan.workspace_bytes, np.uint8)
+    plan(*arrays, **named, workspace=mirror.put(workspace))
+    mirror.fetch(out, workspace)
     return out
 
 

@@ -45,7 +45,7 @@ def check_matmul(backend, a, b, *, plans=({},), **options):
 
 
 def every_build(backend, *arrays, schedule=None, **options):
-    """Options that force each kernel, variant and tile that the planner offers, under a schedule."""
+    """Options that force each kernel, variant and tile on offer under a schedule."""
     schedule = schedule or {}
     builds = {}
     for index, one in enumerate(backend.explain(*arrays, **schedule, **options).candidates):
