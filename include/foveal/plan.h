@@ -56,7 +56,7 @@ struct DeviceModel {
   bool fitted = false;  ///< Whether the cost model was fitted to times measured on this device.
 };
 
-/// A built-in model: "h100", "a100", "mi355x" (or "gfx950"), "max1550" (or "pvc").
+/// A built-in model, by one of device_model_names() or by its architecture: "h100", "gfx950".
 FOVEAL_API DeviceModel device_model(std::string_view name);
 /// The model of a device in this machine.
 FOVEAL_API DeviceModel device_model(Device device);

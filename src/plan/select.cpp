@@ -151,10 +151,16 @@ std::string why_nothing_runs(const Search& search) {
   return "no kernel can run this call on " + search.device.name + ":\n  " + joined(reasons, "\n  ");
 }
 
+std::size_t chosen_index(const PlanOptions& options) {
+  return static_cast<std::size_t>(options.candidate.value_or(0));
+}
+
 /// Every candidate, fastest first.
 template <class Problem>
-auto ranked(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
+auto ranked(const Problem& problem, const DeviceModel& whole_device, const PlanOptions& options) {
   using Op = Operation<Problem>;
+  check_options(Op::kName, options);
+  const DeviceModel device = resized(Op::kName, whole_device, options);
   if (Op::most_tiles(problem) > kMaxTiles) fail(Op::kName, Op::kSizeLimit);
   if (Op::invariant(problem) && options.schedule == Schedule::stream_k) {
     fail(Op::kName,
@@ -167,7 +173,7 @@ auto ranked(const Problem& problem, const DeviceModel& device, const PlanOptions
     if (search.choices.empty()) Op::offer(backend, search);
   }
   if (search.choices.empty()) fail(Op::kName, why_nothing_runs(search));
-  if (static_cast<std::size_t>(options.candidate.value_or(0)) >= search.choices.size()) {
+  if (chosen_index(options) >= search.choices.size()) {
     fail(Op::kName, "candidate is " + std::to_string(options.candidate.value_or(0)) +
                         "; expected 0 to " + std::to_string(search.choices.size() - 1));
   }
@@ -175,14 +181,6 @@ auto ranked(const Problem& problem, const DeviceModel& device, const PlanOptions
     return a.summary.predicted_us < b.summary.predicted_us;
   });
   return std::move(search.choices);
-}
-
-template <class Problem>
-auto select_best(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
-  const char* operation = Operation<Problem>::kName;
-  check_options(operation, options);
-  auto choices = ranked(problem, resized(operation, device, options), options);
-  return std::move(choices[static_cast<std::size_t>(options.candidate.value_or(0))]);
 }
 
 template <class Problem, class Tiling>
@@ -214,13 +212,12 @@ template <class Problem>
 PlanReport report_on(const Problem& problem, const DeviceModel& device,
                      const PlanOptions& options) {
   using Op = Operation<Problem>;
-  check_options(Op::kName, options);
+  const auto choices = ranked(problem, device, options);
   PlanReport report{resized(Op::kName, device, options)};
-  const auto choices = ranked(problem, report.device, options);
   for (const auto& choice : choices) report.candidates.push_back(choice.summary);
   report.chosen = options.candidate.value_or(0);
 
-  const auto& chosen = choices[static_cast<std::size_t>(report.chosen)];
+  const auto& chosen = choices[chosen_index(options)];
   const auto slots = static_cast<std::size_t>(chosen.partition.slots(chosen.tiling.count));
   const auto counters = static_cast<std::size_t>(chosen.partition.counters(chosen.tiling.count));
   report.workspace_bytes = slots * Op::slot_floats(problem, chosen.summary.tile) * sizeof(float) +
@@ -261,12 +258,22 @@ void check_options(const char* operation, const PlanOptions& options) {
 
 AttentionChoice select(const AttentionProblem& problem, const DeviceModel& device,
                        const PlanOptions& options) {
-  return select_best(problem, device, options);
+  return ranked(problem, device, options)[chosen_index(options)];
 }
 
 MatmulChoice select(const MatmulProblem& problem, const DeviceModel& device,
                     const PlanOptions& options) {
-  return select_best(problem, device, options);
+  return ranked(problem, device, options)[chosen_index(options)];
+}
+
+std::vector<AttentionChoice> all_choices(const AttentionProblem& problem, const DeviceModel& device,
+                                         const PlanOptions& options) {
+  return ranked(problem, device, options);
+}
+
+std::vector<MatmulChoice> all_choices(const MatmulProblem& problem, const DeviceModel& device,
+                                      const PlanOptions& options) {
+  return ranked(problem, device, options);
 }
 
 PlanReport explain(const AttentionProblem& problem, const DeviceModel& device,

@@ -2,6 +2,8 @@
 // array, so any device can be planned for on any machine.
 #pragma once
 
+#include <vector>
+
 #include "plan/choice.h"
 
 namespace foveal::planner {
@@ -15,6 +17,12 @@ AttentionChoice select(const portable::AttentionProblem& problem, const DeviceMo
                        const PlanOptions& options);
 MatmulChoice select(const portable::MatmulProblem& problem, const DeviceModel& device,
                     const PlanOptions& options);
+
+/// Every candidate that select() weighs, fastest first.
+std::vector<AttentionChoice> all_choices(const portable::AttentionProblem& problem,
+                                         const DeviceModel& device, const PlanOptions& options);
+std::vector<MatmulChoice> all_choices(const portable::MatmulProblem& problem,
+                                      const DeviceModel& device, const PlanOptions& options);
 
 /// Selects in the same way, and says what was weighed. Its workspace_bytes counts the partial
 /// results and their counters; a prepared Executable knows the exact size.

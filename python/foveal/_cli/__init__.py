@@ -7,6 +7,7 @@ at start-up, so they import frameworks inside `run`.
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -51,6 +52,8 @@ def _explain(error: Exception) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         return int(args.run(args) or 0)
     except BrokenPipeError:

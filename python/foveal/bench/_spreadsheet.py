@@ -53,7 +53,7 @@ def _flag(text: str) -> bool:
 
 
 def _value(column: str, kind: object, text: str) -> object:
-    folded = text.casefold()
+    folded = unicodedata.normalize("NFKC", text).casefold()
     try:
         if kind is bool:
             return _flag(folded)
@@ -76,7 +76,7 @@ def _decode(data: bytes) -> str:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
         raise ValueError("this is not text; save it as CSV in UTF-8")
-    return re.sub("[\ufeff\u200b\x1a]", "", unicodedata.normalize("NFKC", text))
+    return re.sub("[\ufeff\u200b\x1a]", "", text)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
