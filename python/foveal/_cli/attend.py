@@ -86,7 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _read(path: Path) -> dict[str, NDArray[Any]]:
     try:
-        stored = safetensors.deserialize(path.read_bytes())
+        stored = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
     arrays: dict[str, NDArray[Any]] = {}

@@ -148,7 +148,11 @@ def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
     import torch
 
     model = foveal.device_model(device)
-    setting = {"device": model.name, "foveal": foveal.__version__, "torch": torch.__version__}
+    setting: dict[str, Any] = {
+        "device": model.name,
+        "foveal": foveal.__version__,
+        "torch": torch.__version__,
+    }
     if device == "cpu":
         setting["threads"] = torch.get_num_threads()
     else:

@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
-    given = {
+    given: dict[str, Any] = {
         field.name: value
         for field in fields(AttentionShape)
         if (value := getattr(args, field.name, None)) is not None
@@ -77,7 +77,8 @@ def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
     if not (args.matmul or args.shape):
         if not (args.heads and args.q_len):
             raise ValueError("give a shape: --heads and --q-len, or --matmul, or --shape")
-        return AttentionShape(**{"head_dim": _HEAD_DIM} | given)
+        given.setdefault("head_dim", _HEAD_DIM)
+        return AttentionShape(**given)
     if stray := sorted(set(given) - ({"batch", "dtype"} if args.matmul else set())):
         other = "--matmul" if args.matmul else "--shape"
         raise ValueError(f"--{stray[0].replace('_', '-')} does not go with {other}")

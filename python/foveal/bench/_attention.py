@@ -33,7 +33,7 @@ class AttentionCase(Case):
 
     def _page_table(self, pages: list[int]) -> torch.Tensor:
         shuffled = torch.randperm(sum(pages), device=self.device, generator=self._generator)
-        rows = list(shuffled.int().split(pages))
+        rows = list(torch.split(shuffled.int(), pages))
         return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
 
     def _beam_table(self, capacity: int) -> torch.Tensor:
@@ -65,7 +65,7 @@ class AttentionCase(Case):
         return self.planned(functools.partial(foveal.attention, **self.shape.options, **options))
 
     def plan(self, **options: Any) -> Any:
-        return foveal.plan_attention(**self.inputs, **self.shape.options, **options)
+        return foveal.plan_attention(**(self.shape.options | self.inputs | options))
 
     def planned(self, plan: Any) -> Entrant:
         return lambda inputs: plan(**inputs)

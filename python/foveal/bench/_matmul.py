@@ -64,4 +64,6 @@ class MatmulCase(Case):
     def _reference(self) -> torch.Tensor:
         rows = self._sample(self.inputs["x"]).double()
         # In slices, so that a large weight is never held in float64.
-        return torch.cat([rows @ w.double().mT for w in self.inputs["w"].split(2048, -2)], -1)
+        return torch.cat(
+            [rows @ w.double().mT for w in torch.split(self.inputs["w"], 2048, -2)], -1
+        )

@@ -186,5 +186,8 @@ def host_times(device: str = "cuda") -> dict[str, float]:
             call(q, q, q)
         return 1e6 * (time.perf_counter() - begin) / _HOST_CALLS
 
-    calls = {"foveal": foveal.attention, "sdpa": torch.nn.functional.scaled_dot_product_attention}
+    calls: dict[str, Callable[..., object]] = {
+        "foveal": foveal.attention,
+        "sdpa": torch.nn.functional.scaled_dot_product_attention,
+    }
     return {name: min(burst(call) for _ in range(5)) for name, call in calls.items()}

@@ -39,7 +39,9 @@ def _number(text: str, *, whole: bool) -> Decimal:
         readings.add(Decimal(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"))
     readings = {reading for reading in readings if not whole or reading == int(reading)}
     if len(readings) > 1:
-        raise ValueError(f"{float(min(readings)):g} or {max(readings):.0f}, with no thousands separator")
+        raise ValueError(
+            f"{float(min(readings)):g} or {max(readings):.0f}, with no thousands separator"
+        )
     if not readings:
         raise ValueError("a whole number" if whole else "a number")
     return readings.pop()
