@@ -77,8 +77,9 @@ Config config_for_layout(const MatmulProblem& p, bool transposed) {
 MatmulStore store_for(const MatmulProblem& p, const Config& config) {
   // Narrow tiles have too little to store to repay a trip through shared memory.
   if (config.columns > 32 && config.merge != MatmulMerge::second_launch) {
-    if (has_box_rows(p.out, p.m, p.n)) return MatmulStore::row_boxes;
-    if (has_box_columns(p.out, p.m, p.n)) return MatmulStore::column_boxes;
+    // TMA clips a store along the contiguous axis only to a multiple of 16 bytes.
+    if (p.n % 8 == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulStore::row_boxes;
+    if (p.m % 8 == 0 && has_box_columns(p.out, p.m, p.n)) return MatmulStore::column_boxes;
   }
   return has_pairs(p.out, p) ? MatmulStore::pairs : MatmulStore::elements;
 }

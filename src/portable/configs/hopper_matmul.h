@@ -116,11 +116,21 @@ struct HopperMatmulConfig {
   }
 };
 
+/// How the kernel loads a or b.
+struct MatmulOperand {
+  TensorMap map;
+  /// With k contiguous, for the tiles at the result's edge: TMA takes several times as long to
+  /// fill a row with zeros as to load one, so their boxes are cut short.
+  TensorMap edge_map;
+  i32 sharers = 1;      ///< How many blocks of the first wave load the same boxes.
+  i32 is_streamed = 0;  ///< Whether no later wave reads it again.
+};
+
 struct HopperMatmulParams {
   static constexpr i32 kMergeThreads = 128;
 
-  TensorMap a;
-  TensorMap b;
+  MatmulOperand a;
+  MatmulOperand b;
   TensorMap out;
   TensorMap narrow_out;  ///< For the columns past the last multiple of 64.
   MatmulProblem problem;
@@ -132,8 +142,6 @@ struct HopperMatmulParams {
   /// In the second launch, log2 of how many lanes share the parts of one quad. -1 in the first.
   i32 merge_lanes_log2 = -1;
   i32 prefetched_steps = 0;  ///< How many are sent for while the kernel ahead still runs.
-  i32 a_is_read_once = 0;
-  i32 b_is_read_once = 0;
   i32 knob = 0;
 };
 

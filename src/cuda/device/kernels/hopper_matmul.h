@@ -138,8 +138,8 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
     ring.init(1, kConfig.cluster() * kConfig.warpgroups() * kWarpgroupThreads / 32);
     fence_barrier_init();
   } else if (threadIdx.x == 32 && p.tiling.steps > 0) {
-    prefetch_map(p.a);
-    prefetch_map(p.b);
+    prefetch_map(p.problem.m < kConfig.rows && !kConfig.a_by_columns ? p.a.edge_map : p.a.map);
+    prefetch_map(p.problem.n < kConfig.columns && !kConfig.b_by_rows ? p.b.edge_map : p.b.map);
   }
   __syncwarp();
   if constexpr (kConfig.cluster() > 1) {

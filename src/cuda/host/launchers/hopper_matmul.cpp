@@ -41,11 +41,21 @@ TensorMapLayout box_layout(const MatmulProblem& p, const Array& array, int rows,
                       array.head != 0 ? p.inner_batch : 1, array.batch != 0 ? p.outer_batch : 1},
           .strides = {1, by_columns ? array.dim : array.seq, array.head, array.batch},
           .box = {box[0], box[1], 1, 1},
-          .l2_promotion_bytes = knob("K_PROMO", 256)};
+          .l2_promotion_bytes = knob("K_PROMO", 128)};
 }
 
-std::array<int, 2> panel_of(const portable::TileShape& shape) {
-  return {shape.panel_columns(), shape.rows()};
+/// `array` is `extent` x k.
+void encode(portable::MatmulOperand& operand, const MatmulProblem& p, const Array& array,
+            int extent, const portable::TileShape& shape) {
+  TensorMapLayout layout =
+      box_layout(p, array, extent, p.k, shape.transposed, {shape.panel_columns(), shape.rows()});
+  if (shape.transposed || extent >= shape.extent) {
+    operand.map = encode_tensor_map(layout, array.data);
+  }
+  if (!shape.transposed && extent % shape.extent != 0) {
+    layout.box[1] = extent % shape.extent;
+    operand.edge_map = encode_tensor_map(layout, array.data);
+  }
 }
 
 TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int width) {
@@ -65,9 +75,15 @@ class Executable final : public planner::MatmulExecutable {
     params_.tiling = tiling;
     params_.partition = choice.partition;
     params_.counter_tag = counter_tag();
-    params_.prefetched_steps = knob("K_PREFETCH", 96) * 1024 / config_.stage_bytes();
-    params_.a_is_read_once = knob("K_EVICT", 1) && tiling.matrix_tiles.value == tiling.row_blocks;
-    params_.b_is_read_once = knob("K_EVICT", 1) && tiling.row_blocks == 1;
+    const int wave = std::min(choice.partition.workers, tiling.matrix_tiles.value);
+    const int column_blocks = tiling.matrix_tiles.value / tiling.row_blocks;
+    const int down = std::min(tiling.band.value, wave);
+    params_.a.sharers = std::min(column_blocks, ceil_div(wave, down)) * config_.cluster_columns;
+    params_.b.sharers = down * config_.cluster_rows;
+    params_.prefetched_steps = knob("K_PREFETCH", 48) * 1024 / (config_.a_shape().bytes() / params_.a.sharers + config_.b_shape().bytes() / params_.b.sharers + 1);
+    const int evict = knob("K_EVICT", 1);
+    params_.a.is_streamed = evict == 2 || (evict && column_blocks == 1);
+    params_.b.is_streamed = evict == 2 || (evict && tiling.row_blocks == 1);
     params_.knob = knob("K_KNOB", 0);
     slots_bytes_ = kQuadBytes * config_.slot_quads() * choice.partition.slots(tiling.count);
     counters_bytes_ =
@@ -99,11 +115,8 @@ class Executable final : public planner::MatmulExecutable {
   void encode_maps(Params& params) const {
     const MatmulProblem& p = params.problem;
     if (p.k > 0) {
-      params.a = encode_tensor_map(
-          box_layout(p, p.a, p.m, p.k, config_.a_by_columns, panel_of(config_.a_shape())),
-          p.a.data);
-      params.b = encode_tensor_map(
-          box_layout(p, p.b, p.k, p.n, !config_.b_by_rows, panel_of(config_.b_shape())), p.b.data);
+      encode(params.a, p, p.a, p.m, config_.a_shape());
+      encode(params.b, p, portable::transposed(p).a, p.n, config_.b_shape());
     }
     if (!config_.stores_boxes()) return;
     params.out = encode_tensor_map(result_layout(p, config_, Config::kBoxColumns), p.out.data);

@@ -45,7 +45,14 @@ class BlockWork {
       item.steps = {0, tiles_.steps(item.tile)};
       return item.tile < partition_.listed_tiles;
     } else {
-      return queue_.next(item, dealer_);
+      // Neighbours get the same part of neighbouring tiles: L2 serves them at once, at twice the rate.
+      auto deal = [&] {
+        const i32 turn = dealer_();
+        if (partition_.splits.value == 1 || turn >= partition_.units()) return turn;
+        const Divisor tiles = tiles_.run_length();
+        return tiles.remainder(turn) * partition_.splits.value + tiles.quotient(turn);
+      };
+      return queue_.next(item, deal);
     }
   }
 

@@ -8,44 +8,56 @@
 namespace foveal::cuda::matmul {
 
 /// One operand of one tile. If the cluster shares it, the blocks load it for both in turn: whole
-/// boxes, unlike halves, put no constraint on the tile's size.
+/// boxes, unlike halves, put no constraint on the tile's size. What lies past the result's edge is
+/// left as it is in the stage, since it reaches only sums that are not stored.
 template <TileShape kShape, bool kShared>
 class OperandLoader {
  public:
-  FOVEAL_INLINE OperandLoader(const TensorMap& map, const Array& array, const MatmulTile& tile,
-                              i32 first, bool is_read_once)
-      : map_(map),
+  /// The tile has the operand's rows or columns from `first` on, out of `extent`.
+  FOVEAL_INLINE OperandLoader(const MatmulOperand& operand, const Array& array,
+                              const MatmulTile& tile, i32 first, i32 extent)
+      : size_(clamped(extent - first, 0, kShape.extent)),
+        map_(kShape.transposed || size_ == kShape.extent ? operand.map : operand.edge_map),
         first_(first),
         inner_(array.head != 0 ? tile.inner : 0),
         outer_(array.batch != 0 ? tile.outer : 0),
-        eviction_(is_read_once ? Eviction::first : Eviction::normal) {}
+        eviction_(operand.is_streamed != 0 ? Eviction::first : Eviction::normal) {}
 
-  FOVEAL_INLINE void load(SharedTile<kShape> to, i32 step, Barrier done) const {
-    if constexpr (!kShared) {
-      to.load(map_, at(step), done, eviction_);
-    } else if (has_turn(step)) {
-      to.multicast(map_, at(step), done, 0b11, eviction_);
-    }
+  FOVEAL_INLINE u32 step_bytes() const {
+    return (kShape.transposed ? round_up(size_, kShape.panel_columns()) : size_) * kShape.depth * 2;
+  }
+
+  FOVEAL_INLINE void load(SharedTile<kShape> to, i32 step, Barrier done, i32 turn) const {
+    if (kShared && ((turn ^ blockIdx.x) & 1) != 0) return;
+    for_boxes(step, [&](i32 panel, Coordinates box) {
+      if constexpr (kShared) {
+        tma_multicast(to.row_address(panel, 0), map_, box, done, 0b11, eviction_);
+      } else {
+        tma_load(to.row_address(panel, 0), map_, box, done, eviction_);
+      }
+    });
   }
 
   FOVEAL_INLINE void prefetch(i32 step) const {
-    if (kShared && !has_turn(step)) return;
-    Coordinates box = at(step);
-#pragma unroll
-    for (i32 panel = 0; panel < kShape.panels(); ++panel, box.x += kShape.panel_columns()) {
-      tma_prefetch(map_, box);
-    }
+    for_boxes(step, [&](i32 /*panel*/, Coordinates at) {
+      asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(&map_), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction_)) : "memory");
+    });
   }
 
  private:
-  FOVEAL_INLINE static bool has_turn(i32 step) { return ((step ^ blockIdx.x) & 1) == 0; }
-
-  FOVEAL_INLINE Coordinates at(i32 step) const {
+  template <class Visit>
+  FOVEAL_INLINE void for_boxes(i32 step, Visit visit) const {
     const i32 k = step * kShape.depth;
-    if constexpr (kShape.transposed) return {first_, k, inner_, outer_};
-    return {k, first_, inner_, outer_};
+#pragma unroll
+    for (i32 panel = 0; panel < kShape.panels(); ++panel) {
+      const i32 x = panel * kShape.panel_columns();
+      if (size_ <= (kShape.transposed ? x : 0)) return;
+      visit(panel, kShape.transposed ? Coordinates{first_ + x, k, inner_, outer_}
+                                     : Coordinates{k + x, first_, inner_, outer_});
+    }
   }
 
+  i32 size_;
   const TensorMap& map_;
   i32 first_;
   i32 inner_;
@@ -59,9 +71,33 @@ struct TileLoader {
   OperandLoader<kConfig.b_shape(), (kConfig.cluster_rows > 1)> b;
 
   FOVEAL_INLINE TileLoader(const Params& p, const MatmulTile& tile)
-      : a(p.a, p.problem.a, tile, tile.row, p.a_is_read_once),
-        b(p.b, p.problem.b, tile, tile.column, p.b_is_read_once) {}
+      : a(p.a, p.problem.a, tile, tile.row, p.problem.m),
+        b(p.b, p.problem.b, tile, tile.column, p.problem.n) {}
 };
+
+/// Which of its tile's steps an item takes as its i-th.
+FOVEAL_INLINE i32 step_of(const Params& p, const WorkItem& item, i32 i) {
+  return (p.knob & 2) && p.partition.splits.value > 1 ? i * item.parts + item.part : item.steps.begin + i;
+}
+
+/// Sends for an item's first steps, the blocks that share an operand taking them in turn.
+template <Config kConfig>
+FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item, const MatmulTile& tile) {
+  const TileLoader<kConfig> loader(p, tile);
+  const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
+  i32 for_a = tile.column / kConfig.columns % p.a.sharers;
+  i32 for_b = tile.row / kConfig.rows % p.b.sharers;
+#pragma unroll 1
+  while (lesser(for_a, for_b) < steps) {
+    if (for_a <= for_b) {
+      loader.a.prefetch(step_of(p, item, for_a));
+      for_a += p.a.sharers;
+    } else {
+      loader.b.prefetch(step_of(p, item, for_b));
+      for_b += p.b.sharers;
+    }
+  }
+}
 
 template <Config kConfig>
 FOVEAL_INLINE void produce(const Params& p, u32 shared) {
@@ -75,26 +111,19 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
 
   // L2 is coherent, so lines may be sent for even if the kernel ahead has yet to write them. That
   // keeps memory busy across the gap between two launches.
-  if (has_item) {
-    const TileLoader<kConfig> loader(p, block_tile<kConfig>(p, item.tile, work.rank()));
-    const i32 end = lesser(item.steps.end, item.steps.begin + p.prefetched_steps);
-#pragma unroll 1
-    for (i32 step = item.steps.begin; step < end; ++step) {
-      loader.a.prefetch(step);
-      loader.b.prefetch(step);
-    }
-  }
+  if (has_item) prefetch<kConfig>(p, item, block_tile<kConfig>(p, item.tile, work.rank()));
   wait_for_earlier_kernels();
   if (!(p.knob & 1)) admit_next_kernel();
 
   for (; has_item; has_item = work.next(item)) {
     const TileLoader<kConfig> loader(p, block_tile<kConfig>(p, item.tile, work.rank()));
 #pragma unroll 1
-    for (i32 step = item.steps.begin; step < item.steps.end; ++step, ring.advance()) {
+    for (i32 i = 0; i < item.steps.size(); ++i, ring.advance()) {
+      const i32 step = step_of(p, item, i);
       ring.wait_emptied();
-      ring.filled().arrive_expecting(kConfig.stage_bytes());
-      loader.a.load(a[ring.stage], step, ring.filled());
-      loader.b.load(b[ring.stage], step, ring.filled());
+      ring.filled().arrive_expecting(loader.a.step_bytes() + loader.b.step_bytes());
+      loader.a.load(a[ring.stage], step, ring.filled(), i);
+      loader.b.load(b[ring.stage], step, ring.filled(), i);
     }
   }
   if (p.knob & 1) admit_next_kernel();
