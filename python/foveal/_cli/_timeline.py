@@ -33,7 +33,7 @@ class Panel:
     @property
     def detail(self) -> str:
         c = self.chosen
-        return f"{c.tile[0]}x{c.tile[1]}, {c.workers} of {c.capacity} workers"
+        return f"{c.tile[0]}x{c.tile[1]}, {c.workers}/{c.capacity} workers"
 
 
 def _colour(span: WorkSpan, index: int) -> str:

@@ -180,7 +180,8 @@ def run(args: argparse.Namespace) -> int:
     on_h100 = "H100 80GB HBM3" in setting["device"]
     if not args.regret and args.peers != ["none"] and (on_h100 or args.peers == ["recorded"]):
         _results.add_recorded_peers(results)
-    for table in (_tables.regret_tables if args.regret else _tables.race_tables)(results):
+    tables = _tables.regret_tables if args.regret else _tables.race_tables
+    for table in tables(results, console.width):
         console.print(table)
 
     failed = any(result.failures for result in results)

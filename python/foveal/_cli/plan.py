@@ -15,17 +15,16 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from rich import box
-from rich.table import Table
 from rich.text import Text
 
 import foveal
-from foveal import ArraySpec, PlanReport
+from foveal import ArraySpec, Candidate, PlanReport
 from foveal._cli import _common
 from foveal._cli._timeline import Panel, draw_panels, print_panels
 from foveal.bench._results import SCHEDULES
 from foveal.bench._shapes import DTYPE_NAMES, AttentionShape, MatmulShape
 from foveal.bench._suites import suite
+from foveal.bench._tables import Cell, fitted_table
 
 _LISTED = 10
 _HEAD_DIM = 128
@@ -115,23 +114,20 @@ def _matmul_explainer(s: MatmulShape) -> Callable[..., PlanReport]:
     return functools.partial(foveal.explain_matmul, a, b)
 
 
-def _candidate_table(report: PlanReport, count: int | None) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    for name in ("#", "us", "kernel", "tile", "stages", "tiles", "schedule", "workers", "variant"):
-        numeric = name in ("#", "us", "stages", "tiles", "workers")
-        table.add_column(name, justify="right" if numeric else "left", no_wrap=name != "variant")
-    for index, c in enumerate(report.candidates[:count]):
-        cut = {"split_k": f" in {c.splits}", "stream_k": f" on {c.shared_tiles}"}
-        cells = (
-            *(index, f"{c.predicted_us:.1f}", c.kernel, f"{c.tile[0]}x{c.tile[1]}", c.stages or ""),
-            *(c.tiles, c.schedule + cut.get(c.schedule, ""), c.workers, c.variant),
-        )
-        style = "bold green" if index == report.chosen else None
-        table.add_row(*(Text(str(cell)) for cell in cells), style=style)
-    if count is not None and len(report.candidates) > count:
-        table.caption = f"{len(report.candidates)} candidates in all; --all lists them."
-        table.caption_justify = "left"
-    return table
+def _candidate_row(index: int, c: Candidate) -> dict[str, Cell]:
+    cut = {"split_k": f" in {c.splits}", "stream_k": f" on {c.shared_tiles}"}
+    cells = {
+        "#": index,
+        "us": f"{c.predicted_us:.1f}",
+        "kernel": c.kernel,
+        "tile": f"{c.tile[0]}x{c.tile[1]}",
+        "stages": c.stages or "",
+        "tiles": c.tiles,
+        "schedule": c.schedule + cut.get(c.schedule, ""),
+        "workers": c.workers,
+        "variant": c.variant,
+    }
+    return {name: Text(str(cell), "" if index else "bold green") for name, cell in cells.items()}
 
 
 def run(args: argparse.Namespace) -> int:
@@ -154,8 +150,10 @@ def run(args: argparse.Namespace) -> int:
     console.print(Text(f"{title} ({device.compute_units} compute units)", "bold"))
     if not device.fitted:
         console.print("The costs are estimates: they were not fitted to times on this device.")
-    console.print(_candidate_table(report, None if args.all else _LISTED))
-    console.print(Text("\n" + report.reason))
+    rows = [_candidate_row(*item) for item in enumerate(report.candidates)]
+    listed = rows if args.all else rows[:_LISTED]
+    heading = f"\nThe fastest {len(listed)} of {len(rows)} candidates, by prediction"
+    console.print(fitted_table(heading, listed, console.width), Text(report.reason))
     for argument in report.copies:
         console.print(f"The layout of {argument} forces a copy.")
     console.print(f"Workspace: {report.workspace_bytes:,} bytes.\n")

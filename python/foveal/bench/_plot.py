@@ -1,5 +1,6 @@
 """Results as a picture: one dot for each shape, one row for each suite."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,18 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from foveal.bench._results import Result, by_suite
 
 _GOOD, _BAD, _INK = "#2a7ab0", "#d1603d", "#222222"
-_SPEEDUP_TICKS = (0.1, 0.25, 0.5, 0.75, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 5, 10)
+_SPEEDUP_TICKS = (1, 2, 0.5, 5, 0.2, 10, 0.1, 20, 3, 1.5, 0.75, 1.25, 0.9, 1.1)  # By priority.
+_LEAST_TICK_GAP = 0.08  # Of the axis.
 _ACCEPTED_REGRET = 0.05
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    gap = _LEAST_TICK_GAP * math.log(high / low)
+    ticks: list[float] = []
+    for tick in _SPEEDUP_TICKS:
+        if low <= tick <= high and all(abs(math.log(tick / other)) > gap for other in ticks):
+            ticks.append(tick)
+    return ticks
 
 
 def plot(results: Sequence[Result], title: str, path: Path, *, regret: bool) -> None:
@@ -41,9 +52,7 @@ def plot(results: Sequence[Result], title: str, path: Path, *, regret: bool) -> 
         axes.set_xlabel("The planner's loss to the best candidate (bar: mean)")
     else:
         axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        ticks = [t for t in _SPEEDUP_TICKS if low <= t <= high]
-        ticks = [t for t in ticks if high / low < 6 or t not in (0.9, 1.1)]
+        ticks = _ticks(*axes.get_xlim())
         axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlabel("The best peer's time over foveal's (bar: geometric mean)")

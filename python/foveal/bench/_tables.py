@@ -9,32 +9,53 @@ from rich.text import Text
 
 from foveal.bench._results import SCHEDULES, Result, by_suite, mean_regret, summarise
 
-_Cell = str | Text
-_LEFT_ALIGNED = {"shape", "suite", "plan", "chosen", "best", "worst shape", "over each peer"}
+Cell = str | Text
+_LEFT_ALIGNED = {
+    *("shape", "suite", "plan", "chosen", "best", "worst shape", "over each peer"),
+    *("kernel", "tile", "schedule", "variant"),
+}
+_DISPENSABLE = ("variant", "stages", "plan", "error", "GB/s", "TFLOP/s", "of limit", "best")
+_GAP = 2
 
 
 def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
-def _speedup(value: float | None) -> _Cell:
+def _rate(value: float) -> str:
+    return format(value, ".0f" if value >= 100 else ".3g")
+
+
+def _speedup(value: float | None) -> Cell:
     return "" if value is None else Text(f"{value:.2f}x", "green" if value >= 1 else "red")
 
 
-def _table(title: str, rows: Sequence[dict[str, _Cell]]) -> Table:
-    """Columns with nothing in them are left out."""
-    table = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+def fitted_table(title: str, rows: Sequence[dict[str, Cell]], width: int) -> Table:
+    """Leaves out empty columns, and the least needed ones if there is no room for them."""
+    widths = {name: max(len(row[name]) for row in rows) for name in rows[0]}
+    columns = {name: max(used, len(name)) + _GAP for name, used in widths.items() if used}
+    for name in _DISPENSABLE:
+        if sum(columns.values()) > width:
+            columns.pop(name, None)
+    table = Table(
+        title=Text(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        pad_edge=False,
+    )
     for name in columns:
-        table.add_column(Text(name), justify="left" if name in _LEFT_ALIGNED else "right")
+        table.add_column(
+            Text(name), justify="left" if name in _LEFT_ALIGNED else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text.assemble(row[name]) for name in columns))
     return table
 
 
-def _race_row(result: Result, suite: Sequence[Result]) -> dict[str, _Cell]:
+def _race_row(result: Result, suite: Sequence[Result]) -> dict[str, Cell]:
     shape, ours = result.shape, result.ours
-    row: dict[str, _Cell] = {"shape": shape.name}
+    row: dict[str, Cell] = {"shape": shape.name}
     row["foveal"] = f"{ours.us:.1f}" if ours else Text("failed", "bold red")
     for schedule in SCHEDULES:
         row[schedule] = _number(result.schedules.get(schedule), ".1f")
@@ -48,15 +69,14 @@ def _race_row(result: Result, suite: Sequence[Result]) -> dict[str, _Cell]:
     row["of limit"] = f"{result.limit_us / ours.us:.0%}" if ours and result.limit_us else ""
     baseline = suite[0].ours if shape.suite == "serving" else None
     row["time / first"] = f"{ours.us / baseline.us:.2f}" if ours and baseline else ""
-    tflops = shape.flops / ours.us / 1e6 if ours else 0
-    row["TFLOP/s"] = format(tflops, ".0f" if tflops >= 100 else ".3g") if tflops else ""
-    row["GB/s"] = f"{shape.bytes / ours.us / 1e3:.0f}" if ours else ""
+    row["TFLOP/s"] = _rate(shape.flops / ours.us / 1e6) if ours and shape.flops else ""
+    row["GB/s"] = _rate(shape.bytes / ours.us / 1e3) if ours else ""
     row["error"] = _number(ours.error if ours else None, ".0e")
     row["plan"] = result.candidates[0].describe() if result.candidates else ""
     return row
 
 
-def _regret_row(result: Result) -> dict[str, _Cell]:
+def _regret_row(result: Result) -> dict[str, Cell]:
     best = result.best_candidate
     chosen = result.candidates[0] if result.candidates else None
     return {
@@ -80,11 +100,13 @@ def _problems(results: Sequence[Result]) -> Iterator[Text]:
             yield Text(f"{label}: {name} failed: {reason}", "red")
 
 
-def race_tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+def race_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
     for name, suite in by_suite(results).items():
-        yield _table(f"{name}: microseconds a call", [_race_row(r, suite) for r in suite])
+        yield fitted_table(
+            f"{name}: microseconds a call", [_race_row(r, suite) for r in suite], width
+        )
     if summaries := summarise(results):
-        rows: list[dict[str, _Cell]] = [
+        rows: list[dict[str, Cell]] = [
             {
                 "suite": s.suite,
                 "shapes": str(s.shapes),
@@ -95,15 +117,17 @@ def race_tables(results: Sequence[Result]) -> Iterator[RenderableType]:
             }
             for s in summaries
         ]
-        yield _table("The best peer's time over foveal's: geometric means", rows)
+        yield fitted_table("The best peer's time over foveal's: geometric means", rows, width)
     if any(peer.recorded for result in results for peer in result.peers.values()):
         yield Text("* Recorded on an H100; where cuDNN ran, scaled by its time now over then.")
     yield from _problems(results)
 
 
-def regret_tables(results: Sequence[Result]) -> Iterator[RenderableType]:
+def regret_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
     for name, suite in by_suite(results).items():
-        yield _table(f"{name}: microseconds a call", [_regret_row(result) for result in suite])
+        yield fitted_table(
+            f"{name}: microseconds a call", [_regret_row(result) for result in suite], width
+        )
     regrets = [result.regret for result in results if result.regret is not None]
     if regrets:
         mean = mean_regret(results)

@@ -109,16 +109,16 @@ def captured_layers():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("backend", "dtype", "tolerance"),
+    ("kind", "dtype", "tolerance"),
     [("cpu", "f32", 1e-5), ("cpu", "f16", 3e-3), ("hopper", "f16", 3e-3)],
 )
-def test_a_pretrained_models_layers_match(captured_layers, tmp_path, backend, dtype, tolerance):
-    if not any(s["devices"] for s in foveal._core.backend_status() if s["backend"] == backend):
-        pytest.skip(f"needs the {backend} back end")
+def test_a_pretrained_models_layers_match(captured_layers, tmp_path, kind, dtype, tolerance):
+    if not any(s["devices"] for s in foveal._core.backend_status() if s["backend"] == kind):
+        pytest.skip(f"needs the {kind} back end")
     assert len(captured_layers) == 30
     for q, k, v, expected in captured_layers[:: 1 if dtype == "f32" else 7]:
         save_file({"q": q, "k": k, "v": v}, tmp_path / "in")
-        line = f"attend in -o out --causal --layout bhsd --backend {backend} --dtype {dtype}"
+        line = f"attend in -o out --causal --layout bhsd --backend {kind} --dtype {dtype}"
         subprocess.run([sys.executable, "-m", "foveal", *line.split()], cwd=tmp_path, check=True)
         error = load_file(tmp_path / "out")["out"] - expected
         assert np.linalg.norm(error) / np.linalg.norm(expected) < tolerance
