@@ -1,0 +1,53 @@
+#include "cpu/cache/kernels.h"
+
+#include <cmath>
+
+#include "cpu/cache/transfer.h"
+#include "cpu/parallel.h"
+#include "plan/cache/lanes.h"
+
+namespace foveal::cpu {
+namespace {
+
+using namespace portable;
+
+constexpr i64 kMergeGrainElements = i64{1} << 15;
+
+/// On the CPU a row has one lane.
+struct SoleLane {
+  static float exp(float x) { return std::exp(x); }
+  static float log(float x) { return std::log(x); }
+  static u32 maximum(u32 value, i32 /*lanes*/) { return value; }
+};
+
+template <i32 kWidth>
+void merge_rows(const MergeParams& params, i64 begin, i64 end) {
+  for (i64 row = begin; row < end; ++row) {
+    MergeLane<MergeConfig{kWidth}, SoleLane>::run(params, static_cast<i32>(row), 0);
+  }
+}
+
+class Kernels final : public core::CacheKernels {
+ public:
+  void transfer(const Transfer& transfer, std::span<const u64> constants, int /*device*/,
+                const Context& context) const override {
+    cpu::transfer(transfer, constants.data(), context);
+  }
+
+  void merge(const Merge& merge, int /*device*/, const Context& context) const override {
+    const planner::MergeLanes lanes = planner::merge_lanes(merge, /*max_lanes=*/1);
+    const auto rows = lanes.config.width == 1 ? merge_rows<1> : merge_rows<kMaxPackWidth>;
+    parallel_ranges(context, merge.rows(),
+                    1 + kMergeGrainElements / (i64{merge.count} * (merge.dim + 1)),
+                    [&](i64 begin, i64 end) { rows(lanes.params, begin, end); });
+  }
+};
+
+}  // namespace
+
+const core::CacheKernels& cache_kernels() {
+  static const Kernels kernels;
+  return kernels;
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,55 @@
+// The transfer and merge kernels. Their bodies are portable; a team of lanes is part of one warp.
+// Each lets the next kernel start at once, and itself waits for the last before it reads anything.
+#pragma once
+
+#include "portable/cache/merge.h"
+#include "portable/cache/transfer_lanes.h"
+
+namespace foveal::cuda {
+
+using namespace portable;
+
+struct WarpTeam {
+  static FOVEAL_INLINE float exp(float x) { return expf(x); }
+  static FOVEAL_INLINE float log(float x) { return logf(x); }
+
+  static FOVEAL_INLINE u32 maximum(u32 value, i32 lanes) {
+    const u32 first = threadIdx.x & 31U & ~static_cast<u32>(lanes - 1);
+    const u32 members = 0xFFFFFFFFU >> (32 - lanes) << first;
+    for (i32 distance = 1; distance < lanes; distance *= 2) {
+      value = greater(value, __shfl_xor_sync(members, value, distance));
+    }
+    return value;
+  }
+};
+
+struct LaneIndex {
+  u32 team;
+  i32 lane;
+};
+
+FOVEAL_INLINE LaneIndex enter_lane(i32 lane_bits) {
+  const LaneIndex index{blockIdx.x * (blockDim.x >> lane_bits) + (threadIdx.x >> lane_bits),
+                        static_cast<i32>(threadIdx.x & ((1U << lane_bits) - 1))};
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  return index;
+}
+
+template <TransferConfig kConfig, i32 kConstants>
+FOVEAL_INLINE void transfer(const TransferParams<kConstants>& p) {
+  const LaneIndex index = enter_lane(p.grid.lane_bits);
+  if (index.team >= p.grid.teams) return;
+  TransferLane<kConfig, WarpTeam>::run(p.transfer, p.grid, p.constants, index.team, index.lane);
+}
+
+template <MergeConfig kConfig>
+FOVEAL_INLINE void merge(const MergeParams& p) {
+  const LaneIndex index = enter_lane(p.lane_bits);
+  if (index.team >= p.merge.rows()) return;
+  MergeLane<kConfig, WarpTeam>::run(p, index.team, index.lane);
+}
+
+}  // namespace foveal::cuda

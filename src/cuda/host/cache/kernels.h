@@ -1,0 +1,16 @@
+// RoPE, moves, appends and merges on CUDA GPUs.
+#pragma once
+
+#include "core/cache/kernels.h"
+#include "cuda/host/kernel_source.h"
+#include "portable/cache/transfer_lanes.h"
+
+namespace foveal::cuda {
+
+const core::CacheKernels& cache_kernels();
+
+/// The kernel for a transfer with that many constants.
+KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants);
+KernelSource merge_source(const portable::MergeConfig& config);
+
+}  // namespace foveal::cuda
