@@ -1,7 +1,157 @@
+// RoPE, moves, append and merge. Their signatures and docstrings are in _rope.py and _cache.py.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include "cache_arguments.h"
+#include "foveal/kv_cache.h"
 #include "parts.h"
 
 namespace foveal::python {
+namespace {
 
-void bind_cache(nanobind::module_& /*module*/) {}
+Layout layout_of(const Call& call, handle layout) {
+  return Argument{call.operation(), "layout", layout}.layout();
+}
+
+/// The caller's array, or else a new one of the view's shape and dtype. The view then names it.
+nb::object result(Call& call, handle given, const char* name, TensorView& view) {
+  if (given.is_none()) return view ? call.allocate(view) : nb::none();
+  view = call.write(given, name);
+  return nb::borrow(given);
+}
+
+/// A scale that may be a token's own, and so written, unless it has too few axes to be one.
+TensorView scale_of(Call& call, handle scale, const char* name, const TensorView& cache) {
+  const TensorView view = call.read_or_fill(scale, name);
+  return view && view.rank > 0 && view.rank >= cache.rank - 1 ? call.write(scale, name) : view;
+}
+
+nb::object apply_rope(handle x, handle positions, handle rope, handle layout, handle out) {
+  Call call("apply_rope");
+  const TensorView from = call.read(x, "x");
+  const TensorView at = call.read(positions, "positions");
+  const Rope rotation = read_rope(call, rope);
+  const Layout order = layout_of(call, layout);
+  TensorView to = from;
+  nb::object rotated = result(call, out, "out", to);
+  call.run([&](const Context& c) { foveal::apply_rope(from, at, to, rotation, order, c); });
+  return rotated;
+}
+
+Views layer_scales(Call& call, handle scale, const Views& keys, bool stacked) {
+  Views scales;
+  if (scale.is_none() || keys.empty()) return scales;
+  if (is_sequence(scale)) {
+    for (const handle layer : scale) scales.push_back(scale_of(call, layer, "k_scale", keys[0]));
+    return scales;
+  }
+  scales = {scale_of(call, scale, "k_scale", keys[0])};
+  if (stacked && scales[0].rank == 4) scales = views_of(call, &Call::write, scale, "k_scale", 4);
+  if (scales.size() == 1) scales.resize(keys.size(), TensorView(scales[0]));
+  return scales;
+}
+
+void move_keys(handle keys, handle old_positions, handle new_positions, handle rope, handle slots,
+               handle k_scale, handle layout) {
+  Call call("move_keys");
+  const Views layers = views_of(call, &Call::write, keys, "keys", 5);
+  if (!layers.empty() && !layers[0]) Argument{"move_keys", "keys", keys}.wrong_type("arrays");
+  const Views scales = layer_scales(call, k_scale, layers, !is_sequence(keys));
+  const MoveArgs args{layers, call.read(old_positions, "old_positions"),
+                      call.read(new_positions, "new_positions"), call.read(slots, "slots"), scales};
+  const Rope rotation = read_rope(call, rope);
+  const Layout order = layout_of(call, layout);
+  call.run([&](const Context& c) { foveal::move_keys(args, rotation, order, c); });
+}
+
+void rotary_embedding_k_fused(handle old_positions, handle new_positions, handle key,
+                              handle head_size, handle cos_sin_cache, handle is_neox) {
+  Call call("rotary_embedding_k_fused");
+  const TensorView keys = call.write(key, "key");
+  const TensorView from = call.read(old_positions, "old_positions");
+  const TensorView to = call.read(new_positions, "new_positions");
+  const TensorView table = call.read(cos_sin_cache, "cos_sin_cache");
+  const std::int64_t dim = Argument{call.operation(), "head_size", head_size}.integer();
+  const bool neox = Argument{call.operation(), "is_neox", is_neox}.boolean();
+  call.run([&](const Context& c) {
+    foveal::rotary_embedding_k_fused(from, to, keys, dim, table, neox, c);
+  });
+}
+
+void append(handle k, handle v, handle k_cache, handle v_cache, handle slots, handle k_scale,
+            handle v_scale, handle rope, handle positions, handle layout) {
+  if (k.is_none()) Argument{"append", "k", k}.wrong_type("an array");
+  Call call("append");
+  AppendArgs args{call.read(k, "k"), call.read(v, "v"), call.write(k_cache, "k_cache"),
+                  call.write(v_cache, "v_cache"), call.read(slots, "slots")};
+  args.k_scale = scale_of(call, k_scale, "k_scale", args.k_cache);
+  args.v_scale = scale_of(call, v_scale, "v_scale", args.v_cache);
+  args.positions = call.read(positions, "positions");
+  const OptionalRope rotation(call, rope);
+  const Layout order = layout_of(call, layout);
+  call.run([&](const Context& c) { foveal::append(args, rotation.get(), order, c); });
+}
+
+nb::object merge(handle outs, handle lses, handle layout, handle out, handle lse,
+                 handle out_dtype) {
+  Call call("merge");
+  const Views parts = views_of(call, &Call::read, outs, "outs", -1);
+  const Views part_lses = views_of(call, &Call::read, lses, "lses", -1);
+  const Layout order = layout_of(call, layout);
+  TensorView to = parts.empty() ? TensorView{} : parts[0];
+  TensorView to_lse = part_lses.empty() ? TensorView{} : part_lses[0];
+  const Argument dtype{"merge", "out_dtype", out_dtype};
+  if (to && !out_dtype.is_none()) to.dtype = dtype.dtype();
+  const nb::object merged = result(call, out, "out", to);
+  if (to && !out_dtype.is_none() && to.dtype != dtype.dtype()) dtype.wrong_type("out's dtype");
+  const nb::object merged_lse = result(call, lse, "lse", to_lse);
+  call.run([&](const Context& c) { foveal::merge(parts, part_lses, to, to_lse, order, c); });
+  return nb::make_tuple(merged, merged_lse);
+}
+
+/// Each returns the frequencies; YaRN's returns the magnitude too.
+void bind_frequencies(nb::module_& module) {
+  const auto real = [](const char* name, handle value) {
+    return Argument{"Rope", name, value}.real();
+  };
+  const auto dim = [](handle value) {
+    return Argument{"Rope", "rotary_dim", value}.small_integer();
+  };
+  const auto length = [](handle value) {
+    return Argument{"Rope", "original_length", value}.integer();
+  };
+  define<3>(module, "linear_rope", [=](handle rotary_dim, handle base, handle factor) {
+    return Rope::linear(dim(rotary_dim), real("base", base), real("factor", factor)).frequencies;
+  });
+  define<6>(
+      module, "llama3_rope",
+      [=](handle rotary_dim, handle base, handle factor, handle low, handle high, handle original) {
+        const Llama3Scaling scaling{real("factor", factor), real("low_freq_factor", low),
+                                    real("high_freq_factor", high), length(original)};
+        return Rope::llama3(dim(rotary_dim), real("base", base), scaling).frequencies;
+      });
+  define<8>(module, "yarn_rope",
+            [=](handle rotary_dim, handle base, handle factor, handle original, handle fast,
+                handle slow, handle truncate, handle magnitude) {
+              YarnScaling scaling{real("factor", factor), length(original), real("beta_fast", fast),
+                                  real("beta_slow", slow),
+                                  Argument{"Rope", "truncate", truncate}.boolean()};
+              if (!magnitude.is_none()) scaling.magnitude = real("magnitude", magnitude);
+              const Rope rope = Rope::yarn(dim(rotary_dim), real("base", base), scaling);
+              return std::pair(rope.frequencies, rope.magnitude);
+            });
+}
+
+}  // namespace
+
+void bind_cache(nb::module_& module) {
+  define<5>(module, "apply_rope", &apply_rope);
+  define<7>(module, "move_keys", &move_keys);
+  define<6>(module, "rotary_embedding_k_fused", &rotary_embedding_k_fused);
+  define<10>(module, "append", &append);
+  define<6>(module, "merge", &merge);
+  bind_frequencies(module);
+  bind_kv_cache(module);
+}
 
 }  // namespace foveal::python

@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from foveal._cache import KVCache, append, merge
 from foveal._core import (
     AttentionPlan,
     Candidate,
@@ -19,24 +20,32 @@ from foveal._core import (
     plan_matmul,
 )
 from foveal._explain import ArraySpec, explain_attention, explain_matmul
+from foveal._rope import Rope, apply_rope, move_keys, rotary_embedding_k_fused
 
 __all__ = [
     "ArraySpec",
     "AttentionPlan",
     "Candidate",
     "DeviceModel",
+    "KVCache",
     "MatmulPlan",
     "PlanReport",
+    "Rope",
     "WorkSpan",
     "__version__",
+    "append",
+    "apply_rope",
     "attention",
     "device_model",
     "device_model_names",
     "explain_attention",
     "explain_matmul",
     "matmul",
+    "merge",
+    "move_keys",
     "plan_attention",
     "plan_matmul",
+    "rotary_embedding_k_fused",
 ]
 
 # These need optional packages, so they are imported at first use, and `import *` leaves them out.

@@ -1,0 +1,88 @@
+"""Rope.from_config, against transformers' own frequencies."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import LlamaConfig
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from foveal import Rope
+
+SCALED = {"factor": 4.0, "original_max_position_embeddings": 1024}
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1 + i / 100 for i in range(32)],
+    "long_factor": [2 + i / 10 for i in range(32)],
+    **SCALED,
+}
+DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
+
+
+def config_with(parameters):
+    return LlamaConfig(
+        head_dim=64, max_position_embeddings=4096, rope_parameters={"rope_theta": 5e4, **parameters}
+    )
+
+
+@pytest.mark.parametrize(
+    ("parameters", "length"),
+    [
+        ({"rope_type": "linear", "factor": 2.0, "partial_rotary_factor": 0.5}, 10),
+        ({"rope_type": "proportional", "partial_rotary_factor": 0.25}, 10),
+        ({"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED}, 10),
+        ({"rope_type": "yarn", **SCALED}, 10),
+        ({"rope_type": "yarn", "truncate": False, "beta_fast": 16, **SCALED}, 10),
+        ({"rope_type": "yarn", "mscale": 1.0, "mscale_all_dim": 0.7, **SCALED}, 10),
+        (DYNAMIC, 4096),
+        (LONGROPE, 1024),
+        (LONGROPE, 1025),
+    ],
+)
+def test_matches_transformers(parameters, length):
+    config = config_with(parameters)
+    frequencies, magnitude = ROPE_INIT_FUNCTIONS[parameters["rope_type"]](config, seq_len=length)
+    for source in (config, config.to_dict()):
+        rope = Rope.from_config(source, lengths=(length, length))
+        torch.testing.assert_close(torch.tensor(rope.frequencies), frequencies, rtol=2e-6, atol=0)
+        assert rope.magnitude == pytest.approx(magnitude)
+
+
+def test_an_older_config_json():
+    config = {"hidden_size": 64, "num_attention_heads": 16, "rope_theta": 100}
+    assert Rope.from_config(config).frequencies == pytest.approx((1, 0.1))
+    config["rope_scaling"] = {"type": "linear", "factor": 2}
+    assert Rope.from_config({"text_config": config}).frequencies == pytest.approx((0.5, 0.05))
+
+
+def test_settings_for_each_layer_type():
+    layers = {"full_attention": {"rope_theta": 100}, "sliding_attention": {"rope_theta": 4}}
+    config = {"head_dim": 4, "rope_parameters": layers}
+    assert Rope.from_config(config, layer_type="sliding_attention").frequencies == (1, 0.5)
+    with pytest.raises(ValueError, match="layer_type is None"):
+        Rope.from_config(config)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "lengths", "message"),
+    [
+        (DYNAMIC, None, "expected lengths="),
+        (DYNAMIC, (5000, 5000), "at each length above 4096"),
+        (LONGROPE, (1024, 1025), "above a length of 1024"),
+    ],
+)
+def test_frequencies_that_change_are_refused(parameters, lengths, message):
+    with pytest.raises(ValueError, match=message):
+        Rope.from_config(config_with(parameters), lengths=lengths)
+
+
+def test_frequencies_that_would_change_limit_the_positions():
+    assert Rope.from_config(config_with(DYNAMIC), lengths=(1, 9)).position_limit == 4096
+    assert Rope.from_config(config_with(LONGROPE), lengths=(1, 9)).position_limit == 1024
+
+
+@pytest.mark.full
+def test_a_real_models_cache_moves(capsys):
+    runpy.run_path(Path(__file__).parents[3] / "examples/move_cache.py")["main"]()
+    assert "Paris" in capsys.readouterr().out
