@@ -100,7 +100,7 @@ class MergeLane {
     } else {
       Pack<Scalar::f32, kWidth>::read(out.data, index).widen(values);
     }
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) sums[i] += weight * values[i];
   }
 

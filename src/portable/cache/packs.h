@@ -5,9 +5,9 @@
 
 // A GPU keeps an array in registers only if every loop over it is unrolled.
 #if defined(__CUDACC__) || defined(__SYCL_DEVICE_ONLY__)
-#define FOVEAL_UNROLL _Pragma("unroll")
+#define FOVEAL_UNROLL_ON_GPU _Pragma("unroll")
 #else
-#define FOVEAL_UNROLL
+#define FOVEAL_UNROLL_ON_GPU
 #endif
 
 namespace foveal::portable {
@@ -79,7 +79,7 @@ struct alignas(lesser(kWidth* bytes_of(kType), kAccessBytes)) Pack {
 
   template <class Real>
   FOVEAL_INLINE void widen(Real* values) const {
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) {
       values[i] = static_cast<Real>(Element<kType>::widen(stored[i]));
     }
@@ -88,7 +88,7 @@ struct alignas(lesser(kWidth* bytes_of(kType), kAccessBytes)) Pack {
   template <class Real>
   static FOVEAL_INLINE Pack narrow(const Real* values) {
     Pack pack;
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) pack.stored[i] = Element<kType>::narrow(values[i]);
     return pack;
   }

@@ -126,7 +126,7 @@ class TransferLane {
     read_table(t_.rotation.cos, position, offset, cos);
     read_table(t_.rotation.sin, position, offset, sin);
     Turns turns;
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) turns.of[i] = {cos[i], sin[i]};
     return turns;
   }
@@ -134,7 +134,7 @@ class TransferLane {
   [[nodiscard]] FOVEAL_INLINE Turns turns_at(i32 offset) const {
     Turns turns;
     if constexpr (kConfig.table == Scalar::none) {
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kWidth; ++i) {
         const i32 pair =
             kPairsInPack ? (channel_of(offset, 2 * i / kWidth) + 2 * i % kWidth) / 2 : offset + i;
@@ -143,7 +143,7 @@ class TransferLane {
     } else if (t_.old_positions) {
       const Turns from = table_turns(token_.old_position, offset);
       const Turns to = table_turns(token_.new_position, offset);
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kWidth; ++i) turns.of[i] = turn_between(from.of[i], to.of[i]);
     } else {
       turns = table_turns(token_.new_position, offset);
@@ -155,7 +155,7 @@ class TransferLane {
                                            Real* values) {
     low.widen(values);
     high.widen(values + kWidth);
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) {
       turns.of[i].apply(values[kPairsInPack ? 2 * i : i],
                         values[kPairsInPack ? 2 * i + 1 : i + kWidth]);
@@ -164,7 +164,7 @@ class TransferLane {
 
   static FOVEAL_INLINE To narrow(const Real* values, float gain) {
     Real scaled[kWidth];
-    FOVEAL_UNROLL
+    FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) scaled[i] = values[i] * gain;
     return To::narrow(scaled);
   }
@@ -177,13 +177,13 @@ class TransferLane {
     for (i32 offset = begin_; offset < pairs_; offset += step_) {
       From low[kHeads];
       From high[kHeads];
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kHeads; ++i) {
         low[i] = read(heads.begin + i, channel_of(offset, 0));
         high[i] = read(heads.begin + i, channel_of(offset, 1));
       }
       const Turns turns = turns_at(offset);
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kHeads; ++i) {
         Real values[2 * kWidth];
         widen_and_turn(low[i], high[i], turns, values);
@@ -197,9 +197,9 @@ class TransferLane {
   FOVEAL_INLINE void copy_rest(const Range& heads) const {
     for (i32 channel = 2 * pairs_ + begin_; channel < rows_.dim; channel += step_) {
       From packs[kHeads];
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kHeads; ++i) packs[i] = read(heads.begin + i, channel);
-      FOVEAL_UNROLL
+      FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kHeads; ++i) {
         if constexpr (kConfig.from == kConfig.to) {
           write(heads.begin + i, channel, packs[i]);
@@ -241,7 +241,7 @@ class TransferLane {
       const float old_scale = rows_.in_place != 0 ? stored_scale(rows_, at_, first) : 1.0F;
       u32 largest = 0;
       visit_packs(sharing, first_turns, [&](i32, i32, const Real* values) {
-        FOVEAL_UNROLL
+        FOVEAL_UNROLL_ON_GPU
         for (i32 i = 0; i < kWidth; ++i) largest = greater(largest, magnitude_bits(values[i]));
       });
       // Every lane has used the old scale once this returns, so lane 0 may replace it.

@@ -5,6 +5,8 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
+pytestmark = pytest.mark.backends("cpu", "cuda")
+
 
 def test_hard_case_16_a_slot_of_minus_one_is_skipped(device):
     k, v = ref.normal(2, 2, 2, 64, dtype=torch.bfloat16, device=device)
@@ -99,9 +101,10 @@ def test_a_bad_slot_is_reported_before_anything_is_written(device, slots):
     assert not cache.any()
 
 
-def test_a_gpu_leaves_out_tokens_with_bad_slots(gpu):
-    k, memory = torch.ones(4, 1, 8, device=gpu), torch.zeros(4, 2, 1, 8, device=gpu)
-    foveal.append(k, None, memory[1:3], None, torch.tensor([4, -2, 2**32, 1], device=gpu))
+@pytest.mark.backends("cuda")
+def test_a_gpu_leaves_out_tokens_with_bad_slots(device):
+    k, memory = torch.ones(4, 1, 8, device=device), torch.zeros(4, 2, 1, 8, device=device)
+    foveal.append(k, None, memory[1:3], None, torch.tensor([4, -2, 2**32, 1], device=device))
     assert memory.flatten(0, 1).sum((1, 2)).tolist() == [0, 0, 0, 8, 0, 0, 0, 0]
 
 

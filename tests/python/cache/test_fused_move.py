@@ -9,6 +9,8 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
+pytestmark = pytest.mark.backends("cpu", "cuda")
+
 
 def fused(old, new, key, table, is_neox=True, head_size=None):
     old, new = (torch.as_tensor(p, device=key.device) for p in (old, new))
@@ -35,7 +37,7 @@ def test_matches_float64(device, dtype, is_neox, dim, rotary_dim):
 
 def test_enough_tokens_to_fill_a_gpu(device):
     table = ref.table(Rope.standard(128), 9000, torch.bfloat16, device)
-    key = torch.randn(8500 if device == "cuda" else 300, 8, 128).bfloat16().to(device)
+    key = torch.randn(300 if device == "cpu" else 8500, 8, 128).bfloat16().to(device)
     old = torch.arange(len(key))
     expected = ref.moved(key, old, old + 100, rope_of(table))
     fused(old, old + 100, key, table)
@@ -128,9 +130,10 @@ def test_a_bad_position_is_reported_before_any_key_changes(device, old, new, mes
     assert (key == 1).all()
 
 
-def test_a_gpu_leaves_tokens_with_bad_positions_alone(gpu):
-    key = torch.ones(4, 1, 8, device=gpu)
-    table = ref.table(Rope.standard(8), 10, torch.float32, gpu)
+@pytest.mark.backends("cuda")
+def test_a_gpu_leaves_tokens_with_bad_positions_alone(device):
+    key = torch.ones(4, 1, 8, device=device)
+    table = ref.table(Rope.standard(8), 10, torch.float32, device)
     fused([0, 10, 1, 2**32 + 1], [1, 2, -(2**40), 2], key, table)
     assert (key == 1).all(-1).flatten().tolist() == [False, True, True, True]
 

@@ -10,6 +10,8 @@ import foveal
 from foveal import KVCache, Rope
 from support import rope as ref
 
+pytestmark = pytest.mark.backends("cpu", "cuda")
+
 SEQUENCES, LAYERS, PAGES, HEADS, DIM, V_DIM = 4, 2, 14, 2, 16, 8
 ROPE = Rope.standard(8)
 
@@ -160,8 +162,9 @@ def test_attention_reads_it(device, dtype):
     )
 
 
-def test_a_captured_write_follows_each_extend(gpu):
-    tokens = ref.normal(20, 2, 1, 2, 16, dtype=torch.float32, device=gpu)
+@pytest.mark.backends("cuda")
+def test_a_captured_write_follows_each_extend(device):
+    tokens = ref.normal(20, 2, 1, 2, 16, dtype=torch.float32, device=device)
     cache = KVCache(tokens, sequences=2, pages=10, page_size=4, kv_heads=2, head_dim=16)
     step, graph = torch.empty_like(tokens[0]), torch.cuda.CUDAGraph()
     cache.extend(1)

@@ -4,6 +4,8 @@ import torch
 import foveal
 from support import rope as ref
 
+pytestmark = pytest.mark.backends("cpu", "cuda")
+
 INF = float("inf")
 
 

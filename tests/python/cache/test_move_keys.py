@@ -7,6 +7,8 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
+pytestmark = pytest.mark.backends("cpu", "cuda")
+
 
 @pytest.mark.parametrize("dtype", ref.FLOATS)
 @pytest.mark.parametrize("interleaved", [False, True])
