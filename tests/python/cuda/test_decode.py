@@ -1,0 +1,125 @@
+"""The GPU decode kernel, forced, under each way that it can cut and merge its work."""
+
+import numpy as np
+import pytest
+
+import foveal
+from support.arrays import BF16, DTYPES, F16, F32, FP8, INT8, normal, normals, pick
+from support.cases import CACHES, FEATURES, Variant, draw_call
+from support.checks import SCHEDULES, check_attention
+
+pytestmark = pytest.mark.backends("cuda")
+
+TYPES = [("bf16", "bf16"), ("bf16", "fp8"), ("f16", "f16"), ("f16", "int8"), ("bf16", "int8")]
+TYPES += [("bf16", "bf16"), ("f16", "fp8"), ("fp8", "fp8")]
+HEAD_SIZES = [(d, d) for d in (128, 64, 256, 80, 16, 96, 512)] + [(192, 128), (48, 160)]
+
+
+def decode_plans(backend, q, k, v, **options):
+    """Each of the kernel's variants under each schedule; and all the work on two workers."""
+    plans = []
+    for forced in (*SCHEDULES, {"schedule": "stream_k", "compute_units": 2}):
+        report = backend.explain(q, k, v, **options, **forced)
+        builds = {c.variant: i for i, c in enumerate(report.candidates) if c.kernel == "decode"}
+        assert builds, "the decode kernel refused the call"
+        plans += [{**forced, "candidate": index} for index in builds.values()]
+    return plans
+
+
+def check_decode(backend, **call):
+    return check_attention(backend, **call, plans=decode_plans(backend, **call))
+
+
+def decode_variant(seed):
+    rng = np.random.default_rng(seed)
+    cache = CACHES[seed % len(CACHES)]
+    dtype, kv_dtype = TYPES[seed % len(TYPES)]
+    head_dim, v_dim = HEAD_SIZES[seed % len(HEAD_SIZES)]
+    if dtype == kv_dtype != "fp8" and head_dim == 80:
+        head_dim = v_dim = 72
+    masks = ("boolmask", "addmask")
+    features = [name for name in FEATURES if name not in masks and rng.random() < 0.3]
+    if not cache.startswith("varlen") and rng.random() < 0.5:
+        features.append(pick(rng, masks))
+    storage = pick(rng, ("contiguous", "permuted", "padded", "fused"))
+    return Variant(seed, "decode", dtype, kv_dtype, head_dim, v_dim, cache, storage, (*features,))
+
+
+@pytest.mark.parametrize("variant", [decode_variant(seed) for seed in range(56)], ids=str)
+def test_sweep(backend, variant):
+    call = draw_call(variant, 0)
+    if call["q"].size:
+        check_decode(backend, **call)
+
+
+@pytest.mark.parametrize("heads", [16, 128])
+@pytest.mark.parametrize("kv_dtype", ["bf16", "fp8"])
+def test_latent_attention(backend, kv_dtype, heads):
+    q, pool = normals(BF16, (2, 2, heads, 576), (12, 64, 1, 576))
+    pool = pool.astype(DTYPES[kv_dtype])
+    table = np.random.default_rng(0).permutation(12).reshape(2, 6)
+    lengths = np.array([384, 70])
+    check_decode(
+        backend, q=q, k=pool, v=pool[..., :512], page_table=table, kv_lens=lengths, causal=True
+    )
+
+
+def test_a_tree_of_draft_tokens(backend):
+    q, k, v = normals(BF16, (2, 16, 8, 128), *[(2, 500, 2, 128)] * 2)
+    mask = np.ones((16, 500), bool)
+    mask[:, -16:] = np.eye(16, dtype=bool)
+    for node in range(1, 16):
+        mask[node] |= mask[(node - 1) // 2]
+    check_decode(backend, q=q, k=k, v=v, mask=mask)
+
+
+def test_a_cluster_with_fewer_parts_than_blocks(backend):
+    q, k, v = normals(BF16, (5, 1, 4, 128), *[(5, 1024, 1, 128)] * 2)
+    call = {"q": q, "k": k, "v": v, "kv_lens": np.array([1024, 0, 1, 65, 700])}
+    candidates = backend.explain(q, k, v, kv_lens=call["kv_lens"]).candidates
+    plans = [{"candidate": i} for i, c in enumerate(candidates) if c.kernel == "decode"]
+    check_attention(backend, **call, plans=plans)
+
+
+def test_more_parts_than_one_batch_of_loads(backend):
+    q, k, v = normals(F16, (1, 1, 8, 64), *[(1, 6000, 1, 64)] * 2)
+    check_attention(backend, q, k, v, schedule="split_k", splits=41)
+
+
+@pytest.mark.parametrize("exponent", [-60, 60])
+def test_bf16_queries_keep_their_range_beside_an_fp8_cache(backend, exponent):
+    q, k, v = normals(F32, (2, 1, 8, 128), *[(2, 300, 2, 128)] * 2)
+    q, scale = (q * 2.0**exponent).astype(BF16), np.asarray(2.0**-exponent, F32)
+    check_decode(backend, q=q, k=k.astype(FP8), v=v.astype(FP8), k_scale=scale)
+
+
+def test_token_scales_far_below_the_range_of_f16(backend):
+    rng = np.random.default_rng(0)
+    q = normal(rng, (2, 1, 8, 128), F16)
+    k, v = (rng.integers(-128, 128, (2, 700, 2, 128)).astype(INT8) for _ in "kv")
+    rising = np.geomspace(1e-12, 1e-9, 700, dtype=F32)[None, :, None]
+    scales = {"k_scale": np.asarray(1 / 70, F32), "v_scale": rising.copy()}
+    check_decode(backend, q=q, k=k, v=v, **scales, out_dtype=F32)
+
+
+def test_a_launch_sees_what_the_one_before_it_wrote(backend, torch):
+    """Launches overlap, and each of these takes the last one's result as its queries and a key."""
+    torch.manual_seed(0)
+    buffers = torch.randn(41, 4, 300, 4, 128, device="cuda").bfloat16()
+    lengths = torch.tensor([300, 2, 130, 299], device="cuda")
+
+    def chain(pause):
+        caches = buffers.clone()
+        for step in range(40):
+            cache, options = caches[step], {"kv_lens": lengths} if step % 3 == 0 else {}
+            out = caches[step + 1, :, :1]
+            foveal.attention(cache[:, :1], cache, cache, scale=0.02, out=out, **options)
+            pause()
+        return caches
+
+    expected = chain(torch.cuda.synchronize)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = chain(lambda: None)
+    graph.replay()
+    assert torch.equal(actual, expected)
