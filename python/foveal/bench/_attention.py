@@ -85,7 +85,17 @@ class AttentionCase(Case):
 
     def _sample(self, result: torch.Tensor) -> torch.Tensor:
         rows = self._spread(self.shape.q_len)
-        return torch.stack([result[batch, rows, head] for batch, head in self._sampled_heads()])
+        pairs = self._sampled_heads()
+        return torch.stack([result[b, rows, head] * self._weights(b) for b, head in pairs])
+
+    def _seen(self, batch: int) -> torch.Tensor:
+        s, length = self.shape, self.shape.kv_lens[batch]
+        positions = self._spread(s.q_len)[:, None] + (length - s.q_len)
+        return admitted(s, positions, torch.arange(length, device=self.device))
+
+    def _weights(self, batch: int) -> torch.Tensor:
+        """A mean of n values shrinks as 1/sqrt(n). Unweighted, short rows would hide long ones."""
+        return self._seen(batch).sum(-1, keepdim=True).clamp(min=1).double().sqrt()
 
     def _true_values(self, name: str, *index: int | torch.Tensor) -> torch.Tensor:
         stored = self.inputs[name]
@@ -111,8 +121,8 @@ class AttentionCase(Case):
             scores = s.softcap * torch.tanh(scores / s.softcap)
         if s.bias:
             scores += self.inputs["mask"][0, head, rows, : len(keys)]
-        seen = admitted(s, rows[:, None] + (len(keys) - s.q_len), keys)
-        return scores.masked_fill(~seen, -math.inf).softmax(-1).nan_to_num() @ v
+        shares = scores.masked_fill(~self._seen(batch), -math.inf).softmax(-1).nan_to_num()
+        return shares @ v * self._weights(batch)
 
     def _reference(self) -> torch.Tensor:
         return torch.stack([self._head_reference(*pair) for pair in self._sampled_heads()])

@@ -20,8 +20,7 @@ def _moved(
     """`old` and `new` are each token's row of the table."""
     x, y = key.to(dtype).chunk(2, -1)
     cos, sin = old.to(dtype)[:, None].chunk(2, -1)
-    norm = cos * cos + sin * sin
-    x, y = (x * cos + y * sin) / norm, (y * cos - x * sin) / norm
+    x, y = x * cos + y * sin, y * cos - x * sin
     cos, sin = new.to(dtype)[:, None].chunk(2, -1)
     return torch.cat((x * cos - y * sin, y * cos + x * sin), -1)
 
@@ -75,4 +74,7 @@ class RopeCase(Case):
 
     def _reference(self) -> torch.Tensor:
         old, new = (self._table[self._sample(positions)] for positions in (self._old, self._new))
+        # Rounding leaves a stored cosine and sine a little off the unit circle.
+        cos, sin = old.double().chunk(2, -1)
+        old = old.double() / (cos * cos + sin * sin).repeat(1, 2)
         return _moved(self._sample(self.inputs["key"]), old, new, torch.float64)
