@@ -42,7 +42,7 @@ FOVEAL_API KernelCacheStatus kernel_cache_status();
 /// CUDA kernels to compile ahead of time, on a machine that needs no GPU.
 class FOVEAL_API KernelSet {
  public:
-  /// Called after each kernel, by one thread at a time.
+  /// Called after each kernel, on the calling thread. If it throws, the work stops.
   using Progress = std::function<void(std::size_t done, std::size_t total)>;
 
   KernelSet();

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 __version__: str
@@ -152,6 +153,28 @@ class PlanReport:
     timeline: list[WorkSpan]
 
 # Runtime
+
+class _BackendStatus(TypedDict):
+    backend: _Backend
+    devices: list[str]
+    missing: str
+
+def backend_status() -> list[_BackendStatus]: ...
+def kernel_cache_status() -> dict[str, Any]: ...
+
+class KernelSet:
+    def __len__(self) -> int: ...
+    def add_attention(
+        self, device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], every: bool, /
+    ) -> None: ...
+    def add_matmul(
+        self, device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], every: bool, /
+    ) -> None: ...
+    def add_cache_kernels(self, device: DeviceModel, dtype: Any, /) -> None: ...
+    def compile(self, threads: int, progress: Callable[[int, int], object], /) -> None: ...
+    def write_bundle(
+        self, path: str, threads: int, progress: Callable[[int, int], object], /
+    ) -> None: ...
 
 # Caches
 

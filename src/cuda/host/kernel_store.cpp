@@ -87,13 +87,13 @@ KernelStore& KernelStore::of_process() {
 }
 
 std::string KernelStore::cubin(const KernelSource& source, int architecture) {
-  if (bundle_path_.empty()) return from_disk_or_compiler(source, architecture, false);
+  if (bundle_path_.empty()) return unbundled_cubin(source, architecture);
   if (auto bundled = from_bundle(kernel_key(source, architecture))) {
     ++from_bundle_;
     return *std::move(bundled);
   }
   try {
-    return from_disk_or_compiler(source, architecture, false);
+    return unbundled_cubin(source, architecture);
   } catch (const BackendError& error) {
     throw BackendError(core::join("the bundle ", bundle_path_, " lacks this call's build of ",
                                   source.name, " for sm_", architecture, ", and ", error.what()));

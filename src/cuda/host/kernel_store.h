@@ -30,6 +30,10 @@ class KernelStore {
 
   /// A bad bundle is an error. A cache entry that is bad, or cannot be written, costs only time.
   std::string cubin(const KernelSource& source, int architecture);
+  /// For making a bundle, which must not depend on an old one.
+  std::string unbundled_cubin(const KernelSource& source, int architecture) {
+    return from_disk_or_compiler(source, architecture, /*must_keep=*/false);
+  }
   /// Compiles unless the disk cache has it. Throws BackendError if it cannot be kept there.
   void fill(const KernelSource& source, int architecture);
 

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "core/attention.h"
+#include "core/matmul.h"
+#include "core/text.h"
+#include "cuda/host/backend.h"
+#include "cuda/host/kernel_store.h"
+#include "foveal/runtime.h"
+#include "plan/select.h"
+
+namespace foveal {
+namespace {
+
+/// Of a kernel: its architecture and its text.
+using Builds = std::map<std::pair<int, std::string>, cuda::KernelSource>;
+
+void require_cuda(const DeviceModel& device) {
+  if (device.backend == BackendKind::hopper || device.backend == BackendKind::cuda) return;
+  throw InvalidArgument(core::join("KernelSet: device is ", device.name,
+                                   "; expected an NVIDIA GPU, such as 'h100' or 'a100'"));
+}
+
+/// Returns work(source, architecture) of each build. The first failure stops the rest.
+template <class Work>
+std::vector<std::string> in_parallel(const Builds& builds, int threads,
+                                     const KernelSet::Progress& progress, Work work) {
+  if (threads < 0) {
+    throw InvalidArgument(core::join("KernelSet: threads is ", threads, "; expected 0 or more"));
+  }
+  std::vector<std::packaged_task<std::string()>> tasks;
+  std::vector<std::future<std::string>> pending;
+  for (const auto& build : builds) {
+    tasks.emplace_back([&build, &work] { return work(build.second, build.first.first); });
+    pending.push_back(tasks.back().get_future());
+  }
+
+  std::atomic<std::size_t> next = 0;
+  const std::size_t wanted = threads > 0 ? threads : std::thread::hardware_concurrency();
+  std::vector<std::jthread> workers;
+  while (workers.size() < std::min(std::max<std::size_t>(wanted, 1), tasks.size())) {
+    workers.emplace_back([&](const std::stop_token& stop) {
+      for (std::size_t i = next++; i < tasks.size() && !stop.stop_requested(); i = next++) {
+        tasks[i]();
+      }
+    });
+  }
+
+  std::vector<std::string> results;
+  try {
+    for (std::future<std::string>& result : pending) {
+      results.push_back(result.get());
+      if (progress) progress(results.size(), pending.size());
+    }
+  } catch (...) {
+    for (std::jthread& worker : workers) worker.request_stop();
+    throw;
+  }
+  return results;
+}
+
+}  // namespace
+
+struct KernelSet::Impl {
+  Builds builds;
+
+  void add(const std::vector<cuda::KernelSource>& sources, const DeviceModel& device) {
+    for (const cuda::KernelSource& source : sources) {
+      builds.try_emplace({device.architecture, source.text}, source);
+    }
+  }
+
+  template <class Problem>
+  void add(const Problem& problem, const PlanOptions& options, const DeviceModel& device,
+           bool all_candidates) {
+    require_cuda(device);
+    if (core::is_empty(problem)) return;
+    const auto choices = all_candidates ? planner::all_choices(problem, device, options)
+                                        : std::vector{planner::select(problem, device, options)};
+    for (const auto& choice : choices) add(cuda::kernel_sources(problem, choice), device);
+  }
+};
+
+KernelSet::KernelSet() : impl_(std::make_unique<Impl>()) {}
+KernelSet::KernelSet(KernelSet&&) noexcept = default;
+KernelSet& KernelSet::operator=(KernelSet&&) noexcept = default;
+KernelSet::~KernelSet() = default;
+
+void KernelSet::add(const AttentionArgs& args, const AttentionOptions& options,
+                    const DeviceModel& device, bool all_candidates) {
+  impl_->add(core::validate(args, options), options.plan, device, all_candidates);
+}
+
+void KernelSet::add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,
+                    bool all_candidates) {
+  impl_->add(core::validate(args, options).problem, options.plan, device, all_candidates);
+}
+
+std::size_t KernelSet::size() const { return impl_->builds.size(); }
+
+void KernelSet::compile(int threads, const Progress& progress) const {
+  in_parallel(impl_->builds, threads, progress,
+              [](const cuda::KernelSource& source, int architecture) {
+                cuda::KernelStore::of_process().fill(source, architecture);
+                return std::string();
+              });
+}
+
+void KernelSet::write_bundle(const std::string& path, int threads, const Progress& progress) const {
+  std::vector<std::string> cubins = in_parallel(
+      impl_->builds, threads, progress, [](const cuda::KernelSource& source, int architecture) {
+        return cuda::KernelStore::of_process().unbundled_cubin(source, architecture);
+      });
+  std::map<cuda::Digest, std::string> keyed;
+  auto cubin = cubins.begin();
+  for (const auto& [build, source] : impl_->builds) {
+    keyed[cuda::kernel_key(source, build.first)] = std::move(*cubin++);
+  }
+  cuda::write_bundle(path, keyed);
+}
+
+}  // namespace foveal
