@@ -13,3 +13,11 @@ add_custom_command(
 target_sources(foveal_objects PRIVATE ${cuda_sources} ${embedded_source})
 set_source_files_properties(src/cuda/host/kernel_store.cpp
                             PROPERTIES COMPILE_DEFINITIONS FOVEAL_VERSION="${PROJECT_VERSION}")
+
+if(FOVEAL_BUILD_TESTS)
+  find_path(FOVEAL_CUDA_INCLUDE cuda.h HINTS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+  if(FOVEAL_CUDA_INCLUDE)
+    set_source_files_properties(tests/cuda/driver_abi_test.cpp
+                                PROPERTIES COMPILE_OPTIONS "-idirafter;${FOVEAL_CUDA_INCLUDE}")
+  endif()
+endif()
