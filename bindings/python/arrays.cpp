@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "torch.h"
+
 namespace foveal::python {
 namespace {
 
@@ -26,10 +28,6 @@ DType dtype_of(DLDataType type) {
   }
 }
 
-std::string about(const Argument& array) {
-  return std::string(array.operation) + ": " + array.name;
-}
-
 Device device_of(const Argument& array, DLDevice device) {
   switch (device.device_type) {
     case kDLCPU:
@@ -41,7 +39,7 @@ Device device_of(const Argument& array, DLDevice device) {
     case kDLOneAPI:
       return {DeviceKind::sycl, device.device_id};
     default:
-      throw InvalidArgument(about(array) + " is on DLPack device type " +
+      throw InvalidArgument(array.title() + " is on DLPack device type " +
                             std::to_string(device.device_type) +
                             "; expected a CPU, CUDA or oneAPI array");
   }
@@ -54,7 +52,7 @@ DLDevice dlpack_device(Device device) {
 
 TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
   if (tensor.ndim > TensorView::kMaxRank) {
-    throw InvalidArgument(about(array) + " has " + std::to_string(tensor.ndim) +
+    throw InvalidArgument(array.title() + " has " + std::to_string(tensor.ndim) +
                           " axes; the limit is " + std::to_string(TensorView::kMaxRank));
   }
   TensorView view = TensorView::row_major(
@@ -64,6 +62,17 @@ TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
   return view;
 }
 
+/// Turns a framework's refusal to share an array into an error that names the argument.
+[[noreturn]] void cannot_share(const Argument& array, const nb::python_error& error) {
+  const std::string reason = nb::str(error.value()).c_str();
+  const std::string message =
+      array.title() + " cannot be used: " + reason.substr(0, reason.find('\n'));
+  if (error.matches(PyExc_ValueError)) throw InvalidArgument(message);
+  throw InvalidType(message);
+}
+
+}  // namespace
+
 bool is_row_major(const TensorView& view) {
   std::int64_t stride = 1;
   for (int axis = view.rank - 1; axis >= 0; stride *= view.shape[axis--]) {
@@ -71,34 +80,6 @@ bool is_row_major(const TensorView& view) {
   }
   return true;
 }
-
-/// Turns a framework's refusal to share an array into an error that names the argument.
-[[noreturn]] void cannot_share(const Argument& array, const nb::python_error& error) {
-  const std::string reason = nb::str(error.value()).c_str();
-  const std::string message =
-      about(array) + " cannot be used: " + reason.substr(0, reason.find('\n'));
-  if (error.matches(PyExc_ValueError)) throw InvalidArgument(message);
-  throw InvalidType(message);
-}
-
-/// DLPack passes over two things that change what a torch tensor means.
-void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
-  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  if (nb::getattr(array.value, requires_grad).ptr() == Py_True &&
-      nb::cast<bool>(nb::module_::import_("torch").attr("is_grad_enabled")())) {
-    throw InvalidArgument(about(array) +
-                          " requires grad, and foveal has no backward pass; call it "
-                          "under torch.no_grad() or torch.inference_mode()");
-  }
-  // Only the imaginary part of a conjugate is negated lazily, and it is never contiguous.
-  const bool strided =
-      tensor.ndim > 0 && tensor.strides != nullptr && tensor.strides[tensor.ndim - 1] != 1;
-  if (strided && nb::cast<bool>(array.value.attr("is_neg")())) {
-    throw InvalidArgument(about(array) + " is negated lazily; call resolve_neg() on it");
-  }
-}
-
-}  // namespace
 
 nb::handle frameworks() {
   static PyObject* module = nullptr;  // Not an initialiser: importing may release the GIL.
@@ -162,7 +143,7 @@ Call::Imported Call::import_capsule(const Argument& array, const Kind& kind, Acc
     imported.tensor = static_cast<const DLManagedTensor*>(managed)->dl_tensor;
   }
   if (read_only && access == Access::write) {
-    throw InvalidArgument(about(array) + " is read-only; expected an array that can be written");
+    throw InvalidArgument(array.title() + " is read-only; expected an array that can be written");
   }
   const nb::object dtype = exported[1];
   imported.dtype = dtype.is_none() ? dtype_of(imported.tensor.dtype) : dtype_named(text_of(dtype));
@@ -219,7 +200,7 @@ TensorView Call::view_of(const Argument& array, Access access) {
   const auto [tensor, dtype] = import(array, access);
   if (dtype == DType::none) {
     const nb::str name(nb::getattr(array.value, "dtype", nb::str("unknown")));
-    throw InvalidType(about(array) + " has dtype " + name.c_str() +
+    throw InvalidType(array.title() + " has dtype " + name.c_str() +
                       "; expected float16, bfloat16, " +
                       "float32, float8_e4m3fn, int8, int32, int64 or bool, as the argument needs");
   }
@@ -246,12 +227,8 @@ TensorView Call::read_or_fill(nb::handle value, const char* name) {
 
 nb::object Call::allocate(TensorView& view) {
   nb::object array;
-  if (first_kind_.is_torch && view.dtype == first_view_.dtype &&
-      std::ranges::equal(view.sizes(), first_view_.sizes()) && is_row_major(first_view_)) {
-    // Torch's quickest way, by a microsecond. The exchange API's allocator would wrap the memory
-    // in a foreign storage, which record_stream() ignores.
-    static const nb::handle empty_like = PyUnicode_InternFromString("empty_like");
-    array = nb::getattr(first_kind_.framework, empty_like)(first_);
+  if (first_kind_.is_torch) {
+    array = new_torch_tensor(first_, first_view_, view);
   } else {
     nb::list shape;
     for (const std::int64_t size : view.sizes()) shape.append(size);
@@ -267,10 +244,10 @@ void Call::use_workspace(nb::handle array) {
   const DLTensor tensor = import(argument, Access::write).tensor;
   const TensorView view = to_view(argument, tensor, DType::i8);
   if (view.device != first_view_.device) {
-    throw InvalidArgument(about(argument) + " is on " + to_string(view.device) + "; expected " +
+    throw InvalidArgument(argument.title() + " is on " + to_string(view.device) + "; expected " +
                           to_string(first_view_.device));
   }
-  if (!is_row_major(view)) throw InvalidArgument(about(argument) + " must be contiguous");
+  if (!is_row_major(view)) throw InvalidArgument(argument.title() + " must be contiguous");
   context_.workspace_bytes = static_cast<std::size_t>(view.elements()) * tensor.dtype.bits / 8;
   // An empty array may have no address, but it must not pass for an absent one.
   context_.workspace = view.data != nullptr ? view.data : this;

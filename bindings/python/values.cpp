@@ -11,8 +11,7 @@ std::string complaint(const Argument& argument, std::string_view expected) {
   constexpr std::size_t kLongest = 60;
   std::string shown = nb::repr(argument.value).c_str();
   if (shown.size() > kLongest) shown = std::string("a ") + nb::inst_name(argument.value).c_str();
-  return std::string(argument.operation) + ": " + argument.name + " is " + shown + "; expected " +
-         std::string(expected);
+  return argument.title() + " is " + shown + "; expected " + std::string(expected);
 }
 
 }  // namespace

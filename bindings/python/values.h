@@ -21,6 +21,8 @@ struct Argument {
   const char* name;
   nb::handle value;
 
+  /// As "attention: q".
+  [[nodiscard]] std::string title() const { return std::string(operation) + ": " + name; }
   /// Raises TypeError.
   [[noreturn]] void wrong_type(std::string_view expected) const;
   /// Raises ValueError.

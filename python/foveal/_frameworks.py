@@ -94,7 +94,6 @@ class Torch(Framework):
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
-        self.empty_like = self._torch.empty_like
 
     def stream(self, array: Any) -> int:
         if array.is_cuda:
