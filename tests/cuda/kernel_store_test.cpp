@@ -22,8 +22,9 @@ using ::testing::ThrowsMessage;
 constexpr int kArchitecture = 80;
 
 KernelSource tiny(int value = 1) {
-  return {"tiny", "#include \"portable/base.h\"\nextern \"C\" __global__ void tiny(int* p) { *p = " +
-                      std::to_string(value) + "; }"};
+  return {"tiny",
+          "#include \"portable/base.h\"\nextern \"C\" __global__ void tiny(int* p) { *p = " +
+              std::to_string(value) + "; }"};
 }
 
 class Store : public ::testing::Test {
@@ -151,7 +152,8 @@ TEST_F(Store, AFullDiskCostsOnlyTime) {
 
 TEST_F(Store, AReadOnlyFolderIsStillRead) {
   (void)fetch();
-  for (const fs::path& path : {root_, root_ / "home", fs::path(folder())}) chmod(path.c_str(), 0555);
+  for (const fs::path& path : {root_, root_ / "home", fs::path(folder())})
+    chmod(path.c_str(), 0555);
   const pid_t child = in_child([&] {
     constexpr uid_t kNobody = 65534;  // Permissions do not bind root.
     if (geteuid() == 0 && setuid(kNobody) != 0) return;
@@ -163,7 +165,8 @@ TEST_F(Store, AReadOnlyFolderIsStillRead) {
   });
   EXPECT_EQ(status_of(child), 0);
   EXPECT_EQ(files().size(), 1);
-  for (const fs::path& path : {root_, root_ / "home", fs::path(folder())}) chmod(path.c_str(), 0700);
+  for (const fs::path& path : {root_, root_ / "home", fs::path(folder())})
+    chmod(path.c_str(), 0700);
 }
 
 TEST_F(Store, AFolderThatOthersCanWriteIsNotUsed) {
@@ -195,20 +198,22 @@ TEST_F(Store, ABadBundleIsAnErrorThatSaysWhy) {
   write_tiny_bundle();
   std::string bytes = read_file(bundle());
   bytes.back() ^= 1;
-  for (const auto& [contents, reason] :
-       {std::pair<std::string, const char*>{bytes, "damaged"},
-        {bytes.substr(0, 200), "cut short"},
-        {"some text", "not a file of foveal kernels"},
-        {std::string("FOVEALKB\2\0\0\0", 12), "format 2"},
-        {Archive::serialize("0.0.1", {}), "another foveal"}}) {
+  for (const auto& [contents, reason] : {std::pair<std::string, const char*>{bytes, "damaged"},
+                                         {bytes.substr(0, 200), "cut short"},
+                                         {"some text", "not a file of foveal kernels"},
+                                         {std::string("FOVEALKB\2\0\0\0", 12), "format 2"},
+                                         {Archive::serialize("0.0.1", {}), "another foveal"}}) {
     publish_file(bundle(), contents, 0600);
     expect_refusal(reason);
   }
 }
 
 TEST_F(Store, ACompileErrorCarriesTheLog) {
-  EXPECT_THAT([&] { KernelStore(folder(), "").cubin({"broken", "nonsense"}, kArchitecture); },
-              ThrowsMessage<BackendError>(HasSubstr("broken.cu(1): error")));
+  EXPECT_THAT(
+      [&] {
+        KernelStore(folder(), "").cubin({"broken", "nonsense"}, kArchitecture);
+      },
+      ThrowsMessage<BackendError>(HasSubstr("broken.cu(1): error")));
 }
 
 }  // namespace

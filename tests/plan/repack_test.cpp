@@ -11,9 +11,18 @@ using portable::Scalar;
 
 /// K is stored as [batch, dim, seq], and broadcast over its heads.
 AttentionProblem transposed_keys() {
-  const Array k{.batch = 36 * 5, .head = 0, .seq = 1, .dim = 5, .dtype = Scalar::f16, .alignment = 2};
-  return {.k = k, .v = k, .batch = 3, .heads = 4, .kv_heads = 2, .head_dim = 36, .v_dim = 20,
-          .kv_len = 5, .kv_extent = 5, .kv_rows = 3};
+  const Array k{
+      .batch = 36 * 5, .head = 0, .seq = 1, .dim = 5, .dtype = Scalar::f16, .alignment = 2};
+  return {.k = k,
+          .v = k,
+          .batch = 3,
+          .heads = 4,
+          .kv_heads = 2,
+          .head_dim = 36,
+          .v_dim = 20,
+          .kv_len = 5,
+          .kv_extent = 5,
+          .kv_rows = 3};
 }
 
 TEST(Repack, PadsRowsAndKeepsBroadcastAxes) {
@@ -38,7 +47,8 @@ TEST(Repack, ValuesWithinKeysShareTheirCopy) {
 }
 
 TEST(Repack, TheResultIsCopiedBack) {
-  const portable::MatmulProblem problem{.out = {.seq = 1, .dim = 7, .dtype = Scalar::f32}, .m = 7, .n = 3};
+  const portable::MatmulProblem problem{
+      .out = {.seq = 1, .dim = 7, .dtype = Scalar::f32}, .m = 7, .n = 3};
   const auto copy = repack(problem, {"out"}).copies.at(0);
   EXPECT_FALSE(copy.before);
   EXPECT_TRUE(copy.after);

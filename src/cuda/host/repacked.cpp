@@ -14,22 +14,22 @@ using portable::StridedCopyParams;
 
 constexpr StridedCopyConfig kConfig;
 
-  /// With `pad`, the rows of `to` are filled up with zeros to a multiple of 16 bytes.
-void launch(const Kernel& kernel, const Array& from, const Array& to, const std::array<std::int64_t, 4>& extents,
-              bool pad, void* stream) {
-    const std::int64_t vector = pad ? 16 / portable::bytes_of(from.dtype) : 1;
-    const StridedCopyParams params{.from = from,
-                                   .to = to,
-                                   .heads = extents[1],
-                                   .length = extents[2],
-                                   .rows = extents[0] * extents[1] * extents[2],
-                                   .columns = extents[3],
-                                   .padded_columns = portable::round_up(extents[3], vector)};
-    const std::int64_t tiles = params.tiles(kConfig.side);
-    if (tiles == 0) return;
-    const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(tiles, 1 << 20));
-    kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads}, params, stream);
-  }
+/// With `pad`, the rows of `to` are filled up with zeros to a multiple of 16 bytes.
+void launch(const Kernel& kernel, const Array& from, const Array& to,
+            const std::array<std::int64_t, 4>& extents, bool pad, void* stream) {
+  const std::int64_t vector = pad ? 16 / portable::bytes_of(from.dtype) : 1;
+  const StridedCopyParams params{.from = from,
+                                 .to = to,
+                                 .heads = extents[1],
+                                 .length = extents[2],
+                                 .rows = extents[0] * extents[1] * extents[2],
+                                 .columns = extents[3],
+                                 .padded_columns = portable::round_up(extents[3], vector)};
+  const std::int64_t tiles = params.tiles(kConfig.side);
+  if (tiles == 0) return;
+  const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(tiles, 1 << 20));
+  kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads}, params, stream);
+}
 
 template <class Problem>
 class Repacked final : public planner::Executable<Problem> {
@@ -82,7 +82,8 @@ KernelSource strided_copy_source() {
                                           kConfig);
 }
 
-void strided_copy(const Array& from, const Array& to, const std::array<std::int64_t, 4>& extents, int device, void* stream) {
+void strided_copy(const Array& from, const Array& to, const std::array<std::int64_t, 4>& extents,
+                  int device, void* stream) {
   static const KernelSource kSource = strided_copy_source();
   launch(Kernel(kSource, device), from, to, extents, /*pad=*/false, stream);
 }

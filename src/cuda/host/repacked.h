@@ -13,7 +13,8 @@ namespace foveal::cuda {
 KernelSource strided_copy_source();
 
 /// The arrays share a dtype of 1, 2 or 4 bytes.
-void strided_copy(const portable::Array& from, const portable::Array& to, const std::array<std::int64_t, 4>& extents, int device, void* stream);
+void strided_copy(const portable::Array& from, const portable::Array& to,
+                  const std::array<std::int64_t, 4>& extents, int device, void* stream);
 
 /// `inner` was prepared for plan.problem. The result takes the problem as the caller has it.
 template <class Problem>

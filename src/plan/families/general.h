@@ -32,10 +32,12 @@ class Multiprocessor {
 
   [[nodiscard]] double product_us(double operations, portable::Scalar dtype) const {
     // From Hopper on, the data sheet's rate needs other instructions than mma.sync.
-    const double share = device_.architecture == 90 ? 0.62 : 1.0;
+    constexpr double kMostPerClock = 2550;
+    const double per_clock =
+        1e3 * device_.matrix_tflops / device_.clock_ghz / device_.compute_units;
     // f32 takes three products at half the rate.
     const double cost = dtype == portable::Scalar::f32 ? 6 : 1;
-    return cost * operations * device_.compute_units / (share * device_.matrix_tflops * 1e6);
+    return clocks_us(cost * operations / std::min(per_clock, kMostPerClock));
   }
   [[nodiscard]] double clocks_us(double clocks) const { return clocks / (device_.clock_ghz * 1e3); }
   [[nodiscard]] double shared_us(double bytes) const { return clocks_us(bytes / 128); }

@@ -41,16 +41,13 @@ int blocks_of(const Config& c, const Multiprocessor& unit) {
   return unit.blocks(c.threads(), registers, c.shared_bytes());
 }
 
-/// The longest rows, and then the most stages, with which two blocks fit; failing that, one.
+/// The most stages with which two blocks fit; failing that, one.
 std::optional<Config> fit(Config config, const Multiprocessor& unit) {
+  config.depth = portable::kPanelRowBytes / bytes_of(config.dtype);
   for (const int least_blocks : {2, 1}) {
-    for (const int row_bytes : {128, 64}) {
-      for (const int stages : {4, 3}) {
-        config.depth = row_bytes / bytes_of(config.dtype);
-        config.stages = stages;
-        config.blocks_per_unit = blocks_of(config, unit);
-        if (config.blocks_per_unit >= least_blocks) return config;
-      }
+    for (config.stages = 4; config.stages >= 2; --config.stages) {
+      config.blocks_per_unit = blocks_of(config, unit);
+      if (config.blocks_per_unit >= least_blocks) return config;
     }
   }
   return std::nullopt;

@@ -8,10 +8,11 @@
 
 namespace foveal::portable {
 
-/// The bytes from one row of a tile to the next. `columns` fill a multiple of 32 bytes, so this is
-/// an odd multiple of 16, and eight rows fall in different banks.
-FOVEAL_INLINE constexpr i32 padded_pitch(Scalar dtype, i32 columns) {
-  return columns * bytes_of(dtype) + 16;
+/// A tile in shared memory is a row of panels this wide.
+inline constexpr i32 kPanelRowBytes = 128;
+
+FOVEAL_INLINE constexpr i32 panel_tile_bytes(Scalar dtype, i32 rows, i32 columns) {
+  return rows * round_up(columns * bytes_of(dtype), kPanelRowBytes);
 }
 
 /// Results leave through shared memory, 16 rows of this many columns at a time for each warp.
@@ -73,13 +74,13 @@ struct GeneralAttentionConfig {
 
   // Shared memory holds Q, K, V, and then two steps' notes.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 k_offset() const {
-    return rows * padded_pitch(operand(), depth());
+    return panel_tile_bytes(operand(), rows, depth());
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 v_offset() const {
-    return k_offset() + keys * padded_pitch(operand(), depth());
+    return k_offset() + panel_tile_bytes(operand(), keys, depth());
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 notes_offset() const {
-    return v_offset() + keys * padded_pitch(operand(), width());
+    return v_offset() + panel_tile_bytes(operand(), keys, width());
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const;
 };
@@ -125,8 +126,8 @@ struct GeneralMatmulConfig {
     return rows * columns / threads();
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 operand_bytes(i32 extent, i32 transposed) const {
-    return transposed != 0 ? depth * padded_pitch(dtype, extent)
-                           : extent * padded_pitch(dtype, depth);
+    return transposed != 0 ? panel_tile_bytes(dtype, depth, extent)
+                           : panel_tile_bytes(dtype, extent, depth);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 stage_bytes() const {
     return operand_bytes(rows, a_transposed) + operand_bytes(columns, b_transposed);

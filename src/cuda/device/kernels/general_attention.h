@@ -16,7 +16,7 @@ namespace foveal::cuda {
 template <GeneralAttentionConfig kConfig>
 class AttentionQueries {
  public:
-  using Tile = PaddedTile<kConfig.operand(), kConfig.rows, kConfig.depth(), kConfig.threads()>;
+  using Tile = PanelTile<kConfig.operand(), kConfig.rows, kConfig.depth(), kConfig.threads()>;
   static constexpr int kSteps = kConfig.depth() / Tile::kStepDepth;
 
   /// Starts the load.
@@ -38,17 +38,20 @@ class AttentionQueries {
     if constexpr (kConfig.holds_q != 0) {
       __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kConfig.row_blocks * kSteps; ++i) held_[i] = read(i / kSteps, i % kSteps);
+      for (int i = 0; i < kConfig.row_blocks * kSteps; ++i)
+        held_[i] = read(tile_, i / kSteps, i % kSteps);
     }
   }
 
-  FOVEAL_INLINE Operand operand(int block, int step) const {
-    return kConfig.holds_q != 0 ? held_[block * kSteps + step] : read(block, step);
+  FOVEAL_INLINE Operand operand(int block, int depth, int step) const {
+    return kConfig.holds_q != 0 ? held_[block * kSteps + depth]
+                                : read(tile_.during(step), block, depth);
   }
 
  private:
-  FOVEAL_INLINE Operand read(int block, int step) const {
-    return tile_.template operand<true, false>(AttentionRows<kConfig>::first(block), step);
+  FOVEAL_INLINE static Operand read(Tile tile, int block, int depth) {
+    return tile.from(AttentionRows<kConfig>::first(0))
+        .template operand<true, false>(16 * block, depth);
   }
 
   Tile tile_;
@@ -85,8 +88,10 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 #pragma unroll kUnrolledSteps
     for (int depth = 0; depth < Queries::kSteps; ++depth) {
       multiply_step<kType>(
-          scores, [&](int block) { return queries.operand(block, depth); },
-          [&](int key) { return keys.k().template operand<false, false>(key, depth); });
+          scores, [&](int block) { return queries.operand(block, depth, step); },
+          [&](int key) {
+            return keys.k().during(step).template operand<false, false>(key, depth);
+          });
     }
 
     keys.note(step + 1, next_slot);
@@ -95,19 +100,26 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
     if (step + 1 < steps.end) keys.load_k(step + 1);
 
     rules.finish(scores, keys.first_key(step), keys.notes(step));
+    float shift[kBlocks][2];
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       float factor[2];
-      if (result.softmax[block].weigh(scores[block], unit, factor)) {
+      if (result.softmax[block].follow(scores[block], unit, factor, shift[block])) {
         result.values[block].scale_rows(factor);
       }
+    }
+    // No branch follows, so the compiler can spread the exponentials among the products.
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      result.softmax[block].weigh_under(scores[block], unit, shift[block]);
     }
 #pragma unroll
     for (int depth = 0; depth < kConfig.keys / Queries::Tile::kStepDepth; ++depth) {
       multiply_step<kType>(
           result.values, [&](int block) { return operand_from<kType>(scores[block], depth); },
           [&](int column) {
-            return keys.v().operand_for_accumulator(rows.first_column() + column, depth);
+            return keys.v().during(step).operand_for_accumulator(rows.first_column() + column,
+                                                                 depth);
           });
     }
   }

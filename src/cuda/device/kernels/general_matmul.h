@@ -13,8 +13,8 @@ namespace foveal::cuda {
 /// A, or B's transpose: kExtent of its lines, each as long as the product is deep.
 template <GeneralMatmulConfig kConfig, int kExtent, bool kTransposed>
 struct MatmulOperand {
-  using Tile = PaddedTile<kConfig.dtype, kTransposed ? kConfig.depth : kExtent,
-                          kTransposed ? kExtent : kConfig.depth, kConfig.threads()>;
+  using Tile = PanelTile<kConfig.dtype, kTransposed ? kConfig.depth : kExtent,
+                         kTransposed ? kExtent : kConfig.depth, kConfig.threads()>;
 
   const char* corner;
   i64 pitch;  ///< In bytes, between rows in memory.

@@ -27,17 +27,32 @@ struct OnlineSoftmax {
   /// earlier weights must be multiplied by `factor`.
   template <int kKeys>
   FOVEAL_INLINE bool weigh(Accumulator<kKeys>& s, float unit, float (&factor)[2]) {
+    float shift[2];
+    const bool moves = follow(s, unit, factor, shift);
+    weigh_under(s, unit, shift);
+    return moves;
+  }
+
+  /// The first half of weigh(), which has all its branches.
+  template <int kKeys>
+  FOVEAL_INLINE bool follow(Accumulator<kKeys>& s, float unit, float (&factor)[2],
+                            float (&shift)[2]) {
     float peak[2];
     lane_max(s, peak);
-    float shift[2] = {base[0] * unit, base[1] * unit};
+    shift[0] = base[0] * unit;
+    shift[1] = base[1] * unit;
     const bool moves = __any_sync(kFullWarp, outgrown(0, peak[0], unit) || !foldable(shift[0]) ||
                                                  outgrown(1, peak[1], unit) || !foldable(shift[1]));
     if (moves) move_base(s, peak, unit, factor, shift);
+    return moves;
+  }
+
+  template <int kKeys>
+  FOVEAL_INLINE void weigh_under(Accumulator<kKeys>& s, float unit, const float (&shift)[2]) {
     float added[2];
     exponentiate(s, s, unit, shift, added);
     sum[0] += added[0];
     sum[1] += added[1];
-    return moves;
   }
 
   /// The same, but it looks for the maximum only if the weights come out too large, and so needs

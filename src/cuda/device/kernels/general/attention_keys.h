@@ -1,7 +1,7 @@
 // Brings a step's keys and values into shared memory, from any kind of cache.
 #pragma once
 
-#include "cuda/device/kernels/general/padded_tile.h"
+#include "cuda/device/kernels/general/panel_tile.h"
 #include "portable/convert.h"
 
 namespace foveal::cuda {
@@ -11,7 +11,7 @@ class AttentionKeys {
  public:
   static constexpr int kKeys = kConfig.keys;
   template <int kColumns>
-  using Tile = PaddedTile<kConfig.operand(), kKeys, kColumns, kConfig.threads()>;
+  using Tile = PanelTile<kConfig.operand(), kKeys, kColumns, kConfig.threads()>;
 
   /// A barrier lies between this and the first load.
   FOVEAL_INLINE AttentionKeys(const GeneralAttentionParams& params, const AttentionTile& tile,
@@ -47,10 +47,10 @@ class AttentionKeys {
   }
 
   FOVEAL_INLINE void load_k(int step) const {
-    load_rows<kConfig.head_dim>(k(), params_.problem.k, origins().k, step);
+    load_rows<kConfig.head_dim>(k().during(step), params_.problem.k, origins().k, step);
   }
   FOVEAL_INLINE void load_v(int step) const {
-    load_rows<kConfig.v_dim>(v(), params_.problem.v, origins().v, step);
+    load_rows<kConfig.v_dim>(v().during(step), params_.problem.v, origins().v, step);
   }
 
   /// K widens exactly, and its scale goes on the scores.
@@ -85,19 +85,27 @@ class AttentionKeys {
            kBytes * array.offset(sequence.batch, kv_head(), sequence.kv_base);
   }
 
+  /// One instruction, which the compiler would regroup into several of 64 bits.
+  FOVEAL_INLINE static const char* rows_on(const char* start, i32 rows, i32 pitch) {
+    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(rows), "r"(pitch));
+    return start;
+  }
+
   /// A key that is not valid loads as zeros, whatever bits its slot holds.
   template <int kDim, class To>
   FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, int step) const {
-    const i64 pitch = static_cast<i32>(array.seq) * kBytes;
-    const int end = tile_.sequence.keys.end;
+    const i32 pitch = static_cast<i32>(array.seq) * kBytes;
+    const int first = first_key(step);
+    const int valid = tile_.sequence.keys.end - first;
+    const char* const start = rows_on(origin, first, pitch);
     to.template load<kConfig.kv, kDim * kBytes % 16 == 0>(kDim, [&](int row) -> SourceRow {
       if constexpr (kConfig.noted()) {
         const KeySlot slot = notes(step)[row].slot;
-        return {origin + slot.row * (array.batch * kBytes) + slot.slot * pitch, slot.row >= 0};
+        return {rows_on(origin + slot.row * (array.batch * kBytes), slot.slot, pitch),
+                slot.row >= 0};
       } else {
         // Without a table, no step starts before the first valid key.
-        const int key = first_key(step) + row;
-        return {origin + key * pitch, key < end};
+        return {rows_on(start, row, pitch), row < valid};
       }
     });
     commit_copies();

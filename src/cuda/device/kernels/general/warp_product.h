@@ -5,7 +5,7 @@
 // with the depth; so each step starts from zero, and an ordinary addition takes its result.
 #pragma once
 
-#include "cuda/device/kernels/general/padded_tile.h"
+#include "cuda/device/kernels/general/panel_tile.h"
 
 namespace foveal::cuda {
 

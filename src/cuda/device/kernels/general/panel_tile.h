@@ -1,4 +1,8 @@
-// A row-major tile in shared memory: how a block fills it, and how a warp reads operands from it.
+// A tile in shared memory: how a block fills it, and how a warp reads operands from it.
+//
+// It lies in panels of 128-byte rows, and a row's 16-byte chunks are permuted by its number, so
+// that eight rows fall in different banks. Padding would do that too, but cp.async is slower when a
+// line of global memory lands across two of shared memory.
 #pragma once
 
 #include "cuda/device/ptx/async_copy.h"
@@ -21,19 +25,26 @@ struct SourceRow {
 };
 
 template <Scalar kType, int kRows, int kColumns, int kThreads>
-struct PaddedTile {
+struct PanelTile {
   static constexpr int kBytes = bytes_of(kType);
-  static constexpr int kPitch = padded_pitch(kType, kColumns);
   static constexpr int kStepDepth = 32 / kBytes;
 
-  char* data;
+  char* data;  ///< Aligned to 128 bytes.
+
+  /// The same tile, for any `step` below 2^30. The compiler cannot tell, so it forms the tile's
+  /// many addresses inside a loop, where it would otherwise hoist them and then spill.
+  FOVEAL_INLINE PanelTile during(int step) const { return {data + (step >> 30)}; }
+
+  /// From a row that is a multiple of 8.
+  FOVEAL_INLINE PanelTile from(int row) const { return {data + row * kPanelRowBytes}; }
 
   /// Starts copying `columns` values of each source_of(row), and zeros after them. With
   /// kWholeChunks, they fill a multiple of 16 bytes. Values of 8 bits then need expand().
   template <Scalar kStored, bool kWholeChunks, class Source>
   FOVEAL_INLINE void load(int columns, Source source_of) const {
-    for_own_chunks<kStored>(source_of, [&](SourceRow source, int offset, int column) {
-      const char* const from = source.start + column * bytes_of(kStored);
+    for_own_chunks<kStored>(source_of, [&](SourceRow source, int offset, u32 own, int first) {
+      const char* const from = source.start + own * bytes_of(kStored) + first * bytes_of(kStored);
+      const int column = first + static_cast<int>(own);
       if constexpr (kWholeChunks) {
         copy_async_or_zero(address() + offset, from, source.present && column < columns);
       } else {
@@ -47,11 +58,10 @@ struct PaddedTile {
   template <Scalar kStored, class Scale>
   FOVEAL_INLINE void expand(Scale scale_of) const {
     if constexpr (kStored != kType) {
-      for_own_chunks<kStored>(scale_of, [&](float scale, int offset, int /*column*/) {
-        auto* const chunk = reinterpret_cast<uint4*>(data + offset);
-        const uint4 stored = *chunk;
-        expand_eight<kStored>(chunk, stored.x, stored.y, scale);
-        expand_eight<kStored>(chunk + kBytes / 2, stored.z, stored.w, scale);
+      for_own_chunks<kStored>(scale_of, [&](float scale, int offset, u32, int) {
+        const uint4 stored = *reinterpret_cast<uint4*>(data + offset);
+        expand_eight<kStored>(offset, stored.x, stored.y, scale);
+        expand_eight<kStored>(offset ^ (8 * kBytes), stored.z, stored.w, scale);
       });
     }
   }
@@ -66,16 +76,16 @@ struct PaddedTile {
     const int line = lane_index() % 8;
     Operand operand;
     if constexpr (!kTransposed) {
-      const u32 lane = (extent_of(block) + line) * kPitch + 16 * half_depth_of(block);
-      load_blocks(operand.r, address() + lane + first * kPitch + step * 32);
+      const int lane = offset_of(extent_of(block) + line, 16 * half_depth_of(block));
+      load_blocks(operand.r, moved(address() + lane, first, 32 * step));
     } else if constexpr (kBytes == 2) {
-      const u32 lane = (8 * half_depth_of(block) + line) * kPitch + 2 * extent_of(block);
-      load_blocks_transposed(operand.r, address() + lane + first * 2 + step * 16 * kPitch);
+      const int lane = offset_of(8 * half_depth_of(block) + line, 2 * extent_of(block));
+      load_blocks_transposed(operand.r, moved(address() + lane, 16 * step, 2 * first));
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        operand.r[i] = word(8 * step + lane_index() % 4 + 4 * half_depth_of(i),
-                            first + extent_of(i) + lane_row(0));
+        const int lane = offset_of(lane_index() % 4 + 4 * half_depth_of(i), 4 * lane_row(0));
+        operand.r[i] = word(moved(lane, 8 * step, 4 * (first + extent_of(i))));
       }
     }
     return operand;
@@ -87,26 +97,39 @@ struct PaddedTile {
     if constexpr (kBytes == 2) {
       return operand<false, true>(first, step);
     } else {
-      const int row = 8 * step + lane_column();
-      const int column = first + lane_row(0);
-      return {word(row, column), word(row + 1, column), word(row, column + 8),
-              word(row + 1, column + 8)};
+      const auto at = [&](int row, int column) {
+        return word(
+            moved(offset_of(lane_column() + row, 4 * lane_row(0)), 8 * step, 4 * (first + column)));
+      };
+      return {at(0, 0), at(1, 0), at(0, 8), at(1, 8)};
     }
   }
 
  private:
   FOVEAL_INLINE u32 address() const { return static_cast<u32>(__cvta_generic_to_shared(data)); }
-  FOVEAL_INLINE u32 word(int row, int column) const {
-    return *reinterpret_cast<const u32*>(data + row * kPitch + 4 * column);
+  FOVEAL_INLINE u32 word(int offset) const { return *reinterpret_cast<const u32*>(data + offset); }
+
+  FOVEAL_INLINE static int offset_of(u32 row, u32 byte) {
+    return byte / kPanelRowBytes * kRows * kPanelRowBytes + row * kPanelRowBytes +
+           (byte % kPanelRowBytes ^ row % 8 * 16);
+  }
+  /// Further on by a multiple of 8 rows, and by bytes that share no bit with the offset's own.
+  /// With constants, most of this folds into the instruction.
+  FOVEAL_INLINE static int moved(int offset, u32 rows, u32 bytes) {
+    return (offset ^ bytes % kPanelRowBytes) +
+           (bytes / kPanelRowBytes * kRows + rows) * kPanelRowBytes;
   }
 
-  /// A chunk is 16 stored bytes. Neighbouring threads take up to 128 bytes of one row.
+  /// A chunk is 16 stored bytes. Neighbouring threads take up to 128 bytes of one row. A chunk's
+  /// column comes as the thread's own part and a constant, which can go into the instruction.
   template <Scalar kStored, class OfRow, class Visit>
   FOVEAL_INLINE static void for_own_chunks(OfRow of_row, Visit visit) {
     constexpr int kChunkColumns = 16 / bytes_of(kStored);
     constexpr int kChunks = kColumns / kChunkColumns;
     constexpr int kLanes = kChunks > 4 ? 8 : kChunks > 2 ? 4 : kChunks;
     constexpr int kPassRows = kThreads / kLanes;
+    constexpr int kChunkBytes = kChunkColumns * kBytes;
+    const int own = offset_of(threadIdx.x / kLanes, threadIdx.x % kLanes * kChunkBytes);
 #pragma unroll
     for (int pass = 0; pass < kRows; pass += kPassRows) {
       const int row = pass + static_cast<int>(threadIdx.x / kLanes);
@@ -116,13 +139,14 @@ struct PaddedTile {
       for (int first = 0; first < kChunks; first += kLanes) {
         const int chunk = first + static_cast<int>(threadIdx.x % kLanes);
         if (first + kLanes > kChunks && chunk >= kChunks) break;
-        visit(about_row, row * kPitch + chunk * kChunkColumns * kBytes, chunk * kChunkColumns);
+        visit(about_row, moved(own, pass, first * kChunkBytes),
+              threadIdx.x % kLanes * kChunkColumns, first * kChunkColumns);
       }
     }
   }
 
   template <Scalar kStored>
-  FOVEAL_INLINE static void expand_eight(uint4* to, u32 low, u32 high, float scale) {
+  FOVEAL_INLINE void expand_eight(int offset, u32 low, u32 high, float scale) const {
     const WidePairs wide[2] = {widen<kStored>(low), widen<kStored>(high)};
     u32 words[2 * kBytes];
 #pragma unroll
@@ -138,7 +162,8 @@ struct PaddedTile {
     }
 #pragma unroll
     for (int i = 0; i < kBytes / 2; ++i) {
-      to[i] = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
+      *reinterpret_cast<uint4*>(data + (offset ^ (16 * i))) = {words[4 * i], words[4 * i + 1],
+                                                               words[4 * i + 2], words[4 * i + 3]};
     }
   }
 };
