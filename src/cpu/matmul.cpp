@@ -1,6 +1,7 @@
 #include "cpu/matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "cpu/device.h"
@@ -15,9 +16,6 @@ using portable::MatmulTile;
 using portable::Range;
 using portable::round_up;
 using portable::WorkItem;
-
-/// How many lines of b are prefetched ahead of those being streamed.
-constexpr i32 kStreamAhead = 4;
 
 char* address_of(const Array& array, const MatmulTile& tile, i32 row, i32 column) {
   return static_cast<char*>(array.data) +
@@ -37,7 +35,8 @@ class MatmulWorker {
         panels_(arena, config_.bf16_products, longest_),
         stream_(arena, longest_),
         pitch_(pitch_for(round_up(tiling_.columns, panels_.width()))),
-        starts_(arena.take<const char*>(longest_ + kStreamAhead)),
+        a_starts_(arena.take<const char*>(longest_)),
+        b_starts_(arena.take<const char*>(longest_)),
         ones_(arena.take<float>(panels_.width())),
         line_(arena.take<float>(pitch_)),
         bias_(arena.take<float>(pitch_)),
@@ -56,14 +55,8 @@ class MatmulWorker {
     columns_ = {tile_.column, tile_.column + std::min(tiling_.columns, p_.n - tile_.column)};
     float* sums = item.parts > 1 ? parts.slot(item, item.part) : sums_;
     if (streamed() || item.steps.size() == 0) std::fill_n(sums, rows_.size() * pitch_, 0.0F);
-    for (i32 step = item.steps.begin; step < item.steps.end; ++step) {
-      const i32 first = step * config_.step_depth;
-      const Range depth{first, first + std::min(config_.step_depth, p_.k - first)};
-      if (streamed()) {
-        add_streamed(depth, sums);
-      } else {
-        add_packed(depth, step == item.steps.begin, sums);
-      }
+    if (item.steps.size() > 0) {
+      streamed() ? add_streamed(item.steps, sums) : add_packed(item.steps, sums);
     }
 
     if (item.parts > 1) {
@@ -75,47 +68,68 @@ class MatmulWorker {
  private:
   [[nodiscard]] bool streamed() const { return tiling_.rows <= portable::kCpuFewRows; }
 
+  [[nodiscard]] Range depth_of(i32 step) const {
+    const i32 first = step * config_.step_depth;
+    return {first, first + std::min(config_.step_depth, p_.k - first)};
+  }
+
   /// A block of `matrix`, as its rows or as its columns.
-  Lines lines_of(const Array& matrix, Range rows, Range columns, bool as_rows) {
+  Lines lines_of(const Array& matrix, Range rows, Range columns, bool as_rows,
+                 const char** starts) const {
     const i32 count = as_rows ? rows.size() : columns.size();
+    const i32 length = as_rows ? columns.size() : rows.size();
     const i64 apart = (as_rows ? matrix.seq : matrix.dim) * portable::bytes_of(matrix.dtype);
     const char* first = address_of(matrix, tile_, rows.begin, columns.begin);
-    for (i32 line = 0; line < count; ++line) starts_[line] = first + line * apart;
-    std::fill_n(starts_ + count, kStreamAhead, starts_[count - 1]);
-    return {starts_,
-            0,
-            count,
-            as_rows ? columns.size() : rows.size(),
-            as_rows ? matrix.dim : matrix.seq,
-            matrix.dtype,
-            nullptr};
+    for (i32 line = 0; line < count; ++line) starts[line] = first + line * apart;
+    return {starts, 0, count, length, as_rows ? matrix.dim : matrix.seq, matrix.dtype, nullptr};
   }
 
-  Operand block_of_b(Range depth) {
+  Operand block_of_a(i32 step) {
+    const bool as_rows = streamed() || portable::row_major(p_.a);
+    return {lines_of(p_.a, rows_, depth_of(step), as_rows, a_starts_), as_rows};
+  }
+
+  Operand block_of_b(i32 step) {
     const bool as_rows = portable::row_major(p_.b);
-    return {lines_of(p_.b, depth, columns_, as_rows), !as_rows};
+    return {lines_of(p_.b, depth_of(step), columns_, as_rows, b_starts_), !as_rows};
   }
 
-  void add_streamed(Range depth, float* sums) {
-    const i64 pitch = pitch_for(depth.size());
-    kernels_.f32.gather(lines_of(p_.a, rows_, depth, true), left_, pitch, depth.size());
-    stream_.multiply(left_, pitch, rows_.size(), block_of_b(depth), {starts_ + kStreamAhead, 0},
-                     sums, pitch_);
+  void add_streamed(Range steps, float* sums) {
+    for (i32 step = steps.begin; step < steps.end; ++step) {
+      const Operand a = block_of_a(step);
+      const i64 pitch = pitch_for(a.depth());
+      kernels_.f32.gather(a.lines, left_, pitch, a.depth());
+      Prefetcher none;  // The lines are long enough for the processor's own.
+      stream_.multiply(left_, pitch, rows_.size(), block_of_b(step), none, sums, pitch_);
+    }
   }
 
-  void add_packed(Range depth, bool first_step, float* sums) {
-    const bool as_rows = portable::row_major(p_.a);
-    const PackedLeft left =
-        panels_.pack_left({lines_of(p_.a, rows_, depth, as_rows), as_rows}, left_);
-    panels_.pack_right(block_of_b(depth), right_);
+  void add_packed(Range steps, float* sums) {
     const i32 width = panels_.width();
+    const i32 panels = portable::ceil_div(columns_.size(), width);
+    const i32 half = std::max(panels / 2, 1);
     std::fill_n(ones_, width, 1.0F);
-    const float* panel = right_;
-    for (i32 column = 0; column < columns_.size(); column += width) {
-      panels_.multiply(left, panel, rows_.size(), depth.size(),
-                       std::min(width, columns_.size() - column), first_step ? nullptr : ones_,
-                       sums + column, pitch_);
-      panel += panels_.panel_size(depth.size());
+    Operand a = block_of_a(steps.begin);
+    Operand b = block_of_b(steps.begin);
+    for (i32 step = steps.begin; step < steps.end; ++step) {
+      const i32 depth = a.depth();
+      const PackedLeft left = panels_.pack_left(a, left_);
+      panels_.pack_right(b, right_);
+
+      // The first half of the panels fetch the next step's a, and the rest its b.
+      std::array<Lookahead, 2> ahead;
+      if (step + 1 < steps.end) {
+        a = block_of_a(step + 1);
+        b = block_of_b(step + 1);
+        ahead = {panels_.spread(a.lines, half, rows_.size()),
+                 panels_.spread(b.lines, half, rows_.size())};
+      }
+      for (i32 panel = 0; panel < panels; ++panel) {
+        panels_.multiply(left, right_ + panel * panels_.panel_size(depth), rows_.size(), depth,
+                         std::min(width, columns_.size() - panel * width),
+                         step == steps.begin ? nullptr : ones_, sums + panel * width, pitch_,
+                         ahead[panel < half ? 0 : 1]);
+      }
     }
   }
 
@@ -152,7 +166,8 @@ class MatmulWorker {
   }
 
   void load_row(const Array& array, i32 row, float* to) {
-    kernels_.f32.gather(lines_of(array, {row, row + 1}, columns_, true), to, 0, columns_.size());
+    kernels_.f32.gather(lines_of(array, {row, row + 1}, columns_, true, a_starts_), to, 0,
+                        columns_.size());
   }
 
   void write(float* sums) {
@@ -183,7 +198,8 @@ class MatmulWorker {
   PanelMultiplier panels_;
   StreamMultiplier stream_;
   i64 pitch_;  ///< Of a tile's sums.
-  const char** starts_;
+  const char** a_starts_;
+  const char** b_starts_;
   float* ones_;
   float* line_;
   float* bias_;

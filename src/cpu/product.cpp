@@ -110,21 +110,29 @@ void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
   }
 }
 
+Lookahead PanelMultiplier::spread(const Lines& next, i32 products, i32 rows) const {
+  const Prefetcher prefetcher(next);
+  const i64 tiles = i64{products} * ceil_div(rows, panels_.row_multiple);
+  return {prefetcher, static_cast<i32>(ceil_div(prefetcher.cache_lines_left(), tiles))};
+}
+
 void PanelMultiplier::multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth,
-                               i32 columns, const float* keep, float* c, i64 c_pitch) {
+                               i32 columns, const float* keep, float* c, i64 c_pitch,
+                               Lookahead& ahead) {
   if (!acquired_ && panels_.acquire != nullptr) {
     panels_.acquire();
     acquired_ = true;
   }
   panels_.multiply({left.words, left.row_stride, left.depth_stride, panel, c, c_pitch,
-                    padded_rows(rows), words(depth), columns, keep});
+                    padded_rows(rows), words(depth), columns, keep, &ahead.prefetcher,
+                    ahead.lines});
 }
 
 StreamMultiplier::StreamMultiplier(Arena& arena, i32 longest)
     : kernels_(kernels()), strip_(arena.take<float>(kBlock * pitch_for(longest))) {}
 
 void StreamMultiplier::multiply(float* rows, i64 pitch, i32 row_count, const Operand& operand,
-                                const Ahead& ahead, float* sums, i64 sums_pitch) const {
+                                Prefetcher& ahead, float* sums, i64 sums_pitch) const {
   const Lines& lines = operand.lines;
   const auto kernel = operand.along_depth ? kernels_.dot_lines : kernels_.sum_lines;
   if (lines.stride == 1) {
@@ -132,7 +140,7 @@ void StreamMultiplier::multiply(float* rows, i64 pitch, i32 row_count, const Ope
     if (scaled && !operand.along_depth) {
       kernels_.scale_columns(rows, pitch, row_count, lines.count, lines.scales);
     }
-    kernel({rows, pitch, row_count, sums, sums_pitch, ahead.starts, ahead.offset}, lines);
+    kernel({rows, pitch, row_count, sums, sums_pitch, &ahead}, lines);
     if (scaled && operand.along_depth) {
       kernels_.scale_columns(sums, sums_pitch, row_count, lines.count, lines.scales);
     }
@@ -148,7 +156,7 @@ void StreamMultiplier::multiply(float* rows, i64 pitch, i32 row_count, const Ope
     const Lines some = some_lines(lines, first, kBlock);
     kernels_.f32.gather(some, strip_, strip_pitch, some.length);
     kernel({rows + (operand.along_depth ? 0 : first), pitch, row_count,
-            sums + (operand.along_depth ? first : 0), sums_pitch, starts.data(), 0},
+            sums + (operand.along_depth ? first : 0), sums_pitch, &ahead},
            {starts.data(), 0, some.count, some.length, 1, Scalar::f32, nullptr});
   }
 }

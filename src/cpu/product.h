@@ -22,6 +22,12 @@ struct PackedLeft {
   i64 depth_stride;
 };
 
+/// What to prefetch during a run of panel products, and how fast.
+struct Lookahead {
+  Prefetcher prefetcher;
+  i32 lines = 0;  ///< See PanelProduct::ahead_lines.
+};
+
 /// Packs operands, and multiplies them panel by panel. It holds this thread's matrix unit.
 class PanelMultiplier {
  public:
@@ -43,21 +49,17 @@ class PanelMultiplier {
   /// Panels follow each other at panel_size(operand.depth()).
   void pack_right(const Operand& operand, float* to) const;
 
+  /// Spreads `next` over that many products with that many rows.
+  [[nodiscard]] Lookahead spread(const Lines& next, i32 products, i32 rows) const;
   /// c = c * keep + left @ panel. Rows and depth are rounded up, as packing padded them.
   void multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth, i32 columns,
-                const float* keep, float* c, i64 c_pitch);
+                const float* keep, float* c, i64 c_pitch, Lookahead& ahead);
 
  private:
   const Kernels& kernels_;
   const PanelKernels& panels_;
   float* strip_;  ///< kBlock rows on their way to being transposed.
   bool acquired_ = false;
-};
-
-/// Addresses to prefetch while lines are read, one for each line.
-struct Ahead {
-  const char* const* starts;
-  i64 offset;
 };
 
 /// Multiplies a few rows of floats by an operand that is read once.
@@ -68,7 +70,7 @@ class StreamMultiplier {
 
   /// sums += rows @ operand. The rows are padded with zeros. If the operand has scales, they are
   /// applied in place: to the sums if its lines run along the depth, and else to the rows.
-  void multiply(float* rows, i64 pitch, i32 row_count, const Operand& operand, const Ahead& ahead,
+  void multiply(float* rows, i64 pitch, i32 row_count, const Operand& operand, Prefetcher& ahead,
                 float* sums, i64 sums_pitch) const;
 
  private:

@@ -45,8 +45,7 @@ class AttentionWorker {
         padded_rows_(portable::round_up(rows_.capacity(), kBlock)),
         pitch_(pitch_for(problem.v_dim)),
         decode_(arena, problem, choice.tiling, rows_),
-        whole_(arena.take<float>(slot_size())),
-        merged_(arena.take<float>(pitch_)) {
+        whole_(arena.take<float>(slot_size())) {
     if (!few(rows_.capacity())) {
       const bool bf16_products = std::any_cast<portable::CpuConfig>(choice.config).bf16_products;
       prefill_.emplace(arena, problem, choice.tiling, bf16_products, rows_);
@@ -72,7 +71,8 @@ class AttentionWorker {
       prefill_->run(item.steps, result_of(item.part));
     }
     if (item.parts > 1 && !parts.arrive(item)) return;
-    for (i32 row = 0; row < rows_.count(); ++row) write_row(row, item.parts, result_of);
+    if (item.parts > 1 || p_.sinks) merge(item.parts, result_of);
+    write(result_of(0));
   }
 
  private:
@@ -80,35 +80,48 @@ class AttentionWorker {
     return rows <= rows_.kv_heads() * portable::kCpuFewRows;
   }
 
-  /// Merges the parts in order, with the sink.
+  [[nodiscard]] SoftmaxPart sink_of(i32 row) const {
+    if (!p_.sinks) return {};
+    const i64 at = p_.sinks.offset(rows_.sequence().batch, rows_.head(row), 0);
+    return portable::single_logit(load(p_.sinks, at));
+  }
+
+  /// Joins the sink and the parts, in order, into part 0. The parts come from other cores' caches,
+  /// so each is read straight through.
   template <class ResultOf>
-  void write_row(i32 row, i32 parts, const ResultOf& result_of) const {
-    const auto softmax_of = [&](i32 part) {
-      return SoftmaxPart{result_of(part).maximum[row], result_of(part).sum[row]};
-    };
-    SoftmaxPart whole = softmax_of(0);
-    const float* values = result_of(0).values + row * pitch_;
-    if (parts > 1 || p_.sinks) {
-      for (i32 part = 1; part < parts; ++part) whole = joined(whole, softmax_of(part));
-      if (p_.sinks) {
-        const i64 at = p_.sinks.offset(rows_.sequence().batch, rows_.head(row), 0);
-        whole = joined(whole, portable::single_logit(load(p_.sinks, at)));
-      }
+  void merge(i32 parts, const ResultOf& result_of) const {
+    const PartialResult all = result_of(0);
+    for (i32 row = 0; row < rows_.count(); ++row) {
+      SoftmaxPart top{sink_of(row).maximum};
       for (i32 part = 0; part < parts; ++part) {
-        kernels_.blend(merged_, part == 0 ? 0 : 1, result_of(part).values + row * pitch_,
-                       softmax_of(part).weight_in(whole), p_.v_dim);
+        top.maximum = portable::greater(top.maximum, result_of(part).maximum[row]);
       }
-      values = merged_;
+      const float weight = SoftmaxPart{all.maximum[row]}.weight_in(top);
+      all.maximum[row] = top.maximum;
+      all.sum[row] = all.sum[row] * weight + sink_of(row).sum * sink_of(row).weight_in(top);
+      kernels_.blend(all.values + row * pitch_, 0, all.values + row * pitch_, weight, p_.v_dim);
     }
-    // Whatever a hidden value holds, a row that admits no key is zeros.
-    if (whole.sum == 0) {
-      std::fill_n(merged_, pitch_, 0.0F);
-      values = merged_;
+    for (i32 index = 1; index < parts; ++index) {
+      const PartialResult part = result_of(index);
+      for (i32 row = 0; row < rows_.count(); ++row) {
+        const float weight = SoftmaxPart{part.maximum[row]}.weight_in({all.maximum[row]});
+        all.sum[row] += part.sum[row] * weight;
+        kernels_.blend(all.values + row * pitch_, 1, part.values + row * pitch_, weight, p_.v_dim);
+      }
     }
-    char* out = static_cast<char*>(p_.out.data) +
-                rows_.offset_in(p_.out, row) * portable::bytes_of(p_.out.dtype);
-    kernels_.store(values, whole.normaliser(), p_.v_dim, out, p_.out.dim, p_.out.dtype);
-    if (p_.lse) store(p_.lse, rows_.offset_in(p_.lse, row), whole.lse());
+  }
+
+  void write(const PartialResult& result) const {
+    const i32 bytes = portable::bytes_of(p_.out.dtype);
+    for (i32 row = 0; row < rows_.count(); ++row) {
+      const SoftmaxPart softmax{result.maximum[row], result.sum[row]};
+      float* values = result.values + row * pitch_;
+      // Whatever a hidden value holds, a row that admits no key is zeros.
+      if (softmax.sum == 0) std::fill_n(values, pitch_, 0.0F);
+      char* out = static_cast<char*>(p_.out.data) + rows_.offset_in(p_.out, row) * bytes;
+      kernels_.store(values, softmax.normaliser(), p_.v_dim, out, p_.out.dim, p_.out.dtype);
+      if (p_.lse) store(p_.lse, rows_.offset_in(p_.lse, row), softmax.lse());
+    }
   }
 
   const AttentionProblem& p_;
@@ -120,7 +133,6 @@ class AttentionWorker {
   Decode decode_;
   std::optional<Prefill> prefill_;
   float* whole_;  ///< The slot of a tile that is not split.
-  float* merged_;
 };
 
 }  // namespace

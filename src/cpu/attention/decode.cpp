@@ -13,13 +13,13 @@ Decode::Decode(Arena& arena, const AttentionProblem& problem, const AttentionTil
       rows_(rows),
       kernels_(kernels()),
       capacity_(std::min(rows.capacity(), rows.kv_heads() * portable::kCpuFewRows)),
-      longest_(std::max({p_.head_dim, p_.v_dim, tiling.step_keys.value})),
+
       q_pitch_(pitch_for(p_.head_dim)),
       scores_pitch_(pitch_for(tiling.step_keys.value)),
-      multiplier_(arena, longest_),
+      multiplier_(arena, std::max({p_.head_dim, p_.v_dim, tiling.step_keys.value})),
       k_reader_(arena, p_, CacheReader::Role::keys, tiling.step_keys.value),
       v_reader_(arena, p_, CacheReader::Role::values, tiling.step_keys.value),
-      ahead_(arena.take<const char*>(longest_)),
+
       q_(arena.take<float>(capacity_ * q_pitch_)),
       scores_(arena.take<float>(capacity_ * scores_pitch_)),
       bias_(arena.take<float>(p_.mask || p_.alibi ? capacity_ * scores_pitch_ : 0)),
@@ -32,27 +32,30 @@ void Decode::run(Range steps, const PartialResult& result) {
   std::fill_n(result.values, count * result.pitch, 0.0F);
   if (steps.size() == 0) return;
 
+  const auto over = [&](const CacheReader& reader) {
+    return reader.prefetcher(rows_.first_kv_head(), rows_.kv_heads());
+  };
   kernels_.f32.gather(rows_.q_lines(true), q_, q_pitch_, p_.head_dim);
   k_reader_.locate(rows_.sequence(), rows_.keys_of_step(steps.begin));
   for (i32 step = steps.begin; step < steps.end; ++step) {
     const Range keys = rows_.keys_of_step(step);
     v_reader_.locate(rows_.sequence(), keys);
     std::fill_n(scores_, count * scores_pitch_, 0.0F);
-    multiply(q_, q_pitch_, k_reader_, v_reader_, scores_, scores_pitch_);
+    multiply(q_, q_pitch_, k_reader_, over(v_reader_), scores_, scores_pitch_);
     weigh(keys, result);
-    if (step + 1 < steps.end) k_reader_.locate(rows_.sequence(), rows_.keys_of_step(step + 1));
-    multiply(scores_, scores_pitch_, v_reader_, k_reader_, result.values, result.pitch);
+    k_reader_.locate(rows_.sequence(),
+                     step + 1 < steps.end ? rows_.keys_of_step(step + 1) : Range{});
+    multiply(scores_, scores_pitch_, v_reader_, over(k_reader_), result.values, result.pitch);
   }
 }
 
-void Decode::multiply(float* rows, i64 pitch, CacheReader& reader, const CacheReader& next,
-                      float* sums, i64 sums_pitch) {
+void Decode::multiply(float* rows, i64 pitch, CacheReader& reader, Prefetcher next, float* sums,
+                      i64 sums_pitch) {
   const i32 first_kv_head = rows_.first_kv_head();
   const i32 each = rows_.count() / rows_.kv_heads();
   for (i32 index = 0; index < rows_.kv_heads(); ++index) {
-    const Operand operand = reader.operand(first_kv_head + index);
-    next.list_share(first_kv_head, rows_.kv_heads(), index, operand.lines.count, ahead_);
-    multiplier_.multiply(rows + index * each * pitch, pitch, each, operand, {ahead_, 0},
+    multiplier_.multiply(rows + index * each * pitch, pitch, each,
+                         reader.operand(first_kv_head + index), next,
                          sums + index * each * sums_pitch, sums_pitch);
   }
 }

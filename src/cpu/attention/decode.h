@@ -19,7 +19,7 @@ class Decode {
 
  private:
   /// sums += rows @ what `reader` has located, for each KV head; meanwhile `next` is prefetched.
-  void multiply(float* rows, i64 pitch, CacheReader& reader, const CacheReader& next, float* sums,
+  void multiply(float* rows, i64 pitch, CacheReader& reader, Prefetcher next, float* sums,
                 i64 sums_pitch);
   void weigh(Range keys, const PartialResult& result);
 
@@ -27,13 +27,13 @@ class Decode {
   TileRows& rows_;
   const Kernels& kernels_;
   i32 capacity_;
-  i32 longest_;
+
   i64 q_pitch_;
   i64 scores_pitch_;
   StreamMultiplier multiplier_;
   CacheReader k_reader_;
   CacheReader v_reader_;
-  const char** ahead_;
+
   float* q_;
   float* scores_;
   float* bias_;

@@ -12,6 +12,11 @@ const char* address_of(const portable::Array& array, i64 offset) {
   return static_cast<const char*>(array.data) + offset * portable::bytes_of(array.dtype);
 }
 
+template <class T>
+void list(T first, i64 step, i32 count, T* to) {
+  for (i32 index = 0; index < count; ++index) to[index] = first + index * step;
+}
+
 }  // namespace
 
 TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling)
@@ -22,6 +27,7 @@ TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const Attentio
       heads_(arena.take<i32>(capacity())),
       queries_(arena.take<i32>(capacity())),
       starts_(arena.take<const char*>(capacity())),
+      out_starts_(arena.take<const char*>(capacity())),
       scales_(arena.take<float>(capacity())) {}
 
 void TileRows::enter(const portable::AttentionTile& tile) {
@@ -56,6 +62,13 @@ Lines TileRows::q_lines(bool scaled) {
   return {starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scaled ? scales_ : nullptr};
 }
 
+Lines TileRows::out_lines() {
+  for (i32 row = 0; row < count(); ++row) {
+    out_starts_[row] = address_of(p_.out, offset_in(p_.out, row));
+  }
+  return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
+}
+
 BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
   const i32 batch = sequence().batch;
   BiasEffect effect = BiasEffect::none;
@@ -86,7 +99,7 @@ CacheReader::CacheReader(Arena& arena, const AttentionProblem& problem, Role rol
       scale_(role == Role::keys ? problem.k_scale : problem.v_scale),
       channels_(role == Role::keys ? problem.head_dim : problem.v_dim),
       bytes_(portable::bytes_of(array_.dtype)),
-      by_channel_(keys_adjacent(problem, array_, scale_) && channels_ > 0),
+      by_channel_(keys_adjacent(problem, array_, scale_)),
       page_size_(std::max(problem.kv_extent, 1)),
       starts_(arena.take<const char*>(std::max(step_keys, channels_))),
       scale_offsets_(arena.take<i64>(step_keys)),
@@ -94,48 +107,41 @@ CacheReader::CacheReader(Arena& arena, const AttentionProblem& problem, Role rol
 
 void CacheReader::locate(const portable::Sequence& sequence, Range keys) {
   keys_ = keys.size();
-  const char* data = static_cast<const char*>(array_.data);
-  for (i32 index = 0; index < (by_channel_ ? channels_ : keys_); ++index) {
-    const portable::KeySlot at =
-        slot_of(p_, sequence, keys.begin + (by_channel_ ? 0 : index), page_size_);
+  // A run is keys that lie evenly spaced: all of them, a page's, or one of a beam's.
+  for (i32 index = 0; index < keys_;) {
+    const portable::KeySlot at = slot_of(p_, sequence, keys.begin + index, page_size_);
     // Table entries were checked before the call; this only keeps a racing writer in bounds.
     const i32 row = std::max(at.row, 0);
-    starts_[index] = data + array_.offset(row, 0, at.slot, by_channel_ ? index : 0) * bytes_;
-    if (scale_) scale_offsets_[index] = scale_.offset(row, 0, at.slot);
+    const char* first = address_of(array_, array_.offset(row, 0, at.slot));
+    if (by_channel_) return list(first, array_.dim * bytes_, channels_, starts_);
+    const i32 run = p_.beam_table ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
+    list(first, array_.seq * bytes_, run, starts_ + index);
+    if (scale_) list(scale_.offset(row, 0, at.slot), scale_.seq, run, scale_offsets_ + index);
+    index += run;
   }
 }
 
-Operand CacheReader::operand(i32 kv_head) {
+Lines CacheReader::lines(i32 kv_head) const {
   const i64 offset = kv_head * array_.head * bytes_;
-  if (by_channel_) {
-    return {{starts_, offset, channels_, keys_, 1, array_.dtype, nullptr}, role_ == Role::values};
-  }
+  if (by_channel_) return {starts_, offset, channels_, keys_, 1, array_.dtype, nullptr};
+  return {starts_, offset, keys_, channels_, array_.dim, array_.dtype, nullptr};
+}
+
+Operand CacheReader::operand(i32 kv_head) {
+  Operand operand{lines(kv_head), (role_ == Role::keys) != by_channel_};
   if (scale_) {
     for (i32 key = 0; key < keys_; ++key) {
       scales_[key] = load(scale_, scale_offsets_[key] + kv_head * scale_.head);
     }
     std::fill(scales_ + keys_, scales_ + portable::round_up(keys_, kBlock), 0.0F);
+    operand.lines.scales = scales_;
   }
-  return {{starts_, offset, keys_, channels_, array_.dim, array_.dtype, scale_ ? scales_ : nullptr},
-          role_ == Role::keys};
+  return operand;
 }
 
-void CacheReader::list_share(i32 first_kv_head, i32 kv_heads, i32 index, i32 count,
-                             const char** to) const {
-  const i32 lines = by_channel_ ? channels_ : keys_;
-  const i64 head_bytes = array_.head * bytes_;
-  const bool heads_adjacent = !by_channel_ && array_.head < array_.seq;
-  i32 line = heads_adjacent ? index * lines / kv_heads : 0;
-  i32 head = heads_adjacent ? index * lines % kv_heads : index;
-  for (i32 at = 0; at < count; ++at) {
-    to[at] = starts_[std::min(line, lines - 1)] + (first_kv_head + head) * head_bytes;
-    if (!heads_adjacent) {
-      ++line;
-    } else if (++head == kv_heads) {
-      head = 0;
-      ++line;
-    }
-  }
+Prefetcher CacheReader::prefetcher(i32 first_kv_head, i32 kv_heads) const {
+  const Lines first = lines(first_kv_head);
+  return {first, i64{kv_heads} * first.length * bytes_};
 }
 
 }  // namespace foveal::cpu

@@ -42,7 +42,8 @@ class TileRows {
   [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const;
   /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
   Lines q_lines(bool scaled);
-  /// Writes ALiBi plus the mask as [row, key]. What it does not need to write, it may not.
+  Lines out_lines();
+  /// Writes ALiBi plus the mask as [row, key], if there is either.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
  private:
@@ -53,6 +54,7 @@ class TileRows {
   i32* heads_;
   i32* queries_;
   const char** starts_;
+  const char** out_starts_;
   float* scales_;
   portable::AttentionTile tile_;
 };
@@ -68,9 +70,10 @@ class CacheReader {
   void locate(const portable::Sequence& sequence, Range keys);
   /// The depth of K is its channels, and that of V its keys.
   Operand operand(i32 kv_head);
-  /// Lists `count` addresses of what was located, in the order of memory: share `index` of what
-  /// `kv_heads` heads from `first_kv_head` on will read.
-  void list_share(i32 first_kv_head, i32 kv_heads, i32 index, i32 count, const char** to) const;
+  /// Over what was located. Several heads must lie side by side.
+  [[nodiscard]] Prefetcher prefetcher(i32 first_kv_head, i32 kv_heads) const;
+  /// Without their scales.
+  [[nodiscard]] Lines lines(i32 kv_head) const;
 
  private:
   const AttentionProblem& p_;

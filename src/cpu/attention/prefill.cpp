@@ -45,13 +45,23 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
 void Prefill::run(Range steps, const PartialResult& result) {
   start(result);
   const i32 kv_head = rows_.first_kv_head();
+  const i32 panels = ceil_div(rows_.count(), width_);
+  const auto locate = [&](i32 index) {
+    k_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
+    v_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
+  };
+  if (steps.size() > 0) locate(steps.begin);
   for (i32 index = steps.begin; index < steps.end; ++index) {
-    const Range keys = rows_.keys_of_step(index);
-    k_reader_.locate(rows_.sequence(), keys);
-    v_reader_.locate(rows_.sequence(), keys);
-    const Step step{keys, multiplier_.pack_left(k_reader_.operand(kv_head), k_),
-                    multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
-    for (i32 panel = 0; panel * width_ < rows_.count(); ++panel) attend(step, panel, result);
+    Step step{rows_.keys_of_step(index), multiplier_.pack_left(k_reader_.operand(kv_head), k_),
+              multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
+    if (index + 1 < steps.end) {
+      locate(index + 1);
+      step.during_k = multiplier_.spread(k_reader_.lines(kv_head), panels, step.keys.size());
+      step.during_v = multiplier_.spread(v_reader_.lines(kv_head), panels, p_.v_dim);
+    } else {
+      step.during_v = multiplier_.spread(rows_.out_lines(), panels, p_.v_dim);
+    }
+    for (i32 panel = 0; panel < panels; ++panel) attend(step, panel, result);
   }
   finish(result);
 }
@@ -63,7 +73,7 @@ void Prefill::start(const PartialResult& result) {
   std::fill_n(begun_, panels_, false);
 }
 
-void Prefill::attend(const Step& step, i32 panel, const PartialResult& result) {
+void Prefill::attend(Step& step, i32 panel, const PartialResult& result) {
   const Range rows{panel * width_, std::min((panel + 1) * width_, rows_.count())};
   const Range seen =
       keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
@@ -77,7 +87,7 @@ void Prefill::attend(const Step& step, i32 panel, const PartialResult& result) {
   PackedLeft k = step.k;
   k.words += skipped * k.row_stride;
   multiplier_.multiply(k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(),
-                       p_.head_dim, rows.size(), nullptr, scores_, width_);
+                       p_.head_dim, rows.size(), nullptr, scores_, width_, step.during_k);
   if (bias == BiasEffect::some) {
     kernels_.transpose(bias_rows_, bias_pitch_, rows.size(), keys.size(), bias_, width_);
   }
@@ -96,7 +106,8 @@ void Prefill::attend(const Step& step, i32 panel, const PartialResult& result) {
   PackedLeft v = step.v;
   v.words += multiplier_.words(skipped) * v.depth_stride;
   multiplier_.multiply(v, scores_, p_.v_dim, keys.size(), rows.size(),
-                       begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_);
+                       begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_,
+                       step.during_v);
   begun_[panel] = true;
 }
 

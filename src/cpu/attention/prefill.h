@@ -3,7 +3,7 @@
 // Everything is transposed, so that a vector runs across queries: scores are K @ Q', and the result
 // is V' @ weights. Q is packed into panels once; K and V are only widened, a step at a time; and
 // the softmax never reduces across a vector. One panel's scores stay in L1 from their product to
-// the next.
+// the next. The products prefetch the next step's K and V, and in the last step the result.
 #pragma once
 
 #include "cpu/attention/inputs.h"
@@ -23,10 +23,12 @@ class Prefill {
     Range keys;
     PackedLeft k;
     PackedLeft v;
+    Lookahead during_k;
+    Lookahead during_v;
   };
 
   void start(const PartialResult& result);
-  void attend(const Step& step, i32 panel, const PartialResult& result);
+  void attend(Step& step, i32 panel, const PartialResult& result);
   void hide_unseen(Range rows, Range keys);
   void finish(const PartialResult& result);
 

@@ -17,6 +17,10 @@ void multiply_columns(const PanelProduct p) {
   constexpr i32 kRows = V::kTileRows;
   const float* const panel_end = p.panel + i64{p.depth} * kPanelWidth<V>;
   for (i32 row = 0; row < p.rows; row += kRows) {
+    Prefetcher ahead = *p.ahead;
+    for (i32 line = 0; line < p.ahead_lines; ++line) ahead.advance();
+    *p.ahead = ahead;
+
     // Sums start from zero and join c afterwards, which also keeps long sums accurate.
     Floats sums[kRows][kVectors] = {};
     const float* left = p.left + row * p.row_stride;
@@ -51,6 +55,21 @@ void multiply(const PanelProduct& product) {
     if (product.columns <= (kVectors - 1) * V::kLanes) return multiply<V, kVectors - 1>(product);
   }
   multiply_columns<V, kVectors>(product);
+}
+
+template <class V>
+i64 spin(i64 rounds) {
+  constexpr i32 kChains = 12;
+  typename V::Floats sums[kChains];
+  FOVEAL_UNROLL for (i32 chain = 0; chain < kChains; ++chain) sums[chain] = V::splat(chain);
+  const auto factor = V::splat(0.999F);
+  for (i64 round = 0; round < rounds; ++round) {
+    FOVEAL_UNROLL for (auto& sum : sums) sum = V::fma(sum, factor, factor);
+  }
+  FOVEAL_UNROLL for (const auto& sum : sums) {
+    [[maybe_unused]] const volatile typename V::Floats kept = sum;
+  }
+  return rounds * kChains * V::kLanes * 2;
 }
 
 }  // namespace foveal::cpu

@@ -12,10 +12,29 @@ inline constexpr i32 kStreamVectors = kRows == 4 && V::kRegisters < 32 ? 2 : 4;
 /// The lines that sum_lines() crosses together: few enough to stay in L1 at any stride.
 inline constexpr i32 kSumLines = 16;
 
+/// Calls visit.operator()<rows>(first_row) for tiles of 4, 2 and 1 rows.
+template <class Visit>
+FOVEAL_INLINE void for_each_tile(i32 rows, const Visit& visit) {
+  i32 row = 0;
+  for (; row + 4 <= rows; row += 4) visit.template operator()<4>(row);
+  if ((rows & 2) != 0) visit.template operator()<2>(row);
+  if ((rows & 1) != 0) visit.template operator()<1>(rows - 1);
+}
+
+/// Prefetches as much as one round of a tile reads. Only the first rows' tile does, as the others
+/// read the same lines again.
+template <i32 kRead>
+FOVEAL_INLINE void keep_pace(Prefetcher& ahead, i32 row) {
+  if (row != 0) return;
+  FOVEAL_UNROLL for (i32 at = 0; at < kRead; at += kCacheLine) {
+    ahead.advance(lesser(kRead, kCacheLine));
+  }
+}
+
 /// Adds the dot products of `kRows` rows with four lines.
 template <class V, Scalar kType, i32 kRows>
 FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (&lines)[4],
-                            i32 length, float* to) {
+                            i32 length, float* to, Prefetcher& ahead) {
   using Floats = typename V::Floats;
   constexpr i32 kLines = kStreamVectors<V, kRows>;
   constexpr i32 kBytes = portable::bytes_of(kType);
@@ -23,6 +42,7 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
   Floats sums[kRows][4] = {};
   FOVEAL_UNROLL for (i32 first = 0; first < 4; first += kLines) {
     const auto add = [&](i64 at, i32 count) __attribute__((always_inline)) {
+      keep_pace<kLines * V::kLanes * kBytes>(ahead, row);
       Floats line[kLines];
       FOVEAL_UNROLL for (i32 j = 0; j < kLines; ++j) {
         line[j] = widen<V, kType>(lines[first + j] + at * kBytes, count);
@@ -46,38 +66,32 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
 
 template <class V, Scalar kType>
 void dot_lines_of(const StreamProduct p, const Lines lines) {
-  const i32 bytes = lines.length * portable::bytes_of(kType);
+  Prefetcher ahead = *p.ahead;
   for (i32 first = 0; first < lines.count; first += 4) {
     // Past the last line, it is read again; those sums land in the padding.
     const char* four[4];
-    FOVEAL_UNROLL for (i32 j = 0; j < 4; ++j) {
-      four[j] = line_at(lines, first + j);
-      const char* ahead = p.ahead[lesser(first + j, lines.count - 1)] + p.ahead_offset;
-      for (i32 at = 0; at < bytes; at += 64) prefetch(ahead + at);
-    }
-    float* to = p.sums + first;
-    i32 row = 0;
-    for (; row + 4 <= p.row_count; row += 4) dot_tile<V, kType, 4>(p, row, four, lines.length, to);
-    if ((p.row_count & 2) != 0) dot_tile<V, kType, 2>(p, row, four, lines.length, to);
-    if ((p.row_count & 1) != 0) dot_tile<V, kType, 1>(p, p.row_count - 1, four, lines.length, to);
+    FOVEAL_UNROLL for (i32 j = 0; j < 4; ++j) four[j] = line_at(lines, first + j);
+    for_each_tile(
+        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+          dot_tile<V, kType, kRows>(p, row, four, lines.length, p.sums + first, ahead);
+        });
   }
+  *p.ahead = ahead;
 }
 
 /// Adds the weighted lines `span` to `kVectors` vectors of `kRows` rows. A vector takes `count`
 /// elements.
 template <class V, Scalar kType, i32 kRows, i32 kVectors>
 FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable::Range span,
-                            i32 row, i64 column, i32 count) {
+                            i32 row, i64 column, i32 count, Prefetcher& ahead) {
   using Floats = typename V::Floats;
   constexpr i32 kBytes = portable::bytes_of(kType);
   const float* weights = p.rows + row * p.pitch;
   const i64 offset = lines.offset + column * kBytes;
-  const i64 ahead_offset = p.ahead_offset + column * kBytes;
+
   Floats sums[kRows][kVectors] = {};
   for (i64 j = span.begin; j < span.end; ++j) {
-    FOVEAL_UNROLL for (i32 at = 0; at < kVectors * V::kLanes * kBytes; at += 64) {
-      prefetch(p.ahead[j] + ahead_offset + at);
-    }
+    keep_pace<kVectors * V::kLanes * kBytes>(ahead, row);
     Floats line[kVectors];
     FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {
       line[v] = widen<V, kType>(lines.starts[j] + offset + v * V::kLanes * kBytes, count);
@@ -97,28 +111,24 @@ FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable
   }
 }
 
-template <class V, Scalar kType, i32 kRows>
-FOVEAL_INLINE void sum_rows(const StreamProduct& p, const Lines& lines, portable::Range span,
-                            i32 row) {
-  constexpr i32 kVectors = kStreamVectors<V, kRows>;
-  i64 column = 0;
-  for (; column + kVectors * V::kLanes <= lines.length; column += kVectors * V::kLanes) {
-    sum_tile<V, kType, kRows, kVectors>(p, lines, span, row, column, V::kLanes);
-  }
-  for (; column < lines.length; column += V::kLanes) {
-    sum_tile<V, kType, kRows, 1>(p, lines, span, row, column, lines.length - column);
-  }
-}
-
 template <class V, Scalar kType>
 void sum_lines_of(const StreamProduct p, const Lines lines) {
+  Prefetcher ahead = *p.ahead;
   for (i32 first = 0; first < lines.count; first += kSumLines) {
     const portable::Range span{first, lesser(first + kSumLines, lines.count)};
-    i32 row = 0;
-    for (; row + 4 <= p.row_count; row += 4) sum_rows<V, kType, 4>(p, lines, span, row);
-    if ((p.row_count & 2) != 0) sum_rows<V, kType, 2>(p, lines, span, row);
-    if ((p.row_count & 1) != 0) sum_rows<V, kType, 1>(p, lines, span, p.row_count - 1);
+    for_each_tile(
+        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+          constexpr i32 kVectors = kStreamVectors<V, kRows>;
+          i64 at = 0;
+          for (; at + kVectors * V::kLanes <= lines.length; at += kVectors * V::kLanes) {
+            sum_tile<V, kType, kRows, kVectors>(p, lines, span, row, at, V::kLanes, ahead);
+          }
+          for (; at < lines.length; at += V::kLanes) {
+            sum_tile<V, kType, kRows, 1>(p, lines, span, row, at, lines.length - at, ahead);
+          }
+        });
   }
+  *p.ahead = ahead;
 }
 
 template <class V>

@@ -29,7 +29,8 @@ consteval Kernels make_kernels() {
           .adjust = adjust<V>,
           .hide = hide<V>,
           .add_alibi = add_alibi<V>,
-          .survey = survey<V>};
+          .survey = survey<V>,
+          .spin = spin<V>};
 }
 
 }  // namespace foveal::cpu

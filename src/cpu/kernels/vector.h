@@ -36,9 +36,6 @@ FOVEAL_INLINE void write(void* to, T value) {
   __builtin_memcpy(to, &value, sizeof(T));
 }
 
-/// To the second-level cache.
-FOVEAL_INLINE void prefetch(const char* address) { __builtin_prefetch(address, 0, 2); }
-
 /// `count` elements, fewer than a vector, and then zeros. Nothing past them is read.
 template <class V, Scalar kType>
 FOVEAL_INLINE typename V::Floats load_first(const char* from, i32 count) {

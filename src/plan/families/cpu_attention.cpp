@@ -40,6 +40,10 @@ CpuCore core_for(const AttentionSearch& search) {
                              !p.q_scale && !p.k_scale && !p.v_scale};
 }
 
+bool heads_side_by_side(const AttentionProblem& p) {
+  return p.k.head == p.head_dim && p.v.head == p.v_dim && p.k.dim == 1 && p.v.dim == 1;
+}
+
 bool is_decode(const AttentionProblem& p, const Shape& shape) {
   return std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
 }
@@ -55,18 +59,21 @@ ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
 
   ItemCosts costs;
   if (is_decode(p, shape)) {
-    // A head's keys that lie between other heads' are read at about half the rate.
-    const bool in_order = p.k.head >= p.k.seq || kv_heads == p.kv_heads;
-    costs.step_us = std::max(core.streamed_products(rows * keys * channels),
-                             read * (in_order ? 1 : 1 + 1.0 / kv_heads)) +
+    // Short pieces with other heads between them are read slowly: measured, pieces of 256 bytes
+    // take about twice as long as whole keys.
+    const double piece = kv_heads * p.head_dim * bytes_of(p.k.dtype);
+    const bool in_order = !heads_side_by_side(p) || kv_heads == p.kv_heads;
+    const double reading = read * (in_order ? 1 : 1 + 256 / piece);
+    const double products = core.streamed_products(rows * keys * channels);
+    costs.step_us = std::max(products, reading) + std::min(products, reading) / 3 +
                     core.pass(rows * (keys + 64), 8);
   } else {
     const double scores = round_up(rows, core.lanes()) * keys;
-    costs.step_us = core.panel_products(scores * channels) + core.pass(scores, 6) + read / 2;
+    costs.step_us = core.panel_products(scores * channels) + core.pass(scores, 6) + read / 4;
   }
   costs.item_us = 0.2 + core.read(rows * channels * bytes_of(p.q.dtype));
   costs.store_part_us = core.pass(rows * p.v_dim, 4);
-  costs.merge_part_us = core.pass(rows * (p.v_dim + 128.0), 4);
+  costs.merge_part_us = core.read(rows * (p.v_dim + 64.0) * sizeof(float));
   costs.launch_us = search.device.launch_us;
   costs.floor_us = memory_floor_us(p, search.device);
   return costs;
@@ -88,7 +95,7 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
   build.dealt_on_demand = true;
   build.costs = costs_of(search, shape);
   build.config = portable::CpuConfig{.bf16_products = core.bf16_products()};
-  search.offer(build);
+  offer_on_cpu(search, build);
 }
 
 /// As many of a group's heads as fit, and the queries that then fill `rows`.
@@ -109,7 +116,7 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
   if (p.batch_invariant != 0) return visit(prefill_shape(search, kInvariantRows));
 
   if (p.q_len <= kCpuFewRows / p.group()) {
-    for (int kv_heads = largest_divisor(p.kv_heads, p.k.head < p.k.seq ? 32 : 1);;
+    for (int kv_heads = largest_divisor(p.kv_heads, heads_side_by_side(p) ? 32 : 1);;
          kv_heads = largest_divisor(p.kv_heads, kv_heads / 4)) {
       visit(decode_shape(p, kv_heads));
       if (kv_heads == 1) return;

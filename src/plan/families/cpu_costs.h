@@ -1,7 +1,9 @@
 // What one CPU core takes for the blocks that attention and matmul are made of.
 #pragma once
 
-#include "foveal/plan.h"
+#include <cstddef>
+
+#include "plan/search.h"
 #include "portable/configs/cpu.h"
 
 namespace foveal::planner {
@@ -59,5 +61,20 @@ class CpuCore {
   portable::InstructionSet set_;
   bool bf16_products_;
 };
+
+/// A Stream-K share is fixed beforehand, so it ends with the slowest core; and cores differ, by
+/// what their sibling threads and other processes are doing.
+inline constexpr double kSlowestCoreLag = 0.1;
+
+template <class Problem, class Tiling>
+void offer_on_cpu(Search<Problem, Tiling>& search, const Choice<Tiling>& build) {
+  const std::size_t before = search.choices.size();
+  search.offer(build);
+  for (std::size_t index = before; index < search.choices.size(); ++index) {
+    Candidate& offered = search.choices[index].summary;
+    offered.predicted_us *= 1 + kSlowestCoreLag * static_cast<double>(offered.shared_tiles) /
+                                    static_cast<double>(offered.tiles);
+  }
+}
 
 }  // namespace foveal::planner

@@ -48,7 +48,7 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   build.summary.workers = search.device.compute_units;
   build.tiling = tile_matmul(p, tile.rows, tile.columns, depth, kBand);
   build.dealt_on_demand = true;
-  build.config = portable::CpuConfig{core.bf16_products(), depth};
+  build.config = portable::CpuConfig{core.bf16_products() && !streamed, depth};
 
   const double rows = std::min(tile.rows, p.m);
   const double columns = round_up(std::min(tile.columns, p.n), core.lanes());
@@ -61,7 +61,7 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   costs.merge_part_us = core.read(rows * columns * sizeof(float));
   costs.launch_us = search.device.launch_us;
   costs.floor_us = memory_floor_us(p, search.device);
-  search.offer(build);
+  offer_on_cpu(search, build);
 }
 
 std::vector<Tile> tiles_for(const MatmulSearch& search) {

@@ -46,6 +46,7 @@ void multiply(const PanelProduct& given) {
   const PanelProduct p = given;
   if (p.keep != nullptr) apply_keep(p);
   order_memory();
+  Prefetcher ahead = *p.ahead;
   const i64 c_bytes = p.c_pitch * 4;
   const i64 left_bytes = p.row_stride * 4;
   for (i32 row = 0; row < p.rows; row += 2 * kTile) {
@@ -75,12 +76,14 @@ void multiply(const PanelProduct& given) {
       _tile_dpbf16ps(2, 5, 6);
       _tile_dpbf16ps(3, 5, 7);
     }
+    for (i32 line = 0; line < p.ahead_lines; ++line) ahead.advance();
     _tile_stored(0, upper, c_bytes);
     _tile_stored(1, upper + kTile, c_bytes);
     _tile_stored(2, lower, c_bytes);
     _tile_stored(3, lower + kTile, c_bytes);
   }
   order_memory();
+  *p.ahead = ahead;
 }
 
 }  // namespace
