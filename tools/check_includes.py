@@ -59,7 +59,9 @@ def faults_in(path: Path) -> Iterator[str]:
 def main() -> int:
     folders = ("include", "src", "bindings", "examples")
     sources = [path for folder in folders for path in sorted((ROOT / folder).rglob("*"))]
-    faults = [fault for path in sources if path.suffix in (".h", ".cpp") for fault in faults_in(path)]
+    faults = [
+        fault for path in sources if path.suffix in (".h", ".cpp") for fault in faults_in(path)
+    ]
     print("\n".join(faults) or "Every include points down.")
     return 1 if faults else 0
 

@@ -48,12 +48,15 @@ constexpr std::int32_t alignment_of(std::uint64_t bits) {
 /// An absent view gives an absent array. A `dim` axis of size 1 counts as contiguous.
 inline portable::Array to_array(const TensorView& view, Axes axes) {
   if (!view) return {};
+  const auto dtype = static_cast<portable::Scalar>(view.dtype);
+  // Frameworks disagree on an empty array's strides and address, and no kernel uses them.
+  if (view.elements() == 0) return {.dim = 1, .dtype = dtype, .alignment = alignment_of(0)};
   return {view.data,
           stride_on(view, axes.batch),
           stride_on(view, axes.head),
           stride_on(view, axes.seq),
           axes.dim >= 0 && view.shape[axes.dim] <= 1 ? 1 : stride_on(view, axes.dim),
-          static_cast<portable::Scalar>(view.dtype),
+          dtype,
           alignment_of(reinterpret_cast<std::uintptr_t>(view.data))};
 }
 

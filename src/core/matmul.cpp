@@ -16,6 +16,12 @@ constexpr Checks check("matmul");
 constexpr std::array kBatched = {&MatmulProblem::a, &MatmulProblem::b, &MatmulProblem::out,
                                  &MatmulProblem::c};
 
+void check_tile_count(std::int64_t tiles) {
+  if (tiles > kMaxMatmulSize) {
+    check.fail("out has ", tiles, " tiles of 16 x 16; the limit is ", kMaxMatmulSize);
+  }
+}
+
 TensorView with_unit_axis(TensorView view, int axis) {
   if (!view) return view;
   for (int moved = view.rank++; moved > axis; --moved) {
@@ -69,7 +75,10 @@ struct Operands {
     std::size_t rank = batch_rank;
     if (!row) shape[rank++] = m;
     if (!column) shape[rank++] = n;
-    return TensorView::row_major(nullptr, a.dtype, std::span(shape).first(rank), a.device);
+    const TensorView view =
+        TensorView::row_major(nullptr, a.dtype, std::span(shape).first(rank), a.device);
+    check_tile_count(view.elements() / 256);
+    return view;
   }
 
   /// A view of the result's shape, with the axes that vectors left out put back.
@@ -139,9 +148,7 @@ void fold_batch(MatmulCall& call) {
   };
   take(p.inner_batch, &Array::head);
   take(p.outer_batch, &Array::batch);
-  if (tiles > kMaxMatmulSize) {
-    check.fail("out has ", tiles, " tiles of 16 x 16; the limit is ", kMaxMatmulSize);
-  }
+  check_tile_count(tiles);
 
   // One plan serves every launch, so it may count only on the alignment that they all have.
   for (const BatchAxis& axis : axes) {
