@@ -1,7 +1,8 @@
 # The CPU back end.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/cpu/*.cpp)
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+string(REGEX MATCH "x86_64|AMD64" x86 "${CMAKE_SYSTEM_PROCESSOR}")
+if(NOT x86)
   list(FILTER cpu_sources EXCLUDE REGEX "/kernels/x86/")
 endif()
 target_sources(foveal_objects PRIVATE ${cpu_sources})
@@ -21,3 +22,16 @@ foreach(instruction_set avx2 avx512 avx512_bf16 amx)
   set_source_files_properties(src/cpu/kernels/x86/${instruction_set}.cpp
                               PROPERTIES COMPILE_OPTIONS "${${instruction_set}}")
 endforeach()
+
+if(FOVEAL_BUILD_TESTS AND x86)
+  enable_testing()
+  foreach(instruction_set portable avx2 avx512 avx512_bf16)
+    add_test(NAME cpu_${instruction_set}
+             COMMAND cpu_tests --gtest_brief=1 --gtest_filter=CpuKernels.*)
+    set_tests_properties(cpu_${instruction_set}
+                         PROPERTIES ENVIRONMENT FOVEAL_CPU_ISA=${instruction_set})
+  endforeach()
+  add_test(NAME cpu_no_shared_symbols
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:foveal_objects>"
+                   -P ${PROJECT_SOURCE_DIR}/tests/cpu/no_shared_symbols.cmake)
+endif()

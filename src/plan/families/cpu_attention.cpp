@@ -138,18 +138,16 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
 
 void offer_cpu_attention(AttentionSearch& search) {
   const std::optional<Tile>& forced = search.options.tile;
-  bool found = false;
-  for_each_shape(search, [&](const Shape& shape) {
-    if (forced && *forced != Tile{shape.pack * shape.queries, shape.keys}) return;
-    found = true;
-    offer_shape(search, shape);
-  });
-  if (found || !forced) return;
+  if (!forced)
+    return for_each_shape(search, [&](const Shape& shape) { offer_shape(search, shape); });
   if (std::max(forced->rows, forced->columns) > CpuCore::kLongestSide) {
     return search.refuse("cpu_prefill: tile has a side above " +
                          std::to_string(CpuCore::kLongestSide));
   }
-  const int pack = std::gcd(search.problem.group(), forced->rows);
+  int pack = std::gcd(search.problem.group(), forced->rows);
+  for_each_shape(search, [&](const Shape& shape) {
+    if (shape.pack * shape.queries == forced->rows) pack = shape.pack;
+  });
   offer_shape(search, {pack, forced->rows / pack, forced->columns});
 }
 
