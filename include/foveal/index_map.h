@@ -74,7 +74,8 @@ class FOVEAL_API IndexMap {
   [[nodiscard]] std::optional<IndexMap> broadcast(const Shape& shape) const;
   [[nodiscard]] std::optional<IndexMap> sliced(int axis, std::int64_t start,
                                                std::int64_t count) const;
-  /// Drops the axis's innermost mode if it only repeats: repeated heads become the heads themselves.
+  /// Drops the axis's innermost mode if it only repeats: repeated heads become the heads
+  /// themselves.
   [[nodiscard]] IndexMap unrepeated(int axis) const;
   /// Nothing unless the map reaches every element of its source, and only broadcasts repeat one.
   [[nodiscard]] std::optional<Recipe> recipe() const;

@@ -38,7 +38,8 @@ class Reader {
   Extent extent() {
     Extent product = 1;
     do {
-      product = product * (take('s') ? Extent(1, {number<std::int32_t>()}) : number<std::int64_t>());
+      product =
+          product * (take('s') ? Extent(1, {number<std::int32_t>()}) : number<std::int64_t>());
     } while (take('*'));
     return product;
   }

@@ -1,0 +1,44 @@
+// Fits views of any rank to the kernels' [batch, heads, seq, dim], by splitting and joining the
+// attention's own axes. What does not fit becomes a loop over calls.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "attributes.h"
+
+namespace foveal::ort {
+
+class Arrangement {
+ public:
+  /// `arrays` holds q, k, v, out and perhaps mask and kv_lens, whole and row-major. Throws
+  /// InvalidArgument unless every view lies inside its array, and the result's covers it once.
+  Arrangement(const AttentionSpec& spec, std::span<const std::int64_t> sizes,
+              const AttentionArgs& arrays);
+
+  [[nodiscard]] std::int64_t calls() const { return calls_; }
+  [[nodiscard]] AttentionArgs call(std::int64_t index) const;
+
+  static constexpr int kArrays = 6;
+  /// One axis, as each array steps along it.
+  using SharedAxis = std::array<IndexMap::Axis, kArrays>;
+
+ private:
+  AttentionArgs first_;
+  std::vector<SharedAxis> loops_;
+  std::int64_t calls_ = 0;
+};
+
+/// The view with numbers for its symbols, checked against the array that it is a view of.
+IndexMap bind_view(const char* name, const IndexMap& view, std::span<const std::int64_t> sizes,
+                   const TensorView& array);
+
+/// `view` is bound, and has one stride for each axis.
+TensorView view_of(const TensorView& array, const IndexMap& view);
+
+/// Of a bound view.
+std::vector<std::int64_t> shape_of(const IndexMap& view);
+
+}  // namespace foveal::ort
