@@ -1,7 +1,5 @@
 #include "cpu/cache/kernels.h"
 
-#include <cmath>
-
 #include "cpu/cache/transfer.h"
 #include "cpu/parallel.h"
 #include "plan/cache/lanes.h"
@@ -15,8 +13,6 @@ constexpr i64 kMergeGrainElements = i64{1} << 15;
 
 /// On the CPU a row has one lane.
 struct SoleLane {
-  static float exp(float x) { return std::exp(x); }
-  static float log(float x) { return std::log(x); }
   static u32 maximum(u32 value, i32 /*lanes*/) { return value; }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "portable/cache/packs.h"
+#include "portable/softmax_merge.h"
 
 namespace foveal::portable {
 
@@ -35,8 +36,7 @@ struct MergeParams {
   i32 lane_bits = 0;  ///< A row has 2^lane_bits lanes.
 };
 
-/// `Team` has static exp(float), log(float), and maximum(u32 value, i32 lanes), at which the lanes
-/// of a row meet.
+/// `Team` has `static u32 maximum(u32 value, i32 lanes)`, at which the lanes of a row meet.
 template <MergeConfig kConfig, class Team>
 class MergeLane {
  public:
@@ -46,33 +46,34 @@ class MergeLane {
     const MergeLane self(p.seq.quotient(token), p.heads.remainder(row), p.seq.remainder(token));
     const i32 lanes = 1 << p.lane_bits;
 
-    float top = -infinity();
-    for (i32 i = 0; i < m.count; ++i) top = greater(top, self.lse_of(m.parts[i]));
+    SoftmaxPart whole;
+    for (i32 i = 0; i < m.count; ++i) {
+      whole.maximum = greater(whole.maximum, self.lse_of(m.parts[i]));
+    }
     float weights[kMaxMergeParts];
-    float total = 0;
     u32 empty = 0;  // A part with no key is not read: it may hold anything, and 0 x NaN is NaN.
     for (i32 i = 0; i < m.count; ++i) {
       const float lse = self.lse_of(m.parts[i]);
       if (lse == -infinity()) empty |= 1U << static_cast<u32>(i);
-      weights[i] = lse == -infinity() ? 0.0F : Team::exp(lse - top);
-      total += weights[i];
+      weights[i] = single_logit(lse).weight_in(whole);
+      whole.sum += weights[i];
     }
 
-    const float inverse_total = 1 / total;
+    const float normaliser = whole.normaliser();
     for (i32 channel = lane * kWidth; channel < m.dim; channel += lanes * kWidth) {
       float sums[kWidth] = {};
       for (i32 i = 0; i < m.count; ++i) {
         if ((empty >> static_cast<u32>(i) & 1U) != 0) continue;
-        self.add(m.parts[i].out, channel, weights[i] * inverse_total, sums);
+        self.add(m.parts[i].out, channel, weights[i] * normaliser, sums);
       }
       self.write(m.result.out, channel, sums);
     }
 
     if (!m.result.lse) return;
     // The result's LSE may be a part's, so the other lanes must have read that first.
-    total = float_of(Team::maximum(bits_of(total), lanes));
+    whole.sum = float_of(Team::maximum(bits_of(whole.sum), lanes));
     if (lane == 0) {
-      write_element(m.result.lse.data, self.index_of(m.result.lse, 0), top + Team::log(total));
+      write_element(m.result.lse.data, self.index_of(m.result.lse, 0), whole.lse());
     }
   }
 

@@ -10,9 +10,6 @@ namespace foveal::cuda {
 using namespace portable;
 
 struct WarpTeam {
-  static FOVEAL_INLINE float exp(float x) { return expf(x); }
-  static FOVEAL_INLINE float log(float x) { return logf(x); }
-
   static FOVEAL_INLINE u32 maximum(u32 value, i32 lanes) {
     const u32 first = threadIdx.x & 31U & ~static_cast<u32>(lanes - 1);
     const u32 members = 0xFFFFFFFFU >> (32 - lanes) << first;
