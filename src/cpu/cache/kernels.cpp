@@ -1,5 +1,6 @@
 #include "cpu/cache/kernels.h"
 
+#include "cpu/backend.h"
 #include "cpu/cache/transfer.h"
 #include "cpu/parallel.h"
 #include "plan/cache/lanes.h"
@@ -10,11 +11,6 @@ namespace {
 using namespace portable;
 
 constexpr i64 kMergeGrainElements = i64{1} << 15;
-
-/// On the CPU a row has one lane.
-struct SoleLane {
-  static u32 maximum(u32 value, i32 /*lanes*/) { return value; }
-};
 
 template <i32 kWidth>
 void merge_rows(const MergeParams& params, i64 begin, i64 end) {
@@ -31,7 +27,7 @@ class Kernels final : public core::CacheKernels {
   }
 
   void merge(const Merge& merge, int /*device*/, const Context& context) const override {
-    const planner::MergeLanes lanes = planner::merge_lanes(merge, /*max_lanes=*/1);
+    const planner::MergeLanes lanes = planner::merge_lanes(merge, backend().model(0));
     const auto rows = lanes.config.width == 1 ? merge_rows<1> : merge_rows<kMaxPackWidth>;
     parallel_ranges(context, merge.rows(),
                     1 + kMergeGrainElements / (i64{merge.count} * (merge.dim + 1)),

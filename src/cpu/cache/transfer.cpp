@@ -37,7 +37,9 @@ class TokenMover {
       for (i32 layer = 0; layer <= t_.layers; ++layer) {
         const bool is_key = layer < t_.layers;
         const Rows& rows = is_key ? t_.keys : t_.values;
-        move_rows(rows, rows_of(t_, constants_, rows, token, is_key ? layer : 0),
+        move_rows(rows,
+                  rows_of(t_, constants_, rows, token, is_key ? layer : 0, rows.from.dtype,
+                          rows.to.dtype),
                   is_key && token.rotated ? t_.rotation.pairs : 0);
       }
     }
@@ -71,7 +73,8 @@ class TokenMover {
       const Array& table = i % 2 == 0 ? rotation.cos : rotation.sin;
       const Place place{token.batch,
                         static_cast<i32>(i < 2 ? token.new_position : token.old_position)};
-      read_row(row_of(table, address_of(table, place, 0), 0), pairs, cos_ + i64{i} * pairs);
+      read_row(row_of(table, address_of(table, table.dtype, place), 0), pairs,
+               cos_ + i64{i} * pairs);
     }
     if (!t_.old_positions) return;
     const Real* old_cos = sin_ + pairs;

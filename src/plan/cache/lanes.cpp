@@ -10,8 +10,11 @@ using namespace portable;
 
 constexpr i32 kMaxLanes = 32;
 constexpr i32 kMaxHeadsInFlight = 4;
-/// Heads are spread over more threads until each compute unit has this many.
-constexpr i64 kThreadsToFill = 1024;
+/// Work is spread over more threads until each compute unit has this many. Measured on an H100
+/// with 8 heads of 128: one head to a lane is quickest at 512 tokens, and four at 8,192.
+constexpr i64 kThreadsToFill = 384;
+/// A merge's lanes take up to this many packs each, to share the work of finding the weights.
+constexpr i32 kMaxMergedPacks = 4;
 
 /// Whether every pack of `width` channels is contiguous and aligned for the widest access.
 bool packs_fit(const Array& array, i32 width) {
@@ -26,46 +29,55 @@ bool packs_fit(const Rows& rows, i32 width) {
   return rows.dim % width == 0 && packs_fit(rows.from, width) && packs_fit(rows.to, width);
 }
 
+i32 widest(Scalar from, Scalar to) {
+  return std::min(kAccessBytes / std::max({bytes_of(from), bytes_of(to), 1}), kMaxPackWidth);
+}
+
 i32 width_of(const Transfer& t) {
-  const i32 bytes = std::max(bytes_of(t.keys.from.dtype), bytes_of(t.keys.to.dtype));
   const auto fits = [&](i32 width) {
     return packs_fit(t.keys, width) && packs_fit(t.values, width) &&
            t.rotation.pairs % width == 0 && packs_fit(t.rotation.cos, width) &&
            packs_fit(t.rotation.sin, width);
   };
-  i32 width = std::min(kAccessBytes / bytes, kMaxPackWidth);
+  i32 width = widest(t.keys.from.dtype, t.keys.to.dtype);
   while (width > 1 && !fits(width)) width /= 2;
   return width;
 }
 
-i32 lane_bits_for(i32 packs, i32 max_lanes) {
-  return std::countr_zero(std::bit_ceil(static_cast<u32>(std::clamp(packs, 1, max_lanes))));
+i32 lane_bits_for(i32 packs) {
+  return std::countr_zero(std::bit_ceil(static_cast<u32>(std::clamp(packs, 1, kMaxLanes))));
+}
+
+bool fills(const DeviceModel& device, i64 threads) {
+  return threads >= kThreadsToFill * device.compute_units;
+}
+
+Rescale rescale_of(const Transfer& t, i32 width) {
+  const i32 sharing = std::max(t.keys.heads_per_scale, t.values.heads_per_scale);
+  if (sharing == 0) return Rescale::none;
+  const bool fits = std::max(t.keys.dim, t.values.dim) <= 2 * width * kMaxLanes;
+  return sharing == 1 && fits ? Rescale::in_registers : Rescale::two_passes;
 }
 
 }  // namespace
 
 TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
   const i32 width = width_of(t);
-  const bool own_scales = t.keys.heads_per_scale != 0 || t.values.heads_per_scale != 0;
-  const i32 channels = t.keys.in_place != 0 && !own_scales ? 2 * t.rotation.pairs : t.keys.dim;
-  const i32 lane_bits = lane_bits_for(ceil_div(channels, 2 * width), kMaxLanes);
+  const Rescale rescale = rescale_of(t, width);
+  const i32 channels = t.keys.in_place != 0 && rescale == Rescale::none
+                           ? 2 * t.rotation.pairs
+                           : std::max(t.keys.dim, t.values.dim);
+  TransferGrid grid;
+  grid.lane_bits = lane_bits_for(ceil_div(channels, 2 * width));
 
   const i64 rows = i64{t.tokens()} * (i64{t.layers} * t.keys.heads + t.values.heads);
-  i32 heads = kMaxHeadsInFlight;
-  while (heads > 1 && (t.keys.heads % heads != 0 ||
-                       (rows << lane_bits) / heads < kThreadsToFill * device.compute_units)) {
+  i32 heads = rescale == Rescale::two_passes ? 1 : kMaxHeadsInFlight;
+  while (heads > 1 &&
+         (t.keys.heads % heads != 0 || !fills(device, (rows << grid.lane_bits) / heads))) {
     heads /= 2;
   }
-
-  // Rows with their own scales are loaded one at a time; a longer run still shares its turns.
-  const i32 heads_in_flight = own_scales ? 1 : heads;
-  const auto run_of = [&](const Rows& part) {
-    return part.heads_per_scale != 0 ? std::max(heads, part.heads_per_scale) : heads_in_flight;
-  };
-  TransferGrid grid;
-  grid.lane_bits = lane_bits;
-  grid.key_run = run_of(t.keys);
-  grid.value_run = run_of(t.values);
+  grid.key_run = std::max(heads, t.keys.heads_per_scale);
+  grid.value_run = std::max(heads, t.values.heads_per_scale);
   grid.runs_per_layer = Divisor(t.keys.heads / grid.key_run);
   grid.key_teams = t.layers * grid.runs_per_layer.value;
   grid.teams_per_token = Divisor(grid.key_teams + t.values.heads / grid.value_run);
@@ -75,20 +87,53 @@ TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
            .to = t.keys.to.dtype,
            .table = t.rotation.cos.dtype,
            .width = width,
-           .heads = heads_in_flight,
+           .heads = heads,
            .interleaved = t.rotation.interleaved,
-           .own_scales = own_scales ? 1 : 0},
+           .in_place = t.keys.in_place,
+           .slots = t.to_slots ? 1 : 0,
+           .rescale = rescale},
           grid};
 }
 
-MergeLanes merge_lanes(const Merge& merge, int max_lanes) {
+std::vector<TransferConfig> common_transfer_configs(Scalar dtype, Scalar stored) {
+  std::vector<TransferConfig> configs;
+  const auto add = [&](TransferConfig config) {
+    config.width = widest(config.from, config.to);
+    for (config.heads = 1; config.heads <= kMaxHeadsInFlight; config.heads *= 2) {
+      for (config.interleaved = 0; config.interleaved < 2; ++config.interleaved) {
+        if (std::ranges::count(configs, config) == 0) configs.push_back(config);
+      }
+    }
+  };
+  const bool quantised = bytes_of(stored) == 1;
+  for (const Scalar table : {Scalar::none, dtype, Scalar::f32}) {
+    add({.from = dtype, .to = dtype, .table = table});
+    add({.from = dtype, .to = dtype, .table = table, .in_place = 1});
+    for (const Rescale rescale :
+         {Rescale::none, quantised ? Rescale::in_registers : Rescale::none}) {
+      add({.from = dtype, .to = stored, .table = table, .slots = 1, .rescale = rescale});
+      for (const i32 slots : {0, 1}) {
+        add({stored, stored, table, 1, 1, 0, /*in_place=*/1, slots, rescale});
+      }
+    }
+  }
+  if (quantised) {
+    add({.from = stored, .to = stored, .slots = 1});
+    add({.from = Scalar::f32, .to = Scalar::f32, .slots = 1});  // A KVCache's scales.
+  }
+  return configs;
+}
+
+MergeLanes merge_lanes(const Merge& merge, const DeviceModel& device) {
   const auto fits = [](const Partial& part) { return packs_fit(part.out, kMaxPackWidth); };
   const bool wide = merge.dim % kMaxPackWidth == 0 && fits(merge.result) &&
                     std::all_of(merge.parts, merge.parts + merge.count, fits);
   const i32 width = wide ? kMaxPackWidth : 1;
-  return {{width},
-          {merge, Divisor(merge.heads), Divisor(merge.seq),
-           lane_bits_for(merge.dim / width, max_lanes)}};
+  const i32 packs = merge.dim / width;
+  const i32 fewest = lane_bits_for(std::max(packs / kMaxMergedPacks, 2));
+  i32 lane_bits = device.backend == BackendKind::cpu ? 0 : lane_bits_for(packs);
+  while (lane_bits > fewest && fills(device, i64{merge.rows()} << (lane_bits - 1))) --lane_bits;
+  return {{width}, {merge, Divisor(merge.heads), Divisor(merge.seq), lane_bits}};
 }
 
 }  // namespace foveal::planner

@@ -1,7 +1,7 @@
 // Cuts a transfer or a merge into teams of lanes, from its shapes and alignments.
 #pragma once
 
-#include <cstdint>
+#include <vector>
 
 #include "foveal/plan.h"
 #include "portable/cache/merge.h"
@@ -16,12 +16,18 @@ struct TransferLanes {
 
 TransferLanes transfer_lanes(const portable::Transfer& transfer, const DeviceModel& device);
 
+/// The builds that rotate tokens of `dtype`, append them to a cache of `stored`, and move or copy
+/// them there: if rows are contiguous and aligned, heads and their rotated parts have a multiple of
+/// 16 channels, a table is of `dtype` or float32, and no heads share a token's own scale.
+std::vector<portable::TransferConfig> common_transfer_configs(portable::Scalar dtype,
+                                                              portable::Scalar stored);
+
 struct MergeLanes {
   portable::MergeConfig config;
   portable::MergeParams params;
 };
 
-/// A row gets up to `max_lanes` lanes, a power of two.
-MergeLanes merge_lanes(const portable::Merge& merge, int max_lanes);
+/// On a CPU a row has one lane.
+MergeLanes merge_lanes(const portable::Merge& merge, const DeviceModel& device);
 
 }  // namespace foveal::planner

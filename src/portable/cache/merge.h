@@ -2,6 +2,7 @@
 #pragma once
 
 #include "portable/cache/packs.h"
+#include "portable/cache/team.h"
 #include "portable/softmax_merge.h"
 
 namespace foveal::portable {
@@ -36,7 +37,7 @@ struct MergeParams {
   i32 lane_bits = 0;  ///< A row has 2^lane_bits lanes.
 };
 
-/// `Team` has `static u32 maximum(u32 value, i32 lanes)`, at which the lanes of a row meet.
+/// `Team` has the members of SoleLane.
 template <MergeConfig kConfig, class Team>
 class MergeLane {
  public:
@@ -45,6 +46,8 @@ class MergeLane {
     const i32 token = p.heads.quotient(row);
     const MergeLane self(p.seq.quotient(token), p.heads.remainder(row), p.seq.remainder(token));
     const i32 lanes = 1 << p.lane_bits;
+    for (i32 i = 0; i < m.count; ++i) self.prefetch(m.parts[i].out, m.dim, lane, lanes);
+    Team::wait_for_inputs();
 
     SoftmaxPart whole;
     for (i32 i = 0; i < m.count; ++i) {
@@ -89,6 +92,18 @@ class MergeLane {
 
   [[nodiscard]] FOVEAL_INLINE float lse_of(const Partial& part) const {
     return read_element<float>(part.lse.data, index_of(part.lse, 0));
+  }
+
+  /// The lanes ask for the row's cache lines in turn.
+  FOVEAL_INLINE void prefetch(const Array& out, i32 dim, i32 lane, i32 lanes) const {
+    constexpr i32 kLineBytes = 64;
+    if constexpr (kWidth > 1) {
+      const i32 bytes = out.dtype == Scalar::f32 ? 4 : 2;
+      const char* row = static_cast<const char*>(out.data) + index_of(out, 0) * bytes;
+      for (i32 at = lane * kLineBytes; at < dim * bytes; at += lanes * kLineBytes) {
+        Team::prefetch(row + at);
+      }
+    }
   }
 
   FOVEAL_INLINE void add(const Array& out, i32 channel, float weight, float* sums) const {

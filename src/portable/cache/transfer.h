@@ -66,24 +66,32 @@ FOVEAL_INLINE bool find_slot(const Transfer& t, i64 slot, Place& place) {
   return true;
 }
 
+/// A token as it is without index arrays.
+FOVEAL_INLINE constexpr Token plain_token(i32 batch, i32 seq) {
+  return {false, false, batch, {batch, seq}, {batch, seq}, 0, seq};
+}
+
 /// A token with a bad position is left out, but for forward RoPE, which copies it as it is.
+template <bool kMayHaveSlots = true>
 FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
-  Token token{false, false, batch, {batch, seq}, {batch, seq}, 0, seq};
-  // No branch lies between these loads, so that a GPU waits for them together.
-  const i64 from_slot = t.from_slots ? t.from_slots.at(batch, seq) : 0;
-  const i64 to_slot = t.to_slots ? t.to_slots.at(batch, seq) : 0;
+  Token token = plain_token(batch, seq);
+  const bool reads_slot = kMayHaveSlots && t.from_slots;
+  const bool writes_slot = kMayHaveSlots && t.to_slots;
+  // No value is used between these loads, so that a GPU waits for them together.
+  const i64 from_slot = reads_slot ? t.from_slots.at(batch, seq) : 0;
+  const i64 to_slot = writes_slot ? t.to_slots.at(batch, seq) : 0;
   if (t.old_positions) token.old_position = t.old_positions.at(batch, seq);
   if (t.new_positions) token.new_position = t.new_positions.at(batch, seq);
 
-  if (t.from_slots && !find_slot(t, from_slot, token.from)) token.skipped = true;
-  if (t.to_slots && !find_slot(t, to_slot, token.to)) token.skipped = true;
+  if (reads_slot && !find_slot(t, from_slot, token.from)) token.skipped = true;
+  if (writes_slot && !find_slot(t, to_slot, token.to)) token.skipped = true;
   if (t.rotation.pairs == 0) return token;
   token.rotated = t.rotation.covers(token.new_position);
   if (t.old_positions) {
     token.rotated = token.rotated && t.rotation.covers(token.old_position) &&
                     token.old_position != token.new_position;
   }
-  if (!token.rotated && (t.to_slots || t.keys.in_place != 0)) token.skipped = true;
+  if (!token.rotated && (writes_slot || t.keys.in_place != 0)) token.skipped = true;
   return token;
 }
 
@@ -102,21 +110,22 @@ struct TokenRows {
   char* scale;
 };
 
-FOVEAL_INLINE char* address_of(const Array& array, const Place& place, i64 layer_bytes) {
-  return static_cast<char*>(array.data) + layer_bytes +
-         array.offset(place.row, 0, place.slot) * bytes_of(array.dtype);
+FOVEAL_INLINE char* address_of(const Array& array, Scalar dtype, const Place& place) {
+  return static_cast<char*>(array.data) + array.offset(place.row, 0, place.slot) * bytes_of(dtype);
 }
 
+/// `from` and `to` are the rows' dtypes, which a kernel knows when it is compiled.
 FOVEAL_INLINE TokenRows rows_of(const Transfer& t, const u64* constants, const Rows& rows,
-                                const Token& token, i32 layer) {
+                                const Token& token, i32 layer, Scalar from, Scalar to) {
   i64 key_bytes = 0;
   i64 scale_bytes = 0;
   if (layer > 0) {
     key_bytes = static_cast<i64>(constants[t.frequencies() + 2 * layer - 2]);
     scale_bytes = static_cast<i64>(constants[t.frequencies() + 2 * layer - 1]);
   }
-  return {address_of(rows.from, token.from, key_bytes), address_of(rows.to, token.to, key_bytes),
-          address_of(rows.scale, token.to, scale_bytes)};
+  return {address_of(rows.from, from, token.from) + key_bytes,
+          address_of(rows.to, to, token.to) + key_bytes,
+          address_of(rows.scale, rows.scale.dtype, token.to) + scale_bytes};
 }
 
 /// Orders floats by magnitude with NaN on top, so that a maximum keeps it.

@@ -7,9 +7,17 @@
 #pragma once
 
 #include "portable/cache/packs.h"
+#include "portable/cache/team.h"
 #include "portable/cache/transfer.h"
 
 namespace foveal::portable {
+
+/// How a token's own scales are found.
+enum class Rescale : i32 {
+  none,
+  in_registers,  ///< Each head has a scale, and fits the two packs of its team's lanes.
+  two_passes
+};
 
 struct TransferConfig {
   Scalar from = Scalar::none;
@@ -18,7 +26,9 @@ struct TransferConfig {
   i32 width = 1;                ///< Elements in a pack.
   i32 heads = 1;                ///< How many a lane loads before it stores any.
   i32 interleaved = 0;
-  i32 own_scales = 0;
+  i32 in_place = 0;
+  i32 slots = 0;
+  Rescale rescale = Rescale::none;
 
   friend bool operator==(const TransferConfig&, const TransferConfig&) = default;
 };
@@ -40,36 +50,48 @@ struct TransferParams {
   u64 constants[kConstants];
 };
 
-/// `Team` has `static u32 maximum(u32 value, i32 lanes)`, taken over the caller's team.
+/// `Team` has the members of SoleLane.
 template <TransferConfig kConfig, class Team>
 class TransferLane {
  public:
   static FOVEAL_INLINE void run(const Transfer& t, const TransferGrid& grid, const u64* constants,
                                 i32 team, i32 lane) {
     const i32 index = grid.teams_per_token.quotient(team);
-    const Token token = token_at(t, grid.seq.quotient(index), grid.seq.remainder(index));
-    if (token.skipped) return;
-
+    const i32 batch = grid.seq.quotient(index);
+    const i32 seq = grid.seq.remainder(index);
     const i32 part = grid.teams_per_token.remainder(team);
-    const bool is_key = part < grid.key_teams;
+    const bool is_key = !kHasValues || part < grid.key_teams;
     const Rows& rows = is_key ? t.keys : t.values;
     const i32 layer = is_key ? grid.runs_per_layer.quotient(part) : 0;
     const i32 first = is_key ? grid.runs_per_layer.remainder(part) * grid.key_run
                              : (part - grid.key_teams) * grid.value_run;
     const Range heads{first, lesser(first + (is_key ? grid.key_run : grid.value_run), rows.heads)};
-    const TransferLane self(t, constants, rows, token, layer,
-                            is_key && token.rotated ? t.rotation.pairs : 0, lane,
-                            1 << grid.lane_bits);
-    if constexpr (kConfig.own_scales != 0) {
-      if (rows.heads_per_scale != 0) return self.rescale(heads);
+    const auto lane_for = [&](const Token& token) {
+      return TransferLane(t, constants, rows, token, layer,
+                          is_key && token.rotated ? t.rotation.pairs : 0, lane,
+                          1 << grid.lane_bits);
+    };
+    // The rows then travel while the last kernel ends and the positions arrive.
+    if (kConfig.slots == 0 || !t.from_slots) lane_for(plain_token(batch, seq)).prefetch(heads);
+    Team::wait_for_inputs();
+
+    const Token token = token_at<kConfig.slots != 0>(t, batch, seq);
+    if (token.skipped) return;
+    const TransferLane self = lane_for(token);
+    if constexpr (kConfig.rescale == Rescale::in_registers) {
+      if (rows.heads_per_scale != 0) return self.rescale_in_registers(heads);
+    } else if constexpr (kConfig.rescale == Rescale::two_passes) {
+      if (rows.heads_per_scale != 0) return self.rescale_in_two_passes(heads);
     }
     self.rotate(heads);
-    if (rows.in_place == 0) self.copy_rest(heads);
+    if constexpr (!kInPlace) self.copy_rest(heads);
   }
 
  private:
   static constexpr i32 kWidth = kConfig.width;
   static constexpr i32 kHeads = kConfig.heads;
+  static constexpr bool kInPlace = kConfig.in_place != 0;
+  static constexpr bool kHasValues = kConfig.slots != 0 && !kInPlace;
   static constexpr bool kQuantises = bytes_of(kConfig.to) == 1 && kConfig.from != kConfig.to;
   /// A pair's channels are neighbours inside one pack.
   static constexpr bool kPairsInPack = kConfig.interleaved != 0 && kWidth > 1;
@@ -88,7 +110,7 @@ class TransferLane {
         constants_(constants),
         rows_(rows),
         token_(token),
-        at_(rows_of(t, constants, rows, token, layer)),
+        at_(rows_of(t, constants, rows, token, layer, kConfig.from, kConfig.to)),
         pairs_(pairs),
         begin_(lane * kWidth),
         step_(lanes * kWidth) {}
@@ -105,7 +127,18 @@ class TransferLane {
     return From::read(at_.from, index_of(rows_.from, head, channel));
   }
   FOVEAL_INLINE void write(i32 head, i32 channel, const To& pack) const {
-    pack.write(at_.to, index_of(rows_.to, head, channel));
+    pack.write(kInPlace ? const_cast<char*>(at_.from) : at_.to,
+               index_of(kInPlace ? rows_.from : rows_.to, head, channel));
+  }
+
+  FOVEAL_INLINE void prefetch(const Range& heads) const {
+    FOVEAL_UNROLL_ON_GPU
+    for (i32 i = 0; i < 2 * kHeads; ++i) {
+      const i32 channel = begin_ + i % 2 * step_;
+      if (channel >= rows_.dim) continue;
+      Team::prefetch(at_.from +
+                     index_of(rows_.from, heads.begin + i / 2, channel) * bytes_of(kConfig.from));
+    }
   }
 
   /// The table's entries for the two packs at `offset`.
@@ -151,15 +184,20 @@ class TransferLane {
     return turns;
   }
 
-  static FOVEAL_INLINE void widen_and_turn(const From& low, const From& high, const Turns& turns,
-                                           Real* values) {
-    low.widen(values);
-    high.widen(values + kWidth);
+  /// `values` are those of the two packs.
+  static FOVEAL_INLINE void turn(const Turns& turns, Real* values) {
     FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) {
       turns.of[i].apply(values[kPairsInPack ? 2 * i : i],
                         values[kPairsInPack ? 2 * i + 1 : i + kWidth]);
     }
+  }
+
+  static FOVEAL_INLINE void widen_and_turn(const From& low, const From& high, const Turns& turns,
+                                           Real* values) {
+    low.widen(values);
+    high.widen(values + kWidth);
+    turn(turns, values);
   }
 
   static FOVEAL_INLINE To narrow(const Real* values, float gain) {
@@ -233,26 +271,63 @@ class TransferLane {
     }
   }
 
-  /// Passes twice over the heads that share a scale: to find it, and to write.
-  FOVEAL_INLINE void rescale(const Range& heads) const {
-    const Turns first_turns = begin_ < pairs_ ? turns_at(begin_) : Turns{};
-    for (i32 first = heads.begin; first < heads.end; first += rows_.heads_per_scale) {
-      const Range sharing{first, first + rows_.heads_per_scale};
-      const float old_scale = rows_.in_place != 0 ? stored_scale(rows_, at_, first) : 1.0F;
-      u32 largest = 0;
-      visit_packs(sharing, first_turns, [&](i32, i32, const Real* values) {
-        FOVEAL_UNROLL_ON_GPU
-        for (i32 i = 0; i < kWidth; ++i) largest = greater(largest, magnitude_bits(values[i]));
-      });
-      // Every lane has used the old scale once this returns, so lane 0 may replace it.
-      largest = Team::maximum(magnitude_bits(float_of(largest) * old_scale), step_ / kWidth);
-      const float scale = scale_for(rows_, float_of(largest));
-      const float gain = old_scale / scale;
-      visit_packs(sharing, first_turns, [&](i32 head, i32 channel, const Real* values) {
-        write(head, channel, narrow(values, gain));
-      });
-      if (begin_ == 0) store(at_.scale, rows_.scale.dtype, first * rows_.scale.head, scale);
+  static FOVEAL_INLINE u32 largest_of(const Real* values, u32 largest) {
+    FOVEAL_UNROLL_ON_GPU
+    for (i32 i = 0; i < kWidth; ++i) largest = greater(largest, magnitude_bits(values[i]));
+    return largest;
+  }
+
+  [[nodiscard]] FOVEAL_INLINE float old_scale(i32 head) const {
+    return kInPlace ? stored_scale(rows_, at_, head) : 1.0F;
+  }
+
+  /// Writes a head's new scale, from each lane's largest value, and returns the gain for it.
+  [[nodiscard]] FOVEAL_INLINE float renew_scale(i32 head, float old, u32 largest) const {
+    // Every lane has used the old scale once they have met, so the first may replace it.
+    const u32 bits = Team::maximum(magnitude_bits(float_of(largest) * old), step_ / kWidth);
+    const float scale = scale_for(rows_, float_of(bits));
+    if (begin_ == 0) store(at_.scale, rows_.scale.dtype, head * rows_.scale.head, scale);
+    return old / scale;
+  }
+
+  FOVEAL_INLINE void rescale_in_registers(const Range& heads) const {
+    // The lanes past the pairs share out the other channels.
+    const bool turns_pairs = begin_ < pairs_;
+    const i32 channels[2] = {turns_pairs ? channel_of(begin_, 0) : begin_ + pairs_,
+                             turns_pairs ? channel_of(begin_, 1) : begin_ + step_};
+    From packs[kHeads][2] = {};
+    float old[kHeads];
+    FOVEAL_UNROLL_ON_GPU
+    for (i32 i = 0; i < kHeads; ++i) {
+      if (channels[0] < rows_.dim) packs[i][0] = read(heads.begin + i, channels[0]);
+      if (channels[1] < rows_.dim) packs[i][1] = read(heads.begin + i, channels[1]);
+      old[i] = old_scale(heads.begin + i);
     }
+    const Turns turns = turns_pairs ? turns_at(begin_) : Turns{};
+    FOVEAL_UNROLL_ON_GPU
+    for (i32 i = 0; i < kHeads; ++i) {
+      Real values[2 * kWidth];
+      packs[i][0].widen(values);
+      packs[i][1].widen(values + kWidth);
+      if (turns_pairs) turn(turns, values);
+      const i32 head = heads.begin + i;
+      const float gain =
+          renew_scale(head, old[i], largest_of(values, largest_of(values + kWidth, 0)));
+      if (channels[0] < rows_.dim) write(head, channels[0], narrow(values, gain));
+      if (channels[1] < rows_.dim) write(head, channels[1], narrow(values + kWidth, gain));
+    }
+  }
+
+  /// One pass finds the scale of the heads that share it, and one writes them.
+  FOVEAL_INLINE void rescale_in_two_passes(const Range& heads) const {
+    const Turns first_turns = begin_ < pairs_ ? turns_at(begin_) : Turns{};
+    u32 largest = 0;
+    visit_packs(heads, first_turns,
+                [&](i32, i32, const Real* values) { largest = largest_of(values, largest); });
+    const float gain = renew_scale(heads.begin, old_scale(heads.begin), largest);
+    visit_packs(heads, first_turns, [&](i32 head, i32 channel, const Real* values) {
+      write(head, channel, narrow(values, gain));
+    });
   }
 
   const Transfer& t_;

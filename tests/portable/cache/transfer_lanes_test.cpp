@@ -19,7 +19,7 @@ namespace {
 
 constexpr core::Checks check("test");
 
-struct ThreadTeam {
+struct ThreadTeam : SoleLane {
   static inline std::barrier<>* barrier = nullptr;
   static inline std::array<u32, 32> values{};
   static inline thread_local i32 lane = 0;
@@ -84,7 +84,7 @@ class TransferLanes : public ::testing::Test {
 
 TEST_F(TransferLanes, MoveByTableLeavesBadPositionsAlone) {
   const TensorView key = random(DType::bf16, {5, 8, 128});
-  expect_same_bits<TransferConfig{Scalar::bf16, Scalar::bf16, Scalar::bf16, 8, 4, 0, 0}>(
+  expect_same_bits<TransferConfig{Scalar::bf16, Scalar::bf16, Scalar::bf16, 8, 4, 0, 1}>(
       core::check_fused_move(check, indices({0, 1, -1, 3, 4}), indices({9, 10, 2, 3, 0}), key, 128,
                              random(DType::bf16, {10, 96}), true));
 }
@@ -93,7 +93,7 @@ TEST_F(TransferLanes, ForwardWithInterleavedTable) {
   const Rope rope{.cos = random(DType::f32, {2, 3, 12}),
                   .sin = random(DType::f32, {2, 3, 12}),
                   .interleaved = true};
-  expect_same_bits<TransferConfig{Scalar::f16, Scalar::f16, Scalar::f32, 4, 2, 1, 0}>(
+  expect_same_bits<TransferConfig{Scalar::f16, Scalar::f16, Scalar::f32, 4, 2, 1}>(
       core::check_apply_rope(check, random(DType::f16, {2, 6, 3, 40}), {},
                              random(DType::f16, {2, 6, 3, 40}), rope, Layout::bhsd));
 }
@@ -101,7 +101,7 @@ TEST_F(TransferLanes, ForwardWithInterleavedTable) {
 TEST_F(TransferLanes, ForwardWithOddSizesAndMorePairsThanLanes) {
   Rope rope = Rope::standard(70);
   rope.interleaved = true;
-  expect_same_bits<TransferConfig{Scalar::f32, Scalar::f32, Scalar::none, 1, 1, 1, 0}>(
+  expect_same_bits<TransferConfig{Scalar::f32, Scalar::f32, Scalar::none, 1, 1, 1}>(
       core::check_apply_rope(check, random(DType::f32, {2, 3, 73}), indices({7, 1000000}),
                              random(DType::f32, {2, 3, 73}), rope, Layout::bshd));
 }
@@ -117,16 +117,27 @@ TEST_F(TransferLanes, AppendWithOwnAndFixedScales) {
                         .k_scale = random(DType::bf16, {3, 2, 4}),
                         .v_scale = random(DType::f32, {4}),
                         .positions = indices({1, 2, 3, 4})};
-  expect_same_bits<TransferConfig{Scalar::bf16, Scalar::e4m3, Scalar::none, 8, 1, 1, 1}>(
+  expect_same_bits<TransferConfig{Scalar::bf16, Scalar::e4m3, Scalar::none, 8, 4, 1, 0, 1,
+                                  Rescale::in_registers}>(
       core::check_append(check, args, &rope, Layout::bshd));
 }
 
 TEST_F(TransferLanes, MoveOfLayersWhoseHeadsShareAScale) {
   const std::array keys{random(DType::i8, {3, 2, 2, 48}), random(DType::i8, {3, 2, 2, 48})};
   const std::array scales{random(DType::f32, {3, 2, 1}), random(DType::f32, {3, 2, 1})};
-  expect_same_bits<TransferConfig{Scalar::i8, Scalar::i8, Scalar::none, 8, 1, 0, 1}>(
+  expect_same_bits<TransferConfig{Scalar::i8, Scalar::i8, Scalar::none, 8, 1, 0, 1, 1,
+                                  Rescale::two_passes}>(
       core::check_move(check, {keys, indices({0}), indices({5, 6, 7}), indices({4, -1, 1}), scales},
                        Rope::standard(32), Layout::bshd));
+}
+
+TEST_F(TransferLanes, MoveOfPartOfEachHeadWithItsOwnScale) {
+  const TensorView keys = random(DType::e4m3, {3, 2, 88});
+  const TensorView scale = random(DType::f16, {3, 2});
+  expect_same_bits<TransferConfig{Scalar::e4m3, Scalar::e4m3, Scalar::none, 8, 2, 0, 1, 0,
+                                  Rescale::in_registers}>(
+      core::check_move(check, {{&keys, 1}, indices({0}), indices({5, 0, 7}), {}, {&scale, 1}},
+                       Rope::standard(48), Layout::bshd));
 }
 
 }  // namespace

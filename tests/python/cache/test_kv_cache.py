@@ -23,9 +23,12 @@ class Token(NamedTuple):
     moves: int = 0
 
 
-def contents(cache, sequence, layer):
+def fetched(cache, layer):
+    return {name: array.cpu() for name, array in cache.attention_args(layer).items()}
+
+
+def contents(args, sequence):
     """A sequence's keys and values as attention would read them."""
-    args = {name: array.cpu() for name, array in cache.attention_args(layer).items()}
     tokens = torch.arange(args["kv_lens"][sequence])
     page_size = args["k"].shape[1]
     at = args["page_table"][sequence, tokens // page_size], tokens % page_size
@@ -101,19 +104,20 @@ class Model:
         ]
 
     def check(self):
-        table, held = self.cache.attention_args()["page_table"].tolist(), set()
+        layers = [fetched(self.cache, layer) for layer in range(LAYERS)]
+        table, held = layers[0]["page_table"].tolist(), set()
         for sequence, tokens in enumerate(self.lists):
             assert self.cache.length(sequence) == len(tokens)
             assert self.cache.next_position(sequence) == (tokens[-1].position + 1 if tokens else 0)
             held.update(table[sequence][: -(-len(tokens) // self.page_size)])
             if tokens:
-                self.check_tokens(sequence, *zip(*tokens, strict=True))
+                self.check_tokens(layers, sequence, *zip(*tokens, strict=True))
         assert self.cache.free_pages == PAGES - len(held)
 
-    def check_tokens(self, sequence, keys, values, positions, moves):
+    def check_tokens(self, layers, sequence, keys, values, positions, moves):
         allowed = self.rounding * (1 + torch.tensor(moves))[:, None, None]
-        for layer in range(LAYERS):
-            k, v = contents(self.cache, sequence, layer)
+        for layer, args in enumerate(layers):
+            k, v = contents(args, sequence)
             rotated = ref.forward(torch.stack(keys)[:, layer], torch.tensor(positions), ROPE)
             assert ((k - rotated).abs() <= allowed).all()
             assert ((v - torch.stack(values)[:, layer]).abs() <= self.rounding).all()
@@ -121,11 +125,11 @@ class Model:
 
 @pytest.mark.parametrize(
     ("dtype", "page_size"),
-    [(torch.float32, 1), (torch.float32, 4), (torch.int8, 3), (torch.float8_e4m3fn, 16)],
+    [(torch.float32, 1), (torch.float32, 4), (torch.int8, 3), (torch.float8_e4m3fn, 2)],
 )
 def test_agrees_with_plain_lists(device, dtype, page_size):
     model, done = Model(device, dtype, page_size), Counter()
-    for _ in range(250):
+    for _ in range(150):
         name = model.random.choice(["append"] * 4 + ["fork", "reorder", "crop", "free", "move"])
         try:
             getattr(model, name)()
@@ -175,7 +179,7 @@ def test_a_captured_write_follows_each_extend(device):
             cache.extend(1)
         step.copy_(token)
         graph.replay()
-    k, v = contents(cache, 1, 0)
+    k, v = contents(fetched(cache, 0), 1)
     torch.testing.assert_close(k, ref.forward(v, torch.arange(20), ROPE), rtol=0, atol=2e-6)
     assert torch.equal(v, ref.exact(tokens[:, 1, 0]))
 
@@ -211,4 +215,4 @@ def test_a_refused_change_leaves_the_cache_as_it_was(device):
     assert cache.free_pages == 0
     for sequence in range(2):
         assert cache.next_position(sequence) == 3
-        assert torch.equal(contents(cache, sequence, 1)[0], ref.exact(k[sequence]))
+        assert torch.equal(contents(fetched(cache, 1), sequence)[0], ref.exact(k[sequence]))

@@ -10,6 +10,17 @@ namespace foveal::cuda {
 using namespace portable;
 
 struct WarpTeam {
+  /// Into L2, which every write passes through: what it fetches cannot go stale.
+  static FOVEAL_INLINE void prefetch(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
+
+  static FOVEAL_INLINE void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+
   static FOVEAL_INLINE u32 maximum(u32 value, i32 lanes) {
     const u32 first = threadIdx.x & 31U & ~static_cast<u32>(lanes - 1);
     const u32 members = 0xFFFFFFFFU >> (32 - lanes) << first;
@@ -30,7 +41,6 @@ FOVEAL_INLINE LaneIndex enter_lane(i32 lane_bits) {
                         static_cast<i32>(threadIdx.x & ((1U << lane_bits) - 1))};
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   return index;
 }

@@ -16,7 +16,6 @@ using portable::i32;
 using portable::TransferParams;
 
 constexpr i32 kThreads = 128;
-constexpr i32 kWarpSize = 32;
 constexpr std::string_view kHeader = "cuda/device/kernels/cache.h";
 
 static_assert(sizeof(TransferParams<portable::kMaxConstants>) <= 4096);
@@ -66,7 +65,7 @@ class Kernels final : public core::CacheKernels {
   }
 
   void merge(const portable::Merge& merge, int device, const Context& context) const override {
-    const planner::MergeLanes lanes = planner::merge_lanes(merge, kWarpSize);
+    const planner::MergeLanes lanes = planner::merge_lanes(merge, backend().model(device));
     kernel_for(lanes.config.width, device, [&] {
       return merge_source(lanes.config);
     }).launch(shape_for(merge.rows(), lanes.params.lane_bits), lanes.params, context.stream);
@@ -101,6 +100,18 @@ KernelSource merge_source(const portable::MergeConfig& config) {
                                                .params_type = "portable::MergeParams",
                                                .threads = kThreads},
                                               config);
+}
+
+std::vector<KernelSource> cache_kernel_sources(portable::Scalar dtype, portable::Scalar stored) {
+  std::vector<KernelSource> sources{merge_source({1}), merge_source({portable::kMaxPackWidth})};
+  for (const auto& config : planner::common_transfer_configs(dtype, stored)) {
+    sources.push_back(transfer_source(config, 0));
+    // More constants come from layers, or from more than 64 frequencies.
+    if (config.in_place != 0 || config.table == portable::Scalar::none) {
+      sources.push_back(transfer_source(config, portable::kMaxConstants));
+    }
+  }
+  return sources;
 }
 
 }  // namespace foveal::cuda
