@@ -55,9 +55,9 @@ TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
     throw InvalidArgument(array.title() + " has " + std::to_string(tensor.ndim) +
                           " axes; the limit is " + std::to_string(TensorView::kMaxRank));
   }
-  TensorView view = TensorView::row_major(
-      static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dtype,
-      {tensor.shape, static_cast<std::size_t>(tensor.ndim)}, device_of(array, tensor.device));
+  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  const std::span shape(tensor.shape, static_cast<std::size_t>(tensor.ndim));
+  TensorView view = TensorView::row_major(data, dtype, shape, device_of(array, tensor.device));
   if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.ndim, view.strides.begin());
   return view;
 }

@@ -37,6 +37,7 @@ NB_MODULE(_core, module) {
   bind_reports(module);
   bind_operations(module);
   bind_cache(module);
+  bind_cpu(module);
   bind_layout(module);
   bind_runtime(module);
 }
