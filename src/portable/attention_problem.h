@@ -21,6 +21,7 @@ struct AttentionProblem {
   Array q, k, v, out;
   Array lse;                        ///< [batch, head, query], float32.
   Array mask;                       ///< [batch, head, query, key]: boolean, f16, bf16 or f32.
+  Array mask_blocks;                ///< Only with a mask, as bytes: see mask_blocks.h.
   Array alibi, sinks;               ///< [batch, head]: f16, bf16 or f32.
   Array q_scale, k_scale, v_scale;  ///< Indexed as their array is: f16, bf16 or f32.
   Indices cu_seqlens_q, cu_seqlens_k, kv_lens, kv_starts, q_offsets, page_table, beam_table;
