@@ -33,14 +33,15 @@ def _shapes(device: str) -> list[AttentionShape]:
 
 
 def _error(shape: AttentionShape, inputs: list[NDArray[Any]], out: NDArray[Any]) -> float:
-    """Of some rows of the last head of the last sequence."""
+    """The worst of some rows of the last head of the last sequence."""
     q, k, v, found = (array[-1, :, -1].astype(np.float64) for array in (*inputs, out))
     rows = np.unique(np.linspace(0, shape.q_len - 1, _CHECKED_ROWS, dtype=int))
     scores = q[rows] @ k.T / math.sqrt(shape.head_dim)
     scores[np.arange(shape.kv_len) > rows[:, None] + shape.kv_len - shape.q_len] = -np.inf
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     expected = weights @ v / weights.sum(-1, keepdims=True)
-    return float(np.linalg.norm(found[rows] - expected) / np.linalg.norm(expected))
+    errors = np.linalg.norm(found[rows] - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+    return float(errors.max())
 
 
 def _seconds(plan: foveal.AttentionPlan, arrays: list[Any], device: str) -> float:

@@ -1,6 +1,7 @@
 """Show this machine's devices, the back ends that run on them, and the kernel cache."""
 
 import argparse
+from collections.abc import Mapping
 from typing import Any
 
 from rich.filesize import decimal
@@ -22,7 +23,7 @@ def _device(name: str) -> str:
     return f"{name}: {model.name}, {model.compute_units} {units}"
 
 
-def _backend(status: dict[str, Any]) -> Text:
+def _backend(status: Mapping[str, Any]) -> Text:
     if not status["devices"]:
         return Text(f"not available: {status['missing']}", "yellow")
     return Text("\n".join(_device(str(device)) for device in status["devices"]), "green")
@@ -45,7 +46,7 @@ def _kernels(cache: dict[str, Any]) -> dict[str, Text]:
 
 
 def run(args: argparse.Namespace) -> int:
-    sections = {
+    sections: dict[str, dict[str, Text]] = {
         "Back ends": {status["backend"]: _backend(status) for status in _core.backend_status()},
         "CUDA kernels": _kernels(_core.kernel_cache_status()),
     }

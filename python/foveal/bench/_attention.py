@@ -65,7 +65,8 @@ class AttentionCase(Case):
         return self.planned(functools.partial(foveal.attention, **self.shape.options, **options))
 
     def plan(self, **options: Any) -> Any:
-        return foveal.plan_attention(**(self.shape.options | self.inputs | options))
+        arguments: dict[str, Any] = {**self.inputs, **self.shape.options, **options}
+        return foveal.plan_attention(**arguments)
 
     def planned(self, plan: Any) -> Entrant:
         return lambda inputs: plan(**inputs)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 import foveal
+from foveal import _core
 from foveal.bench._attention import AttentionCase
 from foveal.bench._case import Case, Entrant
 from foveal.bench._matmul import MatmulCase
@@ -35,9 +36,13 @@ def make_case(shape: Shape, device: str = "cuda") -> Case:
 
 
 def limit_us(shape: Shape, device: str) -> float | None:
-    """The data sheet's bound: the longer of the operations and the bytes, and one launch."""
+    """The data sheet's bound: the longer of the operations and the bytes, and one launch.
+
+    On the CPU, it is the operations at the float32 peak, measured now.
+    """
     if device == "cpu":
-        return None
+        has_peak = shape.dtype == "f32" and shape.flops > 0
+        return shape.flops / (1e3 * _core.cpu_peak_gflops()) if has_peak else None
     model = foveal.device_model(device)
     tflops = {"f32": model.vector_tflops, "e4m3": 2 * model.matrix_tflops}
     compute_us = shape.flops / (1e6 * tflops.get(shape.dtype, model.matrix_tflops))
