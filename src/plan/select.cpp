@@ -21,6 +21,9 @@ using portable::MatmulProblem;
 constexpr int kMaxComputeUnits = 1 << 16;
 /// With this bound on rows, or on 8x8 blocks of a matmul's result, any count of tiles fits an int.
 constexpr double kMaxTiles = 1 << 30;
+/// Up to this many query rows for each KV head, a prefill tile is mostly padding. Both kernels are
+/// then predicted near the memory floor, too close to rank, so decode runs whenever it can.
+constexpr int kDecodeOnlyRows = 16;
 /// Above this many items, a timeline shows each worker's time as one span.
 constexpr std::int64_t kMaxSpans = 1 << 16;
 
@@ -37,9 +40,11 @@ struct Operation<AttentionProblem> {
   static void offer(BackendKind backend, Search& search) {
     const auto with_decode = [&](void (*offer_prefill)(Search&)) {
       // Under batch_invariant the first to offer wins, so the better suited goes first.
-      const bool decode_first = has_few_queries(search.problem);
+      const AttentionProblem& p = search.problem;
+      const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows;
+      const bool decode_first = has_few_queries(p) || (thin && !invariant(p));
       if (decode_first) offer_decode(search);
-      offer_prefill(search);
+      if (!thin || search.choices.empty()) offer_prefill(search);
       if (!decode_first) offer_decode(search);
     };
     switch (backend) {
