@@ -141,7 +141,7 @@ def _forms_with_heads(views: dict[str, View], block: Block) -> Iterator[_Form]:
     kv_heads = heads
     if k.shape[1] == v.shape[1] and views["k"].shape[1] == views["v"].shape[1] == heads:
         views, kv_heads = views | {"k": k, "v": v}, k.shape[1]
-    wanted = {
+    wanted: dict[str, Shape] = {
         "q": (batch, heads, queries),
         "k": (batch, kv_heads, block.keys),
         "v": (batch, kv_heads, block.keys),
