@@ -73,6 +73,13 @@ void bind_runtime(nb::module_& module) {
       .def("__len__", &KernelSet::size)
       .def("add_attention", add_call<AttentionCall>)
       .def("add_matmul", add_call<MatmulCall>)
+      .def("add_cache_kernels",
+           [](KernelSet& kernels, const DeviceModel& device, nb::handle dtype,
+              nb::handle cache_dtype) {
+             kernels.add_cache_kernels(Argument{"KernelSet", "dtype", dtype}.dtype(),
+                                       Argument{"KernelSet", "cache_dtype", cache_dtype}.dtype(),
+                                       device);
+           })
       .def("compile",
            [](const KernelSet& kernels, int threads, const nb::callable& progress) {
              with_progress(progress, [&](const auto& step) { kernels.compile(threads, step); });

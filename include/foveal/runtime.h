@@ -56,8 +56,9 @@ class FOVEAL_API KernelSet {
            bool all_candidates = false);
   void add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,
            bool all_candidates = false);
-  /// Adds the kernels that append to a cache, move keys and merge results.
-  void add_cache_kernels(DType dtype, const DeviceModel& device);
+  /// Adds the kernels that rotate keys of `dtype`, append them to a cache, move them there, and
+  /// merge results, for rows that are aligned to 16 bytes.
+  void add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device);
   [[nodiscard]] std::size_t size() const;
 
   /// Puts them all in the disk cache. With `threads` at 0, uses every core.

@@ -12,7 +12,7 @@ from typing import Any
 from foveal import _core
 from foveal._explain import ArraySpec, _arguments
 
-CALL_FORMS = ("dense", "cached", "packed", "paged")
+CALL_FORMS = ("dense", "cached", "packed", "paged", "rope")
 
 _BATCHES = (1, 3, 64)
 # Up to 32 queries, the count sets the height of a decode tile.
@@ -47,7 +47,9 @@ def layers_of(config: Mapping[str, Any]) -> list[Layer]:
         if name is None:
             raise ValueError(f"the config has no {names[0]}")
         if type(config[name]) is not int or config[name] < 1:
-            raise ValueError(f"the config's {name} is {config[name]!r}; expected a positive integer")
+            raise ValueError(
+                f"the config's {name} is {config[name]!r}; expected a positive integer"
+            )
         return int(config[name])
 
     head_names = ("num_attention_heads", "n_head", "num_heads")
@@ -137,6 +139,9 @@ def add_layer(
     forms: tuple[str, ...],
     page_size: int,
 ) -> None:
+    if "rope" in forms:
+        kernels.add_cache_kernels(device, layer.dtype, layer.kv_dtype or layer.dtype)
+    forms = tuple(form for form in forms if form != "rope")
     if "paged" in forms:
         forms = (*forms, "packed-paged")
     for form, request, causal in itertools.product(forms, _requests(), (True, False)):
@@ -144,4 +149,3 @@ def add_layer(
         for scales in _scale_forms(layer, arrays[1]):
             call = _arguments(device, arrays, {**options, **scales, "causal": causal})
             kernels.add_attention(*call, True)
-    kernels.add_cache_kernels(device, layer.dtype)

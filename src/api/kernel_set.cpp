@@ -7,6 +7,7 @@
 #include "core/matmul.h"
 #include "core/text.h"
 #include "cuda/host/backend.h"
+#include "cuda/host/cache_builds.h"
 #include "cuda/host/kernel_store.h"
 #include "foveal/runtime.h"
 #include "plan/select.h"
@@ -96,6 +97,20 @@ void KernelSet::add(const AttentionArgs& args, const AttentionOptions& options,
 void KernelSet::add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,
                     bool all_candidates) {
   impl_->add(core::validate(args, options).problem, options.plan, device, all_candidates);
+}
+
+void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device) {
+  require_cuda(device);
+  const bool floating = dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
+  if (!floating ||
+      (cache_dtype != dtype && cache_dtype != DType::e4m3 && cache_dtype != DType::i8)) {
+    throw InvalidType(
+        core::join("KernelSet: dtype is ", dtype, " and cache_dtype is ", cache_dtype,
+                   "; expected float16, bfloat16 or float32, and the same or 8 bits"));
+  }
+  impl_->add(cuda::cache_builds(static_cast<portable::Scalar>(dtype),
+                                static_cast<portable::Scalar>(cache_dtype)),
+             device);
 }
 
 std::size_t KernelSet::size() const { return impl_->builds.size(); }

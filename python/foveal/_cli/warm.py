@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         choices=_warm.CALL_FORMS,
         default=_warm.CALL_FORMS,
-        help="plain arrays, with kv_lens, with cu_seqlens, with a page table (default: all)",
+        help="attention on plain arrays, with kv_lens, with cu_seqlens, with a page table; and "
+        "RoPE, appends and merges (default: all)",
     )
     calls.add_argument("--page-size", default=16, help="default: 16", **size)
 

@@ -1,0 +1,166 @@
+"""The CUDA back end's host side, against a mock driver. Each script gets a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import foveal
+from foveal import _core
+
+HERE = Path(__file__).parent
+
+pytestmark = pytest.mark.skipif(not _core.kernel_cache_status()["compiler"], reason="needs NVRTC")
+
+
+def build_library(source, target):
+    command = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-x", "c", "-", "-o", target]
+    subprocess.run(command, input=source, text=True, check=True)
+    return str(target)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    build_library((HERE / "mock_driver.c").read_text(), folder / "libcuda.so.1")
+    paths = [HERE, HERE.parent, Path(foveal.__file__).parents[1]]
+    base = {name: value for name, value in os.environ.items() if not name.startswith("FOVEAL_")}
+    base["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    base["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+    base["FOVEAL_CACHE_DIR"] = str(folder / "cache")
+
+    def run_script(script, **environment):
+        lines = [line.removeprefix(" " * 8) for line in script.splitlines()]
+        command = [sys.executable, "-c", "\n".join(["from mock_calls import *", *lines])]
+        done = subprocess.run(command, env=base | environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run_script
+
+
+def test_a_call_uses_its_arrays_device_and_leaves_the_context_as_it_was(run):
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        def call(device):
+            before = driver.current_device()
+            multiply(device=device, schedule="split_k", splits=2)
+            assert variable("launch_device").value == device
+            assert driver.current_device() == before
+        driver.cuCtxPushCurrent_v2(ctypes.c_long(1))
+        call(0), call(1)
+        ThreadPoolExecutor().submit(call, 1).result()
+        assert variable("modules").value == 2
+        assert variable("live_allocations").value == 0
+        assert "not present" in failure(multiply, device=2)
+        """)
+
+
+def test_the_status_and_the_model_come_from_the_driver(run):
+    run("""
+        status = {entry["backend"]: entry for entry in foveal._core.backend_status()}
+        assert status["cuda"]["devices"] == ["cuda:0", "cuda:1"]
+        assert "capability 9.0" in status["hopper"]["missing"]
+        model = foveal.device_model("cuda:1")
+        assert (model.name, model.architecture, model.compute_units) == ("Mock A100", 80, 108)
+        """)
+
+
+def test_threads_load_a_kernel_once(run):
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        list(ThreadPoolExecutor(8).map(multiply, range(2, 202)))
+        assert (variable("modules").value, variable("launches").value) == (1, 200)
+        """)
+
+
+def test_a_forked_child_is_told_what_to_do(run):
+    assert '"spawn"' in run("""
+        import os
+        multiply()
+        if os.fork() == 0:
+            print(failure(multiply), flush=True)
+            os._exit(0)
+        os.wait()
+        multiply()
+        """)
+
+
+def test_a_driver_with_no_gpu(run):
+    assert "CUDA_VISIBLE_DEVICES" in run("""
+        variable("init_result").value = 100
+        print(failure(multiply))
+        """)
+
+
+def test_no_driver_or_an_old_one(run, tmp_path):
+    build_library("int cuInit(void) { return 0; }", tmp_path / "libcuda.so.1")
+    assert "too old" in run("print(failure(multiply))", LD_LIBRARY_PATH=str(tmp_path))
+    cuda = next(entry for entry in _core.backend_status() if entry["backend"] == "cuda")
+    assert cuda["devices"] or "driver" in cuda["missing"] or "no GPU" in cuda["missing"]
+
+
+def test_out_of_memory_launches_nothing_and_passes(run):
+    run("""
+        variable("out_of_memory").value = 1
+        assert failure(multiply, schedule="split_k", splits=2).startswith("MemoryError")
+        assert variable("launches").value == 0
+        variable("out_of_memory").value = 0
+        multiply(schedule="split_k", splits=2)
+        """)
+
+
+def test_checked_indices_are_refused_under_capture(run):
+    script = """
+        variable("capturing").value = 1
+        q, k, v, out = (array(1, 16, 1, 64) for _ in range(4))
+        print(failure(foveal.attention, q, k, v, out=out, kv_lens=array(1, dtype="int32")))
+        assert variable("launches").value == 0
+        """
+    assert "cannot be captured" in run(script, FOVEAL_CHECK="1")
+
+
+def test_no_nvrtc_or_an_old_one(run, tmp_path):
+    message = run("print(failure(multiply))", FOVEAL_NVRTC=str(tmp_path / "absent.so"))
+    assert message.startswith("RuntimeError") and "pip install 'foveal[cuda]'" in message
+    source = "int nvrtcVersion(int* a, int* b) { *a = 11; *b = 8; return 0; }"
+    old = build_library(source, tmp_path / "old.so")
+    assert "too old: it is version 11.8" in run("print(failure(multiply))", FOVEAL_NVRTC=old)
+
+
+def test_a_server_with_a_bundle_needs_no_nvrtc(run, tmp_path):
+    bundle = str(tmp_path / "kernels.bundle")
+    run(f"""
+        kernels = foveal._core.KernelSet()
+        options = dict(out=array(16, 64), tile=(16, 64))
+        a100 = foveal.device_model("a100")
+        kernels.add_matmul(a100, (array(16, 512), array(512, 64)), options, True)
+        kernels.write_bundle({bundle!r}, 0, lambda done, total: None)
+        """)
+    script = """
+        multiply(m=1000)
+        assert foveal._core.kernel_cache_status()["from_bundle"] == 1
+        print(failure(foveal.matmul, array(64, 64), array(64, 64), out=array(64, 64), tile=(64, 64)))
+        """
+    message = run(script, FOVEAL_BUNDLE=bundle, FOVEAL_NVRTC=str(tmp_path / "absent.so"))
+    assert "lacks this call's build of foveal_general_matmul for sm_80" in message
+
+
+@pytest.mark.full
+def test_memory_stays_flat_over_changing_shapes(run):
+    run("""
+        import resource
+        from concurrent.futures import ThreadPoolExecutor
+        def calls(first):
+            for m in range(first, first + 2500):
+                multiply(m, schedule="split_k", splits=2)
+        peaks = []
+        with ThreadPoolExecutor(8) as threads:
+            for start in range(2, 100_000, 20_000):
+                list(threads.map(calls, range(start, start + 20_000, 2500)))
+                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        assert peaks[-1] - peaks[0] < 4096, peaks
+        assert (variable("modules").value, variable("live_allocations").value) == (1, 0)
+        """)

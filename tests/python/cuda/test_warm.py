@@ -1,0 +1,91 @@
+import json
+import random
+
+import pytest
+
+import foveal
+from foveal import _core, _warm
+from foveal._cli import main
+from foveal._explain import _arguments
+
+LLAMA = {"num_attention_heads": 32, "num_key_value_heads": 8, "hidden_size": 4096}
+
+
+def test_layers_of_a_config():
+    assert _warm.layers_of(LLAMA) == [_warm.Layer(32, 8, 128, 128, "bfloat16")]
+    assert _warm.layers_of({"n_head": 12, "n_embd": 768, "torch_dtype": "float32"}) == [
+        _warm.Layer(12, 12, 64, 64, "float32")
+    ]
+    gemma = {**LLAMA, "head_dim": 256, "sliding_window": 4096, "attn_logit_softcapping": 50.0}
+    assert _warm.layers_of({"text_config": gemma, "dtype": "float16"}) == [
+        _warm.Layer(32, 8, 256, 256, "float16", window=window, softcap=True)
+        for window in (None, 4096)
+    ]
+    latent = {**LLAMA, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+    assert _warm.layers_of(latent) == [_warm.Layer(32, 8, 192, 128)]
+
+
+@pytest.mark.parametrize(
+    ("device", "form", "layer"),
+    [
+        ("h100", "paged", _warm.Layer(32, 8, 128, 128)),
+        ("l4", "cached", _warm.Layer(9, 3, 64, 64, "float16")),
+        *(
+            pytest.param(device, form, layer, marks=pytest.mark.full)
+            for device in ("h100", "a100")
+            for form in ("dense", "cached", "packed", "paged")
+            for layer in (
+                _warm.Layer(12, 12, 64, 64, mask="bool"),
+                _warm.Layer(28, 4, 128, 128, kv_dtype="float8_e4m3fn"),
+                _warm.Layer(8, 4, 256, 256, window=1024, softcap=True),
+            )
+        ),
+    ],
+)
+def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
+    model = foveal.device_model(device)
+    kernels = _core.KernelSet()
+    _warm.add_layer(kernels, layer, model, (form,), 16)
+    listed = len(kernels)
+    rng = random.Random(0)
+    for _ in range(300):
+        batch, queries, keys = (int(2 ** rng.uniform(0, bits)) for bits in (8, 13, 17))
+        arrays, options = _warm._call(layer, form, 16, batch, queries, keys)
+        options |= rng.choice(_warm._scale_forms(layer, arrays[1]))
+        options |= {flag: rng.random() < 0.5 for flag in ("causal", "return_lse")}
+        kernels.add_attention(*_arguments(model, arrays, options), False)
+        assert len(kernels) == listed, (batch, queries, keys, options)
+
+
+@pytest.mark.skipif(not _core.kernel_cache_status()["compiler"], reason="needs NVRTC")
+def test_the_command_writes_a_bundle(tmp_path, capsys):
+    (tmp_path / "config.json").write_text(json.dumps({"n_head": 2, "n_embd": 32}))
+    bundle = tmp_path / "kernels.bundle"
+    arguments = ["--config", str(tmp_path), "--dtype", "f32", "--calls", "dense"]
+    assert main(["warm", *arguments, "--device", "a100", "-o", str(bundle)]) == 0
+    count = int(capsys.readouterr().out.split()[0])
+    assert bundle.read_bytes().startswith(b"FOVEALKB")
+    assert bundle.read_bytes().count(b"\x7fELF") == count > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "message"),
+    [
+        ("--device h100", None, "--config or --head-dim"),
+        ("--head-dim 64 --device mi355x", None, "expected an NVIDIA GPU"),
+        ("--head-dim 1000 --device h100", None, "head size"),
+        ("--head-dim 64 --heads 8 --kv-heads 3 --device h100", None, "divisor"),
+        ("--device h100", "[]", "expected a JSON object"),
+        ("--device h100", "{", "config.json: Expecting"),
+        ("--device h100", '{"n_head": 4}', "has no hidden_size"),
+        ("--device h100", '{"n_head": "4"}', "n_head is '4'"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, capsys, arguments, config, message):
+    given = arguments.split()
+    if config:
+        (tmp_path / "config.json").write_text(config)
+        given += ["--config", str(tmp_path)]
+    assert main(["warm", *given, "-o", str(tmp_path / "out")]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
