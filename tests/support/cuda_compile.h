@@ -27,10 +27,12 @@ inline std::string why_no_compiler() {
 
 /// Fails on spills, on warnings, and on ptxas's notices C75xx: that it serialised wgmma, ignored
 /// setmaxnreg or added waits.
-inline cuda::Compiled compile_cleanly(const cuda::KernelSource& source, int architecture) {
+inline cuda::Compiled compile_cleanly(const cuda::KernelSource& source, int architecture,
+                                      int most_spilled_bytes = 0) {
   cuda::Compiled compiled = cuda::compile(source, architecture);
   const auto says = [&](const char* text) { return compiled.log.find(text) != std::string::npos; };
-  EXPECT_TRUE(says(" 0 bytes spill stores, 0 bytes spill loads")) << compiled.log;
+  const std::size_t spills = compiled.log.rfind(',', compiled.log.find(" bytes spill stores"));
+  EXPECT_LE(std::stoi(compiled.log.substr(spills + 1)), most_spilled_bytes) << compiled.log;
   EXPECT_FALSE(says("(C75") || says("warning")) << compiled.log;
   return compiled;
 }

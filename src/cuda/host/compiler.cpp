@@ -29,6 +29,7 @@ struct Nvrtc {
   int (*cubin_size)(void* program, std::size_t* size);
   int (*cubin)(void* program, char* cubin);
   CompilerInfo info;
+  bool has_own_cache;
 };
 
 std::vector<std::string> candidate_libraries() {
@@ -61,6 +62,7 @@ Nvrtc bind_nvrtc(const SharedLibrary& library) {
   if (100 * major + minor < kOldestVersion) {
     throw BackendError(core::join(n.info.path, " is too old: it is version ", n.info.version));
   }
+  n.has_own_cache = 100 * major + minor >= 1209;
   library.bind(n.error_string, "nvrtcGetErrorString");
   library.bind(n.create, "nvrtcCreateProgram");
   library.bind(n.destroy, "nvrtcDestroyProgram");
@@ -124,7 +126,9 @@ Compiled compile(const KernelSource& source, int architecture) {
     names.push_back(header.name);
     texts.push_back(header.text);
   }
-  const std::vector<std::string> options = compiler_options(architecture);
+  std::vector<std::string> options = compiler_options(architecture);
+  // That cache starts the driver, which forbids a later fork, and it drops ptxas's report.
+  if (n.has_own_cache) options.emplace_back("--no-cache");
   std::vector<const char*> option_texts;
   option_texts.reserve(options.size());
   for (const std::string& option : options) option_texts.push_back(option.c_str());

@@ -67,7 +67,8 @@ std::optional<Config> fit(Config config, const Height& height, const Multiproces
       config.rows = warps.rows;
       config.row_blocks = warps.row_blocks;
       config.column_warps = warps.column_warps;
-      for (const int keys : {64, 32, 16}) {
+      for (const int keys : {128, 64, 48, 32, 16}) {
+        if (keys == 128 && warps.row_blocks == 1) continue;
         if (keys == 16 && warps.rows > 16) break;
         if (warps.rows < 16 && least_threads > 1) break;
         config.keys = keys;
@@ -116,12 +117,12 @@ void estimate(AttentionChoice& build, const Config& c, const Multiprocessor& uni
   const double kv_values = static_cast<double>(c.keys) * (c.depth() + c.width());
   const double shared_us = unit.shared_us(
       bytes_of(c.operand()) * (q_reads + kv_values + scores / (16 * c.row_blocks) * channels));
-  // The exponentials, and the rest of the softmax, partly hide under other warps' products.
-  const double softmax_us = unit.clocks_us(scores * (c.mask != Scalar::none ? 0.2 : 0.06));
+  const double softmax_us = unit.clocks_us(scores * (c.mask != Scalar::none ? 0.2 : 0.05));
   const double load_us = unit.load_us(kv_values * bytes_of(c.kv));
 
-  const double busy_us = std::max(std::max(product_us, shared_us) * 1.15 + softmax_us, load_us);
-  const double lone_us = std::max(busy_us * (c.threads() < 256 ? 1.4 : 1), 2 * unit.kLatencyUs);
+  // The weights are fitted to bf16 at head sizes 64, 128 and 256 on the H100, to within 5%.
+  const double busy_us = std::max(product_us + 0.4 * shared_us + softmax_us, load_us);
+  const double lone_us = std::max(busy_us * (c.threads() < 256 ? 1.4 : 1.05), 2 * unit.kLatencyUs);
   unit.set_costs(build, c, busy_us, lone_us, rows * c.width());
 }
 

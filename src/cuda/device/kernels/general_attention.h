@@ -19,27 +19,33 @@ class AttentionQueries {
   using Tile = PanelTile<kConfig.operand(), kConfig.rows, kConfig.depth(), kConfig.threads()>;
   static constexpr int kSteps = kConfig.depth() / Tile::kStepDepth;
 
-  /// Starts the load.
-  FOVEAL_INLINE AttentionQueries(const AttentionRows<kConfig>& rows, char* shared) : tile_{shared} {
-    constexpr int kBytes = bytes_of(kConfig.q);
-    const Array& q = rows.params.problem.q;
-    tile_.template load<kConfig.q, kConfig.head_dim * kBytes % 16 == 0>(
-        kConfig.head_dim, [&](int row) {
-          return SourceRow{static_cast<const char*>(q.data) + kBytes * rows.offset(q, row),
-                           row < rows.count()};
-        });
+  FOVEAL_INLINE static void start_loading(const GeneralAttentionParams& params, AttentionTile tile,
+                                          char* shared) {
+    const AttentionRows<kConfig> rows{params, tile};
+    Tile{shared}.template load<kConfig.q, kRowBytes % 16 == 0>(kConfig.head_dim, [&](int row) {
+      return SourceRow{start_of(rows, row), row < rows.count()};
+    });
     commit_copies();
   }
 
+  /// Blocks tend to change tiles together, and would all wait for device memory at once.
+  FOVEAL_INLINE static void prefetch(const AttentionRows<kConfig>& rows) {
+    if (threadIdx.x >= rows.count()) return;
+    const char* const start = start_of(rows, threadIdx.x);
+#pragma unroll
+    for (int byte = 0; byte < kRowBytes; byte += 128) prefetch_to_l2(start + byte);
+  }
+
   /// Waits for Q, but not for the one load that was started after it.
-  FOVEAL_INLINE void await() {
+  FOVEAL_INLINE explicit AttentionQueries(char* shared) : tile_{shared} {
     wait_for_copies<1>();
     tile_.template expand<kConfig.q>([](int) { return 1.0F; });
     if constexpr (kConfig.holds_q != 0) {
       __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kConfig.row_blocks * kSteps; ++i)
+      for (int i = 0; i < kConfig.row_blocks * kSteps; ++i) {
         held_[i] = read(tile_, i / kSteps, i % kSteps);
+      }
     }
   }
 
@@ -49,6 +55,13 @@ class AttentionQueries {
   }
 
  private:
+  static constexpr int kRowBytes = kConfig.head_dim * bytes_of(kConfig.q);
+
+  FOVEAL_INLINE static const char* start_of(const AttentionRows<kConfig>& rows, int row) {
+    const Array& q = rows.params.problem.q;
+    return static_cast<const char*>(q.data) + bytes_of(kConfig.q) * rows.offset(q, row);
+  }
+
   FOVEAL_INLINE static Operand read(Tile tile, int block, int depth) {
     return tile.from(AttentionRows<kConfig>::first(0))
         .template operand<true, false>(16 * block, depth);
@@ -58,7 +71,7 @@ class AttentionQueries {
   Operand held_[kConfig.row_blocks * kSteps];
 };
 
-/// Adds some steps, at least one, to `result`.
+/// Adds some steps, at least one, to `result`. Q and the first K are on their way.
 template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<kConfig>& rows,
                           const Range& steps, char* shared) {
@@ -68,14 +81,10 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
   // An f32 product is long enough to be a loop, which compiles far sooner.
   constexpr int kUnrolledSteps = kType == Scalar::f32 ? 2 : Queries::kSteps;
 
-  Queries queries(rows, shared);
   const AttentionKeys<kConfig> keys(rows.params, rows.tile, shared);
-  keys.note(steps.begin, keys.look_up(steps.begin));
-  __syncthreads();
-  keys.load_k(steps.begin);
   const AttentionScores<kConfig> rules(rows);
   const float unit = rules.unit(rows.params.problem) * kLog2E;
-  queries.await();
+  const Queries queries(shared);
 
 #pragma unroll 1
   for (int step = steps.begin; step < steps.end; ++step) {
@@ -130,8 +139,13 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
   extern __shared__ __align__(128) char shared[];
-  const AttentionTiles tiles(params.problem, params.tiling);
-  for_each_task(params.work, tiles, [&](const Task<AttentionTile>& task) {
+  const auto start = [&](const Task<AttentionTile>& task) {
+    if (task.item.steps.size() == 0) return;
+    AttentionQueries<kConfig>::start_loading(params, task.tile, shared);
+    AttentionKeys<kConfig>(params, task.tile, shared).start_loading(task.item.steps.begin);
+  };
+  const auto finish = [&](const Task<AttentionTile>& task, const Task<AttentionTile>& next) {
+    if (next.exists) AttentionQueries<kConfig>::prefetch({params, next.tile});
     const AttentionRows<kConfig> rows{params, task.tile};
     const WorkItem& item = task.item;
     if (rows.count() == 0) return;
@@ -148,7 +162,8 @@ FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
     }
     __syncthreads();
     result.write(rows, unit, shared);
-  });
+  };
+  for_each_task(params.work, AttentionTiles(params.problem, params.tiling), start, finish);
 }
 
 }  // namespace foveal::cuda

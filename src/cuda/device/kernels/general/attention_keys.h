@@ -13,11 +13,17 @@ class AttentionKeys {
   template <int kColumns>
   using Tile = PanelTile<kConfig.operand(), kKeys, kColumns, kConfig.threads()>;
 
-  /// A barrier lies between this and the first load.
   FOVEAL_INLINE AttentionKeys(const GeneralAttentionParams& params, const AttentionTile& tile,
                               char* shared)
-      : params_(params), tile_(tile), shared_(shared) {
-    if (threadIdx.x == 0) origins() = {origin_in(params.problem.k), origin_in(params.problem.v)};
+      : params_(params), tile_(tile), shared_(shared) {}
+
+  /// Begins an item, and loads its first K.
+  FOVEAL_INLINE void start_loading(int step) const {
+    const AttentionProblem& p = params_.problem;
+    if (threadIdx.x == 0) origins() = {origin_in(p.k), origin_in(p.v)};
+    note(step, look_up(step));
+    __syncthreads();
+    load_k(step);
   }
 
   FOVEAL_INLINE Tile<kConfig.depth()> k() const { return {shared_ + kConfig.k_offset()}; }

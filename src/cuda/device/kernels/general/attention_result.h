@@ -73,7 +73,8 @@ struct AttentionResult {
       const int first = Rows::first(block);
       store_rows(values[block], shared, p.out,
                  rows.offset(p.out, first + lane_index() % 16) + column * p.out.dim,
-                 rows.count() - first, kConfig.v_dim - column, [](int, int, int, float*) {});
+                 rows.count() - first, kConfig.v_dim - column, /*adjusts=*/false,
+                 [](int, int, int, float*) {});
     }
   }
 

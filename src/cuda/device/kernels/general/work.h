@@ -7,57 +7,65 @@
 
 namespace foveal::cuda {
 
-/// A block's first unit is its own index. On demand, each unit then pays for one draw.
+/// The first two rounds are dealt in turn. On demand, each later unit is drawn from a counter.
 struct BlockDealer {
   const SharedWork& work;
   SnakeDealer& snake;
 
   FOVEAL_INLINE i32 operator()() const {
-    const Partition& partition = work.partition;
+    const i32 workers = work.partition.workers;
     const i32 dealt = snake();
-    if (work.dealt_on_demand == 0 || dealt < partition.workers) return dealt;
+    if (work.dealt_on_demand == 0 || dealt < 2 * workers) return dealt;
     const Counter counter(work.counters, work.tag);
-    if (dealt < 2 * partition.workers) counter.start();
-    return partition.workers + counter.draw(partition.units());
+    if (dealt < 3 * workers) counter.start();
+    // A block draws once after each unit but its first.
+    return 2 * workers + counter.draw(work.partition.units() - workers);
   }
 };
 
-/// It lies in shared memory, which keeps it out of the main loop's registers.
 template <class Tile>
 struct Task {
+  bool exists;
   WorkItem item;
   Tile tile;
-  QueuePosition position;
-  SnakeDealer snake;
 };
 
-/// Calls run(task) in every thread for each of the block's items. It comes just after a barrier.
-template <class Tiles, class Run>
-FOVEAL_INLINE void for_each_task(const SharedWork& work, const Tiles& tiles, Run run) {
-  using BlockTask = Task<decltype(tiles.at(0))>;
-  static_assert(sizeof(BlockTask) <= kGeneralStaticBytes);
-  __shared__ alignas(BlockTask) char storage[sizeof(BlockTask)];
-  auto& task = *reinterpret_cast<BlockTask*>(storage);
+/// For each of the block's items, every thread calls start(task), which begins its loads, and after
+/// a barrier finish(task, next task). The first thread finds the next while those loads travel.
+template <class Tiles, class Start, class Finish>
+FOVEAL_INLINE void for_each_task(const SharedWork& work, const Tiles& tiles, Start start,
+                                 Finish finish) {
+  // It lies in shared memory, which keeps it out of the main loop's registers.
+  struct State {
+    Task<decltype(tiles.at(0))> now, next;
+    QueuePosition position;
+    SnakeDealer snake;
+  };
+  static_assert(sizeof(State) < kGeneralStaticBytes);
+  __shared__ alignas(16) char storage[sizeof(State)];
+  auto& state = *reinterpret_cast<State*>(storage);
 
   using Queue = WorkQueue<Tiles, WarpLanes>;
   const auto worker = static_cast<i32>(blockIdx.x);
   if (threadIdx.x < WarpLanes::kCount) {
-    const QueuePosition start = Queue(work.partition, tiles, worker).position();
-    if (threadIdx.x == 0) task = {{}, {}, start, {worker, work.partition.workers}};
+    const QueuePosition first = Queue(work.partition, tiles, worker).position();
+    if (threadIdx.x == 0) state = {{}, {}, first, {worker, work.partition.workers}};
   }
-  for (;;) {
-    bool found = false;
-    if (threadIdx.x == 0) {
-      Queue queue(work.partition, tiles, worker, task.position);
-      BlockDealer dealer{work, task.snake};
-      found = queue.next(task.item, dealer);
-      if (found) task.tile = tiles.at(task.item.tile);
-      task.position = queue.position();
-    }
-    if (__syncthreads_or(found) == 0) return;
-    run(task);
+  do {
     __syncthreads();
-  }
+    if (threadIdx.x == 0) state.now = state.next;
+    __syncthreads();
+    if (state.now.exists) start(state.now);
+    if (threadIdx.x == 0) {
+      Queue queue(work.partition, tiles, worker, state.position);
+      BlockDealer dealer{work, state.snake};
+      state.next.exists = queue.next(state.next.item, dealer);
+      if (state.next.exists) state.next.tile = tiles.at(state.next.item.tile);
+      state.position = queue.position();
+    }
+    __syncthreads();
+    if (state.now.exists) finish(state.now, state.next);
+  } while (state.next.exists);
 }
 
 /// One thread's share of a slot: kFloats values, in pairs that interleave with other threads'.
