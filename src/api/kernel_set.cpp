@@ -7,8 +7,9 @@
 #include "core/matmul.h"
 #include "core/text.h"
 #include "cuda/host/backend.h"
-#include "cuda/host/cache_builds.h"
+#include "cuda/host/cache/kernels.h"
 #include "cuda/host/kernel_store.h"
+#include "cuda/host/repacked.h"
 #include "foveal/runtime.h"
 #include "plan/select.h"
 
@@ -108,8 +109,9 @@ void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceMo
         core::join("KernelSet: dtype is ", dtype, " and cache_dtype is ", cache_dtype,
                    "; expected float16, bfloat16 or float32, and the same or 8 bits"));
   }
-  impl_->add(cuda::cache_builds(static_cast<portable::Scalar>(dtype),
-                                static_cast<portable::Scalar>(cache_dtype)),
+  impl_->add({cuda::strided_copy_source()}, device);
+  impl_->add(cuda::cache_kernel_sources(static_cast<portable::Scalar>(dtype),
+                                        static_cast<portable::Scalar>(cache_dtype)),
              device);
 }
 
