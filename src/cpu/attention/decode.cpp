@@ -30,21 +30,32 @@ void Decode::run(Range steps, const PartialResult& result) {
   std::fill_n(result.maximum, count, -portable::infinity());
   std::fill_n(result.sum, count, 0.0F);
   std::fill_n(result.values, count * result.pitch, 0.0F);
-  if (steps.size() == 0) return;
 
   const auto over = [&](const CacheReader& reader) {
     return reader.prefetcher(rows_.first_kv_head(), rows_.kv_heads());
   };
   kernels_.f32.gather(rows_.q_lines(true), q_, q_pitch_, p_.head_dim);
-  k_reader_.locate(rows_.sequence(), rows_.keys_of_step(steps.begin));
-  for (i32 step = steps.begin; step < steps.end; ++step) {
-    const Range keys = rows_.keys_of_step(step);
+  // A step that the mask hides is passed over before any of its keys is read.
+  i32 step = steps.begin;
+  bool biased = false;
+  const auto locate_next = [&] {
+    for (; step < steps.end; ++step) {
+      const Range keys = rows_.keys_of_step(step);
+      const BiasEffect effect = rows_.load_bias({0, count}, keys, bias_, scores_pitch_);
+      if (effect == BiasEffect::hides_all) continue;
+      biased = effect == BiasEffect::some;
+      return k_reader_.locate(rows_.sequence(), keys);
+    }
+    k_reader_.locate(rows_.sequence(), {});
+  };
+
+  for (locate_next(); step < steps.end;) {
+    const Range keys = rows_.keys_of_step(step++);
     v_reader_.locate(rows_.sequence(), keys);
     std::fill_n(scores_, count * scores_pitch_, 0.0F);
     multiply(q_, q_pitch_, k_reader_, over(v_reader_), scores_, scores_pitch_);
-    weigh(keys, result);
-    k_reader_.locate(rows_.sequence(),
-                     step + 1 < steps.end ? rows_.keys_of_step(step + 1) : Range{});
+    weigh(keys, biased, result);
+    locate_next();
     multiply(scores_, scores_pitch_, v_reader_, over(k_reader_), result.values, result.pitch);
   }
 }
@@ -61,9 +72,8 @@ void Decode::multiply(float* rows, i64 pitch, CacheReader& reader, Prefetcher ne
 }
 
 /// Turns the scores into weights, and rescales the values so far.
-void Decode::weigh(Range keys, const PartialResult& result) {
+void Decode::weigh(Range keys, bool biased, const PartialResult& result) {
   const i32 count = rows_.count();
-  const bool biased = rows_.load_bias({0, count}, keys, bias_, scores_pitch_) != BiasEffect::none;
   if (biased || p_.softcap > 0) {
     kernels_.adjust(scores_, scores_pitch_, count, keys.size(), 1, p_.softcap,
                     biased ? bias_ : nullptr);

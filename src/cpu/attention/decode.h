@@ -21,7 +21,7 @@ class Decode {
   /// sums += rows @ what `reader` has located, for each KV head; meanwhile `next` is prefetched.
   void multiply(float* rows, i64 pitch, CacheReader& reader, Prefetcher next, float* sums,
                 i64 sums_pitch);
-  void weigh(Range keys, const PartialResult& result);
+  void weigh(Range keys, bool biased, const PartialResult& result);
 
   const AttentionProblem& p_;
   TileRows& rows_;

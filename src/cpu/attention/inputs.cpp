@@ -4,6 +4,7 @@
 
 #include "cpu/device.h"
 #include "portable/convert.h"
+#include "portable/mask_blocks.h"
 
 namespace foveal::cpu {
 namespace {
@@ -50,6 +51,21 @@ Range TileRows::keys_of_step(i32 step) const {
   return {std::max(first, seen.begin), std::min(first + t_.step_keys.value, seen.end)};
 }
 
+portable::u32 TileRows::mask_flags(Range rows, Range keys) const {
+  if (!p_.mask_blocks) return portable::kAdmitsSome | portable::kChangesSome;
+  return portable::mask_flags(p_.mask_blocks, sequence().batch, {tile_.head, tile_.head + t_.pack},
+                              {queries_[rows.begin], queries_[rows.end - 1] + 1}, keys);
+}
+
+i32 TileRows::first_live(Range steps) const {
+  i32 step = steps.begin;
+  while (step < steps.end &&
+         (mask_flags({0, count()}, keys_of_step(step)) & portable::kAdmitsSome) == 0) {
+    ++step;
+  }
+  return step;
+}
+
 i64 TileRows::offset_in(const portable::Array& array, i32 row) const {
   return array.offset(sequence().batch, heads_[row], sequence().q_base + queries_[row]);
 }
@@ -71,8 +87,10 @@ Lines TileRows::out_lines() {
 
 BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
   const i32 batch = sequence().batch;
+  const portable::u32 flags = mask_flags(rows, keys);
+  if ((flags & portable::kAdmitsSome) == 0) return BiasEffect::hides_all;
   BiasEffect effect = BiasEffect::none;
-  if (p_.mask) {
+  if (p_.mask && (flags & portable::kChangesSome) != 0) {
     for (i32 row = rows.begin; row < rows.end; ++row) {
       starts_[row] =
           address_of(p_.mask, p_.mask.offset(batch, heads_[row], queries_[row], keys.begin));
@@ -84,7 +102,7 @@ BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
   }
   if (!p_.alibi || effect == BiasEffect::hides_all) return effect;
 
-  if (!p_.mask) std::fill_n(to, rows.size() * pitch, 0.0F);
+  if (effect == BiasEffect::none) std::fill_n(to, rows.size() * pitch, 0.0F);
   for (i32 row = rows.begin; row < rows.end; ++row, to += pitch) {
     kernels_.add_alibi(to, keys.size(), load(p_.alibi, p_.alibi.offset(batch, heads_[row], 0)),
                        keys.begin - queries_[row] - sequence().offset);

@@ -38,15 +38,20 @@ class TileRows {
 
   /// The keys of a step that some row admits.
   [[nodiscard]] Range keys_of_step(i32 step) const;
+  /// The first of `steps` that a prepared mask does not hide, or else their end.
+  [[nodiscard]] i32 first_live(Range steps) const;
   /// In elements, where a row starts in an array that is indexed as q is.
   [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const;
   /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
   Lines q_lines(bool scaled);
   Lines out_lines();
-  /// Writes ALiBi plus the mask as [row, key], if there is either.
+  /// Writes ALiBi plus the mask as [row, key], if their effect is BiasEffect::some.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
  private:
+  /// What a prepared mask says of the block. Without one, anything is possible.
+  [[nodiscard]] portable::u32 mask_flags(Range rows, Range keys) const;
+
   const AttentionProblem& p_;
   const AttentionTiling& t_;
   const Kernels& kernels_;

@@ -50,12 +50,14 @@ void Prefill::run(Range steps, const PartialResult& result) {
     k_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
     v_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
   };
-  if (steps.size() > 0) locate(steps.begin);
-  for (i32 index = steps.begin; index < steps.end; ++index) {
+  i32 index = rows_.first_live(steps);
+  if (index < steps.end) locate(index);
+  while (index < steps.end) {
     Step step{rows_.keys_of_step(index), multiplier_.pack_left(k_reader_.operand(kv_head), k_),
               multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
-    if (index + 1 < steps.end) {
-      locate(index + 1);
+    index = rows_.first_live({index + 1, steps.end});
+    if (index < steps.end) {
+      locate(index);
       step.during_k = multiplier_.spread(k_reader_.lines(kv_head), panels, step.keys.size());
       step.during_v = multiplier_.spread(v_reader_.lines(kv_head), panels, p_.v_dim);
     } else {

@@ -73,7 +73,8 @@ ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
   }
   costs.item_us = 0.2 + core.read(rows * channels * bytes_of(p.q.dtype));
   costs.store_part_us = core.pass(rows * p.v_dim, 4);
-  costs.merge_part_us = core.read(rows * (p.v_dim + 64.0) * sizeof(float));
+  // Parts lie in other cores' caches: about 3 us for 32 rows of 128.
+  costs.merge_part_us = 1.5 * core.read(rows * (p.v_dim + 64.0) * sizeof(float));
   costs.launch_us = search.device.launch_us;
   costs.floor_us = memory_floor_us(p, search.device);
   return costs;
@@ -107,7 +108,7 @@ Shape prefill_shape(const AttentionSearch& search, int rows) {
 Shape decode_shape(const AttentionProblem& p, int kv_heads) {
   const int key_bytes = kv_heads * std::max(p.head_dim, p.v_dim) * bytes_of(p.k.dtype);
   return {kv_heads * p.group(), p.q_len,
-          std::clamp(kDecodeStepBytes / key_bytes / 32 * 32, 32, 256)};
+          std::clamp(kDecodeStepBytes / key_bytes / 32 * 32, 32, 128)};
 }
 
 template <class Visit>

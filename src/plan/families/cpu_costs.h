@@ -1,6 +1,7 @@
 // What one CPU core takes for the blocks that attention and matmul are made of.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "plan/search.h"
@@ -62,18 +63,20 @@ class CpuCore {
   bool bf16_products_;
 };
 
-/// A Stream-K share is fixed beforehand, so it ends with the slowest core; and cores differ, by
-/// what their sibling threads and other processes are doing.
-inline constexpr double kSlowestCoreLag = 0.1;
+/// Cores differ, by what their sibling threads and other processes are doing. Dealing units on
+/// demand makes up for that, except in the last unit and in a Stream-K share.
+inline constexpr double kSlowestCoreLag = 0.15;
 
 template <class Problem, class Tiling>
 void offer_on_cpu(Search<Problem, Tiling>& search, const Choice<Tiling>& build) {
   const std::size_t before = search.choices.size();
   search.offer(build);
   for (std::size_t index = before; index < search.choices.size(); ++index) {
-    Candidate& offered = search.choices[index].summary;
-    offered.predicted_us *= 1 + kSlowestCoreLag * static_cast<double>(offered.shared_tiles) /
-                                    static_cast<double>(offered.tiles);
+    Choice<Tiling>& choice = search.choices[index];
+    const double shared = static_cast<double>(choice.summary.shared_tiles) / choice.tiling.count;
+    const double last_unit = (choice.partition.workers - 1.0) /
+                             std::max(choice.partition.units(), choice.partition.workers);
+    choice.summary.predicted_us *= 1 + kSlowestCoreLag * std::max(shared, (1 - shared) * last_unit);
   }
 }
 

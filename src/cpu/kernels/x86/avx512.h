@@ -95,7 +95,10 @@ struct Avx512Vectors {
   template <Scalar kType>
   FOVEAL_INLINE static Floats widen_halves(__m256i stored) {
     if constexpr (kType == Scalar::f16) return _mm512_cvtph_ps(stored);
-    return (Floats)((Words)_mm512_cvtepu16_epi32(stored) << 16U);
+    // One permutation, where widening and shifting would take two of the FMA units' turns.
+    const Words places = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16U;
+    return (Floats)_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, (__m512i)places,
+                                                  _mm512_castsi256_si512(stored));
   }
 
   template <Scalar kType>
