@@ -85,7 +85,7 @@ class KVCache::Impl {
     if ((k.rank == 3 || k.rank == 4) && !std::equal(shape.begin(), shape.end(), k.shape.begin())) {
       check.fail("k has shape ", k.sizes(), "; expected one that starts with ", shape);
     }
-    const core::CheckedTransfer checked = core::check_append(
+    core::CheckedTransfer checked = core::check_append(
         check,
         {k, v, pools.k, pools.v, store.column(Column::slot, shape), pools.k_scale, pools.v_scale,
          rope != nullptr ? store.column(Column::position, shape) : TensorView{}},

@@ -10,11 +10,12 @@ using namespace portable;
 
 constexpr i32 kMaxLanes = 32;
 constexpr i32 kMaxHeadsInFlight = 4;
-/// Work is spread over more threads until each compute unit has this many. Measured on an H100
-/// with 8 heads of 128: one head to a lane is quickest at 512 tokens, and four at 8,192.
-constexpr i64 kThreadsToFill = 384;
-/// A merge's lanes take up to this many packs each, to share the work of finding the weights.
-constexpr i32 kMaxMergedPacks = 4;
+/// Work is spread over more threads until each compute unit has this many. On an H100, 512 tokens
+/// with 8 heads of 128 took 2.6, 2.2 and 2.5 us at 248, 124 and 62 threads to an SM.
+constexpr i64 kThreadsToFill = 96;
+/// A merge's lanes take up to this many packs each, to share the work of finding the weights. On
+/// an H100, two parts of 65,536 x 8 rows of 128 took 246, 176 and 190 us at 1, 2 and 4.
+constexpr i32 kMaxMergedPacks = 2;
 
 /// Whether every pack of `width` channels is contiguous and aligned for the widest access.
 bool packs_fit(const Array& array, i32 width) {
