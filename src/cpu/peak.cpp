@@ -21,7 +21,9 @@ double measure_cpu_peak_gflops(const Context& context) {
     std::atomic<cpu::i64> operations = 0;
     const Clock::time_point begin = Clock::now();
     cpu::parallel_for(context, cpu::thread_count(context), [&](int /*thread*/) {
-      while (Clock::now() - begin < kBurst) operations += kernels.spin(kRounds);
+      do {
+        operations += kernels.spin(kRounds);
+      } while (Clock::now() - begin < kBurst);
     });
     rate = static_cast<double>(operations) /
            std::chrono::duration<double, std::nano>(Clock::now() - begin).count();
