@@ -73,14 +73,6 @@ TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
 
 }  // namespace
 
-bool is_row_major(const TensorView& view) {
-  std::int64_t stride = 1;
-  for (int axis = view.rank - 1; axis >= 0; stride *= view.shape[axis--]) {
-    if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
-  }
-  return true;
-}
-
 nb::handle frameworks() {
   static PyObject* module = nullptr;  // Not an initialiser: importing may release the GIL.
   if (module == nullptr) module = nb::module_::import_("foveal._frameworks").release().ptr();
@@ -247,7 +239,7 @@ void Call::use_workspace(nb::handle array) {
     throw InvalidArgument(argument.title() + " is on " + to_string(view.device) + "; expected " +
                           to_string(first_view_.device));
   }
-  if (!is_row_major(view)) throw InvalidArgument(argument.title() + " must be contiguous");
+  if (!view.is_row_major()) throw InvalidArgument(argument.title() + " must be contiguous");
   context_.workspace_bytes = static_cast<std::size_t>(view.elements()) * tensor.dtype.bits / 8;
   // An empty array may have no address, but it must not pass for an absent one.
   context_.workspace = view.data != nullptr ? view.data : this;

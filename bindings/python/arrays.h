@@ -15,8 +15,6 @@ namespace foveal::python {
 /// The module foveal._frameworks, which knows what DLPack leaves to each framework.
 nb::handle frameworks();
 
-bool is_row_major(const TensorView& view);
-
 /// The first array that is read or written sets the call's framework, device and stream. Views
 /// stay valid while the Call and their objects live.
 class Call final : private ScratchAllocator {

@@ -83,6 +83,13 @@ AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, const Set
 
 bool AttentionCall::read_array(const Argument& argument) {
   const std::string_view name = argument.name;
+  if (name == "mask" && nb::isinstance<nb::tuple>(argument.value) &&
+      nb::hasattr(argument.value, "blocks")) {
+    const auto [mask, blocks] = argument.pair("a PreparedMask");
+    args.mask = call.read(mask.value, "mask");
+    args.mask_blocks = call.read(blocks.value, "mask_blocks");
+    return true;
+  }
   for (const AttentionInput& input : kAttentionInputs) {
     if (input.name != name) continue;
     args.*input.view = input.may_be_number ? call.read_or_fill(argument.value, argument.name)

@@ -1,5 +1,6 @@
 // foveal.attention and foveal.matmul, their plans, and what the planner would do with them.
 #include "calls.h"
+#include "foveal/mask.h"
 #include "parts.h"
 
 namespace foveal::python {
@@ -104,6 +105,15 @@ void bind_planning(nb::module_& module, const char* plan_class, const char* plan
              });
 }
 
+nb::object mask_blocks(nb::handle mask, nb::object blocks) {
+  Call call("prepare_mask");
+  const TensorView from = call.read(mask, "mask");
+  TensorView to = blocks.is_none() ? mask_blocks_result(from) : call.write(blocks, "blocks");
+  if (blocks.is_none()) blocks = call.allocate(to);
+  call.run([&](const Context& context) { prepare_mask(from, to, context); });
+  return blocks;
+}
+
 }  // namespace
 
 void bind_operations(nb::module_& module) {
@@ -112,6 +122,7 @@ void bind_operations(nb::module_& module) {
       define("matmul", entry<MatmulCall, matmul>, kMatmulDoc)};
   if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) throw nb::python_error();
 
+  module.def("prepare_mask", mask_blocks, nb::arg("mask").none(), nb::arg("blocks").none());
   bind_planning<AttentionCall, AttentionPlan, explain_attention>(
       module, "AttentionPlan", "plan_attention", "explain_attention");
   bind_planning<MatmulCall, MatmulPlan, explain_matmul>(module, "MatmulPlan", "plan_matmul",

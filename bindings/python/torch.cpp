@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "arrays.h"
-
 namespace foveal::python {
 namespace {
 
@@ -65,7 +63,7 @@ nb::object new_torch_tensor(nb::handle like, const TensorView& like_view,
   const bool same_dtype = wanted.dtype == like_view.dtype;
   if (same_dtype && std::ranges::equal(wanted.sizes(), like_view.sizes())) {
     const std::array arguments{like.ptr(), t.contiguous_format.ptr()};
-    PyObject* keywords = is_row_major(like_view) ? nullptr : t.format_keyword.ptr();
+    PyObject* keywords = like_view.is_row_major() ? nullptr : t.format_keyword.ptr();
     return checked(PyObject_Vectorcall(t.empty_like.ptr(), arguments.data(), 1, keywords));
   }
   const nb::object shape = checked(PyTuple_New(wanted.rank));

@@ -34,6 +34,7 @@ struct AttentionArgs {
   TensorView kv_lens, kv_starts;
   TensorView page_table, beam_table;
   TensorView q_scale, k_scale, v_scale;
+  TensorView mask_blocks;  ///< From prepare_mask(), in mask.h.
 };
 
 struct AttentionOptions {

@@ -57,6 +57,7 @@ struct FOVEAL_API TensorView {
     return {shape.data(), static_cast<std::size_t>(rank)};
   }
   [[nodiscard]] std::int64_t elements() const;
+  [[nodiscard]] bool is_row_major() const;
   [[nodiscard]] TensorView transposed(int axis_a, int axis_b) const;
 };
 

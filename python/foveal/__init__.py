@@ -20,6 +20,7 @@ from foveal._core import (
     plan_matmul,
 )
 from foveal._explain import ArraySpec, explain_attention, explain_matmul
+from foveal._mask import PreparedMask, prepare_mask
 from foveal._rope import Rope, apply_rope, move_keys, rotary_embedding_k_fused
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "KVCache",
     "MatmulPlan",
     "PlanReport",
+    "PreparedMask",
     "Rope",
     "WorkSpan",
     "__version__",
@@ -45,6 +47,7 @@ __all__ = [
     "move_keys",
     "plan_attention",
     "plan_matmul",
+    "prepare_mask",
     "rotary_embedding_k_fused",
 ]
 

@@ -11,6 +11,7 @@ import numpy as np
 from foveal import _core
 from foveal._core import DeviceModel, PlanReport
 from foveal._frameworks import dtype_name
+from foveal._mask import PreparedMask
 
 
 class ArraySpec(NamedTuple):
@@ -23,6 +24,8 @@ class ArraySpec(NamedTuple):
 
 def _stand_in(value: Any) -> Any:
     """A view with a spec's layout and no memory behind it, which therefore must never be read."""
+    if isinstance(value, PreparedMask):
+        return PreparedMask(*map(_stand_in, value))
     if not isinstance(value, ArraySpec):
         return value
     shape = tuple(value.shape)

@@ -13,17 +13,19 @@ template <>
 struct api::Operation<AttentionProblem> {
   using P = AttentionProblem;
   static constexpr const char* kName = "attention";
-  static constexpr std::array<Field<P, portable::Array>, 11> kArrays = {{{"q", &P::q},
-                                                                         {"k", &P::k},
-                                                                         {"v", &P::v},
-                                                                         {"out", &P::out},
-                                                                         {"lse", &P::lse},
-                                                                         {"mask", &P::mask},
-                                                                         {"alibi", &P::alibi},
-                                                                         {"sinks", &P::sinks},
-                                                                         {"q_scale", &P::q_scale},
-                                                                         {"k_scale", &P::k_scale},
-                                                                         {"v_scale", &P::v_scale}}};
+  static constexpr std::array<Field<P, portable::Array>, 12> kArrays = {
+      {{"q", &P::q},
+       {"k", &P::k},
+       {"v", &P::v},
+       {"out", &P::out},
+       {"lse", &P::lse},
+       {"mask", &P::mask},
+       {"mask_blocks", &P::mask_blocks},
+       {"alibi", &P::alibi},
+       {"sinks", &P::sinks},
+       {"q_scale", &P::q_scale},
+       {"k_scale", &P::k_scale},
+       {"v_scale", &P::v_scale}}};
   static constexpr std::array<Field<P, portable::Indices>, 7> kIndices = {
       {{"cu_seqlens_q", &P::cu_seqlens_q},
        {"cu_seqlens_k", &P::cu_seqlens_k},

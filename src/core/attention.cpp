@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/arrays.h"
+#include "core/mask.h"
 
 namespace foveal::core {
 namespace {
@@ -91,6 +92,7 @@ class Validator {
     exclude({"beam_table", args_.beam_table}, pages);
     exclude({"beam_table", args_.beam_table}, packed_k);
     exclude(packed_k, pages, "; give the lengths as kv_lens");
+    if (args_.mask_blocks) check_.required({"mask", args_.mask});
     if (options_.batch_invariant && options_.plan.schedule == Schedule::stream_k) {
       check_.fail("batch_invariant cannot go with schedule stream_k");
     }
@@ -257,6 +259,19 @@ class Validator {
     p_.mask = to_array(check_.broadcast(mask, {p_.batch, p_.heads, p_.q_len, keys},
                                         "[batch, heads, q_len, kv_len]"),
                        {0, 1, 2, 3});
+    if (args_.mask_blocks) read_mask_blocks(keys);
+  }
+
+  void read_mask_blocks(std::int64_t keys) {
+    const Named blocks{"mask_blocks", args_.mask_blocks};
+    check_blocks(check_, args_.mask, blocks);
+    const auto count = [](std::int64_t size) {
+      return portable::ceil_div<std::int64_t>(size, portable::kMaskBlock);
+    };
+    p_.mask_blocks =
+        to_array(check_.broadcast(blocks, {p_.batch, p_.heads, count(p_.q_len), count(keys)},
+                                  "the mask's blocks"),
+                 {0, 1, 2, 3});
   }
 
   void read_scores() {
@@ -312,13 +327,14 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 18> named_arrays(const AttentionArgs& args) {
+std::array<Named, 19> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
            {"out", args.out},
            {"lse", args.lse},
            {"mask", args.mask},
+           {"mask_blocks", args.mask_blocks},
            {"alibi", args.alibi},
            {"sinks", args.sinks},
            {"q_offset", args.q_offset},

@@ -69,6 +69,15 @@ std::int64_t TensorView::elements() const {
   return static_cast<std::int64_t>(product);
 }
 
+bool TensorView::is_row_major() const {
+  if (elements() == 0) return true;
+  std::int64_t stride = 1;
+  for (int axis = rank - 1; axis >= 0; stride *= shape[axis--]) {
+    if (shape[axis] > 1 && strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 TensorView TensorView::transposed(int axis_a, int axis_b) const {
   if (std::min(axis_a, axis_b) < 0 || std::max(axis_a, axis_b) >= rank) {
     throw InvalidArgument(core::join("TensorView::transposed: axes ", axis_a, " and ", axis_b,

@@ -62,6 +62,7 @@ class AttentionShape(_Named):
     window: int = 0
     softcap: float = 0.0
     bias: bool = False  # Additive, [1, heads, q_len, kv_len].
+    mask: str = ""  # "plain" or "prepared": causal and the window are given as a bool mask.
     cached: bool = False  # Whether the lengths are in device memory.
     page_size: int = 0  # Pages are shuffled.
     beams: int = 0  # Each token comes from a random row of its group of beams.
@@ -80,6 +81,10 @@ class AttentionShape(_Named):
         self._require("beams", self.batch % (self.beams or 1) == 0, "a divisor of batch")
         self._require("beams", not (self.beams and self.page_size), "0 with a page_size")
         self._require("bias", not (self.bias and self.page_size), "0 with a page_size")
+        self._require("mask", self.mask in ("", "plain", "prepared"), "empty, plain or prepared")
+        self._require(
+            "mask", not (self.mask and (self.bias or self.cached)), "empty with a bias or a cache"
+        )
 
     def describe(self) -> str:
         return (
@@ -105,7 +110,8 @@ class AttentionShape(_Named):
     def options(self) -> dict[str, Any]:
         """For foveal.attention."""
         window = self.reach if self.window else None
-        return {"causal": self.causal, "window": window, "softcap": self.softcap or None}
+        positions = {} if self.mask else {"causal": self.causal, "window": window}
+        return {**positions, "softcap": self.softcap or None}
 
     def _pairs_and_keys(self, kv_len: int) -> tuple[int, int]:
         left, right = self.reach

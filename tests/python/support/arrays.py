@@ -51,6 +51,8 @@ def describe(arguments):
     """One line for each argument of a call, for a failure's message."""
 
     def show(value):
+        if hasattr(value, "blocks"):
+            return f"prepared {show(value.mask)}"
         if not isinstance(value, np.ndarray):
             return repr(value)
         strides = tuple(stride // value.itemsize for stride in value.strides)

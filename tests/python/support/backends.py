@@ -9,6 +9,7 @@ import pytest
 import foveal
 from support.memory import CudaMemory, HostMemory, Mirror
 
+_ARRAYS = (np.ndarray, foveal.PreparedMask)
 NAMES = ("cpu", "hopper", "cuda", "sycl")
 _DEVICES = {"cpu": "cpu", "hopper": "cuda:0", "cuda": "cuda:0", "sycl": "sycl:0"}
 _MEMORY = {"cpu": HostMemory, "hopper": CudaMemory, "cuda": CudaMemory}
@@ -83,7 +84,7 @@ class Backend:
         mirror = Mirror(self.memory)
         inputs = [mirror.put(array) for array in inputs]
         named = {**options, **results}
-        arrays = {name: mirror.put(x) for name, x in named.items() if isinstance(x, np.ndarray)}
+        arrays = {name: mirror.put(x) for name, x in named.items() if isinstance(x, _ARRAYS)}
         plan = self._own_kernels(make_plan, *inputs, **{**named, **arrays})
         workspace = unwritten(plan.workspace_bytes, np.uint8)
         try:

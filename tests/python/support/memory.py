@@ -11,6 +11,8 @@ from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uin
 
 import numpy as np
 
+import foveal
+
 
 class HostMemory:
     """Zeroed bytes at a multiple of 256. Each kind of device has a class like this one."""
@@ -138,6 +140,8 @@ class Mirror:
 
     def put(self, value):
         """The device's view of an array; any other value as it is."""
+        if isinstance(value, foveal.PreparedMask):
+            return foveal.PreparedMask(*map(self.put, value))
         if not isinstance(value, np.ndarray):
             return value
         owner = self._owner(value)

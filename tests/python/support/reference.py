@@ -33,6 +33,7 @@ def attention(
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
 ):  # fmt: skip
     """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN."""
+    mask = getattr(mask, "mask", mask)  # A prepared one means the same.
     q = _true_values(q, q_scale, layout)
     k, v = _true_values(k, k_scale, layout), _true_values(v, v_scale, layout)
     heads, head_dim = q.shape[2:]
