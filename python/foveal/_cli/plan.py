@@ -103,6 +103,11 @@ def _attention_explainer(s: AttentionShape) -> Callable[..., PlanReport]:
         options["kv_lens"] = ArraySpec((s.batch,), "int32")
     if s.bias:
         options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPE_NAMES[s.result_dtype])
+    if s.mask:
+        options["mask"] = ArraySpec((s.q_len, capacity), "bool")
+    if s.mask == "prepared":
+        blocks = ArraySpec([math.ceil(size / 64) for size in options["mask"].shape], "int8")
+        options["mask"] = foveal.PreparedMask(options["mask"], blocks)
     q = ArraySpec((s.batch, s.q_len, s.heads, s.head_dim), DTYPE_NAMES[s.dtype])
     k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPE_NAMES[s.kv_dtype])
     return functools.partial(foveal.explain_attention, q, k, k, **options)

@@ -61,15 +61,26 @@ class AttentionCase(Case):
             inputs["mask"] = self._normal(s.result_dtype, 1, s.heads, s.q_len, slots)
         return inputs
 
+    @functools.cached_property
+    def _mask(self) -> dict[str, Any]:
+        """One for all sets of inputs, as a model's layers share theirs."""
+        s = self.shape
+        if not s.mask:
+            return {}
+        positions = torch.arange(s.kv_len - s.q_len, s.kv_len, device=self.device)[:, None]
+        mask = admitted(s, positions, torch.arange(s.kv_len, device=self.device))
+        return {"mask": foveal.prepare_mask(mask) if s.mask == "prepared" else mask}
+
     def ours(self, **options: Any) -> Entrant:
         return self.planned(functools.partial(foveal.attention, **self.shape.options, **options))
 
     def plan(self, **options: Any) -> Any:
-        arguments: dict[str, Any] = {**self.inputs, **self.shape.options, **options}
+        arguments: dict[str, Any] = {**self.inputs, **self._mask, **self.shape.options, **options}
         return foveal.plan_attention(**arguments)
 
     def planned(self, plan: Any) -> Entrant:
-        return lambda inputs: plan(**inputs)
+        mask = self._mask
+        return lambda inputs: plan(**inputs, **mask)
 
     def peers(self) -> dict[str, Callable[[], Entrant]]:
         return peers_for(self.shape, self.device)

@@ -100,7 +100,7 @@ def _flex(s: AttentionShape, device: torch.device) -> Entrant:
 
 
 def peers_for(s: AttentionShape, device: torch.device) -> dict[str, Callable[[], Entrant]]:
-    if s.page_size or s.beams or s.first_kv_len or s.kv_dtype in ("e4m3", "i8"):
+    if s.mask or s.page_size or s.beams or s.first_kv_len or s.kv_dtype in ("e4m3", "i8"):
         return {}
     peers: dict[str, Callable[[], Entrant]] = {}
     if not s.softcap:

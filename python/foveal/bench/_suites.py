@@ -42,7 +42,7 @@ def _data(name: str) -> bytes:
 
 @functools.cache
 def _listed() -> tuple[Shape, ...]:
-    files = ("attention.csv", "caches.csv", "matmul.csv", "rope.csv", "dtypes.csv")
+    files = ("attention.csv", "caches.csv", "matmul.csv", "rope.csv", "dtypes.csv", "masks.csv")
     return tuple(shape for file in files for shape in read_shapes(_data(file), file))
 
 
