@@ -37,6 +37,8 @@ Config features_of(const AttentionProblem& p) {
                 .mask = p.mask.dtype,
                 .head_dim = p.head_dim,
                 .v_dim = p.v_dim,
+                .mask_strided = p.mask && p.mask.dim != 1,
+                .mask_prepared = static_cast<bool>(p.mask_blocks),
                 .tables = p.page_table || p.beam_table,
                 .softcap = p.softcap > 0,
                 .alibi = static_cast<bool>(p.alibi)};

@@ -37,7 +37,7 @@ bool read_down(Array matrix) {
 
 int blocks_of(const Config& c, const Multiprocessor& unit) {
   // The accumulators, and what ptxas was seen to need beside them.
-  const int registers = c.part_floats() + (c.dtype == Scalar::f32 ? 127 : 96);
+  const int registers = c.part_floats() + (c.dtype == Scalar::f32 ? 104 : 96);
   return unit.blocks(c.threads(), registers, c.shared_bytes());
 }
 
@@ -77,11 +77,13 @@ void offer_general_matmul(MatmulSearch& search) {
 
   bool fits = false;
   for (const auto& [tile, row_warps, column_warps] : kArrangements) {
+    // The split operands of f32 leave no room for a patch of 64 x 64.
+    const bool halves_patch = p.a.dtype == Scalar::f32 && tile.rows > 64;
     const std::optional<Config> config = fit({.dtype = p.a.dtype,
                                               .rows = tile.rows,
                                               .columns = tile.columns,
                                               .row_warps = row_warps,
-                                              .column_warps = column_warps,
+                                              .column_warps = column_warps * (halves_patch ? 2 : 1),
                                               .a_transposed = read_down(p.a),
                                               .b_transposed = !read_down(p.b)},
                                              unit);

@@ -42,7 +42,9 @@ struct GeneralAttentionConfig {
   i32 row_blocks = 1;    ///< Of 16 rows, for each warp.
   i32 column_warps = 1;  ///< They form the same scores, and each takes a share of V's columns.
   i32 blocks_per_unit = 1;
-  i32 holds_q = 0;  ///< Whether Q stays in registers.
+  i32 holds_q = 0;       ///< Whether Q stays in registers.
+  i32 mask_strided = 0;  ///< Whether its keys lie apart.
+  i32 mask_prepared = 0;
   bool tables = false;
   bool softcap = false;
   bool alibi = false;

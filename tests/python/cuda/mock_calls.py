@@ -23,10 +23,11 @@ def array(*shape, dtype="float16", device=0):
     return RawArray(memory, 0, dtype, shape, strides)
 
 
-def multiply(m=16, device=0, **options):
+def multiply(m=16, device=0):
     """One kernel, the quickest to compile, whatever m is."""
     a, b, out = (array(*shape, device=device) for shape in ((m, 512), (512, 64), (m, 64)))
-    foveal.matmul(a, b, out=out, tile=(16, 64), **options)
+    workspace = array(1 << 28, device=device)
+    foveal.matmul(a, b, out=out, workspace=workspace, tile=(16, 64))
 
 
 def failure(function, *arguments, **options):

@@ -5,8 +5,8 @@
 
 enum { kOutOfMemory = 2, kInvalidImage = 200, kNoContext = 201 };
 
-int init_result, out_of_memory, capturing;
-_Atomic int modules, launches, launch_device, live_allocations;
+int init_result, capturing;
+_Atomic int modules, launches, launch_device;
 
 static _Thread_local long stack[8];
 static _Thread_local int depth;
@@ -53,12 +53,8 @@ int cuLaunchKernelEx(void* config, long function, void** params, void** extra) {
 
 int cuMemPoolCreate(long* pool, void* properties) { return *pool = 1, in_context(); }
 int cuMemPoolSetAttribute(long pool, int attribute, void* value) { return 0; }
-int cuMemAllocFromPoolAsync(size_t* memory, size_t bytes, long pool, void* stream) {
-  if (out_of_memory) return kOutOfMemory;
-  ++live_allocations;
-  return *memory = (size_t)1 << 50, in_context();
-}
-int cuMemFreeAsync(void* memory, void* stream) { return --live_allocations, in_context(); }
+int cuMemAllocFromPoolAsync(void) { return kOutOfMemory; }
+int cuMemFreeAsync(void) { return in_context(); }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t bytes) { return in_context(); }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t bytes) {
   return memset(to, 0, bytes), in_context();

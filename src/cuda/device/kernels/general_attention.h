@@ -71,44 +71,47 @@ class AttentionQueries {
   Operand held_[kConfig.row_blocks * kSteps];
 };
 
-/// Adds some steps, at least one, to `result`. Q and the first K are on their way.
+/// Adds the steps to `result`. If there is one, Q and its K are on their way.
 template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<kConfig>& rows,
-                          const Range& steps, char* shared) {
+                          AttentionSteps<kConfig> steps, char* shared) {
   constexpr Scalar kType = kConfig.operand();
   constexpr int kBlocks = kConfig.row_blocks;
   using Queries = AttentionQueries<kConfig>;
   // An f32 product is long enough to be a loop, which compiles far sooner.
   constexpr int kUnrolledSteps = kType == Scalar::f32 ? 2 : Queries::kSteps;
 
+  Step step = steps.first();
+  if (!steps.has(step)) return;
   const AttentionKeys<kConfig> keys(rows.params, rows.tile, shared);
   const AttentionScores<kConfig> rules(rows);
   const float unit = rules.unit(rows.params.problem) * kLog2E;
   const Queries queries(shared);
 
 #pragma unroll 1
-  for (int step = steps.begin; step < steps.end; ++step) {
+  do {
     keys.await_k();
     __syncthreads();
     keys.load_v(step);
-    const KeySlot next_slot = keys.look_up(step + 1);
+    const Step next = steps.after(step);
+    const KeySlot next_slot = keys.look_up(next);
 
     Accumulator<kConfig.keys> scores[kBlocks] = {};
 #pragma unroll kUnrolledSteps
     for (int depth = 0; depth < Queries::kSteps; ++depth) {
       multiply_step<kType>(
-          scores, [&](int block) { return queries.operand(block, depth, step); },
+          scores, [&](int block) { return queries.operand(block, depth, step.index); },
           [&](int key) {
-            return keys.k().during(step).template operand<false, false>(key, depth);
+            return keys.k().during(step.index).template operand<false, false>(key, depth);
           });
     }
 
-    keys.note(step + 1, next_slot);
+    keys.note(next, next_slot);
     keys.await_v(step);
     __syncthreads();
-    if (step + 1 < steps.end) keys.load_k(step + 1);
+    if (steps.has(next)) keys.load_k(next);
 
-    rules.finish(scores, keys.first_key(step), keys.notes(step));
+    rules.finish(scores, keys.first_key(step), keys.notes(step), step.reads_mask);
     float shift[kBlocks][2];
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
@@ -127,11 +130,13 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
       multiply_step<kType>(
           result.values, [&](int block) { return operand_from<kType>(scores[block], depth); },
           [&](int column) {
-            return keys.v().during(step).operand_for_accumulator(rows.first_column() + column,
-                                                                 depth);
+            return keys.v()
+                .during(step.index)
+                .operand_for_accumulator(rows.first_column() + column, depth);
           });
     }
-  }
+    step = next;
+  } while (steps.has(step));
 #pragma unroll
   for (int block = 0; block < kBlocks; ++block) result.softmax[block].finish();
 }
@@ -140,9 +145,11 @@ template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
   extern __shared__ __align__(128) char shared[];
   const auto start = [&](const Task<AttentionTile>& task) {
-    if (task.item.steps.size() == 0) return;
+    AttentionSteps<kConfig> steps(params, task.tile, task.item.steps);
+    const Step first = steps.first();
+    if (!steps.has(first)) return;
     AttentionQueries<kConfig>::start_loading(params, task.tile, shared);
-    AttentionKeys<kConfig>(params, task.tile, shared).start_loading(task.item.steps.begin);
+    AttentionKeys<kConfig>(params, task.tile, shared).start_loading(first);
   };
   const auto finish = [&](const Task<AttentionTile>& task, const Task<AttentionTile>& next) {
     if (next.exists) AttentionQueries<kConfig>::prefetch({params, next.tile});
@@ -152,7 +159,7 @@ FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
 
     AttentionResult<kConfig> result;
     result.reset();
-    if (item.steps.size() > 0) attend(result, rows, item.steps, shared);
+    attend(result, rows, {params, task.tile, item.steps}, shared);
 
     const float unit = AttentionScores<kConfig>::unit(params.problem);
     if (item.parts > 1) {

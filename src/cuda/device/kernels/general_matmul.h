@@ -134,8 +134,10 @@ class MatmulPatch {
   }
 
   FOVEAL_INLINE void multiply_stage(typename A::Tile a, typename B::Tile b) {
-#pragma unroll
-    for (int depth = 0; depth < kConfig.depth / A::Tile::kStepDepth; ++depth) {
+    constexpr int kSteps = kConfig.depth / A::Tile::kStepDepth;
+    constexpr int kUnrolled = kConfig.dtype == Scalar::f32 ? 2 : kSteps;
+#pragma unroll kUnrolled
+    for (int depth = 0; depth < kSteps; ++depth) {
       multiply_step<kConfig.dtype>(
           sums_,
           [&](int block) {

@@ -1,6 +1,7 @@
 // Brings a step's keys and values into shared memory, from any kind of cache.
 #pragma once
 
+#include "cuda/device/kernels/general/attention_steps.h"
 #include "cuda/device/kernels/general/panel_tile.h"
 #include "portable/convert.h"
 
@@ -18,7 +19,7 @@ class AttentionKeys {
       : params_(params), tile_(tile), shared_(shared) {}
 
   /// Begins an item, and loads its first K.
-  FOVEAL_INLINE void start_loading(int step) const {
+  FOVEAL_INLINE void start_loading(Step step) const {
     const AttentionProblem& p = params_.problem;
     if (threadIdx.x == 0) origins() = {origin_in(p.k), origin_in(p.v)};
     note(step, look_up(step));
@@ -28,13 +29,13 @@ class AttentionKeys {
 
   FOVEAL_INLINE Tile<kConfig.depth()> k() const { return {shared_ + kConfig.k_offset()}; }
   FOVEAL_INLINE Tile<kConfig.width()> v() const { return {shared_ + kConfig.v_offset()}; }
-  FOVEAL_INLINE int first_key(int step) const { return tile_.first_key + step * kKeys; }
-  FOVEAL_INLINE KeyNote* notes(int step) const {
-    return reinterpret_cast<KeyNote*>(shared_ + kConfig.notes_offset()) + (step & 1) * kKeys;
+  FOVEAL_INLINE int first_key(Step step) const { return tile_.first_key + step.index * kKeys; }
+  FOVEAL_INLINE KeyNote* notes(Step step) const {
+    return reinterpret_cast<KeyNote*>(shared_ + kConfig.notes_offset()) + (step.turn & 1) * kKeys;
   }
 
   /// Where this thread's key of a step lies. It is apart from note(), to hide the table's latency.
-  FOVEAL_INLINE KeySlot look_up(int step) const {
+  FOVEAL_INLINE KeySlot look_up(Step step) const {
     static_assert(!kConfig.noted() || kKeys <= kConfig.threads());
     const int key = first_key(step) + static_cast<int>(threadIdx.x);
     if (!kConfig.noted() || threadIdx.x >= kKeys || !tile_.sequence.keys.contains(key)) return {};
@@ -42,7 +43,7 @@ class AttentionKeys {
   }
 
   /// A barrier lies between this and the step's loads.
-  FOVEAL_INLINE void note(int step, KeySlot slot) const {
+  FOVEAL_INLINE void note(Step step, KeySlot slot) const {
     if (!kConfig.noted() || threadIdx.x >= kKeys) return;
     const auto scale = [&](const Array& scales) {
       if (!kConfig.quantised() || !scales || slot.row < 0) return 1.0F;
@@ -52,11 +53,11 @@ class AttentionKeys {
                                 scale(params_.problem.v_scale)};
   }
 
-  FOVEAL_INLINE void load_k(int step) const {
-    load_rows<kConfig.head_dim>(k().during(step), params_.problem.k, origins().k, step);
+  FOVEAL_INLINE void load_k(Step step) const {
+    load_rows<kConfig.head_dim>(k().during(step.index), params_.problem.k, origins().k, step);
   }
-  FOVEAL_INLINE void load_v(int step) const {
-    load_rows<kConfig.v_dim>(v().during(step), params_.problem.v, origins().v, step);
+  FOVEAL_INLINE void load_v(Step step) const {
+    load_rows<kConfig.v_dim>(v().during(step.index), params_.problem.v, origins().v, step);
   }
 
   /// K widens exactly, and its scale goes on the scores.
@@ -64,7 +65,7 @@ class AttentionKeys {
     wait_for_copies<0>();
     k().template expand<kConfig.kv>([](int) { return 1.0F; });
   }
-  FOVEAL_INLINE void await_v(int step) const {
+  FOVEAL_INLINE void await_v(Step step) const {
     wait_for_copies<0>();
     v().template expand<kConfig.kv>([&](int row) { return notes(step)[row].v_scale; });
   }
@@ -99,7 +100,7 @@ class AttentionKeys {
 
   /// A key that is not valid loads as zeros, whatever bits its slot holds.
   template <int kDim, class To>
-  FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, int step) const {
+  FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, Step step) const {
     const i32 pitch = static_cast<i32>(array.seq) * kBytes;
     const int first = first_key(step);
     const int valid = tile_.sequence.keys.end - first;

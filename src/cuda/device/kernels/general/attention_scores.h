@@ -34,7 +34,7 @@ class AttentionScores {
   }
 
   FOVEAL_INLINE void finish(Block (&scores)[kConfig.row_blocks], int first_key,
-                            const KeyNote* notes) const {
+                            const KeyNote* notes, bool reads_mask) const {
     const int lane_key = first_key + lane_column();
 #pragma unroll
     for (int block = 0; block < kConfig.row_blocks; ++block) {
@@ -42,7 +42,7 @@ class AttentionScores {
       if constexpr (kConfig.scales_first) scale(s, block, notes + lane_column());
       if constexpr (kConfig.softcap) cap(s);
       if constexpr (kConfig.alibi) add_alibi(s, block, lane_key);
-      if constexpr (kConfig.mask != Scalar::none) apply_mask(s, block, lane_key);
+      if (kConfig.mask != Scalar::none && reads_mask) apply_mask(s, block, lane_key);
       if constexpr (kConfig.tables) hide_bad_entries(s, notes + lane_column());
     }
     if (first_key >= unmasked_.begin && first_key + kConfig.keys <= unmasked_.end) return;
@@ -85,13 +85,17 @@ class AttentionScores {
   }
 
   FOVEAL_INLINE void apply_mask(Block& s, int block, int lane_key) const {
-    const i64 start[2] = {rows_.offset(p_.mask, rows_.of_lane(block, 0)),
-                          rows_.offset(p_.mask, rows_.of_lane(block, 1))};
-    const int last_key = sequence_.keys.end - 1;
+    const i64 stride = kConfig.mask_strided != 0 ? p_.mask.dim : 1;
+    const auto start_of = [&](int half) {
+      const i64 offset = rows_.offset(p_.mask, rows_.of_lane(block, half)) + lane_key * stride;
+      return static_cast<const char*>(p_.mask.data) + offset * bytes_of(kConfig.mask);
+    };
+    const char* const start[2] = {start_of(0), start_of(1)};
+    const int valid = sequence_.keys.end - lane_key;
 #pragma unroll
     for (int i = 0; i < s.kSize; ++i) {
-      const int key = lesser(lane_key + column_of(i), last_key);
-      const float value = load(p_.mask.data, kConfig.mask, start[half_of(i)] + key * p_.mask.dim);
+      const float value =
+          column_of(i) < valid ? load(start[half_of(i)], kConfig.mask, column_of(i) * stride) : 0;
       if constexpr (kConfig.mask == Scalar::boolean) {
         s.r[i] = value != 0 ? s.r[i] : -infinity();
       } else {
