@@ -1,0 +1,170 @@
+"""torch's scaled_dot_product_attention, and the routing of a model's calls to it."""
+
+import math
+import types
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from foveal.integrations.torch._limits import autocast, obstacle, warn_of_hand_back
+from foveal.integrations.torch._operators import attention
+
+_NAME = "scaled_dot_product_attention"
+_TORCH_SDPA = torch._C._nn.scaled_dot_product_attention
+_TORCH_MULTI_HEAD = functional.multi_head_attention_forward
+
+
+def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> str | None:
+    for name, x in (("query", q), ("key", k), ("value", v)):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{_NAME}: {name} is a {type(x).__name__}; expected a torch.Tensor")
+        is_plain = type(x) in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling()
+        if x.is_nested or not is_plain:
+            return f"{name} is nested or a subclass; expected a plain tensor"
+        if x.ndim < 2:
+            raise ValueError(f"{_NAME}: {name} has {x.ndim} axes; expected [..., length, dim]")
+    return obstacle(q, k, v, dropout, mask)
+
+
+def _with_four_axes(x: Tensor, batch: tuple[int, ...], heads: int | None = None) -> Tensor:
+    """A view, unless there are several batch axes and they cannot be joined."""
+    inner = (1, 1, 1, *x.shape)[-3:]
+    if heads is not None and inner[0] == 1:
+        inner = (heads, *inner[1:])
+    return x.expand(*batch, *inner).reshape(math.prod(batch), *inner)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool, options: dict[str, Any]) -> Tensor:
+    heads, kv_heads = q.shape[1], k.shape[1]
+    if heads != kv_heads and kv_heads != 1 and not enable_gqa:
+        raise ValueError(
+            f"{_NAME}: key has {kv_heads} heads; expected query's {heads}, or enable_gqa=True"
+        )
+    out: Tensor
+    if q.stride(1) >= q.stride(2):
+        out = attention(q, k, v, layout="bhsd", **options)
+        return out
+    # As torch's does, the result lies like the query: joining its heads again needs no copy.
+    out = attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+    return out.transpose(1, 2)
+
+
+def _attend_broadcast(
+    q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool, options: dict[str, Any]
+) -> Tensor:
+    try:
+        batch = tuple(torch.broadcast_shapes(*(x.shape[:-3] for x in (q, k, v))))  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        raise ValueError(f"{_NAME}: the leading axes of query, key and value differ") from error
+    rank = max(q.ndim, k.ndim, v.ndim)
+    k, v = _with_four_axes(k, batch), _with_four_axes(v, batch)
+    kv_heads = math.lcm(k.shape[1], v.shape[1])
+    k, v = (
+        x.expand(-1, kv_heads, -1, -1)
+        if x.shape[1] in (1, kv_heads) or not enable_gqa
+        else x.repeat_interleave(kv_heads // x.shape[1], 1)
+        for x in (k, v)
+    )
+    mask = options["mask"]
+    if mask is not None and mask.ndim > 3:
+        options["mask"] = _with_four_axes(mask, batch)
+    out = _attend(_with_four_axes(q, batch, kv_heads), k, v, enable_gqa, options)
+    return out.reshape((*batch, *out.shape[1:])[-rank:])
+
+
+def _run(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor:
+    causal = "top_left" if is_causal else False
+    if type(mask).__name__ == "CausalBias":  # By name: importing its module loads the compiler.
+        if is_causal:
+            raise ValueError(f"{_NAME}: a CausalBias cannot go with is_causal")
+        causal = "top_left" if mask.variant.name == "UPPER_LEFT" else "bottom_right"
+        mask = None
+    q, k, v = autocast(q, k, v)
+    options = {"mask": mask, "causal": causal, "scale": scale}
+    if q.ndim == k.ndim == v.ndim == 4:
+        rows, (batch, heads, _, _) = q.shape, k.shape
+        if rows[0] == batch == v.shape[0] and rows[1] >= heads == v.shape[1]:
+            return _attend(q, k, v, enable_gqa, options)
+    return _attend_broadcast(q, k, v, enable_gqa, options)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.scaled_dot_product_attention`: causal is top-left.
+
+    Raises:
+        ValueError: Also for what only torch can do: dropout, a gradient, float64, nested tensors.
+    """
+    if reason := _obstacle(query, key, value, attn_mask, dropout_p):
+        raise ValueError(f"{_NAME}: {reason}")
+    return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+def _run_or_hand_back(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if reason := _obstacle(query, key, value, attn_mask, dropout_p):
+        warn_of_hand_back(f"torch runs {_NAME}", reason)
+        return _TORCH_SDPA(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+
+
+# A mode is off inside the calls that it sees, so it would miss nn.MultiheadAttention's own SDPA.
+_multi_head = types.FunctionType(
+    _TORCH_MULTI_HEAD.__code__,
+    _TORCH_MULTI_HEAD.__globals__ | {_NAME: _run_or_hand_back},
+    argdefs=_TORCH_MULTI_HEAD.__defaults__,
+)
+
+
+class _Router(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is _TORCH_SDPA:
+            func = _run_or_hand_back
+        elif func is _TORCH_MULTI_HEAD:
+            func = _multi_head
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+
+def route_sdpa() -> AbstractContextManager[Any]:
+    """Within this context, this thread's calls of torch's SDPA run on foveal.
+
+    A call that foveal cannot run goes to torch, with a `HandBackWarning`.
+    """
+    return _Router()
