@@ -220,7 +220,8 @@ TensorView Call::read_or_fill(nb::handle value, const char* name) {
 nb::object Call::allocate(TensorView& view) {
   nb::object array;
   if (first_kind_.is_torch) {
-    array = new_torch_tensor(first_, first_view_, view);
+    array = new_torch_tensor(
+        first_, TensorView::row_major(nullptr, view.dtype, view.sizes(), first_view_.device));
   } else {
     nb::list shape;
     for (const std::int64_t size : view.sizes()) shape.append(size);

@@ -1,6 +1,5 @@
 #include "torch.h"
 
-#include <algorithm>
 #include <array>
 
 namespace foveal::python {
@@ -18,14 +17,23 @@ struct Torch {
     return nb::steal(PyUnicode_InternFromString(name));
   }
 
+  /// The attribute at the end of `path`, or null if this release of torch lacks it.
+  [[nodiscard]] nb::object if_present(std::initializer_list<const char*> path) const {
+    nb::object found = module;
+    for (const char* name : path) found = nb::getattr(found, name, nb::none());
+    return found.is_none() ? nb::object() : found;
+  }
+
   nb::object module = nb::module_::import_("torch");
-  nb::object empty_like = module.attr("empty_like");
+  nb::object tensor_type = module.attr("Tensor");
   nb::object is_grad_enabled = module.attr("is_grad_enabled");
-  nb::object contiguous_format = module.attr("contiguous_format");
   nb::object requires_grad = interned("requires_grad");
   nb::object new_empty = interned("new_empty");
   nb::tuple dtype_keyword = nb::make_tuple(interned("dtype"));
-  nb::tuple format_keyword = nb::make_tuple(interned("memory_format"));
+  // What torch.compile's code allocates with. It skips the dispatcher, and so half the time.
+  nb::object direct_cpu = if_present({"_C", "_dynamo", "guards", "_empty_strided_cpu"});
+  nb::object direct_cuda = if_present({"_C", "_dynamo", "guards", "_empty_strided_cuda"});
+  nb::object current_gpu = if_present({"_C", "_cuda_getDevice"});
   std::array<nb::object, static_cast<std::size_t>(DType::boolean) + 1> dtypes;
 };
 
@@ -38,6 +46,24 @@ const Torch& torch() {
 nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
+}
+
+nb::object tuple_of(std::span<const std::int64_t> values) {
+  nb::object tuple = checked(PyTuple_New(std::ssize(values)));
+  for (Py_ssize_t index = 0; index < std::ssize(values); ++index) {
+    PyTuple_SetItem(tuple.ptr(), index, checked(PyLong_FromLong(values[index])).release().ptr());
+  }
+  return tuple;
+}
+
+/// Null unless the direct way gives what like.new_empty() would.
+nb::handle direct_allocator(nb::handle like, Device device) {
+  const Torch& t = torch();
+  if (!like.type().is(t.tensor_type)) return {};
+  if (device.kind == DeviceKind::cpu) return t.direct_cpu;
+  const bool is_current = device.kind == DeviceKind::cuda && t.current_gpu &&
+                          nb::cast<int>(t.current_gpu()) == device.index;
+  return is_current ? nb::handle(t.direct_cuda) : nb::handle();
 }
 
 }  // namespace
@@ -57,23 +83,16 @@ void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
   }
 }
 
-nb::object new_torch_tensor(nb::handle like, const TensorView& like_view,
-                            const TensorView& wanted) {
+nb::object new_torch_tensor(nb::handle like, const TensorView& wanted) {
   const Torch& t = torch();
-  const bool same_dtype = wanted.dtype == like_view.dtype;
-  if (same_dtype && std::ranges::equal(wanted.sizes(), like_view.sizes())) {
-    const std::array arguments{like.ptr(), t.contiguous_format.ptr()};
-    PyObject* keywords = like_view.is_row_major() ? nullptr : t.format_keyword.ptr();
-    return checked(PyObject_Vectorcall(t.empty_like.ptr(), arguments.data(), 1, keywords));
+  const nb::object shape = tuple_of(wanted.sizes());
+  const nb::handle dtype = t.dtypes[static_cast<std::size_t>(wanted.dtype)];
+  if (const nb::handle allocate = direct_allocator(like, wanted.device)) {
+    return allocate(shape, tuple_of(std::span(wanted.strides).first(wanted.rank)), dtype);
   }
-  const nb::object shape = checked(PyTuple_New(wanted.rank));
-  for (int axis = 0; axis < wanted.rank; ++axis) {
-    PyTuple_SetItem(shape.ptr(), axis, nb::int_(wanted.shape[axis]).release().ptr());
-  }
-  const std::array arguments{like.ptr(), shape.ptr(),
-                             t.dtypes[static_cast<std::size_t>(wanted.dtype)].ptr()};
-  PyObject* keywords = same_dtype ? nullptr : t.dtype_keyword.ptr();
-  return checked(PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, keywords));
+  const std::array arguments{like.ptr(), shape.ptr(), dtype.ptr()};
+  return checked(
+      PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, t.dtype_keyword.ptr()));
 }
 
 }  // namespace foveal::python
