@@ -11,8 +11,10 @@ from typing import Any
 
 from foveal import _core
 from foveal._explain import ArraySpec, _arguments
+from foveal._mask import PreparedMask
 
-CALL_FORMS = ("dense", "cached", "packed", "paged", "rope")
+CALL_FORMS = ("dense", "cached", "packed", "paged", "rope", "left-padded", "beams")
+USUAL_CALL_FORMS = CALL_FORMS[:5]
 
 _BATCHES = (1, 3, 64)
 # Up to 32 queries, the count sets the height of a decode tile.
@@ -35,6 +37,7 @@ class Layer:
     alibi: bool = False
     sinks: bool = False
     mask: str | None = None
+    prepared_mask: bool = False
 
 
 def layers_of(config: Mapping[str, Any]) -> list[Layer]:
@@ -89,8 +92,12 @@ def _call(
     if form == "packed":
         kv_rows = (batch * keys,)
         options |= {"cu_seqlens_k": ArraySpec((batch + 1,), "int32"), "max_seqlen_k": keys}
-    elif form != "dense":
+    elif form not in ("dense", "left-padded"):
         options["kv_lens"] = ArraySpec((batch,), "int32")
+    if form == "left-padded":
+        options["kv_starts"] = ArraySpec((batch,), "int32")
+    if form == "beams":
+        options["beam_table"] = ArraySpec((batch, keys), "int32")
     if form.endswith("paged"):
         pages = -(-keys // page_size)
         kv_rows = (batch * pages + 1, page_size)
@@ -106,6 +113,9 @@ def _call(
             options[name] = ArraySpec((layer.heads,), "float32")
     if layer.mask and not form.startswith("packed"):
         options["mask"] = ArraySpec((batch, 1, queries, keys), layer.mask)
+        if layer.prepared_mask:
+            blocks = ArraySpec((batch, 1, -(-queries // 64), -(-keys // 64)), "int8")
+            options["mask"] = PreparedMask(options["mask"], blocks)
     kv_dtype = layer.kv_dtype or layer.dtype
     arrays = [
         ArraySpec((*q_rows, layer.heads, layer.head_dim), layer.dtype),

@@ -9,6 +9,7 @@
 #include "cuda/host/backend.h"
 #include "cuda/host/cache/kernels.h"
 #include "cuda/host/kernel_store.h"
+#include "cuda/host/mask_scan.h"
 #include "cuda/host/repacked.h"
 #include "foveal/runtime.h"
 #include "plan/select.h"
@@ -93,6 +94,7 @@ KernelSet::~KernelSet() = default;
 void KernelSet::add(const AttentionArgs& args, const AttentionOptions& options,
                     const DeviceModel& device, bool all_candidates) {
   impl_->add(core::validate(args, options), options.plan, device, all_candidates);
+  if (args.mask_blocks) impl_->add({cuda::mask_scan_source()}, device);
 }
 
 void KernelSet::add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,

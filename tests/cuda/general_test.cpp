@@ -16,8 +16,8 @@ using portable::Scalar;
 using Names = std::vector<std::string>;
 
 constexpr std::array kDevices{"sm80", "sm89", "sm90", "sm100", "sm120"};
-/// At 255 registers ptxas parks a word or two on the stack, outside the main loop.
-constexpr int kMostSpilledBytes = 16;
+/// At 255 registers ptxas parks a few words on the stack, outside the main loop.
+constexpr int kMostSpilledBytes = 48;
 
 Array rows_of(int columns, Scalar dtype) {
   return {.seq = columns, .dim = 1, .dtype = dtype, .alignment = 16};

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_argument("--kv-dtype", choices=("fp8", "int8"), help="for a quantised cache")
     model.add_argument("--window", help="the keys in a sliding window", **size)
     model.add_argument("--mask", choices=("bool", *_FLOATS), metavar="bool|bf16|f16|f32")
-    for feature in ("softcap", "alibi", "sinks"):
+    for feature in ("softcap", "alibi", "sinks", "prepared-mask"):
         model.add_argument(f"--{feature}", action="store_true")
 
     calls = parser.add_argument_group("the calls")
@@ -45,9 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--calls",
         nargs="+",
         choices=_warm.CALL_FORMS,
-        default=_warm.CALL_FORMS,
-        help="attention on plain arrays, with kv_lens, with cu_seqlens, with a page table; and "
-        "RoPE, appends and merges (default: all)",
+        default=_warm.USUAL_CALL_FORMS,
+        metavar="FORM",
+        help="dense, cached (kv_lens), packed, paged, and rope (with appends and merges), which "
+        "are the default; left-padded (kv_starts), beams",
     )
     calls.add_argument("--page-size", default=16, help="default: 16", **size)
 
@@ -71,6 +72,8 @@ def _config_layers(path: Path) -> list[_warm.Layer]:
 
 
 def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
+    if args.prepared_mask and not args.mask:
+        raise ValueError("--prepared-mask needs --mask")
     if args.config:
         bases = _config_layers(args.config)
     elif args.head_dim:
@@ -90,6 +93,7 @@ def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
             "kv_dtype": _DTYPES.get(args.kv_dtype),
             "mask": _DTYPES.get(args.mask),
             **{name: getattr(args, name) for name in ("window", "softcap", "alibi", "sinks")},
+            "prepared_mask": args.prepared_mask,
         }
         layers.add(replace(base, **{name: value for name, value in given.items() if value}))
     return layers

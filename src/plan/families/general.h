@@ -35,8 +35,8 @@ class Multiprocessor {
     constexpr double kMostPerClock = 2550;
     const double per_clock =
         1e3 * device_.matrix_tflops / device_.clock_ghz / device_.compute_units;
-    // f32 takes three products at half the rate.
-    const double cost = dtype == portable::Scalar::f32 ? 6 : 1;
+    // f32 takes three products at half the rate, and half as long again to split its operands.
+    const double cost = dtype == portable::Scalar::f32 ? 9 : 1;
     return clocks_us(cost * operations / std::min(per_clock, kMostPerClock));
   }
   [[nodiscard]] double clocks_us(double clocks) const { return clocks / (device_.clock_ghz * 1e3); }
@@ -54,7 +54,7 @@ class Multiprocessor {
     build.config = config;
     build.costs.step_us = std::max(config.blocks_per_unit * busy_us, lone_us);
     build.costs.lone_step_us = std::max(busy_us, lone_us);
-    build.costs.item_us = 3 * kLatencyUs + part_us;
+    build.costs.item_us = 6 * kLatencyUs + part_us;
     build.costs.store_part_us = 3 * kLatencyUs + part_us / 2;
     build.costs.merge_part_us = kLatencyUs + part_us;
     build.costs.launch_us += device_.launch_us;

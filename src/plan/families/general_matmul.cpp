@@ -59,8 +59,8 @@ void estimate(MatmulChoice& build, const Config& c, const Multiprocessor& unit) 
   const double product_us = unit.product_us(2 * outputs * c.depth, c.dtype);
   const double shared_us =
       unit.shared_us(line_bytes * (c.rows * (c.column_warps + 1) + c.columns * (c.row_warps + 1)));
-  const double busy_us = std::max(1.25 * std::max(product_us, shared_us),
-                                  unit.load_us(line_bytes * (c.rows + c.columns)));
+  const double busy_us =
+      std::max(product_us + 0.7 * shared_us, unit.load_us(line_bytes * (c.rows + c.columns)));
   unit.set_costs(build, c, busy_us, std::max(1.3 * busy_us, unit.kLatencyUs / (c.stages - 1)),
                  outputs);
 }

@@ -33,9 +33,10 @@ def test_layers_of_a_config():
         *(
             pytest.param(device, form, layer, marks=pytest.mark.full)
             for device in ("h100", "a100")
-            for form in ("dense", "cached", "packed", "paged")
+            for form in ("dense", "cached", "packed", "paged", "left-padded", "beams")
             for layer in (
                 _warm.Layer(12, 12, 64, 64, mask="bool"),
+                _warm.Layer(12, 4, 80, 80, mask="float32", prepared_mask=True),
                 _warm.Layer(28, 4, 128, 128, kv_dtype="float8_e4m3fn"),
                 _warm.Layer(8, 4, 256, 256, window=1024, softcap=True),
             )

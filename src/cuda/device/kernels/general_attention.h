@@ -19,25 +19,23 @@ class AttentionQueries {
   using Tile = PanelTile<kConfig.operand(), kConfig.rows, kConfig.depth(), kConfig.threads()>;
   static constexpr int kSteps = kConfig.depth() / Tile::kStepDepth;
 
-  FOVEAL_INLINE static void start_loading(const GeneralAttentionParams& params, AttentionTile tile,
-                                          char* shared) {
+  /// Starts the load. The tile is copied, so that no row waits to read it from shared memory again.
+  FOVEAL_INLINE AttentionQueries(const GeneralAttentionParams& params, AttentionTile tile,
+                                 char* shared)
+      : tile_{shared} {
+    constexpr int kBytes = bytes_of(kConfig.q);
+    const Array& q = params.problem.q;
     const AttentionRows<kConfig> rows{params, tile};
-    Tile{shared}.template load<kConfig.q, kRowBytes % 16 == 0>(kConfig.head_dim, [&](int row) {
-      return SourceRow{start_of(rows, row), row < rows.count()};
-    });
+    tile_.template load<kConfig.q, kConfig.head_dim * kBytes % 16 == 0>(
+        kConfig.head_dim, [&](int row) {
+          return SourceRow{static_cast<const char*>(q.data) + kBytes * rows.offset(q, row),
+                           row < rows.count()};
+        });
     commit_copies();
   }
 
-  /// Blocks tend to change tiles together, and would all wait for device memory at once.
-  FOVEAL_INLINE static void prefetch(const AttentionRows<kConfig>& rows) {
-    if (threadIdx.x >= rows.count()) return;
-    const char* const start = start_of(rows, threadIdx.x);
-#pragma unroll
-    for (int byte = 0; byte < kRowBytes; byte += 128) prefetch_to_l2(start + byte);
-  }
-
   /// Waits for Q, but not for the one load that was started after it.
-  FOVEAL_INLINE explicit AttentionQueries(char* shared) : tile_{shared} {
+  FOVEAL_INLINE void await() {
     wait_for_copies<1>();
     tile_.template expand<kConfig.q>([](int) { return 1.0F; });
     if constexpr (kConfig.holds_q != 0) {
@@ -55,13 +53,6 @@ class AttentionQueries {
   }
 
  private:
-  static constexpr int kRowBytes = kConfig.head_dim * bytes_of(kConfig.q);
-
-  FOVEAL_INLINE static const char* start_of(const AttentionRows<kConfig>& rows, int row) {
-    const Array& q = rows.params.problem.q;
-    return static_cast<const char*>(q.data) + bytes_of(kConfig.q) * rows.offset(q, row);
-  }
-
   FOVEAL_INLINE static Operand read(Tile tile, int block, int depth) {
     return tile.from(AttentionRows<kConfig>::first(0))
         .template operand<true, false>(16 * block, depth);
@@ -71,7 +62,7 @@ class AttentionQueries {
   Operand held_[kConfig.row_blocks * kSteps];
 };
 
-/// Adds the steps to `result`. If there is one, Q and its K are on their way.
+/// Adds the steps to `result`.
 template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<kConfig>& rows,
                           AttentionSteps<kConfig> steps, char* shared) {
@@ -83,10 +74,12 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 
   Step step = steps.first();
   if (!steps.has(step)) return;
+  Queries queries(rows.params, rows.tile, shared);
   const AttentionKeys<kConfig> keys(rows.params, rows.tile, shared);
+  keys.start_loading(step);
   const AttentionScores<kConfig> rules(rows);
   const float unit = rules.unit(rows.params.problem) * kLog2E;
-  const Queries queries(shared);
+  queries.await();
 
 #pragma unroll 1
   do {
@@ -144,22 +137,14 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 template <GeneralAttentionConfig kConfig>
 FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
   extern __shared__ __align__(128) char shared[];
-  const auto start = [&](const Task<AttentionTile>& task) {
-    AttentionSteps<kConfig> steps(params, task.tile, task.item.steps);
-    const Step first = steps.first();
-    if (!steps.has(first)) return;
-    AttentionQueries<kConfig>::start_loading(params, task.tile, shared);
-    AttentionKeys<kConfig>(params, task.tile, shared).start_loading(first);
-  };
-  const auto finish = [&](const Task<AttentionTile>& task, const Task<AttentionTile>& next) {
-    if (next.exists) AttentionQueries<kConfig>::prefetch({params, next.tile});
-    const AttentionRows<kConfig> rows{params, task.tile};
-    const WorkItem& item = task.item;
+  const AttentionTiles tiles(params.problem, params.tiling);
+  for_each_item(params.work, tiles, [&](const WorkItem& item, const AttentionTile& tile) {
+    const AttentionRows<kConfig> rows{params, tile};
     if (rows.count() == 0) return;
 
     AttentionResult<kConfig> result;
     result.reset();
-    attend(result, rows, {params, task.tile, item.steps}, shared);
+    attend(result, rows, {params, tile, item.steps}, shared);
 
     const float unit = AttentionScores<kConfig>::unit(params.problem);
     if (item.parts > 1) {
@@ -169,8 +154,7 @@ FOVEAL_INLINE void general_attention(const GeneralAttentionParams& params) {
     }
     __syncthreads();
     result.write(rows, unit, shared);
-  };
-  for_each_task(params.work, AttentionTiles(params.problem, params.tiling), start, finish);
+  });
 }
 
 }  // namespace foveal::cuda

@@ -37,15 +37,21 @@ class MatmulPatch {
   FOVEAL_INLINE MatmulPatch(const GeneralMatmulParams& params, const MatmulTile& tile, char* shared)
       : p_(params.problem), work_(params.work), tile_(tile), shared_(shared) {}
 
-  /// Fills all the stages but one.
-  FOVEAL_INLINE void start_loading(Range steps) const {
-    const auto load = loader(steps.end);
+  FOVEAL_INLINE void multiply(Range steps) {
+    const A a{start_of(p_.a, tile_.row, 0), kBytes * (kConfig.a_transposed ? p_.a.dim : p_.a.seq),
+              p_.m - tile_.row};
+    const B b{start_of(p_.b, 0, tile_.column),
+              kBytes * (kConfig.b_transposed ? p_.b.seq : p_.b.dim), p_.n - tile_.column};
+    const auto load = [&](int step, int stage) {
+      if (step < steps.end) {
+        a.load(a_stage(stage), step, p_.k);
+        b.load(b_stage(stage), step, p_.k);
+      }
+      commit_copies();
+    };
 #pragma unroll 1
     for (int stage = 0; stage < kConfig.stages - 1; ++stage) load(steps.begin + stage, stage);
-  }
 
-  FOVEAL_INLINE void multiply(Range steps) {
-    const auto load = loader(steps.end);
     int stage = 0;
     int free_stage = kConfig.stages - 1;
 #pragma unroll 1
@@ -119,20 +125,6 @@ class MatmulPatch {
     return a_stage(stage) + kConfig.operand_bytes(kConfig.rows, kConfig.a_transposed);
   }
 
-  FOVEAL_INLINE auto loader(int end_step) const {
-    const A a{start_of(p_.a, tile_.row, 0), kBytes * (kConfig.a_transposed ? p_.a.dim : p_.a.seq),
-              p_.m - tile_.row};
-    const B b{start_of(p_.b, 0, tile_.column),
-              kBytes * (kConfig.b_transposed ? p_.b.seq : p_.b.dim), p_.n - tile_.column};
-    return [this, a, b, end_step](int step, int stage) {
-      if (step < end_step) {
-        a.load(a_stage(stage), step, p_.k);
-        b.load(b_stage(stage), step, p_.k);
-      }
-      commit_copies();
-    };
-  }
-
   FOVEAL_INLINE void multiply_stage(typename A::Tile a, typename B::Tile b) {
     constexpr int kSteps = kConfig.depth / A::Tile::kStepDepth;
     constexpr int kUnrolled = kConfig.dtype == Scalar::f32 ? 2 : kSteps;
@@ -181,12 +173,9 @@ class MatmulPatch {
 template <GeneralMatmulConfig kConfig>
 FOVEAL_INLINE void general_matmul(const GeneralMatmulParams& params) {
   extern __shared__ __align__(128) char shared[];
-  const auto start = [&](const Task<MatmulTile>& task) {
-    MatmulPatch<kConfig>(params, task.tile, shared).start_loading(task.item.steps);
-  };
-  const auto finish = [&](const Task<MatmulTile>& task, const Task<MatmulTile>& /*next*/) {
-    const WorkItem& item = task.item;
-    MatmulPatch<kConfig> patch(params, task.tile, shared);
+  const MatmulTiles tiles(params.tiling);
+  for_each_item(params.work, tiles, [&](const WorkItem& item, const MatmulTile& tile) {
+    MatmulPatch<kConfig> patch(params, tile, shared);
     patch.multiply(item.steps);
     if (item.parts > 1) {
       patch.store_part(item.slot(item.part));
@@ -195,8 +184,7 @@ FOVEAL_INLINE void general_matmul(const GeneralMatmulParams& params) {
     }
     __syncthreads();
     patch.write();
-  };
-  for_each_task(params.work, MatmulTiles(params.tiling), start, finish);
+  });
 }
 
 }  // namespace foveal::cuda

@@ -19,7 +19,7 @@ class GeneralExecutable final : public planner::Executable<decltype(Params::prob
                .shared_bytes = static_cast<std::uint32_t>(config.shared_bytes())},
         params_(params) {
     const portable::Partition& partition = choice.partition;
-    const bool on_demand = choice.dealt_on_demand && partition.units() > 2 * partition.workers;
+    const bool on_demand = choice.dealt_on_demand && partition.units() > partition.workers;
     params_.work = {partition, on_demand, counter_tag()};
     const std::size_t counters = partition.counters(choice.tiling.count);
     if (on_demand || counters > 0) {

@@ -103,8 +103,7 @@ class AttentionKeys {
   FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, Step step) const {
     const i32 pitch = static_cast<i32>(array.seq) * kBytes;
     const int first = first_key(step);
-    const int valid = tile_.sequence.keys.end - first;
-    const char* const start = rows_on(origin, first, pitch);
+    const int end = tile_.sequence.keys.end;
     to.template load<kConfig.kv, kDim * kBytes % 16 == 0>(kDim, [&](int row) -> SourceRow {
       if constexpr (kConfig.noted()) {
         const KeySlot slot = notes(step)[row].slot;
@@ -112,7 +111,7 @@ class AttentionKeys {
                 slot.row >= 0};
       } else {
         // Without a table, no step starts before the first valid key.
-        return {rows_on(start, row, pitch), row < valid};
+        return {rows_on(origin, first + row, pitch), first + row < end};
       }
     });
     commit_copies();

@@ -7,7 +7,7 @@
 
 namespace foveal::cuda {
 
-/// The first two rounds are dealt in turn. On demand, each later unit is drawn from a counter.
+/// A block's first unit is its own index. On demand, each unit then pays for one draw.
 struct BlockDealer {
   const SharedWork& work;
   SnakeDealer& snake;
@@ -15,29 +15,21 @@ struct BlockDealer {
   FOVEAL_INLINE i32 operator()() const {
     const i32 workers = work.partition.workers;
     const i32 dealt = snake();
-    if (work.dealt_on_demand == 0 || dealt < 2 * workers) return dealt;
+    if (work.dealt_on_demand == 0 || dealt < workers) return dealt;
     const Counter counter(work.counters, work.tag);
-    if (dealt < 3 * workers) counter.start();
-    // A block draws once after each unit but its first.
-    return 2 * workers + counter.draw(work.partition.units() - workers);
+    if (dealt < 2 * workers) counter.start();
+    return workers + counter.draw(work.partition.units());
   }
 };
 
-template <class Tile>
-struct Task {
-  bool exists;
-  WorkItem item;
-  Tile tile;
-};
-
-/// For each of the block's items, every thread calls start(task), which begins its loads, and after
-/// a barrier finish(task, next task). The first thread finds the next while those loads travel.
-template <class Tiles, class Start, class Finish>
-FOVEAL_INLINE void for_each_task(const SharedWork& work, const Tiles& tiles, Start start,
-                                 Finish finish) {
+/// Calls run(item, tile) in every thread, after a barrier, for each of the block's items. The next
+/// is drawn only when it can start: drawing one ahead cost long causal attention 10% on the H100.
+template <class Tiles, class Run>
+FOVEAL_INLINE void for_each_item(const SharedWork& work, const Tiles& tiles, Run run) {
   // It lies in shared memory, which keeps it out of the main loop's registers.
   struct State {
-    Task<decltype(tiles.at(0))> now, next;
+    WorkItem item;
+    decltype(tiles.at(0)) tile;
     QueuePosition position;
     SnakeDealer snake;
   };
@@ -45,27 +37,25 @@ FOVEAL_INLINE void for_each_task(const SharedWork& work, const Tiles& tiles, Sta
   __shared__ alignas(16) char storage[sizeof(State)];
   auto& state = *reinterpret_cast<State*>(storage);
 
-  using Queue = WorkQueue<Tiles, WarpLanes>;
   const auto worker = static_cast<i32>(blockIdx.x);
   if (threadIdx.x < WarpLanes::kCount) {
-    const QueuePosition first = Queue(work.partition, tiles, worker).position();
+    const QueuePosition first =
+        WorkQueue<Tiles, WarpLanes>(work.partition, tiles, worker).position();
     if (threadIdx.x == 0) state = {{}, {}, first, {worker, work.partition.workers}};
   }
-  do {
-    __syncthreads();
-    if (threadIdx.x == 0) state.now = state.next;
-    __syncthreads();
-    if (state.now.exists) start(state.now);
+  for (;;) {
+    bool found = false;
     if (threadIdx.x == 0) {
-      Queue queue(work.partition, tiles, worker, state.position);
+      WorkQueue<Tiles> queue(work.partition, tiles, worker, state.position);
       BlockDealer dealer{work, state.snake};
-      state.next.exists = queue.next(state.next.item, dealer);
-      if (state.next.exists) state.next.tile = tiles.at(state.next.item.tile);
-      state.position = queue.position();
+      WorkItem item;
+      found = queue.next(item, dealer);
+      if (found) state = {item, tiles.at(item.tile), queue.position(), state.snake};
     }
+    if (__syncthreads_or(found) == 0) return;
+    run(state.item, state.tile);
     __syncthreads();
-    if (state.now.exists) finish(state.now, state.next);
-  } while (state.next.exists);
+  }
 }
 
 /// One thread's share of a slot: kFloats values, in pairs that interleave with other threads'.
