@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "plan/families.h"
 #include "plan/repack.h"
@@ -32,10 +32,11 @@ constexpr int kMostKeyChannels = 576;
 constexpr int kMostValueChannels = 512;
 /// A step's fixed latency is a quarter of the time that this much takes to arrive.
 constexpr int kStageBytes = 36 * 1024;
-constexpr int kStages = 3;
+/// A launch whose reads take less than this is short.
+constexpr double kShortUs = 15;
 /// The driver keeps this much shared memory for each block.
 constexpr int kReservedBytes = 1024;
-constexpr int kLargestCluster = 16;
+constexpr int kLargestCluster = 8;
 
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
@@ -111,64 +112,83 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
       .shifted = p.kv_starts || p.q_offsets,
       .overlaps = device.architecture >= kHopper};
   if (p.mask) c.mask_rows = c.mask_per_head ? c.rows : c.rows / rows.pack;
-  c.warps = c.quantised() || c.rows > 16 || c.rows * c.v_dim > 2048 ? 8 : 4;
+  c.warps = c.rows > 16 || c.rows * c.v_dim > 2048 ? 8 : 4;
   return c;
-}
-
-/// Whether two blocks fit a compute unit, so that the next launch can start beside this one.
-bool leaves_room(const DecodeConfig& c, const DeviceModel& device) {
-  return c.overlaps && c.rows <= 16 && c.rows * c.v_dim <= 4096 &&
-         2 * (DecodeLayout(c).bytes + kReservedBytes) <=
-             device.shared_memory_bytes + kReservedBytes;
 }
 
 /// The ring with the largest steps that fits. Failing that, it gives up the second item's slot, and
 /// then a stage.
-std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
-                                      const DeviceModel& device) {
+std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p, int most_stages,
+                                      std::int64_t most_bytes) {
   const auto fitting = static_cast<unsigned>(kStageBytes / bytes_per_key(p));
   const int most_keys = std::min(static_cast<int>(std::bit_floor(fitting)), DecodeConfig::kMaxKeys);
-  for (c.stages = kStages; c.stages >= 2; --c.stages) {
+  for (const int least_stages : {3, 2}) {
     for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, 16); c.keys /= 2) {
       for (c.item_slots = 2; c.item_slots >= 1; --c.item_slots) {
-        if (DecodeLayout(c).bytes > device.shared_memory_bytes) continue;
-        c.blocks_per_unit = leaves_room(c, device) ? 2 : 1;
-        c.prefetch_steps = c.overlaps ? c.stages : 0;
-        return c;
+        for (c.stages = most_stages; c.stages >= least_stages; --c.stages) {
+          if (DecodeLayout(c).bytes > most_bytes) continue;
+          c.prefetch_steps = c.overlaps ? c.stages : 0;
+          return c;
+        }
       }
     }
   }
   return std::nullopt;
 }
 
-/// The clocks that a step's arithmetic takes: a fixed latency, and the busiest of shared memory,
-/// the tensor cores and instruction issue.
-double step_clocks(const DecodeConfig& c) {
-  const double key_blocks = c.keys / 16.0;
-  const double row_blocks = c.rows / 8.0;
-  const double slices = c.k_slices() + c.v_slices();
-  const double shared =
-      key_blocks * (2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1)) +
-                    2 * row_blocks * (c.k_slices() + c.warps));
-  const double issue =
-      key_blocks * (row_blocks * (2 * slices + 30) + (c.quantised() ? 3 * slices : 0));
-  return 500 + std::max(shared, issue);
+/// The most shared memory that leaves room for a second block.
+std::int64_t half_unit_bytes(const DeviceModel& device) {
+  return (device.shared_memory_bytes - kReservedBytes) / 2;
 }
 
+/// One block has a compute unit to itself. Overlapping launches put blocks wherever there is room,
+/// and two on one unit would finish 7% after the rest; so it leaves none.
+std::optional<DecodeConfig> alone_on_unit(DecodeConfig c, const AttentionProblem& p,
+                                          const DeviceModel& device) {
+  if (c.overlaps) c.reserved_bytes = static_cast<int>(half_unit_bytes(device)) + kReservedBytes;
+  // A thirteenth warp would cut every thread's registers from 168 to 128.
+  return with_ring(c, p, c.warps == 4 ? 4 : 3, device.shared_memory_bytes);
+}
+
+/// A short launch gains more by starting beside the one before it.
+std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem& p,
+                                         const DeviceModel& device) {
+  if (device.architecture != kHopper || c.warps > 4 || c.rows * c.v_dim > 2048 ||
+      p.batch_invariant != 0 || memory_floor_us(p, device) > kShortUs) {
+    return std::nullopt;
+  }
+  c.blocks_per_unit = 2;
+  return with_ring(c, p, 3, half_unit_bytes(device));
+}
+
+/// The clocks that a step's arithmetic takes: a fixed latency, the reads of shared memory, and the
+/// instructions.
+double step_clocks(const DecodeConfig& c) {
+  const double row_blocks = c.rows / 8.0;
+  const double slices = c.k_slices() + c.v_slices();
+  const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
+  const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
+  const double conversions = c.quantised() ? 4 * slices : 0;
+  return 500 + c.keys / 16.0 * (reads + products + conversions);
+}
+
+/// Fitted to an H100.
 ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
-  constexpr double kReachedBandwidth = 0.95;
-  const double clocks_us = 1e-3 / device.clock_ghz;
+  constexpr double kReachedBandwidth = 0.955;
+  /// What one compute unit can draw from L2.
+  constexpr double kBytesPerClock = 27;
+  const double clock_us = 1e-3 / device.clock_ghz;
   const double bytes = bytes_per_key(p) * c.keys;
   const double share_us =
       bytes * device.compute_units / (kReachedBandwidth * 1e3 * device.memory_gbps);
-  // A compute unit can draw 48 bytes a clock, and each stage takes a trip to memory.
-  const double lone_us = std::max({step_clocks(c), bytes / 48, 1600.0 / c.stages}) * clocks_us;
-  const double part_bytes = 4.0 * c.part_floats();
+  const double lone_us = std::max(step_clocks(c), bytes / kBytesPerClock) * clock_us;
+  const double part_bytes = 4.0 * std::min(c.rows, p.group() * p.q_len) * c.part_pitch();
+  const bool overlapped = c.blocks_per_unit > 1;
   return {.step_us = std::max(share_us, lone_us),
-          .item_us = c.item_slots > 1 ? 0.3 : 1.5,
-          .store_part_us = c.cluster_merge ? 0.7 : 1.6,
-          .merge_part_us = c.cluster_merge ? 0.01 : part_bytes / 64 * clocks_us,
-          .launch_us = device.launch_us + 1,
+          .item_us = c.item_slots > 1 ? 0.4 : 2.0,
+          .store_part_us = c.cluster_merge ? 0.7 : 1.3,
+          .merge_part_us = c.cluster_merge ? 0.01 : part_bytes / kBytesPerClock * clock_us,
+          .launch_us = device.launch_us + (overlapped ? 0.0 : 0.4),
           .floor_us = memory_floor_us(p, device) / kReachedBandwidth,
           .lone_step_us = lone_us};
 }
@@ -189,15 +209,13 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   return build;
 }
 
-/// A tile's parts can be one cluster if each worker has one part.
-void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
-  if (search.device.architecture != kHopper || search.problem.batch_invariant != 0) return;
-  if (4 * c.part_floats() > c.stages * DecodeLayout(c).stage_bytes) return;
+/// A tile's parts can be one cluster if each worker has one part. Clusters do not spread evenly
+/// over more than half of the compute units.
+void offer_cluster(AttentionSearch& search, DecodeConfig c, Rows rows) {
+  if (4 * c.part_floats() > DecodeLayout(c).slots) return;
   c.cluster_merge = true;
   const AttentionChoice build = build_of(c, search, rows);
-  // Clusters leave some compute units unused, unless blocks can share one.
-  const int largest = c.blocks_per_unit > 1 ? kLargestCluster : 2;
-  const int most = std::min({largest, search.device.compute_units / build.tiling.count,
+  const int most = std::min({kLargestCluster, search.device.compute_units / 2 / build.tiling.count,
                              ceil_div(search.problem.kv_len, c.keys)});
   const int splits = search.options.splits.value_or(most);
   if (splits >= 2 && splits <= most) search.offer(build, Schedule::split_k, splits);
@@ -207,16 +225,20 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
 
 void offer_decode(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
+  const DeviceModel& device = search.device;
   if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
 
   const int q_len = with_assumed_lengths(p).q_len;
   const int rows_in_registers = kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
   for (int most_rows = rows_in_registers; most_rows >= 8; most_rows /= 2) {
     const Rows rows = fewest_tiles(p, q_len, most_rows);
-    const auto config = with_ring(features_of(p, search.device, rows), p, search.device);
+    const DecodeConfig features = features_of(p, device, rows);
+    const auto sharing = sharing_unit(features, p, device);
+    const auto config = sharing ? sharing : alone_on_unit(features, p, device);
     if (!config) continue;
     search.offer(build_of(*config, search, rows));
-    offer_clusters(search, *config, rows);
+    if (device.architecture == kHopper && p.batch_invariant == 0)
+      offer_cluster(search, *config, rows);
     return;
   }
   search.refuse("decode: two steps of keys do not fit in shared memory");

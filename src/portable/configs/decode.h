@@ -36,6 +36,7 @@ struct DecodeConfig {
   i32 item_slots = 0;       ///< With two, the next item is prepared while this one runs.
   i32 mask_rows = 0;        ///< Staged with each step: one for each row, or else for each query.
   i32 prefetch_steps = 0;   ///< Fetched into L2 while the kernel before still runs.
+  i32 reserved_bytes = 0;   ///< Of shared memory: what it asks for, if it needs less.
   i32 blocks_per_unit = 1;  ///< With two, the next launch can start beside this one.
   bool mask_per_head = false;
   bool v_within_k = false;
@@ -61,7 +62,10 @@ struct DecodeConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 k_slices() const { return ceil_div(head_dim, 16); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 v_slices() const { return ceil_div(v_dim, 16); }
   /// For the scores, warps form a grid of key_warps by row_warps.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 key_warps() const { return lesser(warps, keys / 16); }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 key_warps() const {
+    // With many rows, a warp's queries must be few enough to stay in its registers.
+    return lesser(rows > 32 && !quantised() ? warps / 4 : warps, keys / 16);
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_warps() const { return warps / key_warps(); }
 
   [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows q_rows() const { return {2 * k_slices()}; }
@@ -83,8 +87,9 @@ struct DecodeConfig {
 struct alignas(16) DecodeItem {
   WorkItem work;
   Sequence sequence;
-  Range keys;  ///< That any of its rows admits.
-  i32 head;    ///< The first query head.
+  Range keys;         ///< That any of its rows admits.
+  Range common_keys;  ///< That all of them do.
+  i32 head;           ///< The first query head.
   i32 kv_head;
   i32 first_query;
   i32 rows;       ///< That hold a query; 0 after the worker's last item.
@@ -107,6 +112,7 @@ struct alignas(16) DecodeRow {
 struct alignas(16) DecodeStageHeader {
   u32 present[DecodeConfig::kMaxKeys / 32];  ///< A bit for each key that was loaded.
   float peak_v_scale;
+  bool hides_keys;  ///< Whether any key is missing, or outside any row's range.
 };
 
 /// Byte offsets in shared memory.
@@ -116,7 +122,7 @@ struct DecodeLayout {
   // Within an item's slot, which starts with the queries.
   i32 rows, item, slot_bytes;
   // Within the whole, which starts with the stages.
-  i32 slots, weights, maxima, sums, row_values, first_item, barriers, is_last, bytes;
+  i32 slots, weights, maxima, sums, row_values, barriers, is_last, bytes;
 
   FOVEAL_INLINE constexpr explicit DecodeLayout(const DecodeConfig& c) {
     i32 end = c.keys * c.k_rows().pitch();
@@ -139,12 +145,11 @@ struct DecodeLayout {
 
     end = c.stages * stage_bytes;
     slots = take(i64{c.item_slots} * slot_bytes);
-    weights = take(2L * c.rows * c.keys);
+    weights = take(2 * 2L * c.rows * c.keys);
     maxima = take(4L * c.rows * c.key_warps());
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);
-    first_item = take(sizeof(DecodeItem));
-    barriers = take(8L * (2 * c.stages + 3 * c.item_slots));
+    barriers = take(8L * 3 * (c.stages + c.item_slots));
     is_last = take(4);
     bytes = end;
   }

@@ -5,12 +5,13 @@
 //   - each loader fills one stage of a ring of key blocks, by cp.async, whatever the cache's kind;
 //   - the arithmetic warps empty both rings, and write or merge the results.
 // Both rings run on mbarriers, so loads go on across the end of an item. The arithmetic warps meet
-// twice in a step: to agree on each row's maximum, and to hand over the weights.
+// once in a step, to hand over the weights; and twice more if a row's base has to rise.
 #pragma once
 
 #include "cuda/device/kernels/decode/loader.h"
 #include "cuda/device/kernels/decode/result.h"
 #include "cuda/device/kernels/decode/scheduler.h"
+#include "cuda/device/kernels/decode/scores.h"
 
 namespace foveal::cuda {
 namespace decoding {
@@ -24,36 +25,52 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
     const DecodeItem& item = slot.item();
     if (item.rows == 0) return;
 
-    Scores<kConfig> scores(warp);
+    Scores<kConfig> scores(warp, slot);
     Values<kConfig> values(warp);
     ValueScale<kConfig> scale;
-    const i32 end = item.first_key + item.work.steps.size() * kConfig.keys;
-    for (i32 key = item.first_key; key < end; key += kConfig.keys, stage.advance()) {
+    const i32 first_key = item.first_key;
+    const i32 end = first_key + item.work.steps.size() * kConfig.keys;
+    for (i32 key = first_key; key < end; key += kConfig.keys, stage.advance()) {
       stage.wait_filled();
-      scores.multiply(stage, slot);
-      scores.form(stage, slot, key, params.problem.softcap);
+      const bool hides_keys = stage.header().hides_keys;
+      scores.multiply(stage);
+      scores.form(stage, key, params.problem.softcap);
+      if (hides_keys) scores.hide_keys(stage, key);
+
+      const int buffer = static_cast<u32>(key - first_key) / kConfig.keys % 2;
       const float rescale = scale.update(stage);
-      Shared::sync();
-      scores.weigh(stage, scale);
-      Shared::sync();
-      values.accumulate(stage, rescale);
-      stage.emptied().arrive();
+      // Under ALiBi, scores rise in every step.
+      if (key == first_key || kConfig.alibi || rescale != 1 ||
+          Shared::any(scores.weigh(stage, scale, buffer))) {
+        scores.post_maxima();
+        Shared::sync();
+        scores.raise_bases();
+        scores.weigh(stage, scale, buffer);
+        Shared::sync();
+        values.rescale(rescale);
+      }
+      scores.add_weights();
+
+      if constexpr (!kConfig.v_within_k) stage.values_landed().wait(stage.parity);
+      values.accumulate(stage, buffer);
+      arrive_as_warp(stage.emptied());
     }
 
-    scores.finish();
+    scores.post_sums();
     Shared::sync();
     Result<kConfig>(params, slot).write(values, scale.unit());
-    slot.emptied().arrive();
     Shared::sync();
+    if (threadIdx.x == 0) slot.emptied().arrive();
   }
 }
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void init_barriers() {
-  constexpr u32 kReaders = 32 * kConfig.warps;
-  // Each lane of a loader arrives when its copies land, and one more for what the warp stored.
-  Stage<kConfig>().init(32 + 1, kReaders);
-  ItemSlot<kConfig>().init(32, kReaders + 32 * kConfig.stages);
+  // Each lane of a loader arrives when its copies land, and the warp again for what it stored.
+  Stage<kConfig>().init(32 + 1, kConfig.warps);
+#pragma unroll
+  for (u32 i = 0; i < kConfig.stages; ++i) Stage<kConfig>(i).values_landed().init(32);
+  ItemSlot<kConfig>().init(1, 1 + kConfig.stages);
 #pragma unroll
   for (u32 i = 0; i < kConfig.item_slots; ++i) ItemSlot<kConfig>(i).posted().init(1);
 }

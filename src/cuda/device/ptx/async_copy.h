@@ -56,6 +56,13 @@ FOVEAL_INLINE void copy_async_or_zero(portable::u32 to, const void* from, bool p
       : "memory");
 }
 
+/// The same address, in a form that the compiler does not take to be the same in every lane.
+FOVEAL_INLINE portable::u32 as_lane_address(portable::u32 address) {
+  return __shfl_xor_sync(0xFFFFFFFFU, address ^ threadIdx.x, 1) ^ threadIdx.x ^ 1U;
+}
+
+/// Any part of `to` that the whole warp shares must come from as_lane_address(). If it lies in a
+/// uniform register, ptxas 13.0 emits an illegal instruction ("desc[UR1]" in the disassembly).
 FOVEAL_INLINE void copy_async_or_zero(portable::u32 to, const void* from, bool present,
                                       L2Policy policy) {
   asm volatile(

@@ -1,5 +1,6 @@
 #include "portable/configs/decode.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,7 +27,8 @@ class Launch final : public planner::AttentionExecutable {
     shape_ = {
         .grid = {static_cast<std::uint32_t>(partition.workers), 1, 1},
         .threads = static_cast<std::uint32_t>(config.threads()),
-        .shared_bytes = static_cast<std::uint32_t>(portable::DecodeLayout(config).bytes),
+        .shared_bytes = static_cast<std::uint32_t>(
+            std::max(portable::DecodeLayout(config).bytes, config.reserved_bytes)),
         .cluster = static_cast<std::uint32_t>(config.cluster_merge ? partition.splits.value : 1),
         .overlap_previous = config.overlaps};
 

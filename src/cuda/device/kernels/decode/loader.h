@@ -31,40 +31,54 @@ class KeyBlock {
     for (int group = 0; group < kGroups; ++group) {
       if (in_block()) slots_[group] = locate<kConfig>(params, item, first_key + key_of(group));
     }
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      present_[group] = __ballot_sync(kFullWarp, slots_[group].row >= 0);
+      keys_[group] = address_of<kConfig>(p_.k, item_, slots_[group]);
+      values_[group] = address_of<kConfig>(p_.v, item_, slots_[group]);
+    }
   }
 
   /// Keys that have no row become zeros, whatever their slots hold.
   FOVEAL_INLINE void start_copies(const Stage<kConfig>& stage, L2Policy policy) const {
+    copy_rows<kConfig.k_rows(), kConfig.head_dim>(stage.keys(), keys_, policy);
+    arrive_after_copies(stage.filled().address);
+    if constexpr (!kConfig.v_within_k) {
+      copy_rows<kConfig.v_rows(), kConfig.v_dim>(stage.values(), values_, policy);
+      arrive_after_copies(stage.values_landed().address);
+    }
+  }
+
+  FOVEAL_INLINE void stage_header(const Stage<kConfig>& stage) const {
+    if (lane_index() != 0) return;
+    bool whole =
+        item_.common_keys.begin <= first_key_ && first_key_ + kConfig.keys <= item_.common_keys.end;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
-      const u32 present = __ballot_sync(kFullWarp, slots_[group].row >= 0);
-      if (lane_index() == 0) stage.header().present[group] = present;
-      const u8* k = address_of<kConfig>(p_.k, item_, slots_[group]);
-      const u8* v = address_of<kConfig>(p_.v, item_, slots_[group]);
+      stage.header().present[group] = present_[group];
+      whole &= __popc(present_[group]) == kGroupKeys;
+    }
+    stage.header().hides_keys = !whole;
+  }
+
+  /// Starts the loads, ahead of the keys' own. Nothing waits for them until stage_scales().
+  FOVEAL_INLINE void fetch_scales() {
 #pragma unroll
-      for (int first = 0; first < kGroupKeys; first += 32 / kLanesForKey) {
-        const int holder = first + lane_index() / kLanesForKey;
-        const RowCopy copy{32 * group + holder, holder, (present >> holder & 1U) != 0, policy};
-        copy.template start<kConfig.k_rows(), kConfig.head_dim>(stage.keys(), k);
-        if constexpr (!kConfig.v_within_k) {
-          copy.template start<kConfig.v_rows(), kConfig.v_dim>(stage.values(), v);
-        }
-      }
+    for (int group = 0; group < kGroups; ++group) {
+      k_scales_[group] = fetch_scale(p_.k_scale, slots_[group]);
+      v_scales_[group] = fetch_scale(p_.v_scale, slots_[group]);
     }
   }
 
   FOVEAL_INLINE void stage_scales(const Stage<kConfig>& stage) const {
-    float k_scales[kGroups];
-    float v_scales[kGroups];
-    read_scales(p_.k_scale, k_scales);
-    read_scales(p_.v_scale, v_scales);
     float peak = 0;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       if (!in_block()) continue;
-      stage.k_scales()[key_of(group)] = k_scales[group];
-      stage.v_scales()[key_of(group)] = v_scales[group];
-      peak = fmaxf(peak, fabsf(v_scales[group]));
+      const float v_scale = scale_of(p_.v_scale.dtype, v_scales_[group]);
+      stage.k_scales()[key_of(group)] = scale_of(p_.k_scale.dtype, k_scales_[group]);
+      stage.v_scales()[key_of(group)] = v_scale;
+      peak = fmaxf(peak, fabsf(v_scale));
     }
     const u32 peak_bits = __reduce_max_sync(kFullWarp, bits_of(peak));
     if (lane_index() == 0) stage.header().peak_v_scale = float_of(peak_bits);
@@ -96,48 +110,42 @@ class KeyBlock {
   /// So that an instruction reads whole 128-byte lines, if rows are that long.
   static constexpr int kLanesForKey = kConfig.k_rows().chunks > 4 ? 8 : 4;
 
-  struct RowCopy {
-    int key;
-    int holder;  ///< The lane that knows its address.
-    bool present;
-    L2Policy policy;
-
-    template <ChunkedRows kRows, int kChannels>
-    FOVEAL_INLINE void start(u32 to, const u8* held) const {
-      constexpr int kStored = kChannels * bytes_of(kConfig.cache) / 16;
-      const int lane = lane_index() % kLanesForKey;
-      const u64 address = __shfl_sync(kFullWarp, reinterpret_cast<u64>(held), holder);
-      const u8* from = reinterpret_cast<const u8*>(address) + 16 * lane;
+  template <ChunkedRows kRows, int kChannels>
+  FOVEAL_INLINE void copy_rows(u32 to, const u8* const (&rows)[kGroups], L2Policy policy) const {
+    constexpr int kStored = kChannels * bytes_of(kConfig.cache) / 16;
+    const int lane = lane_index() % kLanesForKey;
+    to = as_lane_address(to);
+#pragma unroll
+    for (int first_key = 0; first_key < kConfig.keys; first_key += 32 / kLanesForKey) {
+      const int group = first_key / 32;
+      const int holder = first_key % 32 + lane_index() / kLanesForKey;
+      const bool present = (present_[group] >> holder & 1U) != 0;
+      const u64 row = __shfl_sync(kFullWarp, reinterpret_cast<u64>(rows[group]), holder);
+      const u8* from = reinterpret_cast<const u8*>(row) + 16 * lane;
 #pragma unroll
       for (int first = 0; first < kRows.chunks; first += kLanesForKey) {
         if (first + lane >= kRows.chunks) continue;
-        copy_async_or_zero(to + kRows.offset(key, first + lane), from + 16 * first,
+        copy_async_or_zero(to + kRows.offset(32 * group + holder, first + lane), from + 16 * first,
                            present && first + lane < kStored, policy);
       }
     }
-  };
+  }
 
   FOVEAL_INLINE static bool in_block() { return lane_index() < kGroupKeys; }
   FOVEAL_INLINE static int key_of(int group) { return 32 * group + lane_index(); }
 
-  template <Scalar kType>
-  FOVEAL_INLINE void read_scales_as(const Array& scales, float (&values)[kGroups]) const {
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const KeySlot at = slots_[group];
-      const i64 index = at.row < 0 ? 0 : scales.offset(at.row, item_.kv_head, at.slot);
-      const float value = load(scales.data, kType, index);
-      values[group] = at.row < 0 ? 0.0F : value;
-    }
+  /// As it is stored; zero for a key that has no row.
+  FOVEAL_INLINE u32 fetch_scale(const Array& scales, KeySlot at) const {
+    if (!scales || at.row < 0) return 0;
+    const i64 index = scales.offset(at.row, item_.kv_head, at.slot);
+    return scales.dtype == Scalar::f32 ? read_element<u32>(scales.data, index)
+                                       : read_element<u16>(scales.data, index);
   }
 
-  /// It branches on the type outside the loop, so that the loads are in flight together.
-  FOVEAL_INLINE void read_scales(const Array& scales, float (&values)[kGroups]) const {
-    if (scales.dtype == Scalar::f32) return read_scales_as<Scalar::f32>(scales, values);
-    if (scales.dtype == Scalar::bf16) return read_scales_as<Scalar::bf16>(scales, values);
-    if (scales.dtype == Scalar::f16) return read_scales_as<Scalar::f16>(scales, values);
-#pragma unroll
-    for (float& value : values) value = 1;
+  FOVEAL_INLINE static float scale_of(Scalar type, u32 stored) {
+    if (type == Scalar::none) return 1;
+    if (type == Scalar::f16) return unpack_pair<Scalar::f16>(stored).x;
+    return float_of(type == Scalar::bf16 ? stored << 16U : stored);
   }
 
   /// A key that the item does not see reads its nearest one's entry, which is not used.
@@ -157,27 +165,41 @@ class KeyBlock {
   const DecodeItem& item_;
   i32 first_key_;
   KeySlot slots_[kGroups];
+  u32 present_[kGroups];
+  u32 k_scales_[kGroups];
+  u32 v_scales_[kGroups];
+  const u8* keys_[kGroups];
+  const u8* values_[kGroups];
 };
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
   const L2Policy policy = params.reads_once ? L2Policy::evict_first() : L2Policy::evict_normal();
   Stage<kConfig> stage(index);
+  // The first lap goes in order, so that the first keys do not queue behind later ones: each
+  // loader but the first waits for its stage to be handed over, as if it had been emptied.
+  if (index > 0) stage.parity = 1;
+  bool first_lap = true;
   int step = index;  // This warp's next, counted from the current item's first.
   for (ItemSlot<kConfig> slot;; slot.advance()) {
     slot.posted().wait(slot.parity);
     const DecodeItem item = slot.item();
     if (item.rows == 0) break;
-    slot.emptied().arrive();
+    arrive_as_warp(slot.emptied());
     for (; step < item.work.steps.size(); step += kConfig.stages, stage.parity ^= 1U) {
-      const KeyBlock<kConfig> block(params, item, item.first_key + step * kConfig.keys);
+      KeyBlock<kConfig> block(params, item, item.first_key + step * kConfig.keys);
+      if (kConfig.overlaps && first_lap) wait_for_earlier_kernels();
+      if constexpr (kConfig.token_scales) block.fetch_scales();
       stage.wait_emptied();
       block.start_copies(stage, policy);
-      arrive_after_copies(stage.filled().address);
+      if (first_lap && index + 1 < kConfig.stages && lane_index() < kConfig.warps) {
+        Stage<kConfig>(index + 1).emptied().arrive();
+      }
+      first_lap = false;
+      block.stage_header(stage);
       if constexpr (kConfig.token_scales) block.stage_scales(stage);
       if constexpr (kConfig.mask_rows > 0) block.stage_mask(stage);
-      __syncwarp();
-      if (lane_index() == 0) stage.filled().arrive();
+      arrive_as_warp(stage.filled());
     }
     step -= item.work.steps.size();
   }
@@ -189,12 +211,19 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
 
 /// Asks L2 for the first keys while the earlier kernel ends. That kernel may yet change them, or
 /// the indices that led to them; nothing that is read here reaches the result.
+///
+/// L2 is little faster than memory, so the keys are spread over more steps than they would fill:
+/// then memory is kept busy with the rest while they are read.
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
   using First = FirstItem<kConfig>;
   First::guessed().sync();
   const DecodeItem& item = First::item();
-  const int steps = item.rows > 0 ? lesser(item.work.steps.size(), kConfig.prefetch_steps) : 0;
+  constexpr int kSpread = 3;
+  constexpr int kRun = 16;  // Neighbouring keys.
+  const int span =
+      item.rows > 0 ? lesser(item.work.steps.size(), kSpread * kConfig.prefetch_steps) : 0;
+  const int steps = lesser(span, kConfig.prefetch_steps);
   const auto prefetch = [&](const Array& cache, KeySlot at, int channels) {
     const u8* row = address_of<kConfig>(cache, item, at);
 #pragma unroll
@@ -203,8 +232,10 @@ FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
     }
   };
 #pragma unroll 1
-  for (int key = threadIdx.x; key < steps * kConfig.keys; key += 32 * kConfig.warps) {
-    const KeySlot at = locate<kConfig>(params, item, item.first_key + key);
+  for (int n = threadIdx.x; n < steps * kConfig.keys; n += 32 * kConfig.warps) {
+    const int run =
+        n / kRun * greater(span, kConfig.prefetch_steps) / greater(kConfig.prefetch_steps, 1);
+    const KeySlot at = locate<kConfig>(params, item, item.first_key + run * kRun + n % kRun);
     if (at.row < 0) continue;
     prefetch(params.problem.k, at, kConfig.head_dim);
     if constexpr (!kConfig.v_within_k) prefetch(params.problem.v, at, kConfig.v_dim);

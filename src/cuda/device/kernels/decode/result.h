@@ -2,12 +2,49 @@
 // the last worker to arrive or by its cluster. The arithmetic warps run it.
 #pragma once
 
-#include "cuda/device/kernels/decode/step.h"
-#include "cuda/device/ptx/cluster_exchange.h"
+#include "cuda/device/kernels/decode/values.h"
+#include "cuda/device/ptx/fences.h"
 #include "cuda/device/tile/counter.h"
 #include "portable/softmax_merge.h"
 
 namespace foveal::cuda::decoding {
+
+/// Neighbouring channels of one row, summed over some keys and not yet normalised.
+template <int kWidth>
+struct PartialChannels {
+  struct alignas(4 * kWidth) Channels {
+    float values[kWidth];
+  };
+
+  Channels channels{};
+  SoftmaxPart softmax;
+
+  FOVEAL_INLINE void load(const float* values, const float* maximum_and_sum) {
+    channels = *reinterpret_cast<const Channels*>(values);
+    const float2 pair = *reinterpret_cast<const float2*>(maximum_and_sum);
+    softmax = {pair.x, pair.y};
+  }
+
+  /// Only the first `count` parts are new.
+  template <int kParts>
+  FOVEAL_INLINE void join(const PartialChannels (&parts)[kParts], int count) {
+    const float before = softmax.maximum;
+#pragma unroll
+    for (const auto& part : parts) softmax.maximum = fmaxf(softmax.maximum, part.softmax.maximum);
+    const float kept = weight_under(softmax.maximum, before);
+    softmax.sum *= kept;
+#pragma unroll
+    for (float& value : channels.values) value *= kept;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const float weight =
+          i < count ? weight_under(softmax.maximum, parts[i].softmax.maximum) : 0.0F;
+      softmax.sum += weight * parts[i].softmax.sum;
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) channels.values[c] += weight * parts[i].channels.values[c];
+    }
+  }
+};
 
 template <DecodeConfig kConfig>
 class Result {
@@ -25,10 +62,10 @@ class Result {
       write_part(values, unit, shared_at<float>(0));
       cluster_sync_shared();
       const int warp = threadIdx.x / 32 * work.parts + work.part;
-      merge(32 * warp + lane_index(), kThreads * work.parts, [](int part) {
+      merge_in_batches<1, 1, 8>(32 * warp + lane_index(), kThreads * work.parts, [](int part) {
         return static_cast<const float*>(pointer_in_block(shared_memory, part));
       });
-      cluster_sync_shared();  // No block exits while its part is being read.
+      cluster_meet();  // No block exits while its part is being read.
     } else {
       const auto part_at = [&](int part) {
         return params_.parts + i64{work.slot(part)} * kConfig.part_floats();
@@ -40,7 +77,7 @@ class Result {
             Counter(params_.counters + work.counter, params_.counter_tag).arrive(work.parts);
       }
       Shared::sync();
-      if (Shared::is_last()) merge(threadIdx.x, kThreads, part_at);
+      if (Shared::is_last()) merge(part_at);
     }
   }
 
@@ -48,7 +85,6 @@ class Result {
   using Shared = Exchange<kConfig>;
   static constexpr int kThreads = 32 * kConfig.warps;
   static constexpr int kSoftmaxAt = 16 * kConfig.v_slices();  ///< In a row of a part.
-  static constexpr int kQuads = kConfig.v_dim / 4;
 
   /// Calls visit(b, i, row, softmax) for each row that this lane holds channels of.
   template <class Visit>
@@ -58,7 +94,7 @@ class Result {
     for (int n = 0; n < 2 * Values<kConfig>::kRowBlocks; ++n) {
       const int row = row_of(n / 2, n);
       if (row >= rows) continue;
-      SoftmaxPart softmax{Shared::final_maxima()[row], 0};
+      SoftmaxPart softmax{Shared::bases()[row], 0};
 #pragma unroll
       for (int warp = 0; warp < kConfig.key_warps(); ++warp) softmax.sum += Shared::sums(row)[warp];
       visit(n / 2, n % 2, row, softmax);
@@ -113,81 +149,60 @@ class Result {
   }
 
   /// A merge is all latency, so a thread keeps as many loads in flight as its registers hold:
-  /// of several quads of channels if the parts are few, and else of many parts.
+  /// of several groups of channels if the parts are few, and else of many parts.
   template <class PartAt>
-  FOVEAL_INLINE void merge(int first, int stride, PartAt part_at) const {
-    constexpr int kLoads = kConfig.warps <= 4 ? 16 : 8;
-    constexpr int kFewParts = kLoads / 4;
-    constexpr int kQuadsAtOnce = lesser(4, ceil_div(kConfig.rows * kQuads, kThreads));
+  FOVEAL_INLINE void merge(PartAt part_at) const {
+    constexpr int kLoads = 16;
+    constexpr int kFewParts = 4;
+    constexpr int kGroups =
+        lesser(kLoads / kFewParts, ceil_div(kConfig.rows * kConfig.v_dim, 4 * kThreads));
     if (item_.work.parts <= kFewParts) {
-      merge_in_batches<kQuadsAtOnce, kFewParts>(first, stride, part_at);
+      merge_in_batches<4, kGroups, kFewParts>(threadIdx.x, kThreads, part_at);
     } else {
-      merge_in_batches<1, kLoads>(first, stride, part_at);
+      merge_in_batches<4, 1, kLoads>(threadIdx.x, kThreads, part_at);
     }
   }
 
-  template <int kCount, int kParts, class PartAt>
+  /// The tile's channels, row after row, form groups of kWidth. This thread takes every `stride`th
+  /// from `first` on, and loads kGroups of them from kParts parts at once.
+  template <int kWidth, int kGroups, int kParts, class PartAt>
   FOVEAL_INLINE void merge_in_batches(int first, int stride, PartAt part_at) const {
-    const int quads = item_.rows * kQuads;
+    constexpr u32 kInRow = kConfig.v_dim / kWidth;
+    const int groups = item_.rows * kInRow;
     const int parts = item_.work.parts;
 #pragma unroll 1
-    for (int start = first; start < quads; start += kCount * stride) {
-      MergedQuad merged[kCount];
+    for (int start = first; start < groups; start += kGroups * stride) {
+      PartialChannels<kWidth> merged[kGroups];
 #pragma unroll 1
       for (int part = 0; part < parts; part += kParts) {
-        float4 values[kCount][kParts];
-        float2 softmaxes[kCount][kParts];
+        PartialChannels<kWidth> loaded[kGroups][kParts];
         // Loads past either end repeat the last, so that none is behind a branch.
 #pragma unroll
-        for (int n = 0; n < kCount * kParts; ++n) {
-          const u32 quad = lesser(start + n / kParts * stride, quads - 1);
+        for (int n = 0; n < kGroups * kParts; ++n) {
+          const u32 group = lesser(start + n / kParts * stride, groups - 1);
           const float* row =
-              part_at(lesser(part + n % kParts, parts - 1)) + quad / kQuads * kConfig.part_pitch();
-          values[n / kParts][n % kParts] = reinterpret_cast<const float4*>(row)[quad % kQuads];
-          softmaxes[n / kParts][n % kParts] = *reinterpret_cast<const float2*>(row + kSoftmaxAt);
+              part_at(lesser(part + n % kParts, parts - 1)) + group / kInRow * kConfig.part_pitch();
+          loaded[n / kParts][n % kParts].load(row + group % kInRow * kWidth, row + kSoftmaxAt);
         }
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) merged[i].join(values[i], softmaxes[i], parts - part);
+        for (int i = 0; i < kGroups; ++i) merged[i].join(loaded[i], parts - part);
       }
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        if (start + i * stride < quads) write_quad(start + i * stride, merged[i]);
+      for (int i = 0; i < kGroups; ++i) {
+        const u32 group = start + i * stride;
+        if (group < groups) write_merged(group / kInRow, group % kInRow * kWidth, merged[i]);
       }
     }
   }
 
-  struct MergedQuad {
-    SoftmaxPart softmax;
-    float4 sum{};
-
-    /// Only the first `count` parts are new.
-    template <int kParts>
-    FOVEAL_INLINE void join(const float4 (&values)[kParts], const float2 (&softmaxes)[kParts],
-                            int count) {
-      const float before = softmax.maximum;
+  template <int kWidth>
+  FOVEAL_INLINE void write_merged(int row, int channel,
+                                  const PartialChannels<kWidth>& merged) const {
+    const DecodeRow& of = slot_.rows()[row];
+    const float factor = close_row(of, merged.softmax, channel == 0);
+    const i64 offset = of.out_offset;
 #pragma unroll
-      for (const float2& part : softmaxes) softmax.maximum = fmaxf(softmax.maximum, part.x);
-      const float kept = weight_under(softmax.maximum, before);
-      softmax.sum *= kept;
-      sum = {sum.x * kept, sum.y * kept, sum.z * kept, sum.w * kept};
-#pragma unroll
-      for (int i = 0; i < kParts; ++i) {
-        const float weight = i < count ? weight_under(softmax.maximum, softmaxes[i].x) : 0.0F;
-        softmax.sum += weight * softmaxes[i].y;
-        sum = {sum.x + weight * values[i].x, sum.y + weight * values[i].y,
-               sum.z + weight * values[i].z, sum.w + weight * values[i].w};
-      }
-    }
-  };
-
-  FOVEAL_INLINE void write_quad(u32 quad, const MergedQuad& merged) const {
-    const DecodeRow& row = slot_.rows()[quad / kQuads];
-    const int channel = 4 * (quad % kQuads);
-    const float factor = close_row(row, merged.softmax, channel == 0);
-    const i64 offset = row.out_offset;
-    const float values[] = {merged.sum.x, merged.sum.y, merged.sum.z, merged.sum.w};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) store(offset, channel + i, values[i], factor);
+    for (int i = 0; i < kWidth; ++i) store(offset, channel + i, merged.channels.values[i], factor);
   }
 
   const DecodeParams& params_;

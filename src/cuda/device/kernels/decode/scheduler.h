@@ -4,6 +4,7 @@
 
 #include "cuda/device/kernels/decode/queries.h"
 #include "cuda/device/ptx/cluster.h"
+#include "cuda/device/ptx/fences.h"
 #include "cuda/device/tile/counter.h"
 #include "cuda/device/tile/lanes.h"
 
@@ -39,6 +40,8 @@ class Items {
       item.sequence = tile.sequence;
       item.keys = keys_seen_by_any(params_.problem, tile.sequence, tile.queries.begin,
                                    tile.queries.end - 1);
+      item.common_keys = keys_seen_by_all(params_.problem, tile.sequence, tile.queries.begin,
+                                          tile.queries.end - 1);
       item.head = tile.head;
       item.kv_head = params_.group.quotient(tile.head);
       item.first_query = tile.queries.begin;
@@ -79,18 +82,15 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
 }
 
 /// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
-/// Every access to global memory that counts comes after this. Returns whether the guess stands.
 template <DecodeConfig kConfig>
-FOVEAL_INLINE bool start_after_earlier_kernel(const DecodeItem& guess) {
+FOVEAL_INLINE void start_after_earlier_kernel() {
   using First = FirstItem<kConfig>;
-  if (lane_index() == 0) First::item() = guess;
   __syncwarp();
   First::guessed().arrive();
   if constexpr (kConfig.indexed) First::prefetched().sync();
   wait_for_earlier_kernels();
   // The earlier kernel may have written the lengths and tables: drop what L1 has kept of them.
-  if constexpr (kConfig.indexed) __threadfence();
-  return !kConfig.indexed;
+  if constexpr (kConfig.indexed) refresh_l1();
 }
 
 template <DecodeConfig kConfig>
@@ -102,17 +102,17 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
   for (bool guessing = kConfig.overlaps;;) {
     for (Items items(params, tiles);; slot.advance()) {
       const DecodeItem item = items.next();
-      if (guessing) {
-        guessing = false;
-        if (!start_after_earlier_kernel<kConfig>(item)) break;
-      }
+      const bool stands = !(guessing && kConfig.indexed);
       slot.wait_emptied();
       if (lane_index() == 0) {
         slot.item() = item;
-        slot.posted().arrive();
+        if (stands) slot.posted().arrive();
       }
+      if (guessing) start_after_earlier_kernel<kConfig>();
+      guessing = false;
+      if (!stands) break;
       if (item.rows > 0) prepare_item(params, item, slot);
-      slot.filled().arrive();
+      arrive_as_warp(slot.filled());
       if (item.rows == 0) return;
     }
   }

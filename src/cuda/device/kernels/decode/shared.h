@@ -16,7 +16,13 @@ FOVEAL_INLINE T* shared_at(i32 offset) {
 
 FOVEAL_INLINE u32 shared_address(i32 offset) { return address_in_shared(shared_memory) + offset; }
 
-/// A place in the ring of key blocks.
+/// One arrival for the whole warp.
+FOVEAL_INLINE void arrive_as_warp(Barrier barrier) {
+  __syncwarp();
+  if (lane_index() == 0) barrier.arrive();
+}
+
+/// A place in the ring of key blocks. It is filled once all but its values are in place.
 template <DecodeConfig kConfig>
 struct Stage : Pipeline<kConfig.stages> {
   static constexpr DecodeLayout kAt{kConfig};
@@ -24,6 +30,9 @@ struct Stage : Pipeline<kConfig.stages> {
   FOVEAL_INLINE explicit Stage(u32 index = 0)
       : Pipeline<kConfig.stages>{shared_address(kAt.barriers), index} {}
 
+  FOVEAL_INLINE Barrier values_landed() const {
+    return {this->filled().address + Pipeline<kConfig.stages>::kBytes};
+  }
   FOVEAL_INLINE i32 start() const { return this->stage * kAt.stage_bytes; }
   FOVEAL_INLINE u32 keys() const { return shared_address(start()); }
   FOVEAL_INLINE u32 values() const { return shared_address(start() + kAt.values); }
@@ -43,7 +52,7 @@ struct ItemSlot : Pipeline<kConfig.item_slots> {
 
   FOVEAL_INLINE explicit ItemSlot(u32 index = 0)
       : Pipeline<kConfig.item_slots>{
-            shared_address(kAt.barriers + Pipeline<kConfig.stages>::kBytes), index} {}
+            shared_address(kAt.barriers + 3 * kConfig.stages * Barrier::kBytes), index} {}
 
   FOVEAL_INLINE Barrier posted() const {
     return {this->filled().address + Pipeline<kConfig.item_slots>::kBytes};
@@ -60,10 +69,11 @@ struct Exchange {
   static constexpr DecodeLayout kAt{kConfig};
 
   FOVEAL_INLINE static void sync() { NamedBarrier<32 * kConfig.warps>{1}.sync(); }
+  FOVEAL_INLINE static bool any(bool vote) { return NamedBarrier<32 * kConfig.warps>{1}.any(vote); }
 
-  /// A step's softmax weights, as 16 bytes for each key in each block of 8 rows.
-  FOVEAL_INLINE static i32 weights(int row_block, int key) {
-    return kAt.weights + 16 * (row_block * kConfig.keys + key);
+  /// A step's weights: 16 bytes for each key in each block of 8 rows. Steps alternate in buffers.
+  FOVEAL_INLINE static i32 weights(int buffer, int row_block, int key) {
+    return kAt.weights + 16 * ((buffer * (kConfig.rows / 8) + row_block) * kConfig.keys + key);
   }
   /// One value for each key warp.
   FOVEAL_INLINE static float* maxima(int row) {
@@ -74,17 +84,16 @@ struct Exchange {
   }
   /// What a row's earlier values are worth after this step.
   FOVEAL_INLINE static float* corrections() { return shared_at<float>(kAt.row_values); }
-  FOVEAL_INLINE static float* final_maxima() { return corrections() + kConfig.rows; }
+  FOVEAL_INLINE static float* bases() { return corrections() + kConfig.rows; }
   FOVEAL_INLINE static i32& is_last() { return *shared_at<i32>(kAt.is_last); }
 };
 
 /// The scheduler's guess at the first item, made before the earlier kernel has ended.
 template <DecodeConfig kConfig>
 struct FirstItem {
-  static constexpr DecodeLayout kAt{kConfig};
   using Handover = NamedBarrier<32 * (kConfig.warps + 1)>;
 
-  FOVEAL_INLINE static DecodeItem& item() { return *shared_at<DecodeItem>(kAt.first_item); }
+  FOVEAL_INLINE static DecodeItem& item() { return ItemSlot<kConfig>().item(); }
   FOVEAL_INLINE static Handover guessed() { return {2}; }
   FOVEAL_INLINE static Handover prefetched() { return {3}; }
 };
