@@ -51,7 +51,7 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
       }
       scores.add_weights();
 
-      if constexpr (!kConfig.v_within_k) stage.values_landed().wait(stage.parity);
+      if constexpr (!kConfig.v_within_k) stage.wait_for_values();
       values.accumulate(stage, buffer);
       arrive_as_warp(stage.emptied());
     }

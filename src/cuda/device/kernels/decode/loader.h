@@ -182,7 +182,7 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
   bool first_lap = true;
   int step = index;  // This warp's next, counted from the current item's first.
   for (ItemSlot<kConfig> slot;; slot.advance()) {
-    slot.posted().wait(slot.parity);
+    slot.wait_posted();
     const DecodeItem item = slot.item();
     if (item.rows == 0) break;
     arrive_as_warp(slot.emptied());

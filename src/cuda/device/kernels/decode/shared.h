@@ -22,17 +22,46 @@ FOVEAL_INLINE void arrive_as_warp(Barrier barrier) {
   if (lane_index() == 0) barrier.arrive();
 }
 
+/// A pipeline with a third barrier in each stage, and waits that devices before Hopper have too.
+template <u32 kStages>
+struct Ring : Pipeline<kStages> {
+  static constexpr u32 kBytes = 3 * kStages * Barrier::kBytes;
+
+  FOVEAL_INLINE Ring(i32 offset, u32 index) : Pipeline<kStages>{shared_address(offset), index} {}
+
+  FOVEAL_INLINE void wait_filled() const { wait(this->filled(), this->parity); }
+  FOVEAL_INLINE void wait_emptied() const { wait(this->emptied(), this->parity ^ 1U); }
+
+ protected:
+  FOVEAL_INLINE Barrier third() const {
+    return {this->filled().address + Pipeline<kStages>::kBytes};
+  }
+
+  FOVEAL_INLINE static void wait(Barrier barrier, u32 parity) {
+#if __CUDA_ARCH__ >= 900
+    barrier.wait(parity);
+#else
+    // test_wait does not block, so the warp sleeps to leave its issue slots to others.
+    asm volatile(
+        "{.reg .pred p;\n"
+        "again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @p bra done;\n"
+        "nanosleep.u32 20; bra again; done:}" ::"r"(barrier.address),
+        "r"(parity)
+        : "memory");
+#endif
+  }
+};
+
 /// A place in the ring of key blocks. It is filled once all but its values are in place.
 template <DecodeConfig kConfig>
-struct Stage : Pipeline<kConfig.stages> {
+struct Stage : Ring<kConfig.stages> {
   static constexpr DecodeLayout kAt{kConfig};
 
-  FOVEAL_INLINE explicit Stage(u32 index = 0)
-      : Pipeline<kConfig.stages>{shared_address(kAt.barriers), index} {}
+  FOVEAL_INLINE explicit Stage(u32 index = 0) : Ring<kConfig.stages>(kAt.barriers, index) {}
 
-  FOVEAL_INLINE Barrier values_landed() const {
-    return {this->filled().address + Pipeline<kConfig.stages>::kBytes};
-  }
+  FOVEAL_INLINE Barrier values_landed() const { return this->third(); }
+  FOVEAL_INLINE void wait_for_values() const { this->wait(values_landed(), this->parity); }
+
   FOVEAL_INLINE i32 start() const { return this->stage * kAt.stage_bytes; }
   FOVEAL_INLINE u32 keys() const { return shared_address(start()); }
   FOVEAL_INLINE u32 values() const { return shared_address(start() + kAt.values); }
@@ -47,16 +76,15 @@ struct Stage : Pipeline<kConfig.stages> {
 /// A place in the ring of items. An item is posted for the loaders first, and is filled once its
 /// rows and queries are in place too.
 template <DecodeConfig kConfig>
-struct ItemSlot : Pipeline<kConfig.item_slots> {
+struct ItemSlot : Ring<kConfig.item_slots> {
   static constexpr DecodeLayout kAt{kConfig};
 
   FOVEAL_INLINE explicit ItemSlot(u32 index = 0)
-      : Pipeline<kConfig.item_slots>{
-            shared_address(kAt.barriers + 3 * kConfig.stages * Barrier::kBytes), index} {}
+      : Ring<kConfig.item_slots>(kAt.barriers + Ring<kConfig.stages>::kBytes, index) {}
 
-  FOVEAL_INLINE Barrier posted() const {
-    return {this->filled().address + Pipeline<kConfig.item_slots>::kBytes};
-  }
+  FOVEAL_INLINE Barrier posted() const { return this->third(); }
+  FOVEAL_INLINE void wait_posted() const { this->wait(posted(), this->parity); }
+
   FOVEAL_INLINE i32 start() const { return kAt.slots + this->stage * kAt.slot_bytes; }
   FOVEAL_INLINE u32 queries() const { return shared_address(start()); }
   FOVEAL_INLINE DecodeRow* rows() const { return shared_at<DecodeRow>(start() + kAt.rows); }
