@@ -212,7 +212,8 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
 /// A tile's parts can be one cluster if each worker has one part. Clusters do not spread evenly
 /// over more than half of the compute units.
 void offer_cluster(AttentionSearch& search, DecodeConfig c, Rows rows) {
-  if (4 * c.part_floats() > DecodeLayout(c).slots) return;
+  // The cluster's barrier waits for the scheduler to exit, which needs a slot to say that it has.
+  if (c.item_slots < 2 || 4 * c.part_floats() > DecodeLayout(c).slots) return;
   c.cluster_merge = true;
   const AttentionChoice build = build_of(c, search, rows);
   const int most = std::min({kLargestCluster, search.device.compute_units / 2 / build.tiling.count,

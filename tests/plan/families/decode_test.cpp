@@ -51,6 +51,7 @@ void expect_legal(const AttentionProblem& problem, const DeviceModel& device) {
     EXPECT_GE(config.mask_rows, problem.mask ? choice.tiling.queries.value : 0);
     if (!config.cluster_merge) continue;
     EXPECT_EQ(choice.partition.workers, choice.partition.units());
+    EXPECT_EQ(config.item_slots, 2);
     EXPECT_LE(4 * config.part_floats(), layout.slots);
   }
 }

@@ -47,9 +47,7 @@ def decode_variant(seed):
 
 @pytest.mark.parametrize("variant", [decode_variant(seed) for seed in range(56)], ids=str)
 def test_sweep(backend, variant):
-    call = draw_call(variant, 0)
-    if call["q"].size:
-        check_decode(backend, **call)
+    check_decode(backend, **draw_call(variant, 0))
 
 
 @pytest.mark.parametrize("heads", [16, 128])
