@@ -40,6 +40,23 @@ FOVEAL_INLINE constexpr MatmulTiling tile_matmul(const MatmulProblem& p, i32 row
           Divisor(count)};
 }
 
+FOVEAL_INLINE constexpr i32 column_blocks(const MatmulTiling& t) {
+  return t.matrix_tiles.value / t.row_blocks;
+}
+
+/// A count of tiles each way.
+struct Patch {
+  i32 down = 1;
+  i32 across = 1;
+};
+
+/// About what the tiles that run together cover, of one matrix.
+FOVEAL_INLINE constexpr Patch first_wave(const MatmulTiling& t, i32 workers) {
+  const i32 tiles = lesser(workers, t.matrix_tiles.value);
+  const i32 down = lesser(greater(t.band.value, ceil_div(tiles, column_blocks(t))), tiles);
+  return {down, ceil_div(tiles, down)};
+}
+
 /// The same product with rows and columns exchanged: out' = b' a'. The bias then lies on `seq`.
 FOVEAL_INLINE constexpr MatmulProblem transposed(const MatmulProblem& p) {
   const auto flipped = [](const Array& x) {

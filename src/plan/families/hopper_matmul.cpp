@@ -3,8 +3,10 @@
 #include "portable/configs/hopper_matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -25,12 +27,13 @@ using portable::MatmulStore;
 using portable::Scalar;
 using Config = portable::HopperMatmulConfig;
 
+constexpr int kMostRows = 256;
 constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 3;
 constexpr int kMostStages = 12;
-constexpr std::size_t kBuildsForSchedule = 4;
-/// Split-K does not pay once the tiles alone make this many waves.
-constexpr int kMostSplitWaves = 2;
+/// Blocks down, across and along k.
+constexpr std::array<std::array<int, 3>, 7> kClusters{
+    {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}}};
 
 /// Whether each matrix of `array` can be reached in aligned runs of `run` elements along its rows.
 bool has_runs(const Array& array, int rows, int columns, int run) {
@@ -87,25 +90,40 @@ MatmulStore store_for(const MatmulProblem& p, const Config& config) {
 /// The limits are where ptxas starts to spill.
 bool fits_registers(const Config& config) {
   const bool plain = config.c == Scalar::none && config.bias == Scalar::none &&
-                     config.merge == MatmulMerge::none && config.stores_boxes();
+                     config.merge == MatmulMerge::none && config.stores_boxes() &&
+                     config.cluster_depth == 1;
   if (config.warpgroups() == 3) return config.accumulators() <= (plain ? 100 : 96);
   return config.accumulators() <= (plain ? 192 : 160);
 }
 
-/// Completes a config whose tile, cluster and merge are set, if the device can hold it.
+/// Deeper steps spare small tiles the loop's overhead.
+int depth_for(const Config& config, int k) {
+  const int edges = config.rows + config.columns;
+  if (edges <= 80 && k >= 2048) return 256;
+  return edges <= 128 ? 128 : 64;
+}
+
+/// Gives a config that has all else its store and its shared memory, if the device can hold it.
 std::optional<Config> completed(Config config, const MatmulProblem& p, int shared_bytes) {
   config.store = store_for(p, config);
   if (!fits_registers(config)) return std::nullopt;
-  if (config.depth == 0) config.depth = config.rows + config.columns <= 128 ? 128 : 64;
-  config.box_buffers = config.stores_boxes() ? 1 : 0;
+  const bool needs_buffers = config.stores_boxes() && config.persistent != 0;
+  config.box_buffers = needs_buffers ? 1 : 0;
   config.stages = kMostStages;
   while (config.stages > 0 && config.shared_bytes() > shared_bytes) --config.stages;
-  if (config.stages < kFewestStages) return std::nullopt;
-  if (config.stores_boxes()) {
+  if (config.stages < kFewestStages || !config.idle_stages_suffice()) return std::nullopt;
+  if (needs_buffers) {
     const int spare = (shared_bytes - config.shared_bytes()) / config.warpgroups();
     config.box_buffers = std::min(1 + spare / Config::kBoxBytes, config.boxes());
   }
   return config;
+}
+
+/// A cluster lies within one group of units, and not every group has a multiple of four: an H100
+/// SXM holds 66 clusters of two, but 30 of four.
+int resident_clusters(const Config& config, const DeviceModel& device) {
+  const int units = config.cluster() > 2 ? device.compute_units * 10 / 11 : device.compute_units;
+  return units / config.cluster();
 }
 
 /// Bands are as tall as makes the tiles of one wave a square.
@@ -113,14 +131,30 @@ portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, 
   const int rows = config.rows * config.cluster_rows;
   const int columns = config.columns * config.cluster_columns;
   const auto band = static_cast<int>(std::lround(std::sqrt(1.0 * workers * columns / rows)));
-  return portable::tile_matmul(p, rows, columns, config.depth, std::max(band, 1));
+  return portable::tile_matmul(p, rows, columns, config.depth * config.cluster_depth,
+                               std::max(band, 1));
+}
+
+std::string variant_of(const Config& config) {
+  using std::to_string;
+  std::string words = "blocks of " + to_string(config.rows) + "x" + to_string(config.columns) +
+                      "x" + to_string(config.depth);
+  if (config.transposed) words += " transposed";
+  if (config.cluster_tiles() > 1) {
+    words += ", " + to_string(config.cluster_rows) + "x" + to_string(config.cluster_columns) +
+             " multicast";
+  }
+  if (config.cluster_depth > 1) words += ", k split in pairs";
+  if (config.merge == MatmulMerge::second_launch) words += ", merged by a second launch";
+  return words;
 }
 
 struct Build {
   Config config;
   portable::MatmulTiling tiling;
+  int resident = 0;
+  int splits = 0;  ///< Of the partition, so not counting a pair's halves; 0 for Stream-K.
   ItemCosts costs;
-  int workers = 0;
   double rough_us = 0;
 
   /// A worker's, as rows by columns of the caller's result.
@@ -130,129 +164,161 @@ struct Build {
   }
 };
 
-double rough_us(const Build& build, Schedule schedule, int forced_splits) {
+double rough_us(const Build& build, int workers) {
   const ItemCosts& c = build.costs;
-  const int tiles = build.tiling.count;
   const int steps = build.tiling.steps;
-  const auto listed_us = [&](int parts) {
-    const double units = 1.0 * tiles * parts;
-    const double waves = std::ceil(units / build.workers);
-    const double step_us = std::max(c.lone_step_us, c.step_us * units / waves / build.workers);
-    const double busy_us = waves * (c.item_us + ceil_div(steps, parts) * step_us);
-    return std::max(busy_us, c.floor_us) + 0.03 * busy_us +
-           (parts > 1 ? waves * c.store_part_us + parts * c.merge_part_us : 0);
-  };
-  if (schedule == Schedule::data_parallel) return c.launch_us + listed_us(1);
-  if (schedule == Schedule::stream_k) {
-    const double share = 1.0 * tiles / build.workers;
-    const double busy_us = c.item_us + share * (c.item_us + steps * c.step_us);
-    return c.launch_us + std::max(busy_us, c.floor_us) + 0.03 * busy_us + c.store_part_us +
-           (1 + std::ceil(1 / share)) * c.merge_part_us;
+  const double tiles_each = 1.0 * build.tiling.count / workers;
+  if (build.splits == 0) {
+    return c.launch_us + c.item_us + tiles_each * (c.item_us + steps * c.step_us) +
+           c.store_part_us + (1 + std::min<double>(1 / tiles_each, steps)) * c.merge_part_us;
   }
-  if (forced_splits > 0) return c.launch_us + listed_us(std::clamp(steps, 1, forced_splits));
-  const auto filling = [&](int waves) {
-    return std::clamp(waves * build.workers / tiles, 2, std::max(steps, 2));
-  };
-  return c.launch_us + std::min({listed_us(2), listed_us(filling(1)), listed_us(filling(2))});
+  const double waves = std::ceil(tiles_each * build.splits - 1e-9);
+  const double busy_us = waves * (c.item_us + ceil_div(steps, build.splits) * c.step_us);
+  if (build.splits == 1) return c.launch_us + busy_us;
+  return c.launch_us + busy_us + waves * c.store_part_us + build.splits * c.merge_part_us;
 }
 
-std::string variant_of(const Config& config) {
-  std::string words = "wgmma " + std::to_string(config.rows) + "x" +
-                      std::to_string(config.columns) + "x" + std::to_string(config.depth);
-  if (config.transposed) words += " transposed";
-  if (config.cluster() > 1) {
-    words += (config.cluster_rows > 1) != config.transposed ? ", pair shares b" : ", pair shares a";
+/// The few builds with the least rough_us, least first.
+struct Shortlist {
+  Schedule schedule;
+  std::size_t length;
+  std::vector<Build> builds;
+
+  void add(const Build& build) {
+    builds.insert(std::ranges::upper_bound(builds, build.rough_us, {}, &Build::rough_us), build);
+    if (builds.size() > length) builds.pop_back();
   }
-  if (config.merge == MatmulMerge::second_launch) words += ", merged by a second launch";
-  return words;
-}
+};
 
 class Family {
  public:
-  explicit Family(MatmulSearch& search)
+  /// With `tile`, only the builds that have it are weighed.
+  Family(MatmulSearch& search, std::optional<Tile> tile)
       : search_(search),
+        tile_(tile),
         copies_(unloadable_operands(search.problem)),
-        repacking_(repack(search.problem, copies_)) {}
+        repacking_(repack(search.problem, copies_)),
+        floor_us_(memory_floor_us(repacking_.problem, search.device)) {}
 
-  void offer(Schedule schedule, MatmulMerge merge) {
-    const PlanOptions& options = search_.options;
-    if (options.schedule != Schedule::automatic && options.schedule != schedule) return;
-    std::vector<Build> builds = builds_with(merge);
-    const auto other_tile = [&](const Build& build) { return build.tile() != options.tile; };
-    // If no build has the forced tile, the best are still offered, for the error to name them.
-    if (options.tile && !std::all_of(builds.begin(), builds.end(), other_tile)) {
-      std::erase_if(builds, other_tile);
+  /// False if there was nothing to offer.
+  bool offer() {
+    for (const bool transposed : {false, true}) {
+      problem_ = transposed ? portable::transposed(repacking_.problem) : repacking_.problem;
+      Config config = config_for_layout(problem_, transposed);
+      for (const auto& [down, across, deep] : kClusters) {
+        config.cluster_rows = down;
+        config.cluster_columns = across;
+        config.cluster_depth = deep;
+        weigh_tiles(config);
+      }
     }
-    if (merge == MatmulMerge::second_launch ||
-        (schedule == Schedule::split_k && options.schedule != schedule)) {
-      std::erase_if(builds, [](const Build& build) {
-        return build.tiling.count > kMostSplitWaves * build.workers;
-      });
+    bool offered = false;
+    for (const Shortlist* list : {&whole_, &split_, &streamed_}) {
+      for (const Build& build : list->builds) offer(build, list->schedule);
+      offered = offered || !list->builds.empty();
     }
-    for (Build& build : builds) {
-      build.rough_us = rough_us(build, schedule, options.splits.value_or(0));
-    }
-    std::stable_sort(builds.begin(), builds.end(),
-                     [](const Build& a, const Build& b) { return a.rough_us < b.rough_us; });
-    builds.resize(std::min(builds.size(), kBuildsForSchedule));
-    for (const Build& build : builds) search_.offer(choice_of(build), schedule);
+    return offered;
   }
 
  private:
-  [[nodiscard]] std::vector<Build> builds_with(MatmulMerge merge) const {
-    std::vector<Build> builds;
-    for (const bool transposed : {false, true}) {
-      const MatmulProblem p =
-          transposed ? portable::transposed(repacking_.problem) : repacking_.problem;
-      Config config = config_for_layout(p, transposed);
-      config.merge = merge;
-      for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-        config.cluster_rows = down;
-        config.cluster_columns = across;
-        if (config.cluster() <= search_.device.compute_units) add_tiles(config, p, builds);
-      }
-    }
-    return builds;
-  }
-
-  void add_tiles(Config config, const MatmulProblem& p, std::vector<Build>& builds) const {
-    const DeviceModel& device = search_.device;
-    const int workers = device.compute_units / config.cluster();
-    // A tile is of no use if a smaller one covers the result in as few blocks.
-    const auto useful = [&](int extent, int size, int smaller) {
-      return search_.options.tile || smaller == 0 || (extent - 1) / size < (extent - 1) / smaller;
+  void weigh_tiles(Config config) {
+    const int resident = resident_clusters(config, search_.device);
+    if (resident == 0) return;
+    // A size is of no use if the one below it covers the result in as few tiles.
+    const auto useful = [&](int extent, int size, int step, int blocks) {
+      return tile_ || size == step ||
+             (extent - 1) / (size * blocks) < (extent - 1) / ((size - step) * blocks);
     };
-    for (config.rows = 64; config.rows <= 256; config.rows += 64) {
-      const int down = config.cluster_rows;
-      if (!useful(p.m, config.rows * down, (config.rows - 64) * down)) continue;
+    for (config.rows = 64; config.rows <= kMostRows; config.rows += 64) {
+      if (!useful(problem_.m, config.rows, 64, config.cluster_rows)) continue;
       for (config.columns = 8; config.columns <= kMostColumns; config.columns += 8) {
-        const int across = config.cluster_columns;
-        if (!useful(p.n, config.columns * across, (config.columns - 8) * across)) continue;
-        const auto whole = completed(config, p, static_cast<int>(device.shared_memory_bytes));
-        if (!whole) break;
-        const portable::MatmulTiling tiling = tiling_for(p, *whole, workers);
-        builds.push_back({*whole, tiling, hopper_matmul_costs(p, *whole, tiling, device), workers});
+        if (!useful(problem_.n, config.columns, 8, config.cluster_columns)) continue;
+        config.depth = depth_for(config, problem_.k);
+        const Build build{config, tiling_for(problem_, config, resident), resident};
+        if (!tile_ || build.tile() == *tile_) weigh_schedules(build);
       }
     }
   }
 
-  [[nodiscard]] MatmulChoice choice_of(const Build& build) const {
+  void weigh_schedules(Build build) {
+    const PlanOptions& options = search_.options;
+    const int fill = build.resident / build.tiling.count;  // The parts that make one wave.
+    const int most_parts = std::min(fill, build.tiling.steps);
+    const MatmulMerge by_last_part =
+        problem_.deterministic != 0 ? MatmulMerge::in_order : MatmulMerge::in_any_order;
+
+    if (build.config.cluster_depth > 1) {
+      if (fill == 0 || options.splits) return;
+      build.config.persistent = 0;
+      weigh(split_, build, MatmulMerge::none, 1);
+      if (most_parts > 1) weigh(split_, build, MatmulMerge::second_launch, most_parts);
+      return;
+    }
+
+    const auto weigh_split = [&](int splits) {
+      weigh(split_, build, by_last_part, splits);
+      if (fill > 0) weigh(split_, build, MatmulMerge::second_launch, splits);
+    };
+    if (options.splits) {
+      weigh_split(std::clamp(build.tiling.steps, 1, *options.splits));
+    } else if (most_parts > 1) {
+      for (int splits = most_parts; splits > 1; splits /= 2) weigh_split(splits);
+    } else if (build.tiling.count < 2 * build.resident || options.schedule == Schedule::split_k) {
+      weigh_split(2);
+    }
+    weigh(streamed_, build, by_last_part, 0);
+    build.config.persistent = fill == 0 ? 1 : 0;
+    weigh(whole_, build, MatmulMerge::none, 1);
+  }
+
+  void weigh(Shortlist& list, Build build, MatmulMerge merge, int splits) const {
+    const Schedule forced = search_.options.schedule;
+    if (forced != Schedule::automatic && forced != list.schedule) return;
+    build.config.merge = merge;
+    const auto config =
+        completed(build.config, problem_, static_cast<int>(search_.device.shared_memory_bytes));
+    if (!config) return;
+    build.config = *config;
+    build.splits = splits;
+    const std::int64_t units = std::int64_t{build.tiling.count} * splits;
+    const auto workers = static_cast<int>(
+        splits == 0 ? build.resident
+                    : ceil_div(units, ceil_div<std::int64_t>(units, build.resident)));
+    build.costs = hopper_matmul_costs(
+        problem_, {build.config, build.tiling, workers, splits > 0, floor_us_}, search_.device);
+    build.rough_us = rough_us(build, workers);
+    list.add(build);
+  }
+
+  void offer(const Build& build, Schedule schedule) {
     MatmulChoice choice{.summary = {.kernel = "hopper_matmul",
                                     .variant = variant_of(build.config),
                                     .tile = build.tile(),
                                     .stages = build.config.stages,
-                                    .workers = build.workers},
+                                    .workers = build.resident},
                         .tiling = build.tiling,
                         .costs = build.costs,
                         .config = build.config,
                         .copies = copies_};
     choice.costs.launch_us += repacking_.time_us(search_.device);
-    return choice;
+    const bool pins_splits = schedule == Schedule::split_k && !search_.options.splits;
+    const std::size_t before = search_.choices.size();
+    search_.offer(choice, schedule, pins_splits ? build.splits : 0);
+    // To the caller, a pair's halves are parts too.
+    if (search_.choices.size() > before) {
+      search_.choices.back().summary.splits *= build.config.cluster_depth;
+    }
   }
 
   MatmulSearch& search_;
+  std::optional<Tile> tile_;
   std::vector<std::string> copies_;
   Repacking<MatmulProblem> repacking_;
+  double floor_us_;
+  MatmulProblem problem_;  ///< In the orientation being weighed.
+  Shortlist whole_{Schedule::data_parallel, 8};
+  Shortlist split_{Schedule::split_k, 8};
+  Shortlist streamed_{Schedule::stream_k, 2};
 };
 
 }  // namespace
@@ -262,13 +328,8 @@ void offer_hopper_matmul(MatmulSearch& search) {
   if (problem.a.dtype != Scalar::f16 && problem.a.dtype != Scalar::bf16) {
     return search.refuse("hopper_matmul: needs float16 or bfloat16 operands");
   }
-  const MatmulMerge by_last_part =
-      problem.deterministic != 0 ? MatmulMerge::in_order : MatmulMerge::in_any_order;
-  Family family(search);
-  family.offer(Schedule::data_parallel, MatmulMerge::none);
-  family.offer(Schedule::split_k, by_last_part);
-  family.offer(Schedule::split_k, MatmulMerge::second_launch);
-  family.offer(Schedule::stream_k, by_last_part);
+  // If no build has a forced tile, others are offered, for the error to name them.
+  if (!Family(search, search.options.tile).offer()) Family(search, std::nullopt).offer();
 }
 
 }  // namespace foveal::planner

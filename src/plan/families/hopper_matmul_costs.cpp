@@ -1,35 +1,127 @@
+// The constants are a least-squares fit to the logarithms of times measured on an H100 SXM, over
+// the candidates of random shapes; docs/kernels/matmul.md has the method. Times are in
+// microseconds and sizes in megabytes.
 #include "plan/families/hopper_matmul_costs.h"
 
 #include <algorithm>
-
-#include "plan/search.h"
+#include <cmath>
 
 namespace foveal::planner {
+namespace {
 
 using portable::MatmulMerge;
+using portable::MatmulProblem;
+using portable::Scalar;
+using portable::TileShape;
+using Config = portable::HopperMatmulConfig;
 
-ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem,
-                              const portable::HopperMatmulConfig& config,
-                              const portable::MatmulTiling& tiling, const DeviceModel& device) {
-  const double unit_flops_per_us = device.matrix_tflops * 1e6 / device.compute_units;
-  const double tensor_us = 2.0 * config.rows * std::max(config.columns, 32 + config.columns / 2) *
-                           config.depth / unit_flops_per_us;
-  const double loaded = config.a_shape().bytes() / static_cast<double>(config.cluster_columns) +
-                        config.b_shape().bytes() / static_cast<double>(config.cluster_rows);
-  const double part_bytes = 4.0 * config.rows * config.columns;
+// A step.
+constexpr double kTensorShare =
+    0.883;  ///< Of the data sheet's time, on a device that is nearly idle.
+constexpr double kThrottling = 0.143;     ///< More, as the clock drops with every unit busy.
+constexpr double kWgmmaLatency = 0.0143;  ///< Of each instruction on one accumulator.
+constexpr double kLoop = 0.0313;
+constexpr double kFillPerMb = 3.96;         ///< Into one block's shared memory.
+constexpr double kMulticastLatency = 1.03;  ///< To refill a stage that a cluster shares.
+constexpr double kL2PerMb = 0.127;          ///< Out of L2, over the whole device.
+constexpr double kSharersToHalve =
+    17.3;                           ///< Fetches of one box that come close in time are merged.
+constexpr double kMemoryShare = 1;  ///< Of the data sheet's time.
+// An item.
+constexpr double kItem = 0.175;
+constexpr double kBoxesPerMb = 3.48;  ///< Of sums, as are the other rates from here on.
+constexpr double kPairsPerMb = 18.5;
+constexpr double kElementsPerMb = 24.6;
+constexpr double kPairMerge = 0.496;
+constexpr double kPairMergePerMb = 22.3;
+// Parts.
+constexpr double kCountIn = 1.39;
+constexpr double kStorePartPerMb = 18.7;
+constexpr double kLoadPartPerMb = 11.8;
+constexpr double kSecondLaunch = 0.59;
+constexpr double kStoreAllPerMb = 51.2;   ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.155;  ///< Over the whole device.
+// A launch.
+constexpr double kLaunch = 1.34;
+constexpr double kClusterLaunch = 0.497;
+constexpr double kFirstStagePerMb = 2.18;
+constexpr double kLastWavePerMb = 0.272;  ///< Of results, which no later work hides.
 
-  ItemCosts costs;
-  costs.lone_step_us = std::max(1.05 * tensor_us, config.stage_bytes() / 80e3);
-  costs.step_us = std::max({costs.lone_step_us, 1.08 * tensor_us + loaded / 400e3, loaded / 50e3});
-  costs.item_us = 0.3 + part_bytes / (config.stores_boxes() ? 200e3 : 40e3);
-  costs.launch_us = 2;
-  costs.floor_us = memory_floor_us(problem, device) / 0.92;
-  if (config.merge == MatmulMerge::second_launch) {
-    costs.store_part_us = 1.5;
-    costs.merge_part_us = part_bytes * config.cluster() * tiling.count / 4e6;
+constexpr double kMb = 1e6;
+
+/// What a block loads of one operand in a step, if it has `size` of the tile's extent.
+double step_mb(const TileShape& shape, double size) {
+  const double loaded = shape.transposed ? portable::round_up(static_cast<int>(size), 64) : size;
+  return loaded * shape.depth * portable::bytes_of(shape.dtype) / kMb;
+}
+
+double full_step_mb(const MatmulProblem& p, const Config& c) {
+  return step_mb(c.a_shape(), std::min(p.m, c.rows)) +
+         step_mb(c.b_shape(), std::min(p.n, c.columns));
+}
+
+/// Each resource alone would allow some time; queues make the step longer than any of them.
+double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
+  const Config& c = run.config;
+  const portable::MatmulTiling& t = run.tiling;
+  const double blocks = run.workers * c.cluster();
+  const double rows = 1.0 * p.m / (t.row_blocks * c.cluster_rows);
+  const double columns = 1.0 * p.n / (column_blocks(t) * c.cluster_columns);
+
+  // Under 64 columns, reading a from shared memory takes longer than multiplying it.
+  const double flops = 2.0 * c.rows * std::max(c.columns, 32 + c.columns / 2) * c.depth;
+  const double busy = blocks / device.compute_units * rows * columns / (c.rows * c.columns);
+  const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
+                        (kTensorShare + kThrottling * busy);
+  const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
+  const double fill = kFillPerMb * full_step_mb(p, c);
+  const double latency = c.cluster_tiles() > 1 ? kMulticastLatency / (c.stages - 1) : 0;
+
+  const portable::Patch wave = run.in_step ? first_wave(t, run.workers) : portable::Patch{1, 1};
+  const auto merged = [](int sharers) { return 1 + (sharers - 1) / kSharersToHalve; };
+  const double l2 = kL2PerMb * blocks *
+                    (step_mb(c.a_shape(), rows) / c.cluster_columns / merged(wave.across) +
+                     step_mb(c.b_shape(), columns) / c.cluster_rows / merged(wave.down));
+  const double memory = kMemoryShare * run.floor_us * run.workers / t.count / std::max(t.steps, 1);
+
+  double cubes = 0;
+  for (const double us : {tensor, issue, fill, latency, l2, memory}) cubes += us * us * us;
+  return std::cbrt(cubes);
+}
+
+double direct_us_per_mb(bool in_pairs) { return in_pairs ? kPairsPerMb : kElementsPerMb; }
+
+/// Loads of c are taken to cost what stores of the same shape do.
+double finish_us_per_mb(const Config& c) {
+  const double store =
+      c.stores_boxes() ? kBoxesPerMb : direct_us_per_mb(c.store == portable::MatmulStore::pairs);
+  return store + (c.c != Scalar::none ? direct_us_per_mb(c.c_in_pairs) : 0);
+}
+
+}  // namespace
+
+ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRun& run,
+                              const DeviceModel& device) {
+  const Config& c = run.config;
+  const double sums_mb = 4.0 * c.rows * c.columns / kMb;
+  const double last_wave_mb = std::min(run.tiling.count, run.workers) * c.cluster_tiles() *
+                              sums_mb * portable::bytes_of(c.out) / 4;
+
+  ItemCosts costs{.step_us = step_us(problem, run, device),
+                  .item_us = kItem,
+                  .launch_us = kLaunch + kFirstStagePerMb * full_step_mb(problem, c) +
+                               kLastWavePerMb * last_wave_mb,
+                  .floor_us = run.floor_us};
+  if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
+  if (c.cluster_depth > 1) costs.item_us += kPairMerge + kPairMergePerMb * sums_mb;
+  if (c.merge == MatmulMerge::second_launch) {
+    costs.launch_us += kSecondLaunch;
+    costs.store_part_us = kStoreAllPerMb * sums_mb;
+    costs.merge_part_us = kMergeAllPerMb * sums_mb * c.cluster_tiles() * run.tiling.count;
   } else {
-    costs.store_part_us = 1.5 + part_bytes / 40e3;
-    costs.merge_part_us = 0.1 + part_bytes / 60e3;
+    costs.item_us += finish_us_per_mb(c) * sums_mb;
+    costs.store_part_us = kCountIn + kStorePartPerMb * sums_mb;
+    costs.merge_part_us = kLoadPartPerMb * sums_mb;
   }
   return costs;
 }

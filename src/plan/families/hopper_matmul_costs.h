@@ -1,4 +1,4 @@
-// What a build of the Hopper matmul kernel costs.
+// What a build of the Hopper matmul kernel costs, once it is known how its work is cut.
 #pragma once
 
 #include "foveal/plan.h"
@@ -7,9 +7,16 @@
 
 namespace foveal::planner {
 
+struct HopperMatmulRun {
+  portable::HopperMatmulConfig config;
+  portable::MatmulTiling tiling;
+  int workers = 0;      ///< That have work.
+  bool in_step = true;  ///< Whether they are at the same depth at the same time. Not in Stream-K.
+  double floor_us = 0;  ///< The problem's memory_floor_us().
+};
+
 /// `problem` is as the kernel sees it: repacked and, in a transposed build, transposed.
-ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem,
-                              const portable::HopperMatmulConfig& config,
-                              const portable::MatmulTiling& tiling, const DeviceModel& device);
+ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem, const HopperMatmulRun& run,
+                              const DeviceModel& device);
 
 }  // namespace foveal::planner

@@ -40,9 +40,13 @@ struct HopperMatmulConfig {
   i32 columns = 0;  ///< A multiple of 8, up to 256.
   i32 depth = 0;    ///< Of one step: a multiple of 64.
   i32 stages = 0;
-  /// A cluster is one block, or two whose tiles lie above or beside each other.
+  /// A cluster's tiles lie above and beside each other, and share operands. With a depth of 2, each
+  /// tile has a pair of blocks, and each of those takes half of every step.
   i32 cluster_rows = 1;
   i32 cluster_columns = 1;
+  i32 cluster_depth = 1;
+  /// 0 if every worker has just one item. Such a build needs no box buffers.
+  i32 persistent = 1;
   MatmulMerge merge = MatmulMerge::none;
   MatmulStore store = MatmulStore::elements;
   i32 box_buffers = 0;  ///< For each warpgroup, if the result leaves in boxes.
@@ -51,8 +55,11 @@ struct HopperMatmulConfig {
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
   bool c_in_pairs = false;
 
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster_tiles() const {
     return cluster_rows * cluster_columns;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster() const {
+    return cluster_tiles() * cluster_depth;
   }
   /// Those that multiply. Each takes row_blocks() x 64 rows and all the columns.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const {
@@ -106,13 +113,23 @@ struct HopperMatmulConfig {
     return barriers_offset() + stages * 16;
   }
 
+  // Once the stages are idle they hold all of a tile's boxes, and then what a partner sends.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 inboxes_offset() const {
+    return stores_boxes() ? warpgroups() * boxes() * kBoxBytes : 0;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 inbox_bytes() const { return accumulators() * 128 * 4; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool idle_stages_suffice() const {
+    const i32 inboxes = cluster_depth > 1 ? ceil_div(warpgroups(), 2) : 0;
+    return inboxes_offset() + inboxes * inbox_bytes() <= boxes_offset();
+  }
+
   /// A slot holds one part of a cluster's tile, as groups of four registers ("quads").
   [[nodiscard]] FOVEAL_INLINE constexpr i32 slot_quads() const {
-    return cluster() * rows * columns / 4;
+    return cluster_tiles() * rows * columns / 4;
   }
   /// Each warpgroup of a cluster merges its own rows, and so has its own counter for a tile.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 tile_counters() const {
-    return cluster() * warpgroups();
+    return cluster_tiles() * warpgroups();
   }
 };
 
@@ -142,7 +159,6 @@ struct HopperMatmulParams {
   /// In the second launch, log2 of how many lanes share the parts of one quad. -1 in the first.
   i32 merge_lanes_log2 = -1;
   i32 prefetched_steps = 0;  ///< How many are sent for while the kernel ahead still runs.
-  i32 knob = 0;
 };
 
 }  // namespace foveal::portable

@@ -28,7 +28,10 @@ class Consumer {
   FOVEAL_INLINE void run() {
     const MatmulTiles tiles(p_.tiling);
     BlockWork<kConfig> work(p_.partition, tiles);
-    if (kConfig.stores_boxes() && threadIdx.x == 0) prefetch_map(p_.out);
+    if (kConfig.stores_boxes() && threadIdx.x == 0) {
+      prefetch_map(p_.out);
+      prefetch_map(p_.narrow_out);
+    }
     wait_for_earlier_kernels();
     for (WorkItem item; work.next(item);) {
       const Part<kConfig> part(p_, item, warpgroup_);
@@ -36,15 +39,20 @@ class Consumer {
       if (merges) part.announce();
       Sums<kConfig> sums;
       multiply_steps(sums, item.steps.size());
+      if constexpr (kConfig.cluster_depth > 1) {
+        if (!merge_in_pair<kConfig>(sums, shared_, warpgroup_)) return;
+      }
 
       if constexpr (kConfig.merge == MatmulMerge::second_launch) {
         part.store(sums);
       } else {
         const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
-        if (stages_are_idle) NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>{4}.sync();
+        if (stages_are_idle && kConfig.cluster_depth == 1)
+          NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>{4}.sync();
         if (merges && !part.merge(sums)) continue;
-        write(sums, block_tile<kConfig>(p_, item.tile, work.rank()), stages_are_idle);
+        write(sums, block_tile<kConfig>(p_, item.tile, blockIdx.x), stages_are_idle);
       }
+      if constexpr (kConfig.persistent == 0) break;
     }
     if constexpr (kConfig.stores_boxes()) boxes_.drain();
   }
@@ -60,8 +68,13 @@ class Consumer {
     const auto a = SharedTile<kConfig.a_shape()>{shared_}.from(warpgroup_ * kRows);
     const SharedTile<kConfig.b_shape()> b{shared_ + kConfig.b_offset()};
     Barrier previous{};
+    // The first step overwrites the sums. Yet ptxas spills in a loop over items unless they are set
+    // here, and serialises wgmma outside such a loop if they are.
+    if (kConfig.persistent != 0 || steps == 0) {
 #pragma unroll
-    for (auto& block : sums) block.fill(0);
+      for (auto& block : sums) block.fill(0);
+    }
+    if (steps == 0) return send_held_boxes();
 #pragma unroll 1
     for (i32 step = 0; step < steps; ++step, ring_.advance()) {
       ring_.wait_filled();
@@ -70,7 +83,7 @@ class Consumer {
 #pragma unroll
       for (i32 block = 0; block < kConfig.row_blocks(); ++block) {
         multiply(sums[block], a[ring_.stage].from(block * Config::kBlockRows), b[ring_.stage],
-                 true);
+                 step > 0);
       }
       wgmma_commit();
       wgmma_wait<1>();
@@ -81,7 +94,7 @@ class Consumer {
     }
     wgmma_wait<0>();
     pin(sums);
-    if (steps > 0) release(previous);
+    release(previous);
     send_held_boxes();
   }
 
@@ -91,9 +104,9 @@ class Consumer {
   }
 
   FOVEAL_INLINE static void release(Barrier emptied) {
-    if (lane_index() >= kConfig.cluster()) return;
-    if constexpr (kConfig.cluster() > 1) {
-      emptied.arrive_in(lane_index());
+    if (lane_index() >= kConfig.cluster_tiles()) return;
+    if constexpr (kConfig.cluster_tiles() > 1) {
+      emptied.arrive_in(half_in_cluster<kConfig>() * kConfig.cluster_tiles() + lane_index());
     } else {
       emptied.arrive();
     }
@@ -127,6 +140,7 @@ class Consumer {
 
 template <HopperMatmulConfig kConfig>
 FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
+  static_assert(kConfig.idle_stages_suffice());
   if constexpr (kConfig.merge == MatmulMerge::second_launch) {
     if (p.merge_lanes_log2 >= 0) return matmul::merge_split_tiles<kConfig>(p);
   }
@@ -135,14 +149,16 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   const u32 shared = address_in_shared(shared_memory);
   if (threadIdx.x == 0) {
     const Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
-    ring.init(1, kConfig.cluster() * kConfig.warpgroups() * kWarpgroupThreads / 32);
+    ring.init(1, kConfig.cluster_tiles() * kConfig.warpgroups() * kWarpgroupThreads / 32);
     fence_barrier_init();
-  } else if (threadIdx.x == 32 && p.tiling.steps > 0) {
-    prefetch_map(p.problem.m < kConfig.rows && !kConfig.a_by_columns ? p.a.edge_map : p.a.map);
-    prefetch_map(p.problem.n < kConfig.columns && !kConfig.b_by_rows ? p.b.edge_map : p.b.map);
+  } else if (threadIdx.x == 32) {
+    prefetch_map(p.a.map);
+    prefetch_map(p.b.map);
+    prefetch_map(p.a.edge_map);
+    prefetch_map(p.b.edge_map);
   }
   __syncwarp();
-  if constexpr (kConfig.cluster() > 1) {
+  if constexpr (kConfig.cluster_tiles() > 1) {
     cluster_sync();
   } else {
     __syncthreads();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "cuda/host/launcher.h"
 #include "cuda/host/tensor_map.h"
@@ -20,10 +19,9 @@ using Config = portable::HopperMatmulConfig;
 using Params = portable::HopperMatmulParams;
 
 constexpr std::size_t kQuadBytes = 16;
-int knob(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}  // KNOB
+/// How much of its own a block sends for while the kernel ahead ends. From 24 to 72 KiB made
+/// little difference on an H100; more holds up the loads that are needed first.
+constexpr int kPrefetchBytes = 48 * 1024;
 
 /// A schedule that splits no tile gets the build without a merge.
 Config config_of(const MatmulChoice& choice) {
@@ -40,8 +38,7 @@ TensorMapLayout box_layout(const MatmulProblem& p, const Array& array, int rows,
           .extents = {by_columns ? rows : columns, by_columns ? columns : rows,
                       array.head != 0 ? p.inner_batch : 1, array.batch != 0 ? p.outer_batch : 1},
           .strides = {1, by_columns ? array.dim : array.seq, array.head, array.batch},
-          .box = {box[0], box[1], 1, 1},
-          .l2_promotion_bytes = knob("K_PROMO", 128)};
+          .box = {box[0], box[1], 1, 1}};
 }
 
 /// `array` is `extent` x k.
@@ -74,26 +71,18 @@ class Executable final : public planner::MatmulExecutable {
     const portable::MatmulTiling& tiling = choice.tiling;
     params_.tiling = tiling;
     params_.partition = choice.partition;
+    if (config_.persistent == 0) params_.partition.workers = choice.partition.units();
     params_.counter_tag = counter_tag();
-    const int wave = std::min(choice.partition.workers, tiling.matrix_tiles.value);
-    const int column_blocks = tiling.matrix_tiles.value / tiling.row_blocks;
-    const int down = std::min(tiling.band.value, wave);
-    params_.a.sharers = std::min(column_blocks, ceil_div(wave, down)) * config_.cluster_columns;
-    params_.b.sharers = down * config_.cluster_rows;
-    params_.prefetched_steps = knob("K_PREFETCH", 48) * 1024 / (config_.a_shape().bytes() / params_.a.sharers + config_.b_shape().bytes() / params_.b.sharers + 1);
-    const int evict = knob("K_EVICT", 1);
-    params_.a.is_streamed = evict == 2 || (evict && column_blocks == 1);
-    params_.b.is_streamed = evict == 2 || (evict && tiling.row_blocks == 1);
-    params_.knob = knob("K_KNOB", 0);
+    plan_loads();
     slots_bytes_ = kQuadBytes * config_.slot_quads() * choice.partition.slots(tiling.count);
     counters_bytes_ =
         sizeof(portable::u64) * config_.tile_counters() * choice.partition.counters(tiling.count);
     shape_ = {
-        .grid = {static_cast<std::uint32_t>(choice.partition.workers * config_.cluster()), 1, 1},
+        .grid = {static_cast<std::uint32_t>(params_.partition.workers * config_.cluster()), 1, 1},
         .threads = static_cast<std::uint32_t>(config_.threads()),
         .shared_bytes = static_cast<std::uint32_t>(config_.shared_bytes()),
         .cluster = static_cast<std::uint32_t>(config_.cluster()),
-        .overlap_previous = knob("K_PDL", 1) != 0};
+        .overlap_previous = true};
   }
 
   [[nodiscard]] std::size_t workspace_bytes() const override {
@@ -112,6 +101,24 @@ class Executable final : public planner::MatmulExecutable {
   }
 
  private:
+  void plan_loads() {
+    const portable::MatmulTiling& tiling = params_.tiling;
+    const portable::Partition& partition = params_.partition;
+    const portable::Patch wave = first_wave(tiling, partition.workers);
+    params_.a.sharers = wave.across * config_.cluster_columns;
+    params_.b.sharers = wave.down * config_.cluster_rows;
+    const int own_step_bytes = ceil_div(config_.a_shape().bytes(), params_.a.sharers) +
+                               ceil_div(config_.b_shape().bytes(), params_.b.sharers);
+    params_.prefetched_steps =
+        std::min(ceil_div(config_.stages, 2), kPrefetchBytes / own_step_bytes);
+
+    // Evicting the operands first keeps the parts in L2 until they are merged.
+    const bool one_wave_of_parts =
+        partition.splits.value > 1 && partition.units() <= partition.workers;
+    params_.a.is_streamed = one_wave_of_parts || column_blocks(tiling) == 1 ? 1 : 0;
+    params_.b.is_streamed = one_wave_of_parts || tiling.row_blocks == 1 ? 1 : 0;
+  }
+
   void encode_maps(Params& params) const {
     const MatmulProblem& p = params.problem;
     if (p.k > 0) {

@@ -17,12 +17,23 @@ using Sums = Accumulator<kConfig.columns>[kConfig.row_blocks()];
 
 FOVEAL_INLINE i32 thread_in_warpgroup() { return threadIdx.x % kWarpgroupThreads; }
 
+/// A cluster's ranks count down its tiles, then across them, then over the halves of a step.
+template <Config kConfig>
+FOVEAL_INLINE i32 tile_in_cluster() {
+  return blockIdx.x % kConfig.cluster_tiles();
+}
+
+template <Config kConfig>
+FOVEAL_INLINE i32 half_in_cluster() {
+  return blockIdx.x / kConfig.cluster_tiles() % kConfig.cluster_depth;
+}
+
 /// Where the tile of block `rank` starts, within its cluster's tile number `tile`.
 template <Config kConfig>
-FOVEAL_INLINE MatmulTile block_tile(const Params& p, i32 tile, i32 rank) {
+FOVEAL_INLINE MatmulTile block_tile(const Params& p, i32 tile, u32 rank) {
   MatmulTile at = MatmulTiles(p.tiling).at(tile);
-  if constexpr (kConfig.cluster_rows > 1) at.row += rank * kConfig.rows;
-  if constexpr (kConfig.cluster_columns > 1) at.column += rank * kConfig.columns;
+  at.row += rank % kConfig.cluster_rows * kConfig.rows;
+  at.column += rank / kConfig.cluster_rows % kConfig.cluster_columns * kConfig.columns;
   return at;
 }
 
@@ -36,8 +47,6 @@ class BlockWork {
         queue_(partition, tiles, worker()),
         dealer_(worker(), partition.workers) {}
 
-  FOVEAL_INLINE static i32 rank() { return blockIdx.x % kConfig.cluster(); }
-
   FOVEAL_INLINE bool next(WorkItem& item) {
     if constexpr (kConfig.merge == MatmulMerge::none) {
       // Whole tiles need none of the queue's registers.
@@ -45,7 +54,8 @@ class BlockWork {
       item.steps = {0, tiles_.steps(item.tile)};
       return item.tile < partition_.listed_tiles;
     } else {
-      // Neighbours get the same part of neighbouring tiles: L2 serves them at once, at twice the rate.
+      // Neighbours get the same part of neighbouring tiles: L2 serves them at once, at twice the
+      // rate.
       auto deal = [&] {
         const i32 turn = dealer_();
         if (partition_.splits.value == 1 || turn >= partition_.units()) return turn;
@@ -58,6 +68,7 @@ class BlockWork {
 
   /// Whether next() would return false.
   FOVEAL_INLINE bool is_done() const {
+    if constexpr (kConfig.persistent == 0) return true;
     BlockWork rest = *this;
     WorkItem item;
     return !rest.next(item);

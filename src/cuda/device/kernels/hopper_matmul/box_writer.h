@@ -61,9 +61,6 @@ class BoxWriter {
       (kConfig.consumer_registers() - kConfig.accumulators() - kOtherRegisters) / Box::kRegisters,
       0, clamped(kBoxes - kBuffers, 0, kBuffers));
 
-  static_assert(kBuffers == 0 ||
-                kConfig.warpgroups() * kBoxes * Config::kBoxBytes <= kConfig.boxes_offset());
-
   FOVEAL_INLINE static constexpr i32 first_column(i32 box) {
     return box % kBoxesAcross * Config::kBoxColumns;
   }
@@ -104,12 +101,14 @@ class BoxWriter {
     const NamedBarrier<kWarpgroupThreads> warpgroup{1U + warpgroup_};
     const bool leads = thread_in_warpgroup() == 0;
     u32 buffer = shared_ + (warpgroup_ * kBoxes + box) * Config::kBoxBytes;
-    if (!through_stages) {
-      buffer = shared_ + kConfig.boxes_offset() +
-               (warpgroup_ * kBuffers + box % kBuffers) * Config::kBoxBytes;
-      if (leads && box == 0) tma_wait_store_reads();
-      if (leads && box >= kBuffers) tma_wait_store_reads<kBuffers - 1>();
-      if (box == 0 || box >= kBuffers) warpgroup.sync();
+    if constexpr (kBuffers > 0) {
+      if (!through_stages) {
+        buffer = shared_ + kConfig.boxes_offset() +
+                 (warpgroup_ * kBuffers + box % kBuffers) * Config::kBoxBytes;
+        if (leads && box == 0) tma_wait_store_reads();
+        if (leads && box >= kBuffers) tma_wait_store_reads<kBuffers - 1>();
+        if (box == 0 || box >= kBuffers) warpgroup.sync();
+      }
     }
     fill(buffer, from, box);
     fence_async_proxy();

@@ -24,6 +24,38 @@ FOVEAL_INLINE void add_quad(float* sums, const float4& quad) {
   sums[3] += quad.w;
 }
 
+/// Joins the halves of a pair that splits its steps, through the idle stages. Each block ends up
+/// with every other warpgroup's rows: true for those warpgroups.
+template <Config kConfig>
+FOVEAL_INLINE bool merge_in_pair(Sums<kConfig>& sums, u32 shared, i32 warpgroup) {
+  constexpr i32 kQuadsAcross = kConfig.columns / 8;
+  const i32 keeper = warpgroup % 2;
+  const bool keeps = keeper == half_in_cluster<kConfig>();
+  const u32 inbox = shared + kConfig.inboxes_offset() + warpgroup / 2 * kConfig.inbox_bytes() +
+                    thread_in_warpgroup() * sizeof(float4);
+  const auto for_quads = [&](auto visit) {
+#pragma unroll
+    for (i32 quad = 0; quad < kConfig.accumulators() / 4; ++quad) {
+      visit(sums[quad / kQuadsAcross].r + quad % kQuadsAcross * 4,
+            quad * kWarpgroupThreads * u32{sizeof(float4)});
+    }
+  };
+  cluster_sync();
+  if (!keeps) {
+    const u32 remote =
+        address_in_block(inbox, keeper * kConfig.cluster_tiles() + tile_in_cluster<kConfig>());
+    for_quads([&](const float* r, u32 at) {
+      store_to_cluster(remote + at, {r[0], r[1], r[2], r[3]});
+    });
+  }
+  cluster_sync();
+  if (!keeps) return false;
+  const auto* received = static_cast<const char*>(__cvta_shared_to_generic(inbox));
+  for_quads(
+      [&](float* r, u32 at) { add_quad(r, *reinterpret_cast<const float4*>(received + at)); });
+  return true;
+}
+
 /// One warpgroup's rows of one item.
 template <Config kConfig>
 class Part {
@@ -31,7 +63,7 @@ class Part {
   FOVEAL_INLINE Part(const Params& p, const WorkItem& item, i32 warpgroup)
       : p_(p),
         item_(item),
-        member_(BlockWork<kConfig>::rank() * kConfig.warpgroups() + warpgroup),
+        member_(tile_in_cluster<kConfig>() * kConfig.warpgroups() + warpgroup),
         warpgroup_{1U + warpgroup} {}
 
   /// Before the item's steps, which hide its latency.

@@ -10,7 +10,7 @@ namespace foveal::cuda::matmul {
 /// One operand of one tile. If the cluster shares it, the blocks load it for both in turn: whole
 /// boxes, unlike halves, put no constraint on the tile's size. What lies past the result's edge is
 /// left as it is in the stage, since it reaches only sums that are not stored.
-template <TileShape kShape, bool kShared>
+template <TileShape kShape, u32 kSharers, u32 kRankStride>
 class OperandLoader {
  public:
   /// The tile has the operand's rows or columns from `first` on, out of `extent`.
@@ -27,11 +27,14 @@ class OperandLoader {
     return (kShape.transposed ? round_up(size_, kShape.panel_columns()) : size_) * kShape.depth * 2;
   }
 
-  FOVEAL_INLINE void load(SharedTile<kShape> to, i32 step, Barrier done, i32 turn) const {
-    if (kShared && ((turn ^ blockIdx.x) & 1) != 0) return;
+  FOVEAL_INLINE void load(SharedTile<kShape> to, i32 step, Barrier done, u32 turn) const {
+    const u32 place = rank_in_cluster() / kRankStride % kSharers;
+    if (turn % kSharers != place) return;
     for_boxes(step, [&](i32 panel, Coordinates box) {
-      if constexpr (kShared) {
-        tma_multicast(to.row_address(panel, 0), map_, box, done, 0b11, eviction_);
+      if constexpr (kSharers > 1) {
+        constexpr u32 kFirstSet = ((1U << kSharers * kRankStride) - 1) / ((1U << kRankStride) - 1);
+        tma_multicast(to.row_address(panel, 0), map_, box, done,
+                      kFirstSet << (rank_in_cluster() - place * kRankStride), eviction_);
       } else {
         tma_load(to.row_address(panel, 0), map_, box, done, eviction_);
       }
@@ -40,7 +43,11 @@ class OperandLoader {
 
   FOVEAL_INLINE void prefetch(i32 step) const {
     for_boxes(step, [&](i32 /*panel*/, Coordinates at) {
-      asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(&map_), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction_)) : "memory");
+      asm volatile(
+          "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::
+              "l"(&map_),
+          "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction_))
+          : "memory");
     });
   }
 
@@ -67,22 +74,27 @@ class OperandLoader {
 
 template <Config kConfig>
 struct TileLoader {
-  OperandLoader<kConfig.a_shape(), (kConfig.cluster_columns > 1)> a;
-  OperandLoader<kConfig.b_shape(), (kConfig.cluster_rows > 1)> b;
+  OperandLoader<kConfig.a_shape(), kConfig.cluster_columns, kConfig.cluster_rows> a;
+  OperandLoader<kConfig.b_shape(), kConfig.cluster_rows, 1> b;
 
   FOVEAL_INLINE TileLoader(const Params& p, const MatmulTile& tile)
       : a(p.a, p.problem.a, tile, tile.row, p.problem.m),
         b(p.b, p.problem.b, tile, tile.column, p.problem.n) {}
 };
 
-/// Which of its tile's steps an item takes as its i-th.
+/// Which stretch of k this block takes as the i-th step of an item. Split-K's parts interleave, so
+/// that together they read long runs of each row.
+template <Config kConfig>
 FOVEAL_INLINE i32 step_of(const Params& p, const WorkItem& item, i32 i) {
-  return (p.knob & 2) && p.partition.splits.value > 1 ? i * item.parts + item.part : item.steps.begin + i;
+  const bool interleaves = kConfig.merge != MatmulMerge::none && p.partition.splits.value > 1;
+  const i32 step = interleaves ? i * item.parts + item.part : item.steps.begin + i;
+  return step * kConfig.cluster_depth + half_in_cluster<kConfig>();
 }
 
 /// Sends for an item's first steps, the blocks that share an operand taking them in turn.
 template <Config kConfig>
-FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item, const MatmulTile& tile) {
+FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item) {
+  const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
   i32 for_a = tile.column / kConfig.columns % p.a.sharers;
@@ -90,10 +102,10 @@ FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item, const MatmulT
 #pragma unroll 1
   while (lesser(for_a, for_b) < steps) {
     if (for_a <= for_b) {
-      loader.a.prefetch(step_of(p, item, for_a));
+      loader.a.prefetch(step_of<kConfig>(p, item, for_a));
       for_a += p.a.sharers;
     } else {
-      loader.b.prefetch(step_of(p, item, for_b));
+      loader.b.prefetch(step_of<kConfig>(p, item, for_b));
       for_b += p.b.sharers;
     }
   }
@@ -111,25 +123,26 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
 
   // L2 is coherent, so lines may be sent for even if the kernel ahead has yet to write them. That
   // keeps memory busy across the gap between two launches.
-  if (has_item) prefetch<kConfig>(p, item, block_tile<kConfig>(p, item.tile, work.rank()));
+  if (has_item) prefetch<kConfig>(p, item);
   wait_for_earlier_kernels();
-  if (!(p.knob & 1)) admit_next_kernel();
+  if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 
-  for (; has_item; has_item = work.next(item)) {
-    const TileLoader<kConfig> loader(p, block_tile<kConfig>(p, item.tile, work.rank()));
+  for (; has_item; has_item = kConfig.persistent != 0 && work.next(item)) {
+    const TileLoader<kConfig> loader(p, block_tile<kConfig>(p, item.tile, blockIdx.x));
 #pragma unroll 1
     for (i32 i = 0; i < item.steps.size(); ++i, ring.advance()) {
-      const i32 step = step_of(p, item, i);
+      const i32 step = step_of<kConfig>(p, item, i);
       ring.wait_emptied();
       ring.filled().arrive_expecting(loader.a.step_bytes() + loader.b.step_bytes());
       loader.a.load(a[ring.stage], step, ring.filled(), i);
       loader.b.load(b[ring.stage], step, ring.filled(), i);
     }
   }
-  if (p.knob & 1) admit_next_kernel();
+  // Any sooner, and the next kernel's prefetches would compete with these loads.
+  admit_next_kernel();
 
   // The block must outlive its partner's last arrivals on its barriers.
-  if constexpr (kConfig.cluster() > 1) {
+  if constexpr (kConfig.cluster_tiles() > 1) {
 #pragma unroll 1
     for (i32 i = 0; i < kConfig.stages; ++i, ring.advance()) ring.wait_emptied();
   }
