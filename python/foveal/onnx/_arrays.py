@@ -111,7 +111,7 @@ def summary(block: Block, arrays: Arrays, notes: list[str]) -> str:
         text += "; folded " + ", ".join(f"{n} {operator}" for operator, n in sorted(folded.items()))
     for name, array in arrays.named():
         if any(link.node.op_type in _COPIES for link in array.left):
-            text += f"; a copy of {name} stays, since its layout is not a strided view"
+            text += f"; a copy of {name} stays, since the operator cannot read its layout"
     return text
 
 

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ._chains import Operand
 from ._sizes import Dim, Shape
+from ._views import Step
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Added:
 
     value: ir.Value
     factor: float = 1.0
+    steps: tuple[Step, ...] = ()  # What later regrouping of the scores does to it.
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Chosen:
     keeps: bool
     fill: float
     dtype: ir.DataType
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,14 @@ from ._views import Expand, Reshape, Step, Transpose
 
 
 class Builder:
-    """Set `graph` before use. The nodes are in no order until `finish`."""
+    """Writes nodes of `opset` to `graph`, which the user sets. `finish` puts them in order."""
 
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
+    def __init__(self, model: ir.Model, facts: Facts, opset: int) -> None:
         self.graph = model.graph
         self.facts = facts
         self.created: list[ir.Node] = []
         self._model = model
+        self._opset = opset
         self._made: dict[Hashable, ir.Value] = {}
         nodes = list(model.graph.all_nodes())
         roots = [v for g in model.graphs() for v in (*g.inputs, *g.initializers.values())]
@@ -78,12 +79,13 @@ class Builder:
         return vector
 
     def apply(self, value: ir.Value, steps: Sequence[Step]) -> ir.Value:
-        """Writes the steps as nodes of opset 14 or later."""
+        # Before opset 14 a Reshape cannot ask for a size of 0.
+        literal = {"allowzero": 1} if self._opset >= 14 else {}
         for step, following in zip(steps, (*steps[1:], None), strict=False):
             match step:
                 case Reshape(shape) if not isinstance(following, Reshape):
                     if shape != self.facts.shape(value):
-                        value = self.op("Reshape", value, self.sizes(shape), allowzero=1)
+                        value = self.op("Reshape", value, self.sizes(shape), **literal)
                 case Transpose(order):
                     value = self.op("Transpose", value, perm=order)
                 case Expand(shape) if shape != self.facts.shape(value):

@@ -58,6 +58,8 @@ def _compute(x: Operands, dtype: ir.DataType, shape: tuple[int, ...]) -> Array |
     compute = NUMERIC.get(operator)
     if operator == "Div" and dtype.is_floating_point():
         compute = np.divide
+    elif operator == "Mod":
+        compute = np.fmod if x.attribute("fmod") else np.mod
     if compute and all(array is not None for array in numbers):
         return as_contents(np.asarray(compute(*numbers)).astype(dtype.numpy()), dtype)
     arrays = [_contents(fact) for fact in facts]

@@ -70,7 +70,8 @@ class Facts:
         try:
             results = self._apply_rules(node)
         except (Unproved, ArithmeticError, LookupError, TypeError, ValueError):
-            results = []  # Too little is known, or the node is wrong and any runtime will say so.
+            # Too little is known, or the node is wrong and any runtime will say so.
+            results = [Fact(fact.dtype) for fact in self._ask_onnx(self.operands(node))]
         for index, value in enumerate(node.outputs):
             fact = results[index] if index < len(results) else Fact()
             if fact.shape is None:

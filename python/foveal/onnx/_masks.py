@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -64,7 +64,8 @@ def _effect(mask: Added | Chosen, element: float) -> float:
 
 def combine_masks(block: Block, build: Builder, dtype: ir.DataType | None) -> Mask | None:
     """A boolean mask, or an additive one: of `dtype`, if the operator can take no other."""
-    masks = [_as_choice(mask, build.facts) for mask in block.masks]
+    masks = [replace(mask, value=build.apply(mask.value, mask.steps)) for mask in block.masks]
+    masks = [_as_choice(mask, build.facts) for mask in masks]
     if not masks:
         return None
     first = masks[0]

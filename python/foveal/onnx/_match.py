@@ -208,13 +208,23 @@ def _read_scores(block: Block, path: list[ir.Value], facts: Facts) -> tuple[Shap
                 raise Unproved(f"{describe(node)} follows a mask or another softcap")
             block.softcap = 1.0
         else:
-            if not block.masks:
+            if not block.masks or not _same(masked_to, facts.shape(before)):
+                _regroup_masks(block, masked_from, facts.shape(before), facts)
                 masked_from = facts.shape(before)
-            elif not _same(masked_to, facts.shape(before)):
-                raise Unproved("the scores are reshaped between two masks")
             block.masks.append(_read_mask(node, before, facts))
             masked_to = facts.shape(after)
     return masked_from, masked_to
+
+
+def _regroup_masks(block: Block, old: Shape, new: Shape, facts: Facts) -> None:
+    """Brings the masks so far to the batch axes in which the next one is applied."""
+    if block.masks and (product(old) != product(new) or old[-2:] != new[-2:]):
+        raise Unproved("a mask may enlarge the scores before they are reshaped")
+    for index, mask in enumerate(block.masks):
+        operand = Operand(mask.value, mask.steps)
+        matrix = padded(shape_of(operand, facts), 2)[-2:]
+        steps = (*mask.steps, Expand(old[:-2] + matrix), Reshape(new[:-2] + matrix))
+        block.masks[index] = dataclasses.replace(mask, steps=steps)
 
 
 def _scale(block: Block, factor: float) -> None:

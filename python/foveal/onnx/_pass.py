@@ -34,7 +34,8 @@ def run(
     if folder is not None:
         ir.external_data.set_base_dir(model.graph, folder)
     facts = Facts(model)
-    build, chains = Builder(model, facts), Folder(facts)
+    opset = max(facts.opset, _opset.ATTENTION_OPSET) if target == "onnx" else facts.opset
+    build, chains = Builder(model, facts, opset), Folder(facts)
     lines, changed = [], False
     for node in list(model.graph.all_nodes()):
         if not _is_candidate(node, target):
@@ -57,9 +58,9 @@ def run(
         ir.serde.serialize_model_into(result, model)
     else:
         result.CopyFrom(proto)
-    for line in lines if report else ():
-        assert report is not None
-        report(line)
+    if report is not None:
+        for line in lines:
+            report(line)
     return result
 
 

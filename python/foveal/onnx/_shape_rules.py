@@ -242,7 +242,7 @@ def _elementwise(dtype: Callable[[Operands], ir.DataType | None]) -> Callable[[O
     return rule
 
 
-_ARITHMETIC = "Abs Add Div Identity Max Min Mul Neg Pow Reciprocal Sqrt Sub Sum"
+_ARITHMETIC = "Abs Add Div Identity Max Min Mod Mul Neg Pow Reciprocal Sqrt Sub Sum"
 _LOGIC = "And Equal Greater GreaterOrEqual Less LessOrEqual Not Or Xor"
 
 RULES: dict[str, Callable[[Operands], Fact | list[Fact]]] = {

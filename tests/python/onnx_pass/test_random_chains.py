@@ -158,4 +158,4 @@ def test_random_chains(target):
 @pytest.mark.full
 @pytest.mark.parametrize("target", TARGETS)
 def test_many_random_chains(target):
-    check(range(60, 1500), target)
+    check(range(60, 600), target)

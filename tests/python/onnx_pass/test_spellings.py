@@ -169,6 +169,14 @@ def test_heads_folded_into_the_batch_and_unfolded_for_the_mask(target):
     assert count(fused, "Transpose", "Expand", "MatMul") == 0
 
 
+def test_a_bias_and_a_mask_on_either_side_of_a_reshape(target):
+    body = f"""{SCORES} a = Add(s, bias) n = Shape<start=2>(s) flat = Concat<axis=0>(rest, n)
+        b = Reshape(a, flat) c = Where(keep, b, lowest) whole = Shape(s) z = Reshape(c, whole)
+        {WEIGH}"""
+    inputs = f"{QKV}, float[B,1,1,T] bias, bool[S,T] keep"
+    fused_and_same(model_of(body, inputs, rest=[-1]), target)
+
+
 def test_packed_qkv_is_read_where_it_lies(target):
     body = f"""a = Reshape(x, parts) b = Transpose<perm=[2,0,3,1,4]>(a) q = Gather(b, i0)
                k = Gather(b, i1) v = Gather(b, i2) {SCORES} z = Mul(s, half) {WEIGH}"""
