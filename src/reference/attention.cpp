@@ -118,8 +118,10 @@ class Oracle {
 
   void attend(const Query& query, const std::vector<Key>& keys) {
     std::vector<double> scores;
-    for (const Key& key : keys)
+    scores.reserve(keys.size() + 1);
+    for (const Key& key : keys) {
       scores.push_back(score(query, key, std::ssize(scores) - query.position));
+    }
     scores.push_back(args_.sinks ? element(args_.sinks, {query.batch, query.head}) : kHidden);
     const double top = *std::ranges::max_element(scores);
     double total = 0;
