@@ -20,7 +20,7 @@ def main() -> int:
     args = parser.parse_args()
 
     # A source that is built for several instruction sets is checked for the first.
-    commands = {}
+    commands: dict[str, dict[str, str]] = {}
     for command in json.loads((args.build / "compile_commands.json").read_text()):
         if any(Path(command["file"]).is_relative_to(ROOT / name) for name in args.only):
             commands.setdefault(command["file"], command)
