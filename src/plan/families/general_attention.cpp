@@ -52,7 +52,7 @@ Config features_of(const AttentionProblem& p) {
 int thread_registers(const Config& c) {
   const int held = c.holds_q * c.depth() * bytes_of(c.operand()) / 8;
   int registers = c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63;
-  if (c.operand() == Scalar::f32) registers += 40;
+  if (c.operand() == Scalar::f32) registers += 72;
   if (c.noted() || c.alibi || c.softcap) registers += 24;
   if (c.mask != Scalar::none) registers += 40;
   return registers;
