@@ -12,6 +12,7 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -26,7 +27,7 @@ _DTYPES = _FLOATS | {"fp8": "float8_e4m3fn", "int8": "int8", "bool": "bool"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    size = {"type": _common.positive, "metavar": "N"}
+    size: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
     model = parser.add_argument_group("the model; flags override its config")
     model.add_argument("--config", type=Path, help="a transformers config.json, or its folder")
     model.add_argument("--head-dim", nargs="+", **size)

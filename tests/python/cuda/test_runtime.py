@@ -131,7 +131,8 @@ def test_a_server_with_a_bundle_needs_no_nvrtc(run, tmp_path):
     script = """
         multiply(m=1000)
         assert foveal._core.kernel_cache_status()["from_bundle"] == 1
-        print(failure(foveal.matmul, array(64, 64), array(64, 64), out=array(64, 64), tile=(64, 64)))
+        a, out = array(64, 64), array(64, 64)
+        print(failure(foveal.matmul, a, a, out=out, tile=(64, 64)))
         """
     message = run(script, FOVEAL_BUNDLE=bundle, FOVEAL_NVRTC=str(tmp_path / "absent.so"))
     assert "lacks this call's build of foveal_general_matmul for sm_80" in message
