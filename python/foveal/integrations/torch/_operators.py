@@ -61,7 +61,7 @@ def _attention(
             raise ValueError("attention: q_offset cannot go with q_offsets")
         options["q_offset"] = q_offsets
     result: Any = foveal.attention(**options)
-    return result if return_lse else (result, q.new_empty(0, dtype=torch.float32))  # type: ignore[no-any-return]
+    return result if return_lse else (result, q.new_empty(0, dtype=torch.float32))
 
 
 def _by_name(operator: torch._ops.OpOverload, values: Sequence[Any]) -> dict[str, Any]:

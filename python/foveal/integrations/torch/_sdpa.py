@@ -4,7 +4,7 @@ import math
 import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -45,12 +45,10 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool, options: dict[str
         raise ValueError(
             f"{_NAME}: key has {kv_heads} heads; expected query's {heads}, or enable_gqa=True"
         )
-    out: Tensor
     if q.stride(1) >= q.stride(2):
-        out = attention(q, k, v, layout="bhsd", **options)
-        return out
+        return cast(Tensor, attention(q, k, v, layout="bhsd", **options))
     # As torch's does, the result lies like the query: joining its heads again needs no copy.
-    out = attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+    out: Tensor = attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
     return out.transpose(1, 2)
 
 
@@ -64,9 +62,11 @@ def _attend_broadcast(
     rank = max(q.ndim, k.ndim, v.ndim)
     k, v = _with_four_axes(k, batch), _with_four_axes(v, batch)
     kv_heads = math.lcm(k.shape[1], v.shape[1])
+    if not enable_gqa and {k.shape[1], v.shape[1]} - {1, kv_heads}:
+        raise ValueError(f"{_NAME}: the leading axes of key and value differ")
     k, v = (
         x.expand(-1, kv_heads, -1, -1)
-        if x.shape[1] in (1, kv_heads) or not enable_gqa
+        if x.shape[1] in (1, kv_heads)
         else x.repeat_interleave(kv_heads // x.shape[1], 1)
         for x in (k, v)
     )
@@ -140,9 +140,11 @@ def _run_or_hand_back(
 
 
 # A mode is off inside the calls that it sees, so it would miss nn.MultiheadAttention's own SDPA.
+# This copy calls ours, and does not offer itself whole to the next mode, which would undo that.
 _multi_head = types.FunctionType(
     _TORCH_MULTI_HEAD.__code__,
-    _TORCH_MULTI_HEAD.__globals__ | {_NAME: _run_or_hand_back},
+    _TORCH_MULTI_HEAD.__globals__
+    | {_NAME: _run_or_hand_back, "has_torch_function": lambda _: False},
     argdefs=_TORCH_MULTI_HEAD.__defaults__,
 )
 
@@ -159,6 +161,8 @@ class _Router(TorchFunctionMode):
             func = _run_or_hand_back
         elif func is _TORCH_MULTI_HEAD:
             func = _multi_head
+        elif func is Tensor.unflatten and isinstance(args[1] if args[1:] else None, int):
+            func = torch.unflatten  # The compiler cannot trace the method from inside a mode.
         return func(*args, **kwargs) if kwargs else func(*args)
 
 

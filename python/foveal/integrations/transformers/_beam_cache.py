@@ -59,7 +59,7 @@ class _Beams:
         self.reordered = min(self.reordered, length)
 
 
-class _Layer(CacheLayerMixin):
+class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
     is_sliding = False
     is_croppable = True
 

@@ -19,6 +19,11 @@ _METADATA: tuple[Any, ...] = (
 )
 
 
+def _compiler_is_asking() -> bool:
+    """torch.compile inspects its inputs' storage and flags before it traces any use of them."""
+    return not torch.compiler.is_compiling() and torch._guards.CompileContext.try_get() is not None
+
+
 class Deferred(Tensor):
     foveal_description: Any
     """None once the tensor is built: whoever read it may also have changed it."""
@@ -44,7 +49,7 @@ class Deferred(Tensor):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func not in _METADATA:
+        if func not in _METADATA and not _compiler_is_asking():
             args, kwargs = tree_map_only(Deferred, Deferred._read, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
