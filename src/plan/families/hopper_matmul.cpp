@@ -29,7 +29,7 @@ using Config = portable::HopperMatmulConfig;
 
 constexpr int kMostRows = 256;
 constexpr int kMostColumns = 256;
-constexpr int kFewestStages = 3;
+constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 /// Blocks down, across and along k.
 constexpr std::array<std::array<int, 3>, 7> kClusters{
@@ -100,7 +100,7 @@ bool fits_registers(const Config& config) {
 int depth_for(const Config& config, int k) {
   const int edges = config.rows + config.columns;
   if (edges <= 80 && k >= 2048) return 256;
-  return edges <= 128 ? 128 : 64;
+  return edges <= 160 ? 128 : 64;
 }
 
 /// Gives a config that has all else its store and its shared memory, if the device can hold it.

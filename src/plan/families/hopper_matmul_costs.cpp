@@ -18,34 +18,36 @@ using Config = portable::HopperMatmulConfig;
 // A step.
 constexpr double kTensorShare =
     0.883;  ///< Of the data sheet's time, on a device that is nearly idle.
-constexpr double kThrottling = 0.143;     ///< More, as the clock drops with every unit busy.
-constexpr double kWgmmaLatency = 0.0143;  ///< Of each instruction on one accumulator.
-constexpr double kLoop = 0.0313;
-constexpr double kFillPerMb = 3.96;         ///< Into one block's shared memory.
-constexpr double kMulticastLatency = 1.03;  ///< To refill a stage that a cluster shares.
-constexpr double kL2PerMb = 0.127;          ///< Out of L2, over the whole device.
+constexpr double kThrottling = 0.0657;    ///< More, as the clock drops with every unit busy.
+constexpr double kWgmmaLatency = 0.0121;  ///< Of each instruction on one accumulator.
+constexpr double kLoop = 0.0295;
+constexpr double kFillPerMb = 3;    ///< Into one block's shared memory.
+constexpr double kRefill = 0.0422;  ///< The latency of a stage, which the spare stages share.
+constexpr double kMulticastRefill = 0.483;  ///< More, if the stage must be empty in several blocks.
+constexpr double kL2PerMb = 0.104;          ///< Out of L2, over the whole device.
 constexpr double kSharersToHalve =
-    17.3;                           ///< Fetches of one box that come close in time are merged.
-constexpr double kMemoryShare = 1;  ///< Of the data sheet's time.
+    17.3;                               ///< Fetches of one box that come close in time are merged.
+constexpr double kMemoryShare = 0.916;  ///< Of the data sheet's time.
+constexpr double kShortRuns = 0.0229;   ///< More, if a step reads only 128 bytes of each row.
 // An item.
-constexpr double kItem = 0.175;
-constexpr double kBoxesPerMb = 3.48;  ///< Of sums, as are the other rates from here on.
-constexpr double kPairsPerMb = 18.5;
-constexpr double kElementsPerMb = 24.6;
-constexpr double kPairMerge = 0.496;
-constexpr double kPairMergePerMb = 22.3;
+constexpr double kItem = 0.113;
+constexpr double kBoxesPerMb = 4.33;  ///< Of sums, as are the other rates from here on.
+constexpr double kPairsPerMb = 21.8;
+constexpr double kElementsPerMb = 25.8;
+constexpr double kPairMerge = 0.47;
+constexpr double kPairMergePerMb = 23.2;
 // Parts.
-constexpr double kCountIn = 1.39;
-constexpr double kStorePartPerMb = 18.7;
-constexpr double kLoadPartPerMb = 11.8;
-constexpr double kSecondLaunch = 0.59;
-constexpr double kStoreAllPerMb = 51.2;   ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.155;  ///< Over the whole device.
+constexpr double kCountIn = 1.38;
+constexpr double kStorePartPerMb = 23.5;
+constexpr double kLoadPartPerMb = 11;
+constexpr double kSecondLaunch = 0.554;
+constexpr double kStoreAllPerMb = 53.9;   ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.165;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.34;
+constexpr double kLaunch = 1.37;
 constexpr double kClusterLaunch = 0.497;
-constexpr double kFirstStagePerMb = 2.18;
-constexpr double kLastWavePerMb = 0.272;  ///< Of results, which no later work hides.
+constexpr double kFirstStagePerMb = 1.81;
+constexpr double kLastWavePerMb = 0.269;  ///< Of results, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -60,7 +62,8 @@ double full_step_mb(const MatmulProblem& p, const Config& c) {
          step_mb(c.b_shape(), std::min(p.n, c.columns));
 }
 
-/// Each resource alone would allow some time; queues make the step longer than any of them.
+/// Each resource alone would allow some time. The loads' delays compound, as a 2-norm, and hide
+/// behind the tensor cores better than behind each other, as a 4-norm.
 double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
   const Config& c = run.config;
   const portable::MatmulTiling& t = run.tiling;
@@ -75,18 +78,24 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
                         (kTensorShare + kThrottling * busy);
   const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
   const double fill = kFillPerMb * full_step_mb(p, c);
-  const double latency = c.cluster_tiles() > 1 ? kMulticastLatency / (c.stages - 1) : 0;
+  const double latency =
+      (kRefill + (c.cluster_tiles() > 1 ? kMulticastRefill : 0)) / (c.stages - 2);
 
   const portable::Patch wave = run.in_step ? first_wave(t, run.workers) : portable::Patch{1, 1};
   const auto merged = [](int sharers) { return 1 + (sharers - 1) / kSharersToHalve; };
-  const double l2 = kL2PerMb * blocks *
-                    (step_mb(c.a_shape(), rows) / c.cluster_columns / merged(wave.across) +
-                     step_mb(c.b_shape(), columns) / c.cluster_rows / merged(wave.down));
-  const double memory = kMemoryShare * run.floor_us * run.workers / t.count / std::max(t.steps, 1);
+  // A box that starts in the middle of a 128-byte line touches two lines for each of its rows.
+  const double straddling = c.b_by_rows && c.columns % 64 != 0 ? 1.5 : 1;
+  const double l2 =
+      kL2PerMb * blocks *
+      (step_mb(c.a_shape(), rows) / c.cluster_columns / merged(wave.across) +
+       straddling * step_mb(c.b_shape(), columns) / c.cluster_rows / merged(wave.down));
+  const double memory = (kMemoryShare + kShortRuns * 64 / c.depth) * run.floor_us * run.workers /
+                        t.count / std::max(t.steps, 1);
 
-  double cubes = 0;
-  for (const double us : {tensor, issue, fill, latency, l2, memory}) cubes += us * us * us;
-  return std::cbrt(cubes);
+  const double load_squared =
+      issue * issue + fill * fill + latency * latency + l2 * l2 + memory * memory;
+  const double tensor_squared = tensor * tensor;
+  return std::sqrt(std::sqrt(load_squared * load_squared + tensor_squared * tensor_squared));
 }
 
 double direct_us_per_mb(bool in_pairs) { return in_pairs ? kPairsPerMb : kElementsPerMb; }

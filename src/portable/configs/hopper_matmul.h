@@ -45,7 +45,7 @@ struct HopperMatmulConfig {
   i32 cluster_rows = 1;
   i32 cluster_columns = 1;
   i32 cluster_depth = 1;
-  /// 0 if every worker has just one item. Such a build needs no box buffers.
+  /// 0 if every worker has just one item, as a pair must. Such a build needs no box buffers.
   i32 persistent = 1;
   MatmulMerge merge = MatmulMerge::none;
   MatmulStore store = MatmulStore::elements;

@@ -2,7 +2,7 @@
 //
 // One to three consumer warpgroups each own 64 or 128 rows of the block's tile, and after them
 // comes the producer, which fills a ring of stages by TMA. A stage is filled when its bytes are
-// in, and emptied when every consumer warp of the cluster has read it. Hardware barrier 1 + w is
+// in, and emptied when every consumer warp that shares it has read it. Hardware barrier 1 + w is
 // warpgroup w's own, and barrier 4 joins the consumers.
 #pragma once
 

@@ -54,8 +54,7 @@ class BlockWork {
       item.steps = {0, tiles_.steps(item.tile)};
       return item.tile < partition_.listed_tiles;
     } else {
-      // Neighbours get the same part of neighbouring tiles: L2 serves them at once, at twice the
-      // rate.
+      // Neighbours get the same part of neighbouring tiles, so that they fetch the same boxes.
       auto deal = [&] {
         const i32 turn = dealer_();
         if (partition_.splits.value == 1 || turn >= partition_.units()) return turn;

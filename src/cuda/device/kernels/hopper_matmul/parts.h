@@ -1,4 +1,5 @@
-// The float32 parts of split tiles, and the two ways to sum them. Neither waits for a block.
+// The float32 parts of split tiles, and the three ways to sum them. None waits for a block that
+// may not be resident.
 //
 // A slot holds registers as they lie, so every access is a coalesced 16 bytes: for each block of
 // 64 rows in the cluster's tile, each group of 8 columns, and each thread, one quad.

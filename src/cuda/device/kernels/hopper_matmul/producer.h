@@ -7,9 +7,18 @@
 
 namespace foveal::cuda::matmul {
 
-/// One operand of one tile. If the cluster shares it, the blocks load it for both in turn: whole
-/// boxes, unlike halves, put no constraint on the tile's size. What lies past the result's edge is
-/// left as it is in the stage, since it reaches only sums that are not stored.
+/// As tma_prefetch(), but the lines get the policy of the load that will follow.
+FOVEAL_INLINE void prefetch_box(const TensorMap& map, Coordinates at, Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
+          &map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction))
+      : "memory");
+}
+
+/// One operand of one tile. The kSharers blocks that share it, kRankStride ranks apart, take turns
+/// to load it for all: whole boxes, unlike slices, put no constraint on the tile's size. What lies
+/// past the result's edge is left as it is in the stage: it reaches only sums that are not stored.
 template <TileShape kShape, u32 kSharers, u32 kRankStride>
 class OperandLoader {
  public:
@@ -42,13 +51,7 @@ class OperandLoader {
   }
 
   FOVEAL_INLINE void prefetch(i32 step) const {
-    for_boxes(step, [&](i32 /*panel*/, Coordinates at) {
-      asm volatile(
-          "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::
-              "l"(&map_),
-          "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction_))
-          : "memory");
-    });
+    for_boxes(step, [&](i32 /*panel*/, Coordinates at) { prefetch_box(map_, at, eviction_); });
   }
 
  private:
@@ -125,6 +128,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
   // keeps memory busy across the gap between two launches.
   if (has_item) prefetch<kConfig>(p, item);
   wait_for_earlier_kernels();
+  // The merge loads nothing until this kernel has ended, so it may as well be ready.
   if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 
   for (; has_item; has_item = kConfig.persistent != 0 && work.next(item)) {
@@ -141,7 +145,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
   // Any sooner, and the next kernel's prefetches would compete with these loads.
   admit_next_kernel();
 
-  // The block must outlive its partner's last arrivals on its barriers.
+  // The block must outlive its partners' last arrivals on its barriers.
   if constexpr (kConfig.cluster_tiles() > 1) {
 #pragma unroll 1
     for (i32 i = 0; i < kConfig.stages; ++i, ring.advance()) ring.wait_emptied();

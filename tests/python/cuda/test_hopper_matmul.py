@@ -1,0 +1,76 @@
+"""What is particular to the Hopper matmul kernel: its clusters, its edges and its overlaps."""
+
+import numpy as np
+import pytest
+
+import foveal
+from support.arrays import BF16, F16, normals
+from support.backends import unwritten
+from support.checks import SCHEDULES, check_matmul
+
+pytestmark = pytest.mark.backends("hopper")
+
+
+def build_with(backend, a, b, words, **options):
+    """Options that force the first candidate whose variant has all the `words`."""
+    for index, one in enumerate(backend.explain(a, b, **options).candidates):
+        if all(word in one.variant for word in words):
+            return {**options, "candidate": index}
+    raise AssertionError(f"no candidate has {words}")
+
+
+def by_columns(array):
+    return array.mT.copy().mT
+
+
+@pytest.mark.parametrize(
+    ("tile", "words", "schedule"),
+    [
+        ((256, 256), ["2x1 multicast"], SCHEDULES[0]),
+        ((128, 400), ["2x2 multicast"], SCHEDULES[2]),
+        ((256, 136), ["4x1 multicast", "second launch"], SCHEDULES[1]),
+        ((192, 72), ["in pairs"], {"schedule": "split_k"}),
+    ],
+    ids=["pair", "square", "column", "depth"],
+)
+def test_clusters_that_hang_over_the_edges(backend, tile, words, schedule):
+    a, w = normals(BF16, (2, 264, 1096), (424, 1096))
+    check_matmul(backend, a, w.T, plans=[build_with(backend, a, w.T, words, tile=tile, **schedule)])
+
+
+@pytest.mark.parametrize("k", [0, 72, 520])
+@pytest.mark.parametrize("lay_out", [np.array, by_columns], ids=["rows", "columns"])
+def test_a_block_holds_boxes_from_one_tile_to_the_next(backend, k, lay_out):
+    a, b, bias = normals(F16, (392, k), (k, 776), (776,))
+    out = lay_out(unwritten((392, 776), F16))
+    check_matmul(backend, a, b, bias=bias, out=out, tile=(128, 256), compute_units=1)
+
+
+@pytest.mark.parametrize("n", [129, 136])
+def test_the_padding_after_a_row_is_not_written(backend, n):
+    a, w = normals(BF16, (128, 64), (n, 64))
+    padded = np.ones((128, 144), BF16)
+    check_matmul(backend, a, w.T, out=padded[:, :n], tile=(128, 144))
+    assert (padded[:, n:] == 1).all()
+
+
+def test_broadcast_rows_are_read_in_place(backend):
+    row, column = normals(BF16, (1, 200), (200, 1))
+    a, b = np.broadcast_to(row, (136, 200)), np.broadcast_to(column, (200, 72))
+    assert not backend.explain(a, b).copies
+    check_matmul(backend, a, b)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES, ids=lambda s: s["schedule"])
+def test_a_launch_sees_what_the_one_before_it_wrote(torch, backend, schedule):
+    """Each launch prefetches its operands while the one that writes them is still running."""
+    size, launches = 512, 64
+    shift = torch.eye(size, dtype=torch.bfloat16, device=backend.device).roll(1, 1)
+    start = torch.randn(size, size, dtype=torch.bfloat16, device=backend.device)
+    x, y = start.clone(), torch.empty_like(start)
+    foveal.matmul(x, shift, out=y, **schedule)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(launches):
+            x, y = foveal.matmul(x, shift, out=y, **schedule), x
+    graph.replay()
+    assert torch.equal(x, start.roll(launches, 1))
