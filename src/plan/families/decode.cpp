@@ -32,6 +32,8 @@ constexpr int kMostKeyChannels = 576;
 constexpr int kMostValueChannels = 512;
 /// A step's fixed latency is a quarter of the time that this much takes to arrive.
 constexpr int kStageBytes = 36 * 1024;
+/// About what memory can deliver between one launch's last load and the next one's first.
+constexpr int kPrefetchSteps = 3;
 /// A launch whose reads take less than this is short.
 constexpr double kShortUs = 15;
 /// The driver keeps this much shared memory for each block.
@@ -127,7 +129,7 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
       for (c.item_slots = 2; c.item_slots >= 1; --c.item_slots) {
         for (c.stages = most_stages; c.stages >= least_stages; --c.stages) {
           if (DecodeLayout(c).bytes > most_bytes) continue;
-          c.prefetch_steps = c.overlaps ? c.stages : 0;
+          c.prefetch_steps = c.overlaps ? kPrefetchSteps : 0;
           return c;
         }
       }
@@ -161,22 +163,22 @@ std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem&
   return with_ring(c, p, 3, half_unit_bytes(device));
 }
 
-/// The clocks that a step's arithmetic takes: a fixed latency, the reads of shared memory, and the
-/// instructions.
+/// The clocks that a step's arithmetic takes: a fixed latency, then the reads of shared memory and
+/// the instructions, which partly overlap. Fitted to one worker reading from L2.
 double step_clocks(const DecodeConfig& c) {
   const double row_blocks = c.rows / 8.0;
   const double slices = c.k_slices() + c.v_slices();
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
   const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
   const double conversions = c.quantised() ? 4 * slices : 0;
-  return 500 + c.keys / 16.0 * (reads + products + conversions);
+  return 500 + 0.8 * c.keys / 16 * (reads + products + conversions);
 }
 
 /// Fitted to an H100.
 ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
   constexpr double kReachedBandwidth = 0.955;
-  /// What one compute unit can draw from L2.
-  constexpr double kBytesPerClock = 27;
+  /// What one compute unit draws while memory is busy.
+  constexpr double kBytesPerClock = 23;
   const double clock_us = 1e-3 / device.clock_ghz;
   const double bytes = bytes_per_key(p) * c.keys;
   const double share_us =

@@ -53,24 +53,24 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
 
       if constexpr (!kConfig.v_within_k) stage.wait_for_values();
       values.accumulate(stage, buffer);
-      arrive_as_warp(stage.emptied());
+      stage.emptied().arrive();
     }
 
     scores.post_sums();
     Shared::sync();
     Result<kConfig>(params, slot).write(values, scale.unit());
+    slot.emptied().arrive();
     Shared::sync();
-    if (threadIdx.x == 0) slot.emptied().arrive();
   }
 }
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void init_barriers() {
-  // Each lane of a loader arrives when its copies land, and the warp again for what it stored.
-  Stage<kConfig>().init(32 + 1, kConfig.warps);
+  // Each lane of a loader arrives twice: when its copies land, and for what it stored itself.
+  Stage<kConfig>().init(2 * 32, 32 * kConfig.warps);
 #pragma unroll
   for (u32 i = 0; i < kConfig.stages; ++i) Stage<kConfig>(i).values_landed().init(32);
-  ItemSlot<kConfig>().init(1, 1 + kConfig.stages);
+  ItemSlot<kConfig>().init(32, 32 * (kConfig.warps + kConfig.stages));
 #pragma unroll
   for (u32 i = 0; i < kConfig.item_slots; ++i) ItemSlot<kConfig>(i).posted().init(1);
 }

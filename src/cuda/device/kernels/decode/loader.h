@@ -185,21 +185,23 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
     slot.wait_posted();
     const DecodeItem item = slot.item();
     if (item.rows == 0) break;
-    arrive_as_warp(slot.emptied());
+    slot.emptied().arrive();
     for (; step < item.work.steps.size(); step += kConfig.stages, stage.parity ^= 1U) {
       KeyBlock<kConfig> block(params, item, item.first_key + step * kConfig.keys);
       if (kConfig.overlaps && first_lap) wait_for_earlier_kernels();
       if constexpr (kConfig.token_scales) block.fetch_scales();
       stage.wait_emptied();
       block.start_copies(stage, policy);
-      if (first_lap && index + 1 < kConfig.stages && lane_index() < kConfig.warps) {
-        Stage<kConfig>(index + 1).emptied().arrive();
+      if (first_lap && index + 1 < kConfig.stages) {
+#pragma unroll
+        for (int warp = 0; warp < kConfig.warps; ++warp)
+          Stage<kConfig>(index + 1).emptied().arrive();
       }
       first_lap = false;
       block.stage_header(stage);
       if constexpr (kConfig.token_scales) block.stage_scales(stage);
       if constexpr (kConfig.mask_rows > 0) block.stage_mask(stage);
-      arrive_as_warp(stage.filled());
+      stage.filled().arrive();
     }
     step -= item.work.steps.size();
   }

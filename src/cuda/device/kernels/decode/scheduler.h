@@ -112,7 +112,7 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       guessing = false;
       if (!stands) break;
       if (item.rows > 0) prepare_item(params, item, slot);
-      arrive_as_warp(slot.filled());
+      slot.filled().arrive();
       if (item.rows == 0) return;
     }
   }

@@ -16,12 +16,6 @@ FOVEAL_INLINE T* shared_at(i32 offset) {
 
 FOVEAL_INLINE u32 shared_address(i32 offset) { return address_in_shared(shared_memory) + offset; }
 
-/// One arrival for the whole warp.
-FOVEAL_INLINE void arrive_as_warp(Barrier barrier) {
-  __syncwarp();
-  if (lane_index() == 0) barrier.arrive();
-}
-
 /// A pipeline with a third barrier in each stage, and waits that devices before Hopper have too.
 template <u32 kStages>
 struct Ring : Pipeline<kStages> {
