@@ -38,7 +38,9 @@ constexpr int kPrefetchSteps = 3;
 constexpr double kShortUs = 15;
 /// The driver keeps this much shared memory for each block.
 constexpr int kReservedBytes = 1024;
-constexpr int kLargestCluster = 8;
+/// Storing a part and counting it in, with the first loads of the merge; and the same in a cluster.
+constexpr double kStorePartUs = 1.3;
+constexpr double kClusterMergeUs = 0.7;
 
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
@@ -144,7 +146,7 @@ std::int64_t half_unit_bytes(const DeviceModel& device) {
 }
 
 /// One block has a compute unit to itself. Overlapping launches put blocks wherever there is room,
-/// and two on one unit would finish 7% after the rest; so it leaves none.
+/// and two on one unit would finish 5% after the rest; so it leaves none.
 std::optional<DecodeConfig> alone_on_unit(DecodeConfig c, const AttentionProblem& p,
                                           const DeviceModel& device) {
   if (c.overlaps) c.reserved_bytes = static_cast<int>(half_unit_bytes(device)) + kReservedBytes;
@@ -188,8 +190,8 @@ ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const Devic
   const bool overlapped = c.blocks_per_unit > 1;
   return {.step_us = std::max(share_us, lone_us),
           .item_us = c.item_slots > 1 ? 0.4 : 2.0,
-          .store_part_us = c.cluster_merge ? 0.7 : 1.3,
-          .merge_part_us = c.cluster_merge ? 0.01 : part_bytes / kBytesPerClock * clock_us,
+          .store_part_us = kStorePartUs,
+          .merge_part_us = part_bytes / kBytesPerClock * clock_us,
           .launch_us = device.launch_us + (overlapped ? 0.0 : 0.4),
           .floor_us = memory_floor_us(p, device) / kReachedBandwidth,
           .lone_step_us = lone_us};
@@ -200,7 +202,7 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   AttentionChoice build;
   build.summary = {.kernel = "decode",
                    .variant = std::to_string(rows.pack) + " heads packed" +
-                              (c.cluster_merge ? ", merged in a cluster" : ""),
+                              (c.cluster_merge ? ", merged in clusters" : ""),
                    .tile = {c.rows, c.keys},
                    .stages = c.stages,
                    .workers = search.device.compute_units};
@@ -211,17 +213,35 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   return build;
 }
 
-/// A tile's parts can be one cluster if each worker has one part. Clusters do not spread evenly
-/// over more than half of the compute units.
-void offer_cluster(AttentionSearch& search, DecodeConfig c, Rows rows) {
+/// Parts can be merged in clusters if each worker has one part.
+void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
+  constexpr int kCluster = DecodeConfig::kCluster;
   // The cluster's barrier waits for the scheduler to exit, which needs a slot to say that it has.
   if (c.item_slots < 2 || 4 * c.part_floats() > DecodeLayout(c).slots) return;
   c.cluster_merge = true;
-  const AttentionChoice build = build_of(c, search, rows);
-  const int most = std::min({kLargestCluster, search.device.compute_units / 2 / build.tiling.count,
-                             ceil_div(search.problem.kv_len, c.keys)});
-  const int splits = search.options.splits.value_or(most);
-  if (splits >= 2 && splits <= most) search.offer(build, Schedule::split_k, splits);
+  AttentionChoice build = build_of(c, search, rows);
+
+  // A cluster lies within one group of compute units, and the groups are unequal. So clusters
+  // cannot fill the device, and beyond half of it those that may share a unit begin to.
+  const int units = search.device.compute_units;
+  const int workers = c.blocks_per_unit > 1 ? units / 2 : units * 6 / 7;
+  // Nor do they draw evenly on memory, which shows in a long launch.
+  if (c.blocks_per_unit == 1) build.costs.floor_us *= 1.05;
+  const int most = std::min(workers / build.tiling.count, ceil_div(search.problem.kv_len, c.keys));
+  const auto offer = [&](int splits) {
+    if (splits == search.options.splits.value_or(splits))
+      search.offer(build, Schedule::split_k, splits);
+  };
+  const int in_one = std::min(search.options.splits.value_or(most), kCluster);
+  const double part_us = build.costs.merge_part_us;
+  build.costs.store_part_us = kClusterMergeUs + part_us;
+  build.costs.merge_part_us = 0;
+  if (in_one >= 2 && in_one <= most) offer(in_one);
+
+  const int clusters = search.options.splits.value_or(most) / kCluster;
+  build.costs.store_part_us += kStorePartUs;
+  build.costs.merge_part_us = part_us / (kCluster * kCluster);
+  if (clusters >= 2 && clusters * kCluster <= most) offer(clusters * kCluster);
 }
 
 }  // namespace
@@ -241,7 +261,7 @@ void offer_decode(AttentionSearch& search) {
     if (!config) continue;
     search.offer(build_of(*config, search, rows));
     if (device.architecture == kHopper && p.batch_invariant == 0)
-      offer_cluster(search, *config, rows);
+      offer_clusters(search, *config, rows);
     return;
   }
   search.refuse("decode: two steps of keys do not fit in shared memory");

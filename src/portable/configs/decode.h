@@ -22,6 +22,8 @@ struct ChunkedRows {
 
 struct DecodeConfig {
   static constexpr i32 kMaxKeys = 128;
+  /// The most blocks in a cluster. A tile cut into more parts is cut into a multiple of this.
+  static constexpr i32 kCluster = 8;
 
   Scalar q = Scalar::none;
   Scalar cache = Scalar::none;
@@ -49,7 +51,7 @@ struct DecodeConfig {
   bool packed = false;         ///< Whether it has cu_seqlens_q or cu_seqlens_k.
   bool shifted = false;        ///< Whether it has kv_starts or q_offsets.
   bool overlaps = false;       ///< Whether it starts while the kernel before it still runs.
-  bool cluster_merge = false;  ///< Whether a tile's parts are one cluster, with an item each.
+  bool cluster_merge = false;  ///< Whether each worker has one part, and merges in a cluster.
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return 32 * (warps + stages + 1); }
   [[nodiscard]] FOVEAL_INLINE constexpr bool quantised() const { return bytes_of(cache) == 1; }
@@ -79,7 +81,8 @@ struct DecodeConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_pitch() const { return keys + 4; }
 
   /// A row of a partial result is its values, then one 32-byte sector of (maximum, sum) pairs.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 part_pitch() const { return 16 * v_slices() + 8; }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 part_softmax() const { return 16 * v_slices(); }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 part_pitch() const { return part_softmax() + 8; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 part_floats() const { return rows * part_pitch(); }
 };
 

@@ -51,6 +51,8 @@ void expect_legal(const AttentionProblem& problem, const DeviceModel& device) {
     EXPECT_GE(config.mask_rows, problem.mask ? choice.tiling.queries.value : 0);
     if (!config.cluster_merge) continue;
     EXPECT_EQ(choice.partition.workers, choice.partition.units());
+    const int splits = choice.partition.splits.value;
+    EXPECT_TRUE(splits <= DecodeConfig::kCluster || splits % DecodeConfig::kCluster == 0);
     EXPECT_EQ(config.item_slots, 2);
     EXPECT_LE(4 * config.part_floats(), layout.slots);
   }
@@ -62,7 +64,7 @@ TEST(DecodeFamily, EveryShapeHasABuildThatFits) {
       for (const auto& [heads, q_len] : {std::pair{2, 1}, {14, 3}, {16, 16}, {256, 2}}) {
         for (const Scalar cache : {Scalar::bf16, Scalar::i8}) {
           SCOPED_TRACE(::testing::Message() << device.name << ", " << head_dim << ", " << heads);
-          const AttentionProblem problem = decode_problem({.heads = heads,
+          const AttentionProblem problem = decode_problem({.batch = 1, .heads = heads,
                                                            .kv_heads = 2,
                                                            .q_len = q_len,
                                                            .head_dim = head_dim,

@@ -71,17 +71,16 @@ def test_a_tree_of_draft_tokens(backend):
     check_decode(backend, q=q, k=k, v=v, mask=mask)
 
 
-def test_a_cluster_with_fewer_parts_than_blocks(backend):
-    q, k, v = normals(BF16, (5, 1, 4, 128), *[(5, 1024, 1, 128)] * 2)
-    call = {"q": q, "k": k, "v": v, "kv_lens": np.array([1024, 0, 1, 65, 700])}
-    candidates = backend.explain(q, k, v, kv_lens=call["kv_lens"]).candidates
-    plans = [{"candidate": i} for i, c in enumerate(candidates) if c.kernel == "decode"]
-    check_attention(backend, **call, plans=plans)
-
-
-def test_more_parts_than_one_batch_of_loads(backend):
-    q, k, v = normals(F16, (1, 1, 8, 64), *[(1, 6000, 1, 64)] * 2)
-    check_attention(backend, q, k, v, schedule="split_k", splits=41)
+@pytest.mark.parametrize(("heads", "head_dim"), [(4, 128), (24, 72)])
+@pytest.mark.parametrize("splits", [5, 24, 41])
+def test_parts_that_leave_clusters_and_batches_of_loads_unfilled(backend, splits, heads, head_dim):
+    q, k, v = normals(BF16, (2, 1, heads, head_dim), *[(2, 5400, 1, head_dim)] * 2)
+    for lengths in ([5400, 0], [1, 130], [1025, 1400], [513, 2100]):
+        options = {"kv_lens": np.array(lengths), "schedule": "split_k", "splits": splits}
+        candidates = backend.explain(q, k, v, **options).candidates
+        plans = [{"candidate": i} for i, c in enumerate(candidates) if c.kernel == "decode"]
+        assert plans
+        check_attention(backend, q, k, v, **options, plans=plans)
 
 
 @pytest.mark.parametrize("exponent", [-60, 60])

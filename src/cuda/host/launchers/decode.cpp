@@ -24,13 +24,14 @@ class Launch final : public planner::AttentionExecutable {
     const auto& config = std::any_cast<const DecodeConfig&>(choice.config);
     const portable::Partition& partition = choice.partition;
     const portable::AttentionTiling& tiling = choice.tiling;
-    shape_ = {
-        .grid = {static_cast<std::uint32_t>(partition.workers), 1, 1},
-        .threads = static_cast<std::uint32_t>(config.threads()),
-        .shared_bytes = static_cast<std::uint32_t>(
-            std::max(portable::DecodeLayout(config).bytes, config.reserved_bytes)),
-        .cluster = static_cast<std::uint32_t>(config.cluster_merge ? partition.splits.value : 1),
-        .overlap_previous = config.overlaps};
+    const int splits = partition.splits.value;
+    const int cluster = config.cluster_merge ? std::min(splits, DecodeConfig::kCluster) : 1;
+    shape_ = {.grid = {static_cast<std::uint32_t>(partition.workers), 1, 1},
+              .threads = static_cast<std::uint32_t>(config.threads()),
+              .shared_bytes = static_cast<std::uint32_t>(
+                  std::max(portable::DecodeLayout(config).bytes, config.reserved_bytes)),
+              .cluster = static_cast<std::uint32_t>(cluster),
+              .overlap_previous = config.overlaps};
 
     const bool one_tile = tiling.pack == problem.group() &&
                           (problem.cu_seqlens_q || problem.q_len <= tiling.queries.value);
@@ -43,8 +44,8 @@ class Launch final : public planner::AttentionExecutable {
                .reads_once = one_tile && !problem.beam_table ? 1 : 0,
                .counter_tag = counter_tag()};
 
-    if (config.cluster_merge) return;
-    const auto counters = static_cast<std::size_t>(partition.counters(tiling.count));
+    if (config.cluster_merge && splits == cluster) return;
+    const auto counters = static_cast<std::size_t>(partition.counters(tiling.count) * cluster);
     const auto slots = static_cast<std::size_t>(partition.slots(tiling.count));
     counter_bytes_ = portable::round_up(counters * sizeof(std::uint64_t), kPartAlignment);
     part_bytes_ = slots * static_cast<std::size_t>(config.part_floats()) * sizeof(float);

@@ -2,49 +2,12 @@
 // the last worker to arrive or by its cluster. The arithmetic warps run it.
 #pragma once
 
+#include "cuda/device/kernels/decode/merge.h"
 #include "cuda/device/kernels/decode/values.h"
 #include "cuda/device/ptx/fences.h"
 #include "cuda/device/tile/counter.h"
-#include "portable/softmax_merge.h"
 
 namespace foveal::cuda::decoding {
-
-/// Neighbouring channels of one row, summed over some keys and not yet normalised.
-template <int kWidth>
-struct PartialChannels {
-  struct alignas(4 * kWidth) Channels {
-    float values[kWidth];
-  };
-
-  Channels channels{};
-  SoftmaxPart softmax;
-
-  FOVEAL_INLINE void load(const float* values, const float* maximum_and_sum) {
-    channels = *reinterpret_cast<const Channels*>(values);
-    const float2 pair = *reinterpret_cast<const float2*>(maximum_and_sum);
-    softmax = {pair.x, pair.y};
-  }
-
-  /// Only the first `count` parts are new.
-  template <int kParts>
-  FOVEAL_INLINE void join(const PartialChannels (&parts)[kParts], int count) {
-    const float before = softmax.maximum;
-#pragma unroll
-    for (const auto& part : parts) softmax.maximum = fmaxf(softmax.maximum, part.softmax.maximum);
-    const float kept = weight_under(softmax.maximum, before);
-    softmax.sum *= kept;
-#pragma unroll
-    for (float& value : channels.values) value *= kept;
-#pragma unroll
-    for (int i = 0; i < kParts; ++i) {
-      const float weight =
-          i < count ? weight_under(softmax.maximum, parts[i].softmax.maximum) : 0.0F;
-      softmax.sum += weight * parts[i].softmax.sum;
-#pragma unroll
-      for (int c = 0; c < kWidth; ++c) channels.values[c] += weight * parts[i].channels.values[c];
-    }
-  }
-};
 
 template <DecodeConfig kConfig>
 class Result {
@@ -54,37 +17,23 @@ class Result {
 
   /// `unit` multiplies the values. The warps have exchanged their maxima and sums.
   FOVEAL_INLINE void write(const Values<kConfig>& values, float unit) const {
-    const WorkItem work = item_.work;
-    if (work.parts == 1) {
+    if (item_.work.parts == 1) {
       write_whole(values, unit);
     } else if constexpr (kConfig.cluster_merge) {
       // The worker has no other item, so its ring is free. Its other warps have exited, or will.
       write_part(values, unit, shared_at<float>(0));
       cluster_sync_shared();
-      const int warp = threadIdx.x / 32 * work.parts + work.part;
-      merge_in_batches<1, 1, 8>(32 * warp + lane_index(), kThreads * work.parts, [](int part) {
-        return static_cast<const float*>(pointer_in_block(shared_memory, part));
-      });
+      merge_in_cluster();
       cluster_meet();  // No block exits while its part is being read.
     } else {
-      const auto part_at = [&](int part) {
-        return params_.parts + i64{work.slot(part)} * kConfig.part_floats();
-      };
-      write_part(values, unit, part_at(work.part));
-      Shared::sync();
-      if (threadIdx.x == 0) {
-        Shared::is_last() =
-            Counter(params_.counters + work.counter, params_.counter_tag).arrive(work.parts);
-      }
-      Shared::sync();
-      if (Shared::is_last()) merge(part_at);
+      write_part(values, unit, stored_part(item_.work.part));
+      if (arrives_last(item_.work.counter, item_.work.parts)) merge_alone();
     }
   }
 
  private:
   using Shared = Exchange<kConfig>;
   static constexpr int kThreads = 32 * kConfig.warps;
-  static constexpr int kSoftmaxAt = 16 * kConfig.v_slices();  ///< In a row of a part.
 
   /// Calls visit(b, i, row, softmax) for each row that this lane holds channels of.
   template <class Visit>
@@ -144,65 +93,80 @@ class Result {
       values.for_each_channel(b, i, [&](int channel, float value) { to[channel] = value * unit; });
       // The whole sector, or L2 would fetch the rest of it from memory when it is read.
       if (threadIdx.x < 32)
-        to[kSoftmaxAt + lane_row(0)] = lane_row(0) % 2 ? softmax.sum : softmax.maximum;
+        to[kConfig.part_softmax() + lane_row(0)] = lane_row(0) % 2 ? softmax.sum : softmax.maximum;
     });
   }
 
-  /// A merge is all latency, so a thread keeps as many loads in flight as its registers hold:
-  /// of several groups of channels if the parts are few, and else of many parts.
-  template <class PartAt>
-  FOVEAL_INLINE void merge(PartAt part_at) const {
+  FOVEAL_INLINE float* stored_part(int part) const {
+    return params_.parts + i64{item_.work.slot(part)} * kConfig.part_floats();
+  }
+
+  FOVEAL_INLINE bool arrives_last(int counter, int total) const {
+    Shared::sync();
+    if (threadIdx.x == 0) {
+      Shared::is_last() = Counter(params_.counters + counter, params_.counter_tag).arrive(total);
+    }
+    Shared::sync();
+    return Shared::is_last();
+  }
+
+  FOVEAL_INLINE auto result_writer() const {
+    return [this](int row, int channel, const auto& merged) {
+      const DecodeRow& of = slot_.rows()[row];
+      const float factor = close_row(of, merged.softmax, channel == 0);
+      const i64 offset = of.out_offset;
+#pragma unroll
+      for (const float value : merged.channels.values) store(offset, channel++, value, factor);
+    };
+  }
+
+  /// A thread loads several groups of channels at once if the parts are few, and else many parts.
+  FOVEAL_INLINE void merge_alone() const {
     constexpr int kLoads = 16;
     constexpr int kFewParts = 4;
     constexpr int kGroups =
         lesser(kLoads / kFewParts, ceil_div(kConfig.rows * kConfig.v_dim, 4 * kThreads));
-    if (item_.work.parts <= kFewParts) {
-      merge_in_batches<4, kGroups, kFewParts>(threadIdx.x, kThreads, part_at);
-    } else {
-      merge_in_batches<4, 1, kLoads>(threadIdx.x, kThreads, part_at);
-    }
-  }
-
-  /// The tile's channels, row after row, form groups of kWidth. This thread takes every `stride`th
-  /// from `first` on, and loads kGroups of them from kParts parts at once.
-  template <int kWidth, int kGroups, int kParts, class PartAt>
-  FOVEAL_INLINE void merge_in_batches(int first, int stride, PartAt part_at) const {
-    constexpr u32 kInRow = kConfig.v_dim / kWidth;
-    const int groups = item_.rows * kInRow;
+    const MergeShare share{static_cast<int>(threadIdx.x), kThreads, item_.rows};
     const int parts = item_.work.parts;
-#pragma unroll 1
-    for (int start = first; start < groups; start += kGroups * stride) {
-      PartialChannels<kWidth> merged[kGroups];
-#pragma unroll 1
-      for (int part = 0; part < parts; part += kParts) {
-        PartialChannels<kWidth> loaded[kGroups][kParts];
-        // Loads past either end repeat the last, so that none is behind a branch.
-#pragma unroll
-        for (int n = 0; n < kGroups * kParts; ++n) {
-          const u32 group = lesser(start + n / kParts * stride, groups - 1);
-          const float* row =
-              part_at(lesser(part + n % kParts, parts - 1)) + group / kInRow * kConfig.part_pitch();
-          loaded[n / kParts][n % kParts].load(row + group % kInRow * kWidth, row + kSoftmaxAt);
-        }
-#pragma unroll
-        for (int i = 0; i < kGroups; ++i) merged[i].join(loaded[i], parts - part);
-      }
-#pragma unroll
-      for (int i = 0; i < kGroups; ++i) {
-        const u32 group = start + i * stride;
-        if (group < groups) write_merged(group / kInRow, group % kInRow * kWidth, merged[i]);
-      }
+    const auto part_at = [this](int part) { return stored_part(part); };
+    if (parts <= kFewParts) {
+      merge_parts<kConfig, 4, kGroups, kFewParts>(share, parts, part_at, result_writer());
+    } else {
+      merge_parts<kConfig, 4, 1, kLoads>(share, parts, part_at, result_writer());
     }
   }
 
-  template <int kWidth>
-  FOVEAL_INLINE void write_merged(int row, int channel,
-                                  const PartialChannels<kWidth>& merged) const {
-    const DecodeRow& of = slot_.rows()[row];
-    const float factor = close_row(of, merged.softmax, channel == 0);
-    const i64 offset = of.out_offset;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) store(offset, channel + i, merged.channels.values[i], factor);
+  /// The cluster's blocks each take a share of the channels. If the tile has more clusters, each
+  /// share has a counter, and the last block to arrive on it merges that share of them all.
+  FOVEAL_INLINE void merge_in_cluster() const {
+    constexpr int kSize = ClusterPlace::kSize;
+    constexpr int kWidth = kConfig.rows * kConfig.v_dim > kSize * kThreads ? 4 : 1;
+    const ClusterPlace place(item_.work);
+    const auto share_of = [this](int index, int shares) {
+      const int warp = threadIdx.x / 32 * shares + index;
+      return MergeShare{32 * warp + lane_index(), kThreads * shares, item_.rows};
+    };
+    const auto in_block = [](int rank) {
+      return static_cast<const float*>(pointer_in_block(shared_memory, rank));
+    };
+    if (place.count == 1) {
+      return merge_parts<kConfig, kWidth, 1, kSize>(share_of(place.rank, place.parts), place.parts,
+                                                    in_block, result_writer());
+    }
+
+    const auto of_cluster = [this](int cluster) { return stored_part(cluster * kSize); };
+    const auto store_part = [&](int row, int channel, const auto& merged) {
+      merged.store(of_cluster(place.index) + row * kConfig.part_pitch(), channel,
+                   kConfig.part_softmax());
+    };
+#pragma unroll 1
+    for (int index = place.rank; index < kSize; index += place.parts) {
+      const MergeShare share = share_of(index, kSize);
+      merge_parts<kConfig, kWidth, 1, kSize>(share, place.parts, in_block, store_part);
+      if (arrives_last(item_.work.counter * kSize + index, place.count)) {
+        merge_parts<kConfig, kWidth, 1, 2 * kSize>(share, place.count, of_cluster, result_writer());
+      }
+    }
   }
 
   const DecodeParams& params_;

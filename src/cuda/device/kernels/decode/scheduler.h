@@ -2,6 +2,7 @@
 // for a length or a query.
 #pragma once
 
+#include "cuda/device/kernels/decode/merge.h"
 #include "cuda/device/kernels/decode/queries.h"
 #include "cuda/device/ptx/cluster.h"
 #include "cuda/device/ptx/fences.h"
@@ -58,6 +59,20 @@ class Items {
   SnakeDealer dealer_;
 };
 
+/// Those that the item will arrive on, if any.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void start_counters(const DecodeParams& params, const WorkItem& work) {
+  const int lane = lane_index();
+  bool arrives = work.parts > 1 && lane == 0;
+  int counter = work.counter;
+  if constexpr (kConfig.cluster_merge) {
+    const ClusterPlace place(work);
+    arrives = place.count > 1 && lane < place.kSize && lane % place.parts == place.rank;
+    counter = counter * place.kSize + lane;
+  }
+  if (arrives) Counter(params.counters + counter, params.counter_tag).start();
+}
+
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& item,
                                 const ItemSlot<kConfig>& slot) {
@@ -73,9 +88,7 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
     described.v_scale = v_scale;
     slot.rows()[row] = described;
   }
-  if (!kConfig.cluster_merge && item.work.parts > 1 && lane_index() == 0) {
-    Counter(params.counters + item.work.counter, params.counter_tag).start();
-  }
+  start_counters<kConfig>(params, item.work);
   wait_for_copies<0>();
   __syncwarp();
   if constexpr (kConfig.quantised()) convert_queries(slot);
