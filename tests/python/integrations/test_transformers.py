@@ -1,6 +1,7 @@
 """Tiny random models must give what they give with eager attention."""
 
 import copy
+import warnings
 
 import pytest
 import torch
@@ -195,8 +196,8 @@ def test_beam_cache_serves_other_attention_too():
         assert_same_generation(eager, eager, batch(), {"past_key_values": BeamCache()}, num_beams=3)
 
 
-@pytest.mark.filterwarnings("ignore::foveal.integrations.HandBackWarning")
-def test_beam_cache_holds_what_a_dynamic_cache_holds(device, recwarn):
+def test_beam_cache_holds_what_a_dynamic_cache_holds(device):
+    warnings.simplefilter("ignore", HandBackWarning)  # Comparing gathers the keys.
     ours, theirs, rows = BeamCache(), DynamicCache(), 3
     for step, choice in enumerate(torch.randint(8, (80,)).tolist()):
         count = 150 if step % 20 == 0 else 2
