@@ -79,8 +79,10 @@ InstructionSet widest_supported(InstructionSet limit) {
     return InstructionSet::avx2;
   }
   if (!__builtin_cpu_supports("avx512bf16")) return InstructionSet::avx512;
-  return limit == InstructionSet::amx && acquire_amx() ? InstructionSet::amx
-                                                       : InstructionSet::avx512_bf16;
+  if (limit != InstructionSet::amx) return InstructionSet::avx512_bf16;
+  if (acquire_amx()) return InstructionSet::amx;
+  // On a Xeon the bf16 dot product took 1.5 times as long as widening to float32.
+  return __builtin_cpu_is("intel") ? InstructionSet::avx512 : InstructionSet::avx512_bf16;
 }
 
 std::string processor_name() {
