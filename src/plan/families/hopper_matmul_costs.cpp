@@ -18,36 +18,39 @@ using Config = portable::HopperMatmulConfig;
 // A step.
 constexpr double kTensorShare =
     0.883;  ///< Of the data sheet's time, on a device that is nearly idle.
-constexpr double kThrottling = 0.0657;    ///< More, as the clock drops with every unit busy.
-constexpr double kWgmmaLatency = 0.0121;  ///< Of each instruction on one accumulator.
-constexpr double kLoop = 0.0295;
-constexpr double kFillPerMb = 3;    ///< Into one block's shared memory.
-constexpr double kRefill = 0.0422;  ///< The latency of a stage, which the spare stages share.
-constexpr double kMulticastRefill = 0.483;  ///< More, if the stage must be empty in several blocks.
-constexpr double kL2PerMb = 0.104;          ///< Out of L2, over the whole device.
+constexpr double kThrottling = 0.167;      ///< More, as the clock drops with every unit busy.
+constexpr double kWgmmaLatency = 0.00834;  ///< Of each instruction on one accumulator.
+constexpr double kLoop = 0.07;
+constexpr double kFillPerMb = 2.32;          ///< Into one block's shared memory.
+constexpr double kMulticastStalls = 0.0155;  ///< More, if blocks wait for each other's stages.
+constexpr double kMulticastRefill =
+    0.424;                           ///< The latency of a shared stage, over the spare stages.
+constexpr double kL2PerMb = 0.0976;  ///< Out of L2, over the whole device.
 constexpr double kSharersToHalve =
     17.3;                               ///< Fetches of one box that come close in time are merged.
-constexpr double kMemoryShare = 0.916;  ///< Of the data sheet's time.
-constexpr double kShortRuns = 0.0229;   ///< More, if a step reads only 128 bytes of each row.
+constexpr double kMemoryShare = 0.86;   ///< Of the data sheet's time.
+constexpr double kFewBlocks = 0.254;    ///< More, as the share of idle units goes to 1.
+constexpr double kPairL2Factor = 1.33;  ///< A pair that splits k has no fetch in common.
 // An item.
-constexpr double kItem = 0.113;
-constexpr double kBoxesPerMb = 4.33;  ///< Of sums, as are the other rates from here on.
-constexpr double kPairsPerMb = 21.8;
-constexpr double kElementsPerMb = 25.8;
-constexpr double kPairMerge = 0.47;
-constexpr double kPairMergePerMb = 23.2;
+constexpr double kItem = 0.156;
+constexpr double kBoxesPerMb = 3.59;  ///< Of sums, as are the other rates from here on.
+constexpr double kPairsPerMb = 11.4;
+constexpr double kElementsPerMb = 22.8;
+constexpr double kPairMerge = 0.367;
+constexpr double kPairMergePerMb = 18.1;
 // Parts.
-constexpr double kCountIn = 1.38;
-constexpr double kStorePartPerMb = 23.5;
-constexpr double kLoadPartPerMb = 11;
-constexpr double kSecondLaunch = 0.554;
-constexpr double kStoreAllPerMb = 53.9;   ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.165;  ///< Over the whole device.
+constexpr double kCountIn = 1.53;
+constexpr double kStorePartPerMb = 15.7;
+constexpr double kLoadPartPerMb = 14.1;
+constexpr double kSecondLaunch = 0.774;
+constexpr double kStoreAllPerMb = 37.6;   ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.292;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.37;
-constexpr double kClusterLaunch = 0.497;
-constexpr double kFirstStagePerMb = 1.81;
-constexpr double kLastWavePerMb = 0.269;  ///< Of results, which no later work hides.
+constexpr double kLaunch = 1.01;
+constexpr double kClusterLaunch = 0.578;
+constexpr double kHotBoxPerSharer = 0.00467;  ///< All the sharers ask for the first box at once.
+constexpr double kFirstStagePerMb = 9.37;
+constexpr double kLastWavePerMb = 0.249;  ///< Of results, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -62,11 +65,16 @@ double full_step_mb(const MatmulProblem& p, const Config& c) {
          step_mb(c.b_shape(), std::min(p.n, c.columns));
 }
 
+portable::Patch sharers_of(const HopperMatmulRun& run) {
+  return run.in_step ? first_wave(run.tiling, run.workers) : portable::Patch{};
+}
+
 /// Each resource alone would allow some time. The loads' delays compound, as a 2-norm, and hide
 /// behind the tensor cores better than behind each other, as a 4-norm.
 double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
   const Config& c = run.config;
   const portable::MatmulTiling& t = run.tiling;
+  const bool multicasts = c.cluster_tiles() > 1;
   const double blocks = run.workers * c.cluster();
   const double rows = 1.0 * p.m / (t.row_blocks * c.cluster_rows);
   const double columns = 1.0 * p.n / (column_blocks(t) * c.cluster_columns);
@@ -75,22 +83,21 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   const double flops = 2.0 * c.rows * std::max(c.columns, 32 + c.columns / 2) * c.depth;
   const double busy = blocks / device.compute_units * rows * columns / (c.rows * c.columns);
   const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
-                        (kTensorShare + kThrottling * busy);
+                        (kTensorShare + kThrottling * busy + (multicasts ? kMulticastStalls : 0));
   const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
   const double fill = kFillPerMb * full_step_mb(p, c);
-  const double latency =
-      (kRefill + (c.cluster_tiles() > 1 ? kMulticastRefill : 0)) / (c.stages - 2);
+  const double latency = multicasts ? kMulticastRefill / (c.stages - 2) : 0;
 
-  const portable::Patch wave = run.in_step ? first_wave(t, run.workers) : portable::Patch{1, 1};
+  const portable::Patch wave = sharers_of(run);
   const auto merged = [](int sharers) { return 1 + (sharers - 1) / kSharersToHalve; };
   // A box that starts in the middle of a 128-byte line touches two lines for each of its rows.
   const double straddling = c.b_by_rows && c.columns % 64 != 0 ? 1.5 : 1;
   const double l2 =
-      kL2PerMb * blocks *
+      kL2PerMb * blocks * (c.cluster_depth > 1 ? kPairL2Factor : 1) *
       (step_mb(c.a_shape(), rows) / c.cluster_columns / merged(wave.across) +
        straddling * step_mb(c.b_shape(), columns) / c.cluster_rows / merged(wave.down));
-  const double memory = (kMemoryShare + kShortRuns * 64 / c.depth) * run.floor_us * run.workers /
-                        t.count / std::max(t.steps, 1);
+  const double memory = (kMemoryShare + kFewBlocks * (1 - blocks / device.compute_units)) *
+                        run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
   const double load_squared =
       issue * issue + fill * fill + latency * latency + l2 * l2 + memory * memory;
@@ -121,6 +128,8 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .launch_us = kLaunch + kFirstStagePerMb * full_step_mb(problem, c) +
                                kLastWavePerMb * last_wave_mb,
                   .floor_us = run.floor_us};
+  const portable::Patch wave = sharers_of(run);
+  costs.launch_us += kHotBoxPerSharer * std::max(wave.down, wave.across);
   if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
   if (c.cluster_depth > 1) costs.item_us += kPairMerge + kPairMergePerMb * sums_mb;
   if (c.merge == MatmulMerge::second_launch) {
