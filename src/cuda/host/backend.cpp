@@ -54,6 +54,7 @@ class OnDevice final : public Executable<Problem> {
 template <class Problem, class Choice>
 std::unique_ptr<Executable<Problem>> prepare_on(int device, const Problem& problem,
                                                 const Choice& choice) {
+  require_supported(device);
   const auto& launcher = launcher_for(choice);
   const planner::Repacking<Problem> plan = planner::repack(problem, choice.copies);
   const Kernel kernel(launcher.source(plan.problem, choice), device);

@@ -103,6 +103,14 @@ int device_count() { return static_cast<int>(gpus().size()); }
 
 const DeviceModel& model_of(int device) { return gpu_at(device).model; }
 
+void require_supported(int device) {
+  const DeviceModel& model = model_of(device);
+  if (model.backend != BackendKind::automatic) return;
+  throw BackendError(core::join("cuda:", device, " (", model.name, ") has compute capability ",
+                                model.architecture / 10, ".", model.architecture % 10,
+                                "; foveal needs 8.0 or later"));
+}
+
 DeviceScope::DeviceScope(int device) {
   Gpu& gpu = gpu_at(device);
   void* const wanted = created_once(gpu, gpu.context, [device] {

@@ -12,6 +12,9 @@ int device_count();
 /// Creates no context. Throws InvalidArgument if there is no such device.
 const DeviceModel& model_of(int device);
 
+/// Throws BackendError if the device is too old for every kernel.
+void require_supported(int device);
+
 /// Makes a device's primary context, which the CUDA runtime uses too, current on this thread, and
 /// afterwards leaves the thread as it was found.
 class DeviceScope {

@@ -28,6 +28,7 @@ LoadedKernel& table_entry(const KernelSource& source, int device) {
 }
 
 void* load(const KernelSource& source, int device) {
+  require_supported(device);
   const DeviceModel& model = model_of(device);
   const std::string cubin = KernelStore::of_process().cubin(source, model.architecture);
 

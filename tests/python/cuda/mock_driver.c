@@ -5,7 +5,7 @@
 
 enum { kOutOfMemory = 2, kInvalidImage = 200, kNoContext = 201 };
 
-int init_result, capturing;
+int init_result, capturing, capability_major = 8;
 _Atomic int modules, launches, launch_device;
 
 static _Thread_local long stack[8];
@@ -20,9 +20,9 @@ int cuDeviceGetCount(int* count) { return *count = 2, 0; }
 int cuDeviceGetName(char* name, int size, int device) { return strcpy(name, "Mock A100"), 0; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  static const int values[100] = {[13] = 1410000,  [16] = 108, [36] = 1593000, [37] = 5120,
-                                  [38] = 40 << 20, [75] = 8,   [82] = 65536,   [97] = 163 << 10};
-  return *value = values[attribute], 0;
+  static const int values[100] = {[13] = 1410000,  [16] = 108,   [36] = 1593000,  [37] = 5120,
+                                  [38] = 40 << 20, [82] = 65536, [97] = 163 << 10};
+  return *value = attribute == 75 ? capability_major : values[attribute], 0;
 }
 
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = device + 1, 0; }

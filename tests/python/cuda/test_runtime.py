@@ -94,6 +94,14 @@ def test_a_driver_with_no_gpu(run):
         """)
 
 
+def test_a_gpu_that_is_too_old(run):
+    assert "has compute capability 7.0; foveal needs 8.0" in run("""
+        variable("capability_major").value = 7
+        assert not any(entry["devices"] for entry in foveal._core.backend_status()[1:3])
+        print(failure(multiply))
+        """)
+
+
 def test_no_driver_or_an_old_one(run, tmp_path):
     build_library("int cuInit(void) { return 0; }", tmp_path / "libcuda.so.1")
     assert "too old" in run("print(failure(multiply))", LD_LIBRARY_PATH=str(tmp_path))
