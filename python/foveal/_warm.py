@@ -16,11 +16,6 @@ from foveal._mask import PreparedMask
 CALL_FORMS = ("dense", "cached", "packed", "paged", "rope", "left-padded", "beams")
 USUAL_CALL_FORMS = CALL_FORMS[:5]
 
-_BATCHES = (1, 3, 64)
-# Up to 32 queries, the count sets the height of a decode tile.
-_QUERY_LENGTHS = (*range(1, 34), 48, 64, 77, 100, 128, 197, 256, 500, 1024, 4096)
-_KEY_LENGTHS = (1, 24, 48, 77, 100, 128, 197, 300, 500, 1024, 5000, 32768)
-
 
 @dataclass(frozen=True)
 class Layer:
@@ -133,13 +128,15 @@ def _scale_forms(layer: Layer, k: ArraySpec) -> list[dict[str, ArraySpec]]:
 
 
 def _requests() -> Iterator[tuple[int, int, int]]:
-    """Each query length meets a few key lengths, and each key length many query lengths."""
-    batches, keys = itertools.cycle(_BATCHES), itertools.cycle(_KEY_LENGTHS)
-    for queries in _QUERY_LENGTHS:
-        yield 1, queries, _KEY_LENGTHS[-1]
-        yield _BATCHES[-1], queries, queries
-        for _ in range(len(_KEY_LENGTHS) if queries == 1 or queries > 32 else 1):
-            yield next(batches), queries, next(keys)
+    """(batch, queries, keys). Odd counts of keys leave a mask's rows unaligned."""
+    # Up to 32 queries, the count sets a decode tile's height, and the amount of work its form.
+    query_counts = (*range(1, 34), 64, 197, 1024, 4096)
+    yield from itertools.product((1,), query_counts, (1, 512, 515, 32768, 262147))
+    yield from itertools.product((64,), query_counts, (32768, 32771))
+    # A few keys set a prefill tile's width.
+    for keys in range(8, 1025, 8):
+        yield 8, 500, keys
+        yield 8, 500, keys - 3
 
 
 def add_layer(

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { kOutOfMemory = 2, kInvalidImage = 200, kNoContext = 201 };
+enum { kInvalidImage = 200, kNoContext = 201 };
 
 int init_result, capturing, capability_major = 8;
-_Atomic int modules, launches, launch_device;
+_Atomic int modules, launches, launch_device, allocations;
 
 static _Thread_local long stack[8];
 static _Thread_local int depth;
@@ -53,8 +53,11 @@ int cuLaunchKernelEx(void* config, long function, void** params, void** extra) {
 
 int cuMemPoolCreate(long* pool, void* properties) { return *pool = 1, in_context(); }
 int cuMemPoolSetAttribute(long pool, int attribute, void* value) { return 0; }
-int cuMemAllocFromPoolAsync(void) { return kOutOfMemory; }
-int cuMemFreeAsync(void) { return in_context(); }
+int cuMemAllocFromPoolAsync(size_t* memory, size_t bytes, long pool, void* stream) {
+  ++allocations;
+  return *memory = (size_t)1 << 50, in_context();
+}
+int cuMemFreeAsync(void) { return --allocations, in_context(); }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t bytes) { return in_context(); }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t bytes) {
   return memset(to, 0, bytes), in_context();

@@ -160,5 +160,5 @@ def test_memory_stays_flat_over_changing_shapes(run):
                 list(threads.map(calls, range(start, start + 20_000, 2500)))
                 peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         assert peaks[-1] - peaks[0] < 4096, peaks
-        assert variable("modules").value == 1
+        assert (variable("modules").value, variable("allocations").value) == (1, 0)
         """)
