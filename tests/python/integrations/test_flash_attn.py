@@ -125,6 +125,7 @@ def test_kvcache_without_new_keys(length, splits, device):
     assert_close(out[0], expected(q[0], k[0, :length], v[0, :length])[0])
 
 
+@pytest.mark.full
 def test_kvcache_compiled_whole():
     q, caches = torch.randn(2, 1, 2, 8), torch.randn(2, 2, 6, 2, 8)
     tables = {"rotary_cos": torch.rand(6, 4), "rotary_sin": torch.rand(6, 4)}

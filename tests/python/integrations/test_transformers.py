@@ -24,6 +24,9 @@ CONFIGS = {
     "gemma2": WINDOWED | {"attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 4},
     "gpt_oss": WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 1},
     "gpt2": TOKENS | {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3},
+    "gemma4_text": WINDOWED
+    | {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+    | {"num_kv_shared_layers": 2, "global_head_dim": 8, "hidden_size_per_layer_input": 0},
     "bloom": TOKENS | {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "bert": ENCODER,
     "modernbert": ENCODER | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2},
@@ -217,6 +220,12 @@ def test_beam_cache_holds_what_a_dynamic_cache_holds(device):
         ours = copy.deepcopy(ours)
         for (k, v, _), (expected_k, expected_v, _) in zip(ours, theirs, strict=True):
             assert torch.equal(k, expected_k) and torch.equal(v, expected_v)
+
+
+def test_layers_that_share_keys_share_the_table(calls):
+    cache = {"past_key_values": BeamCache()}
+    assert_same_generation(*pair_of("gemma4_text"), batch("left"), cache, num_beams=2)
+    assert sum("beam_table" in call for call in calls) == 5 * 4
 
 
 def test_a_reorder_moves_no_keys(calls):

@@ -24,6 +24,10 @@ def _compiler_is_asking() -> bool:
     return not torch.compiler.is_compiling() and torch._guards.CompileContext.try_get() is not None
 
 
+def _stays_put(tensor: Tensor, target: object = None, *others: object) -> bool:
+    return not others and isinstance(target, torch.device) and target == tensor.device
+
+
 class Deferred(Tensor):
     foveal_description: Any
     """None once the tensor is built: whoever read it may also have changed it."""
@@ -49,6 +53,8 @@ class Deferred(Tensor):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if func is Tensor.to and not kwargs and _stays_put(*args):
+            return args[0]  # As layers that share another's keys do.
         if func not in _METADATA and not _compiler_is_asking():
             args, kwargs = tree_map_only(Deferred, Deferred._read, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
