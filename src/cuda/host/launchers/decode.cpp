@@ -45,7 +45,8 @@ class Launch final : public planner::AttentionExecutable {
                .counter_tag = counter_tag()};
 
     if (config.cluster_merge && splits == cluster) return;
-    const auto counters = static_cast<std::size_t>(partition.counters(tiling.count) * cluster);
+    const auto counters =
+        static_cast<std::size_t>(partition.counters(tiling.count)) * shape_.cluster;
     const auto slots = static_cast<std::size_t>(partition.slots(tiling.count));
     counter_bytes_ = portable::round_up(counters * sizeof(std::uint64_t), kPartAlignment);
     part_bytes_ = slots * static_cast<std::size_t>(config.part_floats()) * sizeof(float);
