@@ -51,11 +51,11 @@ Config features_of(const AttentionProblem& p) {
 /// The accumulators, and what ptxas was seen to need beside them.
 int thread_registers(const Config& c) {
   const int held = c.holds_q * c.depth() * bytes_of(c.operand()) / 8;
-  int registers = c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63;
-  if (c.operand() == Scalar::f32) registers += 72;
-  if (c.noted() || c.alibi || c.softcap) registers += 24;
-  if (c.mask != Scalar::none) registers += 40;
-  return registers;
+  int features = c.operand() == Scalar::f32 ? 72 : 0;
+  if (c.noted() || c.alibi || c.softcap) features += 24;
+  if (c.mask != Scalar::none) features += 40;
+  // Their needs peak at different points of a step.
+  return c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63 + std::min(features, 104);
 }
 
 int blocks_of(const Config& c, const Multiprocessor& unit) {
