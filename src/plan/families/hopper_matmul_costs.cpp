@@ -1,5 +1,5 @@
-// The constants are a least-squares fit to the logarithms of times measured on an H100 SXM, over
-// the candidates of random shapes; docs/kernels/matmul.md has the method. Times are in
+// The constants come from least-squares fits to the logarithms of times measured on an H100 SXM,
+// over the candidates of random shapes; docs/kernels/matmul.md has the method. Times are in
 // microseconds and sizes in megabytes.
 #include "plan/families/hopper_matmul_costs.h"
 
@@ -15,22 +15,20 @@ using portable::Scalar;
 using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
 
-// A step.
-constexpr double kTensorShare =
-    0.883;  ///< Of the data sheet's time, on a device that is nearly idle.
-constexpr double kThrottling = 0.167;      ///< More, as the clock drops with every unit busy.
-constexpr double kWgmmaLatency = 0.00834;  ///< Of each instruction on one accumulator.
-constexpr double kLoop = 0.07;
-constexpr double kFillPerMb = 2.32;          ///< Into one block's shared memory.
+// A step on the tensor cores, as a share of the data sheet's time.
+constexpr double kTensorShare = 0.883;
+constexpr double kThrottling = 0.167;        ///< More, as the clock drops with every unit busy.
 constexpr double kMulticastStalls = 0.0155;  ///< More, if blocks wait for each other's stages.
-constexpr double kMulticastRefill =
-    0.424;                           ///< The latency of a shared stage, over the spare stages.
-constexpr double kL2PerMb = 0.0976;  ///< Out of L2, over the whole device.
-constexpr double kSharersToHalve =
-    17.3;                               ///< Fetches of one box that come close in time are merged.
-constexpr double kMemoryShare = 0.86;   ///< Of the data sheet's time.
-constexpr double kFewBlocks = 0.254;    ///< More, as the share of idle units goes to 1.
-constexpr double kPairL2Factor = 1.33;  ///< A pair that splits k has no fetch in common.
+// A step's loop and loads.
+constexpr double kLoop = 0.07;
+constexpr double kWgmmaLatency = 0.00834;   ///< Of each instruction on one accumulator.
+constexpr double kFillPerMb = 2.32;         ///< Into one block's shared memory.
+constexpr double kMulticastRefill = 0.424;  ///< A shared stage's latency, over the spare stages.
+constexpr double kL2PerMb = 0.0976;         ///< Out of L2, over the whole device.
+constexpr double kSharersToHalve = 17.3;    ///< Fetches of one box at one time are partly merged.
+constexpr double kPairL2Factor = 1.33;      ///< A pair that splits k has no fetch in common.
+constexpr double kMemoryShare = 0.86;       ///< Of the data sheet's time.
+constexpr double kFewBlocks = 0.254;        ///< More, as the share of idle units goes to 1.
 // An item.
 constexpr double kItem = 0.156;
 constexpr double kBoxesPerMb = 3.59;  ///< Of sums, as are the other rates from here on.

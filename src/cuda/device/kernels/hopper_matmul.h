@@ -47,8 +47,8 @@ class Consumer {
         part.store(sums);
       } else {
         const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
-        if (stages_are_idle && kConfig.cluster_depth == 1)
-          NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>{4}.sync();
+        // A pair has just synchronised.
+        if (stages_are_idle && kConfig.cluster_depth == 1) Consumers{4}.sync();
         if (merges && !part.merge(sums)) continue;
         write(sums, block_tile<kConfig>(p_, item.tile, blockIdx.x), stages_are_idle);
       }
@@ -58,6 +58,8 @@ class Consumer {
   }
 
  private:
+  using Consumers = NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>;
+
   static constexpr i32 kRows = kConfig.row_blocks() * Config::kBlockRows;
   static constexpr bool kMergesHere =
       kConfig.merge == MatmulMerge::in_order || kConfig.merge == MatmulMerge::in_any_order;
@@ -122,8 +124,9 @@ class Consumer {
 #pragma unroll
     for (auto& block : sums) {
       finish<kConfig>(block, p_.problem, first);
-      if constexpr (!kConfig.stores_boxes())
+      if constexpr (!kConfig.stores_boxes()) {
         store_from_registers<kConfig>(block, p_.problem, first);
+      }
       first.row += Config::kBlockRows;
     }
     if constexpr (kConfig.stores_boxes()) boxes_.write(sums, at, stages_are_idle);
