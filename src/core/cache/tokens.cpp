@@ -1,5 +1,6 @@
 #include "core/cache/tokens.h"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -22,7 +23,9 @@ void set_frequencies(const Checks& check, const Rope& rope, CheckedTransfer& che
   rotation.pairs = check.bounded("the number of frequencies", std::ssize(rope.frequencies),
                                  portable::kMaxFrequencies);
   static_cast<void>(check.finite("magnitude", rope.magnitude));
-  rotation.magnitude = checked.transfer.old_positions ? 1 : rope.magnitude;
+  if (!checked.transfer.old_positions) {
+    rotation.magnitude = {std::bit_cast<portable::u64>(rope.magnitude)};
+  }
   if (rope.position_limit) {
     if (*rope.position_limit < 1) {
       check.fail("position_limit is ", *rope.position_limit, "; expected 1 or more");

@@ -4,7 +4,7 @@
 // wraps by itself, exactly, so position 1,000,000 is as accurate as position 1 with no float64.
 #pragma once
 
-#include "portable/arrays.h"
+#include "portable/cache/binary64.h"
 
 namespace foveal::portable {
 
@@ -12,7 +12,7 @@ inline constexpr i32 kMaxFrequencies = 256;
 
 struct Rotation {
   Array cos, sin;  ///< [batch, -, position, pair]. Absent if the angles come from frequencies.
-  double magnitude = 1;
+  Binary64 magnitude;
   i64 first_position = 0;  ///< The valid positions, inclusive.
   i64 last_position = 0;
   i32 pairs = 0;        ///< 0 for no rotation.

@@ -100,7 +100,7 @@ template <class Real>
 FOVEAL_INLINE Turn<Real> computed_turn(const Transfer& t, const u64* constants, const Token& token,
                                        i32 pair) {
   const u64 distance = static_cast<u64>(token.new_position) - static_cast<u64>(token.old_position);
-  return turn_of_phase(distance * constants[pair], static_cast<Real>(t.rotation.magnitude));
+  return turn_of_phase(distance * constants[pair], t.rotation.magnitude.as<Real>());
 }
 
 /// Where head 0 of one token of one layer lies.

@@ -29,6 +29,8 @@ struct TransferConfig {
   i32 in_place = 0;
   i32 slots = 0;
   Rescale rescale = Rescale::none;
+  /// If 1, `table` is read from the transfer at run time, and at a width of 1 `interleaved` too.
+  i32 any_rotation = 0;
 
   friend bool operator==(const TransferConfig&, const TransferConfig&) = default;
 };
@@ -91,6 +93,7 @@ class TransferLane {
   static constexpr i32 kWidth = kConfig.width;
   static constexpr i32 kHeads = kConfig.heads;
   static constexpr bool kInPlace = kConfig.in_place != 0;
+  static constexpr bool kAnyRotation = kConfig.any_rotation != 0;
   static constexpr bool kHasValues = kConfig.slots != 0 && !kInPlace;
   static constexpr bool kQuantises = bytes_of(kConfig.to) == 1 && kConfig.from != kConfig.to;
   /// A pair's channels are neighbours inside one pack.
@@ -117,7 +120,8 @@ class TransferLane {
 
   /// The first channel of one of the two packs at `offset`, which runs over [0, pairs).
   [[nodiscard]] FOVEAL_INLINE i32 channel_of(i32 offset, i32 half) const {
-    return kConfig.interleaved != 0 && kWidth == 1 ? 2 * offset + half : offset + half * pairs_;
+    const i32 interleaved = kAnyRotation ? t_.rotation.interleaved : kConfig.interleaved;
+    return kWidth == 1 && interleaved != 0 ? 2 * offset + half : offset + half * pairs_;
   }
 
   static FOVEAL_INLINE i64 index_of(const Array& array, i32 head, i32 channel) {
@@ -141,15 +145,36 @@ class TransferLane {
     }
   }
 
+  /// If kTable is none, the table says what it holds.
+  template <Scalar kTable, i32 kCount>
+  static FOVEAL_INLINE void read_entries(const Array& table, i64 index, Real* values) {
+    if constexpr (kAnyRotation && kTable == Scalar::f64) {
+      FOVEAL_UNROLL_ON_GPU
+      for (i32 i = 0; i < kCount; ++i) {
+        values[i] = read_element<Binary64>(table.data, index + i).template as<Real>();
+      }
+    } else if constexpr (kTable != Scalar::none) {
+      Pack<kTable, kCount>::read(table.data, index).widen(values);
+    } else if (table.dtype == Scalar::f16) {
+      read_entries<Scalar::f16, kCount>(table, index, values);
+    } else if (table.dtype == Scalar::bf16) {
+      read_entries<Scalar::bf16, kCount>(table, index, values);
+    } else if (table.dtype == Scalar::f32) {
+      read_entries<Scalar::f32, kCount>(table, index, values);
+    } else {
+      read_entries<Scalar::f64, kCount>(table, index, values);
+    }
+  }
+
   /// The table's entries for the two packs at `offset`.
   FOVEAL_INLINE void read_table(const Array& table, i64 position, i32 offset, Real* values) const {
     const i64 row = table.offset(token_.batch, 0, position);
     if constexpr (kPairsInPack) {
-      using Half = Pack<kConfig.table, kWidth / 2>;
-      Half::read(table.data, row + offset / 2).widen(values);
-      Half::read(table.data, row + (offset + pairs_) / 2).widen(values + kWidth / 2);
+      constexpr i32 kHalf = kWidth / 2;
+      read_entries<kConfig.table, kHalf>(table, row + offset / 2, values);
+      read_entries<kConfig.table, kHalf>(table, row + (offset + pairs_) / 2, values + kHalf);
     } else {
-      Pack<kConfig.table, kWidth>::read(table.data, row + index_of(table, 0, offset)).widen(values);
+      read_entries<kConfig.table, kWidth>(table, row + index_of(table, 0, offset), values);
     }
   }
 
@@ -166,7 +191,7 @@ class TransferLane {
 
   [[nodiscard]] FOVEAL_INLINE Turns turns_at(i32 offset) const {
     Turns turns;
-    if constexpr (kConfig.table == Scalar::none) {
+    if (kAnyRotation ? !t_.rotation.cos : kConfig.table == Scalar::none) {
       FOVEAL_UNROLL_ON_GPU
       for (i32 i = 0; i < kWidth; ++i) {
         const i32 pair =
