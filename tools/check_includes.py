@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 _PLANNER = ("include", "src/portable", "src/core", "src/plan")
-_BACK_ENDS = ("src/cpu", "src/cuda/host", "src/sycl")
+_BACK_ENDS = ("src/cpu", "src/cuda/host", "src/sycl/host")
 
 # A part may include itself and these. A file belongs to the longest part that holds it.
 USES: dict[str, tuple[str, ...]] = {
@@ -20,7 +20,11 @@ USES: dict[str, tuple[str, ...]] = {
     "src/cuda/device/ptx": ("src/portable",),
     "src/cuda/device/tile": ("src/portable", "src/cuda/device/ptx"),
     "src/cuda/device/kernels": ("src/portable", "src/cuda/device/ptx", "src/cuda/device/tile"),
-    **dict.fromkeys(_BACK_ENDS, _PLANNER),
+    "src/cpu": _PLANNER,
+    "src/cuda/host": _PLANNER,
+    "src/sycl": ("src/portable",),
+    "src/sycl/host": (*_PLANNER, "src/sycl"),
+    "src/sycl/device": ("include", "src/portable", "src/sycl"),
     "src/api": _PLANNER + _BACK_ENDS,
     "bindings/python": ("include",),
     "bindings/onnxruntime": ("include",),

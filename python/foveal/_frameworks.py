@@ -137,6 +137,16 @@ class Jax(Framework):
         return like.__array_namespace__().full((), value, np.float32, device=like.device)
 
 
+class OneApi(Framework):
+    """dpctl's and dpnp's arrays. Their queues are out of order, so a call waits on both sides."""
+
+    name = "oneapi"
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        array.sycl_queue.wait()
+        return super().export(array, stream, writing)
+
+
 @functools.cache
 def _instance(kind: type[Framework]) -> Framework:
     return kind()
@@ -153,7 +163,7 @@ def framework_of(array: Any) -> Framework | None:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return _instance(kind)
     if hasattr(array, "__dlpack__"):
-        return _instance(Framework)
+        return _instance(OneApi if hasattr(array, "sycl_queue") else Framework)
     try:
         memoryview(array).release()
     except TypeError:

@@ -7,12 +7,14 @@
 #include "core/text.h"
 #include "cpu/backend.h"
 #include "cuda/host/backend.h"
+#include "sycl/host/backend.h"
 
 namespace foveal::api {
 
 const planner::Backend& backend_for(DeviceKind kind) {
   if (kind == DeviceKind::cpu) return cpu::backend();
   if (kind == DeviceKind::cuda) return cuda::backend();
+  if (kind == DeviceKind::sycl) return oneapi::backend();
   throw BackendError("this build has no back end for that kind of device");
 }
 

@@ -1,11 +1,10 @@
 #include "foveal/mask.h"
 
-#include <vector>
-
 #include "api/backends.h"
 #include "core/mask.h"
 #include "cpu/parallel.h"
 #include "cuda/host/mask_scan.h"
+#include "sycl/host/backend.h"
 
 namespace foveal {
 namespace {
@@ -22,19 +21,13 @@ void scan_on_host(const portable::MaskScan& scan, const Context& context) {
 }  // namespace
 
 void prepare_mask(const TensorView& mask, const TensorView& blocks, const Context& context) {
-  portable::MaskScan scan = core::validate_mask_scan(mask, blocks);
-  const planner::Backend& backend = api::backend_for(mask.device);
+  const portable::MaskScan scan = core::validate_mask_scan(mask, blocks);
+  api::backend_for(mask.device);
   if (scan.count == 0) return;
   if (mask.device.kind == DeviceKind::cpu) return scan_on_host(scan, context);
   if (mask.device.kind == DeviceKind::cuda)
     return cuda::scan_mask(scan, mask.device.index, context.stream);
-
-  const api::HostCopy copy(mask, context.stream);
-  std::vector<portable::u8> flags(scan.count);
-  scan.mask.data = const_cast<void*>(copy.data());
-  scan.blocks = flags.data();
-  scan_on_host(scan, context);
-  backend.upload(blocks.data, flags.data(), flags.size(), mask.device.index, context.stream);
+  oneapi::scan_mask(scan, mask.device.index, context.stream);
 }
 
 }  // namespace foveal

@@ -32,7 +32,8 @@ std::vector<BackendStatus> backend_status() {
                     [](const DeviceModel& gpu) { return gpu.backend == BackendKind::hopper; }),
           status_of(BackendKind::cuda, DeviceKind::cuda, "GPU of compute capability 8.0 or later",
                     [](const DeviceModel& gpu) { return gpu.backend != BackendKind::automatic; }),
-          status_of(BackendKind::sycl, DeviceKind::sycl, "SYCL device", any)};
+          status_of(BackendKind::sycl, DeviceKind::sycl, "SYCL device that runs the kernels",
+                    [](const DeviceModel& model) { return model.backend == BackendKind::sycl; })};
 }
 
 KernelCacheStatus kernel_cache_status() { return cuda::KernelStore::of_process().status(); }

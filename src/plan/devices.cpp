@@ -123,6 +123,7 @@ const std::array<BuiltIn, 8>& built_ins() {
       {"max1550",
        "pvc",
        {.name = "Intel Data Center GPU Max 1550",
+        .backend = BackendKind::sycl,
         .compute_units = 128,
         .shared_memory_bytes = 128 * kKiB,
         .registers = 131072,

@@ -5,6 +5,7 @@
 #include "api/backends.h"
 #include "cpu/cache/kernels.h"
 #include "cuda/host/cache/kernels.h"
+#include "sycl/host/backend.h"
 
 namespace foveal::api {
 namespace {
@@ -39,8 +40,7 @@ core::CheckedTransfer some_layers(const core::CheckedTransfer& all, int first, i
 const core::CacheKernels& cache_kernels_for(Device device) {
   backend_for(device);
   if (device.kind == DeviceKind::cpu) return cpu::cache_kernels();
-  if (device.kind == DeviceKind::cuda) return cuda::cache_kernels();
-  throw BackendError(core::join("RoPE, append and merge have no kernels for ", device));
+  return device.kind == DeviceKind::cuda ? cuda::cache_kernels() : oneapi::cache_kernels();
 }
 
 void launch(const core::CheckedTransfer& checked, const Context& context) {

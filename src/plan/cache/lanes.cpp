@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "portable/configs/sycl.h"
+
 namespace foveal::planner {
 namespace {
 
@@ -60,19 +62,28 @@ Rescale rescale_of(const Transfer& t, i32 width) {
   return sharing == 1 && fits ? Rescale::in_registers : Rescale::two_passes;
 }
 
+/// SYCL's builds are compiled ahead of time, so it has two widths at most.
+i32 sycl_width_of(const Transfer& t) {
+  const bool wide = has_wide_sycl_transfer(t.keys.from.dtype, t.keys.to.dtype);
+  return wide && width_of(t) == kMaxPackWidth ? kMaxPackWidth : 1;
+}
+
 }  // namespace
 
 TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
-  const i32 width = width_of(t);
+  const bool sycl = device.backend == BackendKind::sycl;
+  const i32 width = sycl ? sycl_width_of(t) : width_of(t);
   const Rescale rescale = rescale_of(t, width);
   const i32 channels = t.keys.in_place != 0 && rescale == Rescale::none
                            ? 2 * t.rotation.pairs
                            : std::max(t.keys.dim, t.values.dim);
   TransferGrid grid;
   grid.lane_bits = lane_bits_for(ceil_div(channels, 2 * width));
+  // There, only a whole sub-group can meet.
+  if (sycl && rescale != Rescale::none) grid.lane_bits = kSubGroupBits;
 
   const i64 rows = i64{t.tokens()} * (i64{t.layers} * t.keys.heads + t.values.heads);
-  i32 heads = rescale == Rescale::two_passes ? 1 : kMaxHeadsInFlight;
+  i32 heads = sycl || rescale == Rescale::two_passes ? 1 : kMaxHeadsInFlight;
   while (heads > 1 &&
          (t.keys.heads % heads != 0 || !fills(device, (rows << grid.lane_bits) / heads))) {
     heads /= 2;
@@ -84,16 +95,16 @@ TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
   grid.teams_per_token = Divisor(grid.key_teams + t.values.heads / grid.value_run);
   grid.teams = t.tokens() * grid.teams_per_token.value;
   grid.seq = Divisor(t.seq);
-  return {{.from = t.keys.from.dtype,
-           .to = t.keys.to.dtype,
-           .table = t.rotation.cos.dtype,
-           .width = width,
-           .heads = heads,
-           .interleaved = t.rotation.interleaved,
-           .in_place = t.keys.in_place,
-           .slots = t.to_slots ? 1 : 0,
-           .rescale = rescale},
-          grid};
+  const TransferConfig config{.from = t.keys.from.dtype,
+                              .to = t.keys.to.dtype,
+                              .table = t.rotation.cos.dtype,
+                              .width = width,
+                              .heads = heads,
+                              .interleaved = t.rotation.interleaved,
+                              .in_place = t.keys.in_place,
+                              .slots = t.to_slots ? 1 : 0,
+                              .rescale = rescale};
+  return {sycl ? sycl_transfer_build(config) : config, grid};
 }
 
 std::vector<TransferConfig> common_transfer_configs(Scalar dtype, Scalar stored) {
@@ -134,6 +145,7 @@ MergeLanes merge_lanes(const Merge& merge, const DeviceModel& device) {
   const i32 fewest = lane_bits_for(std::max(packs / kMaxMergedPacks, 2));
   i32 lane_bits = device.backend == BackendKind::cpu ? 0 : lane_bits_for(packs);
   while (lane_bits > fewest && fills(device, i64{merge.rows()} << (lane_bits - 1))) --lane_bits;
+  if (device.backend == BackendKind::sycl) lane_bits = kSubGroupBits;
   return {{width}, {merge, Divisor(merge.heads), Divisor(merge.seq), lane_bits}};
 }
 

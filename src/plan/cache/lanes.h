@@ -27,7 +27,7 @@ struct MergeLanes {
   portable::MergeParams params;
 };
 
-/// On a CPU a row has one lane.
+/// On a CPU a row has one lane, and under SYCL a sub-group.
 MergeLanes merge_lanes(const portable::Merge& merge, const DeviceModel& device);
 
 }  // namespace foveal::planner

@@ -5,7 +5,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
 
 
 def test_hard_case_16_a_slot_of_minus_one_is_skipped(device):
@@ -101,7 +101,7 @@ def test_a_bad_slot_is_reported_before_anything_is_written(device, slots):
     assert not cache.any()
 
 
-@pytest.mark.backends("cuda")
+@pytest.mark.backends("cuda", "sycl")
 def test_a_gpu_leaves_out_tokens_with_bad_slots(device):
     k, memory = torch.ones(4, 1, 8, device=device), torch.zeros(4, 2, 1, 8, device=device)
     foveal.append(k, None, memory[1:3], None, torch.tensor([4, -2, 2**32, 1], device=device))

@@ -9,7 +9,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
 
 
 def fused(old, new, key, table, is_neox=True, head_size=None):
@@ -130,7 +130,7 @@ def test_a_bad_position_is_reported_before_any_key_changes(device, old, new, mes
     assert (key == 1).all()
 
 
-@pytest.mark.backends("cuda")
+@pytest.mark.backends("cuda", "sycl")
 def test_a_gpu_leaves_tokens_with_bad_positions_alone(device):
     key = torch.ones(4, 1, 8, device=device)
     table = ref.table(Rope.standard(8), 10, torch.float32, device)

@@ -7,7 +7,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
 
 
 @pytest.mark.parametrize("dtype", ref.FLOATS)

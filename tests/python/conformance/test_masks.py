@@ -98,7 +98,6 @@ def test_a_prepared_mask_broadcasts(backend, shape):
     check_attention(backend, q, k, v, mask=prepared(backend, mask))
 
 
-@pytest.mark.backends("cpu", "hopper", "cuda")
 def test_hidden_blocks_are_skipped(backend):
     """NaN in them would spoil the result, as it may under a mask that is not prepared."""
     q, k, v = normals(BF16, (1, 256, 2, 64), *[(1, 2048, 2, 64)] * 2)

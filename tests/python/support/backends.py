@@ -1,18 +1,19 @@
 """Runs a call on one back end, with NumPy arrays in and out."""
 
 import functools
+import importlib.util
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import foveal
-from support.memory import CudaMemory, HostMemory, Mirror
+from support.memory import CudaMemory, HostMemory, Mirror, SyclMemory
 
 _ARRAYS = (np.ndarray, foveal.PreparedMask)
 NAMES = ("cpu", "hopper", "cuda", "sycl")
 _DEVICES = {"cpu": "cpu", "hopper": "cuda:0", "cuda": "cuda:0", "sycl": "sycl:0"}
-_MEMORY = {"cpu": HostMemory, "hopper": CudaMemory, "cuda": CudaMemory}
+_MEMORY = {"cpu": HostMemory, "hopper": CudaMemory, "cuda": CudaMemory, "sycl": SyclMemory}
 
 
 @functools.cache
@@ -24,6 +25,8 @@ def missing(name):
         return f"{name}: {error}"
     if name == "hopper" and model.backend != "hopper":
         return f"hopper: {model.name} is not a Hopper GPU"
+    if name == "sycl" and importlib.util.find_spec("dpctl") is None:
+        return "sycl: its tests take device memory from dpctl, which is not installed"
     return None
 
 

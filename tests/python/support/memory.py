@@ -6,6 +6,7 @@ bfloat16), and without one a test process starts in under a second.
 
 import ctypes
 import functools
+import types
 import weakref
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
 
@@ -62,6 +63,36 @@ class CudaMemory:
     def read(self, offset, data):
         source = c_uint64(self.address + offset)
         _cuda("cuMemcpyDtoH_v2", c_void_p(data.ctypes.data), source, c_size_t(data.nbytes))
+
+
+@functools.cache
+def sycl_queue():
+    """On the device that the engine calls sycl:0."""
+    import dpctl
+
+    return dpctl.SyclQueue(dpctl.get_devices()[0])
+
+
+class SyclMemory:
+    dlpack_device = (14, 0)
+
+    def __init__(self, size):
+        from dpctl.memory import MemoryUSMDevice
+
+        self._memory = MemoryUSMDevice(size + 1, alignment=256, queue=sycl_queue())
+        self._memory.memset()
+        self.address = self._memory._pointer
+
+    def _from(self, offset, size):
+        interface = {**self._memory.__sycl_usm_array_interface__, "shape": (size,)}
+        interface["data"] = (self.address + offset, False)
+        return type(self._memory)(types.SimpleNamespace(__sycl_usm_array_interface__=interface))
+
+    def write(self, offset, data):
+        self._from(offset, data.nbytes).copy_from_host(data.reshape(-1).view(np.uint8))
+
+    def read(self, offset, data):
+        self._from(offset, data.nbytes).copy_to_host(data.reshape(-1).view(np.uint8))
 
 
 class _ManagedTensor(ctypes.Structure):

@@ -1,0 +1,49 @@
+# The SYCL back end, built and run with a toolchain of its own under build/sycl/.
+
+SYCL_VERSION := 2025.3.2
+# It must be built for the same release of the SYCL runtime.
+SYCL_DPCTL := dpctl==0.21.1
+SYCL_BUILD := $(CURDIR)/build/sycl
+SYCL_ROOT ?= $(SYCL_BUILD)/toolchain
+SYCL_MARKS ?= not full
+
+# conda's CPU driver needs conda's libstdc++, and takes up to a minute to compile the kernels:
+# the cache lets the test processes share that work.
+SYCL_ENV := LD_LIBRARY_PATH=$(SYCL_ROOT)/lib PYTHONPATH=$(SYCL_BUILD)/python \
+  FOVEAL_SYCL_LIBRARY=$(SYCL_BUILD)/libfoveal_sycl.so \
+  SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$(SYCL_BUILD)/cache
+
+.PHONY: test-sycl test-sycl-full sycl-library
+
+test-sycl: $(VENV)/build.stamp ## Install Intel's compiler and CPU driver; test the SYCL back end
+	@$(MAKE) -j 3 build $(VENV)/test.stamp $(SYCL_BUILD)/python/installed sycl-library
+	@$(MAKE) $(SYCL_BUILD)/queues
+	$(SYCL_ENV) $(SYCL_BUILD)/queues --gtest_brief=1
+	$(SYCL_ENV) $(PYTEST) -n $(JOBS) --maxprocesses 4 --backend sycl -k sycl -m '$(SYCL_MARKS)' \
+	  $(addprefix tests/python/,cache conformance oneapi) $(PYTEST_ARGS)
+
+test-sycl-full: ## Also the huge cases
+	@$(MAKE) test-sycl SYCL_MARKS=
+
+sycl-library: $(SYCL_ROOT)/bin/icpx
+	$(CONFIGURE) -B $(SYCL_BUILD) -DFOVEAL_SYCL_COMPILER=$<
+	cmake --build $(SYCL_BUILD) -j $(JOBS) --target foveal_sycl
+
+$(SYCL_ROOT)/bin/icpx:
+	@command -v micromamba >/dev/null || { \
+	  echo "Intel's SYCL toolchain comes from conda-forge, and micromamba is missing." >&2; \
+	  echo "Install it, or set SYCL_ROOT to a folder that has bin/icpx and lib/libsycl.so." >&2; \
+	  exit 1; }
+	micromamba create --quiet --yes --prefix $(SYCL_ROOT) --channel conda-forge \
+	  dpcpp_linux-64=$(SYCL_VERSION) intel-opencl-rt=$(SYCL_VERSION)
+
+# Without its dependencies, which are a second copy of the runtime.
+$(SYCL_BUILD)/python/installed:
+	$(PIP) --no-deps --upgrade --target $(@D) $(SYCL_DPCTL)
+	touch $@
+
+# Built as a user's program is: by icpx, against the public headers and libfoveal.so.
+$(SYCL_BUILD)/queues: tests/sycl/queues.cpp $(wildcard include/foveal/*.h) | test-headers
+	$(SYCL_ROOT)/bin/icpx -fsycl -std=c++20 -Iinclude $< -o $@ -lgtest_main -lgtest \
+	  --gcc-install-dir=$(dir $(shell $(CXX) -print-libgcc-file-name)) \
+	  -Lbuild -lfoveal -Wl,-rpath,$(CURDIR)/build
