@@ -23,6 +23,8 @@ struct ItemCosts {
   /// If positive, a step's time on an otherwise idle device. With a fraction of the workers
   /// running, a step takes that fraction of step_us, but no less than this.
   double lone_step_us = 0;
+  /// Whether step_us is a mean over tiles that differ, so that only dealing on demand is even.
+  bool steps_vary = false;
 };
 
 template <class Tiling>

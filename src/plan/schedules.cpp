@@ -44,7 +44,8 @@ std::optional<TimedCut> Scheduler::listed(int splits, int split_steps) const {
   p.split_steps = split_steps;
   p.workers = std::min(resident_, p.units());
   // Workers that would not save a round only compete for memory and power.
-  if (work_.even() && splits == 1) p.workers = ceil_div(p.units(), ceil_div(p.units(), p.workers));
+  if (work_.even() && splits == 1 && !costs_.steps_vary)
+    p.workers = ceil_div(p.units(), ceil_div(p.units(), p.workers));
   return timed(p);
 }
 
@@ -127,7 +128,8 @@ TimedCut Scheduler::timed(const Partition& partition) const {
   };
   if (!can_deal_on_demand_ || partition.units() <= partition.workers) return predicted(false);
   // A CPU's threads run at the pleasure of the operating system.
-  if (!work_.lengths_known() || device_.backend == BackendKind::cpu) return predicted(true);
+  if (!work_.lengths_known() || costs_.steps_vary || device_.backend == BackendKind::cpu)
+    return predicted(true);
   const TimedCut snake = predicted(false);
   if (work_.even()) return snake;
   return predicted(true).predicted_us < kDemandGain * snake.predicted_us ? cut : snake;

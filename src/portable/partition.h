@@ -171,10 +171,11 @@ class WorkQueue {
   FOVEAL_INLINE void find_share() {
     const i32 first_run = tiles_.run_length().quotient(p_.listed_tiles);
     const i32 runs = tiles_.run_length().quotient(tiles_.count());
-    const i32 first_places = places_in(first_run + Lanes::index());
-    i32 places = first_places;
-    for (i32 run = first_run + Lanes::kCount; run < runs; run += Lanes::kCount) {
+    i32 first_places = 0;
+    i32 places = 0;
+    for (i32 run = first_run; run < runs; run += Lanes::kCount) {
       places += places_in(run + Lanes::index());
+      if (run == first_run) first_places = places;
     }
     const i32 total = Lanes::sum(places);
     share_ = greater(ceil_div(total, p_.workers), p_.min_share);
@@ -188,7 +189,8 @@ class WorkQueue {
       place_ += Lanes::sum(before ? places : 0);
       if (passed == Lanes::kCount) continue;
       tile_ = first_shared_tile(run + passed);
-      const i32 tile_places = tiles_.steps(tile_) + p_.tile_cost;
+      const i32 tile_places = Lanes::sum(Lanes::index() == passed ? places : 0) /
+                              (first_shared_tile(run + passed + 1) - tile_);
       const i32 skipped = (begin - place_) / tile_places;
       tile_ += skipped;
       place_ += skipped * tile_places;

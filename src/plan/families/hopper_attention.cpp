@@ -1,197 +1,183 @@
-// The builds of Hopper's prefill kernel that can run a problem, and what each costs.
-#include "portable/configs/hopper_attention.h"
-
+// The builds of Hopper's prefill kernel that are worth weighing for a problem.
 #include <algorithm>
-#include <cmath>
-#include <cstdlib>
+#include <bit>
+#include <cstdint>
 #include <numeric>
-#include <sstream>
+#include <optional>
 
+#include "core/text.h"
 #include "plan/families.h"
+#include "plan/families/hopper_attention/parts.h"
 #include "plan/repack.h"
 
 namespace foveal::planner {
 namespace {
 
-using portable::Array;
 using portable::AttentionProblem;
 using portable::ceil_div;
 using portable::round_up;
-using portable::Scalar;
-using Config = portable::HopperAttentionConfig;
+using prefill::Config;
 
-constexpr int kLargestHead = 256;
-
-bool is_indirect(const AttentionProblem& p) { return p.page_table || p.beam_table; }
-
-/// TMA needs one contiguous axis, and the other strides to be forward multiples of 16 bytes.
-bool tma_loads(const Array& array, std::int64_t contiguous, std::int64_t other) {
-  const auto fits = [&](std::int64_t stride) {
-    const std::int64_t bytes = stride * portable::bytes_of(array.dtype);
-    return bytes >= 0 && bytes % 16 == 0 && bytes < (std::int64_t{1} << 40);
-  };
-  return array.alignment == 16 && contiguous == 1 && fits(other) && fits(array.head) &&
-         fits(array.batch);
-}
-
-bool loads_by_rows(const Array& array) { return tma_loads(array, array.dim, array.seq); }
-bool loads_transposed(const Array& array) { return tma_loads(array, array.seq, array.dim); }
-
-const char* refusal(const AttentionProblem& p) {
-  if (p.q.dtype != Scalar::f16 && p.q.dtype != Scalar::bf16) return "needs f16 or bf16 queries";
-  if (p.k.dtype != p.q.dtype || p.q_scale || p.k_scale || p.v_scale) {
-    return "does not read quantised caches";
-  }
-  if (std::max(p.head_dim, p.v_dim) > kLargestHead) return "takes head sizes up to 256";
-  if (is_indirect(p) && !(loads_by_rows(p.k) && loads_by_rows(p.v))) {
-    return "needs a paged or beam cache's rows contiguous and aligned to 16 bytes";
-  }
-  return nullptr;
-}
-
-/// A transposed box must start on a multiple of 16 bytes, which a sequence's own start need not be.
-std::vector<std::string> copies_for(const AttentionProblem& p) {
-  const bool keys_start_anywhere = p.cu_seqlens_k || p.kv_starts;
-  std::vector<std::string> copies;
-  const auto check = [&](const char* name, const Array& array, bool starts_anywhere) {
-    if (!loads_by_rows(array) && (starts_anywhere || !loads_transposed(array))) {
-      copies.emplace_back(name);
-    }
-  };
-  check("q", p.q, static_cast<bool>(p.cu_seqlens_q));
-  if (p.kv_len > 0) {
-    check("k", p.k, keys_start_anywhere);
-    check("v", p.v, keys_start_anywhere);
-  }
-  return copies;
-}
-
-/// All that the problem alone decides.
-Config features_of(const AttentionProblem& p) {
-  const bool additive = p.mask && p.mask.dtype != Scalar::boolean;
-  const bool keys_aligned = !p.kv_starts || p.page_table;
-  Config c;
-  c.dtype = p.q.dtype;
-  c.out_dtype = p.out.dtype;
-  c.mask_dtype = p.mask.dtype;
-  c.head_dim = round_up(p.head_dim, 16);
-  c.v_dim = round_up(p.v_dim, 8);
-  c.mask_stages = p.mask && keys_aligned && loads_by_rows(p.mask) ? 2 : 0;
-  c.q_transposed = !loads_by_rows(p.q);
-  c.k_transposed = p.kv_len > 0 && !loads_by_rows(p.k);
-  c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
-  c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim % 8 == 0 && has_aligned_rows(p.out);
-  c.softcap = p.softcap > 0;
-  c.alibi = static_cast<bool>(p.alibi);
-  // Only a positive scale keeps the largest product the largest score.
-  c.natural_scores = additive || c.alibi || (!c.softcap && !std::isnormal(std::max(p.scale, 0.0F)));
-  c.sinks = static_cast<bool>(p.sinks);
-  c.indirect = is_indirect(p);
-  c.ragged = p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent;
-  return c;
+/// ptxas keeps the first 24 registers out of wgmma's operands, and spills with under 8 more.
+bool fits_registers(const Config& c) {
+  const int bytes = portable::bytes_of(c.dtype);
+  const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
+                       (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
+  const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
+  const int extra = (c.alibi || c.indirect || c.sparse ? 8 : 0) + (strided_mask ? 24 : 0);
+  return operands + extra + 32 <= c.consumer_registers();
 }
 
 /// Takes the deepest rings that shared memory holds. False if it does not hold the shallowest.
 bool fit_stages(Config& c, const DeviceModel& device) {
-  constexpr int kReservedPerBlock = 1024;
-  const std::int64_t room =
-      (device.shared_memory_bytes + kReservedPerBlock) / c.blocks_per_unit - kReservedPerBlock;
-  const auto grow = [&](int& stages, int most) {
-    while (stages < most && (++stages, c.shared_bytes() <= room || (--stages, false))) {
-    }
+  const auto attempt = [&](const auto& change) {
+    Config changed = c;
+    change(changed);
+    if (changed.shared_bytes() <= device.shared_memory_bytes) c = changed;
   };
   c.q_stages = 1;
   c.kv_stages = 2;
-  if (c.shared_bytes() > room) return false;
-  if (!c.q_in_registers) grow(c.q_stages, 2);
-  grow(c.kv_stages, 3);
-  grow(c.q_stages, 2);
-  grow(c.kv_stages, 4);
-  grow(c.q_stages, 3);
+  if (c.shared_bytes() > device.shared_memory_bytes) return false;
+  attempt([](Config& d) {
+    d.q_stages = 2;
+    // A transposed tile mixes the warps' queries, so no warp could reuse its share alone.
+    d.staged_stores = d.vector_stores && !d.q_transposed;
+  });
+  attempt([](Config& d) { ++d.kv_stages; });
+  attempt([](Config& d) { d.mask_stages += d.mask_stages > 0 ? 1 : 0; });
+  attempt([](Config& d) { ++d.q_stages; });
+  attempt([](Config& d) { ++d.kv_stages; });
   return true;
 }
 
 /// The share of a GQA group that leaves the fewest tiles; of equals, the largest.
 int best_pack(const AttentionProblem& p, const Config& c) {
-  if (c.q_transposed) return 1;
+  if (c.q_transposed || p.q_scale.head != 0) return 1;
+  if (p.batch_invariant != 0) return std::gcd(p.group(), Config::kWarpgroupRows);
   int best = 1;
   std::int64_t fewest = INT64_MAX;
   for (int pack = 1; pack <= std::min(p.group(), Config::kWarpgroupRows); ++pack) {
     if (p.group() % pack != 0) continue;
-    const int queries = Config::kWarpgroupRows / pack * c.warpgroups * c.cluster;
+    const int queries = Config::kWarpgroupRows / pack * c.row_groups;
     const std::int64_t tiles = std::int64_t{portable::query_blocks(p, queries)} * (p.heads / pack);
-    if (tiles <= fewest) best = pack;
+    if (tiles < fewest || (tiles == fewest && std::has_single_bit(static_cast<unsigned>(pack))))
+      best = pack;
     fewest = std::min(fewest, tiles);
   }
   return best;
 }
 
-ItemCosts costs_of(const AttentionProblem& p, const Config& c, const DeviceModel& device) {
-  const double tensor = c.keys * (c.head_dim + c.v_dim) / 32.0;
-  const double softmax = c.keys * (c.softcap ? 8.5 : 4.6);
-  const double alone = c.overlapped ? std::max(tensor, tensor / 2 + softmax) : tensor + softmax;
-  const int groups = c.warpgroups * c.blocks_per_unit;
-  const double step = std::max({groups * tensor * 1.1, groups * softmax, alone + 200});
-  const double us = 1e-3 / 1.75;
-  const double part_us = 0.3 * c.warpgroups * c.v_dim / 128;
-  return {.step_us = step * us,
-          .item_us = 0.3,
-          .store_part_us = 1.2 + part_us,
-          .merge_part_us = 0.3 + part_us,
-          .launch_us = 3,
-          .floor_us = memory_floor_us(p, device)};
-}
-
 std::string variant_of(const Config& c, int pack) {
-  std::ostringstream s;
-  s << c.warpgroups << ',' << c.keys << ',' << c.cluster << ',' << c.q_in_registers << ','
-    << c.overlapped << ',' << c.hopeful << ',' << c.turns << ',' << c.blocks_per_unit << " p" << pack;
-  return s.str();
+  const std::string groups =
+      c.key_groups > 1 ? "2 warpgroups halve the keys" : core::join(c.row_groups, " x 64 rows");
+  return pack > 1 ? core::join(groups, ", ", pack, " heads packed") : groups;
 }
 
-void offer_build(AttentionSearch& search, Config c, const std::vector<std::string>& copies) {
-  const AttentionProblem& p = search.problem;
-  if (c.cluster > 1 && (c.indirect || c.ragged || c.k_transposed || c.v_transposed)) return;
-  if (c.q_transposed) c.q_in_registers = false;
-  if (!fit_stages(c, search.device)) return;
-  const int pack = best_pack(p, c);
-  const int queries = Config::kWarpgroupRows / pack * c.warpgroups * c.cluster;
+class Builds {
+ public:
+  explicit Builds(AttentionSearch& search)
+      : search_(search), p_(search.problem), copies_(prefill::copies_for(p_)) {
+    const auto repacked = repack(p_, copies_);
+    features_ = prefill::features_of(repacked.problem);
+    repack_us_ = repacked.time_us(search.device);
+  }
 
-  AttentionChoice build;
-  build.summary = {.kernel = "hopper_attention",
-                   .variant = variant_of(c, pack),
-                   .tile = {c.rows(), c.keys},
-                   .stages = c.kv_stages};
-  build.summary.workers = search.device.compute_units * c.blocks_per_unit / c.cluster;
-  build.tiling =
-      portable::tile_attention(p, pack, queries, c.keys, section_width(p, search.device, pack));
-  build.dealt_on_demand = c.cluster == 1;
-  build.costs = costs_of(p, c, search.device);
-  build.costs.launch_us += repack(p, copies).time_us(search.device);
-  build.config = c;
-  build.copies = copies;
-  if (build.summary.workers > 0) search.offer(build);
-}
+  /// The build with these warpgroups and this step, if there is one.
+  [[nodiscard]] std::optional<Config> find(int row_groups, int key_groups, int keys) const {
+    Config c = features_;
+    c.row_groups = row_groups;
+    c.key_groups = key_groups;
+    c.keys = keys;
+    // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
+    // steps counts, and strict turns only hold the others up when one has more to do.
+    const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
+    const bool uneven = p_.right != portable::kOpen || c.narrow();
+    c.looks_ahead = softmax_bound && c.warpgroups() == 3;
+    c.turns = c.warpgroups() > 1 && !(c.warpgroups() == 3 && softmax_bound && uneven);
+    if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
+    if (key_groups > 1 && (p_.mask || c.narrow() || c.own_keys() % 64 != 0)) return {};
+    c.q_in_registers = !c.q_transposed;
+    c.q_in_registers = c.q_in_registers && fits_registers(c);
+    if (!fits_registers(c) || !fit_stages(c, search_.device)) return {};
+    return c;
+  }
+
+  /// Offers the widest step up to `most` keys, and others that suit the lengths better.
+  void offer_widths(int row_groups, int most) {
+    const int widest = widest_step(row_groups, most);
+    if (widest < (row_groups == 3 ? 64 : 32)) return;
+    std::vector<int> widths{widest};
+    // Only steps of whole 64s line up with a causal tile's edge, and a prepared mask's blocks.
+    if (widest > 64) widths.push_back(widest / 64 * 64);
+    // A length that changes with each request must not lead to a new kernel each time.
+    constexpr int kShortLength = 1024;
+    if (p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 && p_.kv_len <= kShortLength) {
+      const int steps = ceil_div(p_.kv_len, widest_step(row_groups, kWidestStep));
+      widths.push_back(std::max(round_up(ceil_div(p_.kv_len, steps), key_multiple()), 32));
+    }
+    for (auto width = widths.begin(); width != widths.end(); ++width) {
+      if (std::find(widths.begin(), width, *width) == width) offer(find(row_groups, 1, *width));
+    }
+  }
+
+  void offer(const std::optional<Config>& c) {
+    if (!c) return;
+    const int pack = best_pack(p_, *c);
+    const int queries = Config::kWarpgroupRows / pack * c->row_groups;
+    AttentionChoice build;
+    build.summary = {.kernel = "hopper_attention",
+                     .variant = variant_of(*c, pack),
+                     .tile = {c->rows(), c->keys},
+                     .stages = c->kv_stages};
+    build.summary.workers = search_.device.compute_units;
+    build.tiling = portable::tile_attention(p_, pack, queries, c->keys,
+                                            section_width(p_, search_.device, pack));
+    build.dealt_on_demand =
+        std::int64_t{build.tiling.count} * search_.options.splits.value_or(1) < kMostDealtOnDemand;
+    build.costs = prefill::costs_of(p_, *c, build.tiling, search_.device);
+    build.costs.launch_us += repack_us_;
+    build.config = *c;
+    build.copies = copies_;
+    search_.offer(build);
+  }
+
+ private:
+  static constexpr int kWidestStep = 256;
+  static constexpr int kMostDealtOnDemand = 1 << 22;
+
+  [[nodiscard]] int key_multiple() const { return features_.narrow() ? 32 : 16; }
+
+  [[nodiscard]] int widest_step(int row_groups, int most) const {
+    while (most > 0 && !find(row_groups, 1, most)) most -= key_multiple();
+    return most;
+  }
+
+  AttentionSearch& search_;
+  const AttentionProblem& p_;
+  std::vector<std::string> copies_;
+  Config features_;
+  double repack_us_;
+};
 
 }  // namespace
 
 void offer_hopper_attention(AttentionSearch& search) {
-  if (const char* reason = refusal(search.problem)) {
+  if (const char* reason = prefill::refusal(search.problem)) {
     search.refuse(std::string("hopper_attention: ") + reason);
     return;
   }
-  const std::vector<std::string> copies = copies_for(search.problem);
-  const Config features = features_of(repack(search.problem, copies).problem);
-  const char* lab = std::getenv("FOVEAL_LAB");
-  const int widest = std::max(features.head_dim, features.v_dim);
-  std::istringstream in(lab != nullptr  ? lab
-                        : widest <= 64  ? "0 3 128 1 0 0 1 1 1  0 2 128 1 1 0 1 1 1  0 1 128 1 0 1 0 0 1"
-                        : widest <= 128 ? "0 2 128 1 0 0 1 1 1  0 1 128 1 0 1 0 0 1 0 2 64 1 0 0 1 1 1"
-                                        : "0 2 80 1 0 0 0 1 1  0 1 64 1 0 1 0 0 1 0 1 32 1 0 1 0 0 1");
-  Config c = features;
-  for (int dim = 0; in >> dim >> c.warpgroups >> c.keys >> c.cluster >> c.q_in_registers >>
-                    c.overlapped >> c.hopeful >> c.turns >> c.blocks_per_unit;) {
-    if (dim == 0 || dim == search.problem.head_dim) offer_build(search, c, copies);
+  Builds builds(search);
+  builds.offer_widths(3, 128);
+  builds.offer_widths(2, 128);
+  builds.offer_widths(1, 128);
+  builds.offer(builds.find(1, 2, 128));
+  if (search.problem.head_dim <= 64) builds.offer(builds.find(1, 2, 256));
+
+  // A tile that the caller asks for need not be one of those.
+  const std::optional<Tile>& tile = search.options.tile;
+  if (tile && search.choices.empty() && tile->rows % Config::kWarpgroupRows == 0) {
+    const int row_groups = tile->rows / Config::kWarpgroupRows;
+    if (row_groups >= 1 && row_groups <= 3) builds.offer(builds.find(row_groups, 1, tile->columns));
   }
 }
 

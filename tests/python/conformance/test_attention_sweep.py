@@ -38,6 +38,29 @@ def test_every_tile_and_schedule(backend, q_len, head_dim, causal):
     check_attention(backend, q, k, v, causal=causal, plans=plans)
 
 
+@pytest.mark.parametrize(
+    ("head_dim", "kv_len", "options"),
+    [
+        (128, 13000, {}),
+        (64, 700, {"causal": True, "kv_lens": np.array([700, 333], np.int32)}),
+        (72, 500, {"softcap": 20.0, "sinks": np.ones(4, np.float32)}),
+    ],
+    ids=["long", "ragged", "softcap"],
+)
+def test_fp8_prefill_with_scales_for_each_head(backend, head_dim, kv_len, options):
+    kv_shape = (2, kv_len, 2, head_dim)
+    q, k, v = normals(FP8, (2, 200, 4, head_dim), kv_shape, kv_shape)
+    for row, length in enumerate(options.get("kv_lens", ())):
+        k[row, length:] = v[row, length:] = np.nan
+    scales = {
+        "q_scale": np.array([0.5, 1, 1.5, 0.75], np.float32),
+        "k_scale": np.array([1.25, -0.5], np.float32),
+        "v_scale": np.array([2, 0.25], np.float32),
+    }
+    plans = ({"schedule": "data_parallel", "compute_units": 3}, {"schedule": "stream_k"})
+    check_attention(backend, q, k, v, **scales, **options, plans=plans)
+
+
 @pytest.mark.parametrize("q_len", [70, 1], ids=["prefill", "decode"])
 @pytest.mark.parametrize("head_dim", [512, 576], ids=["d512", "latent"])
 def test_large_heads(backend, head_dim, q_len):

@@ -1,10 +1,9 @@
 // Prefill attention on Hopper: persistent, with one role for each warp.
 //
-//   warpgroup 0, warp 0   takes work from the partitioner, posts it as jobs, and loads Q
-//                warp 1   loads K
-//                warp 2   loads V
-//                warp 3   loads the mask
-//   warpgroups 1 and up   each compute 64 rows of every job
+//   warpgroup 0, warp 0       takes work from the partitioner, posts it as jobs, and loads Q
+//                warp 1       loads K, the mask and V, in the order that they are used
+//                warps 2, 3   clean and transpose V, if it needs either
+//   warpgroups 1 and up       each compute 64 rows of every job
 //
 // Jobs, Q, K, V and the mask each pass through a ring in shared memory (rings.h). The rings never
 // drain between jobs, so one job's last product and its result overlap the next one's start.
@@ -12,18 +11,15 @@
 
 #include "cuda/device/kernels/hopper_attention/consumer.h"
 #include "cuda/device/kernels/hopper_attention/dispatcher.h"
-#include "cuda/device/kernels/hopper_attention/loaders.h"
+#include "cuda/device/kernels/hopper_attention/loader.h"
+#include "cuda/device/kernels/hopper_attention/values.h"
 
 namespace foveal::cuda {
 
 template <HopperAttentionConfig kConfig>
 FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
   using namespace prefill;
-  // The warpgroups of an SM share 512 registers a lane. Two can each have all that they can name.
-  constexpr bool kTrades = kConfig.warpgroups * kConfig.blocks_per_unit > 1;
-  constexpr int kProducerRegisters = kConfig.warpgroups == 3 ? 32 : 40;
-  constexpr int kConsumerRegisters =
-      (512 / kConfig.blocks_per_unit - kProducerRegisters) / kConfig.warpgroups / 8 * 8;
+  constexpr bool kTradesRegisters = kConfig.warpgroups() > 1;
 
   const Rings<kConfig> rings;
   const int warp = warp_uniform(static_cast<int>(threadIdx.x / 32));
@@ -32,34 +28,23 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
     prefetch_map(params.q);
     prefetch_map(params.k);
     prefetch_map(params.v);
+    if constexpr (kConfig.staged_stores) prefetch_map(params.out);
   }
   admit_next_kernel();
-  if constexpr (kConfig.cluster > 1) {
-    cluster_sync();
-  } else {
-    __syncthreads();
-  }
+  __syncthreads();
 
-  // A block stays while its neighbour can still arrive on its barriers.
-  const auto leave = [] {
-    if constexpr (kConfig.cluster > 1) cluster_sync();
-  };
   if (warp < 4) {
-    if constexpr (kTrades) shrink_registers<kProducerRegisters>();
+    if constexpr (kTradesRegisters) shrink_registers<kConfig.producer_registers()>();
     if (warp == 0) {
       dispatch(params, rings);
     } else if (warp == 1) {
-      load_keys(params, rings);
-    } else if (warp == 2) {
-      load_values(params, rings);
-    } else if constexpr (kConfig.mask_stages > 0) {
-      load_mask(params, rings);
+      load_steps(params, rings);
+    } else if constexpr (Rings<kConfig>::kPreparesValues) {
+      prepare_values(rings, warp - 2);
     }
-    leave();
   } else {
-    if constexpr (kTrades) grow_registers<kConsumerRegisters>();
+    if constexpr (kTradesRegisters) grow_registers<kConfig.consumer_registers()>();
     Consumer<kConfig>(params, rings, warp - 4).run();
-    leave();
   }
 }
 

@@ -49,6 +49,18 @@ struct Barrier {
                  : "memory");
   }
 
+  /// Whether the phase with this parity has ended. If so, it is as good as wait().
+  FOVEAL_INLINE bool ended(u32 parity) const {
+    u32 result;
+    asm volatile(
+        "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+        "p;}"
+        : "=r"(result)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return result != 0;
+  }
+
   /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
   /// With FOVEAL_BOUNDED_WAITS defined, a deadlock traps.
   FOVEAL_INLINE void wait(u32 parity) const {

@@ -47,6 +47,16 @@ FOVEAL_INLINE u32 pack_pair(float low, float high) {
   return pair;
 }
 
+/// Rounds four values to e4m3, saturating; `a` goes to the lowest address. Needs capability 8.9.
+FOVEAL_INLINE u32 pack_e4m3(float a, float b, float c, float d) {
+  u32 packed;
+  asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high};}"
+      : "=r"(packed)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return packed;
+}
+
 template <Scalar kType>
 FOVEAL_INLINE float2 unpack_pair(u32 pair) {
   static_assert(kType == Scalar::f16 || kType == Scalar::bf16);

@@ -45,9 +45,18 @@ struct RegisterOperand {
   static constexpr int kSize = kDepth * bytes_of(kType) / 8;
   u32 r[kSize];
 
+  /// An 8-bit operand wants four neighbouring columns from each lane. It gets the four that the
+  /// lane has, so in each 16 the depth comes in the order 0 1 8 9, 2 3 10 11, 4 5 12 13, 6 7 14 15.
   FOVEAL_INLINE void round_from(const Accumulator<kDepth>& values) {
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) r[i] = pack_pair<kType>(values.r[2 * i], values.r[2 * i + 1]);
+    for (int i = 0; i < kSize; ++i) {
+      if constexpr (kType == Scalar::e4m3) {
+        const float* v = values.r + i / 2 * 8 + i % 2 * 2;
+        r[i] = pack_e4m3(v[0], v[1], v[4], v[5]);
+      } else {
+        r[i] = pack_pair<kType>(values.r[2 * i], values.r[2 * i + 1]);
+      }
+    }
   }
 
   FOVEAL_INLINE void pin() {

@@ -30,6 +30,13 @@ struct Pipeline {
   /// Returns at once on the first lap.
   FOVEAL_INLINE void wait_emptied() const { emptied().wait(parity ^ 1U); }
 
+  /// Whether the stage after this one is filled already.
+  FOVEAL_INLINE bool next_is_filled() const {
+    Pipeline next = *this;
+    next.advance();
+    return next.filled().ended(next.parity);
+  }
+
   FOVEAL_INLINE void advance() {
     if constexpr (kStages == 2) {
       parity ^= stage;

@@ -32,6 +32,12 @@ struct SharedTile {
     return {address + first * TileShape::kRowBytes};
   }
 
+  /// The same tile from `first` on along its depth: a multiple of 8 if transposed, else of a panel.
+  FOVEAL_INLINE SharedTile from_depth(int first) const {
+    if constexpr (kTileShape.transposed) return {address + first * TileShape::kRowBytes};
+    return {address + first / kPanelColumns * kPanelBytes};
+  }
+
   /// Loads one box into each panel, from row `first_row` of the tile on.
   FOVEAL_INLINE void load(const TensorMap& map, Coordinates at, Barrier done,
                           Eviction eviction = Eviction::normal, int first_row = 0) const {
@@ -56,6 +62,11 @@ struct SharedTile {
 
   FOVEAL_INLINE u32 row_address(int panel, int row) const {
     return address + panel * kPanelBytes + row * TileShape::kRowBytes;
+  }
+
+  /// Of a row's 16-byte chunk, counted across the panels.
+  FOVEAL_INLINE u32 chunk_address(int row, int chunk) const {
+    return row_address(chunk / 8, 0) + swizzled(row, chunk % 8);
   }
 
   /// wgmma's view of one step of depth. In units of 16 bytes it holds the address, the stride

@@ -12,6 +12,12 @@ namespace foveal::cuda {
 struct OnlineSoftmax {
   /// Weights stay below 2^kHeadroom, which f16 can hold.
   static constexpr float kHeadroom = 12.5F;
+  /// bf16 has the range of a float32, so real logits hardly ever move its base.
+  static constexpr float kWideHeadroom = 32.5F;
+  /// e4m3 spans only 2^-9 to 448, so its weights, and their sum, are 2^kNarrowGain times as large.
+  /// With 6, normal scores move the base so often that prefill is 20% slower on an H100.
+  static constexpr float kNarrowGain = 5.0F;
+  static constexpr float kNarrowHeadroom = 3.8F;
   /// Past this, base * unit is too coarse (or overflows) to be folded into one FMA with the score.
   static constexpr float kFoldLimit = 65536.0F;
 
@@ -55,29 +61,33 @@ struct OnlineSoftmax {
     sum[1] += added[1];
   }
 
-  /// The same, but it looks for the maximum only if the weights come out too large, and so needs
-  /// the scores kept beside the rounded weights. `fresh` says that reset() came just before.
+  /// Like weigh(), but it looks for the maximum only if the weights come out too large, and so
+  /// needs the scores kept beside the rounded weights. `fresh` says that reset() came just before.
   template <Scalar kType, int kKeys>
   FOVEAL_INLINE bool weigh_hopefully(RegisterOperand<kType, kKeys>& p, Accumulator<kKeys>& s,
                                      float unit, float (&factor)[2], bool fresh) {
-    constexpr float kSafeSum = 4096.0F;  // Below 2^kHeadroom, so a row that must move fails it.
+    constexpr bool kNarrow = kType == Scalar::e4m3;
     float shift[2] = {base[0] * unit, base[1] * unit};
     float added[2];
     const auto weigh_into_p = [&] {
+      constexpr float kGain = kNarrow ? kNarrowGain : 0.0F;
       Accumulator<kKeys> weights;
-      exponentiate(weights, s, unit, shift, added);
+      exponentiate(weights, s, unit, {shift[0] - kGain, shift[1] - kGain}, added);
       p.round_from(weights);
     };
     bool moves = fresh;
     if (!fresh) {
       weigh_into_p();
-      moves = !__all_sync(kFullWarp, added[0] + added[1] < kSafeSum && foldable(shift[0]) &&
-                                         foldable(shift[1]));
+      moves =
+          !__all_sync(kFullWarp, in_range(p, added) && foldable(shift[0]) && foldable(shift[1]));
     }
     if (moves) {
       float peak[2];
       lane_max(s, peak);
-      move_base(s, peak, unit, factor, shift);
+      move_base(s, peak, unit, factor, shift,
+                kNarrow                 ? kNarrowHeadroom
+                : kType == Scalar::bf16 ? kWideHeadroom
+                                        : kHeadroom);
       weigh_into_p();
     }
     sum[0] += added[0];
@@ -113,8 +123,22 @@ struct OnlineSoftmax {
  private:
   FOVEAL_INLINE static bool foldable(float shift) { return fabsf(shift) < kFoldLimit; }
 
-  FOVEAL_INLINE bool outgrown(int half, float peak, float unit) const {
-    return (peak - base[half]) * unit > kHeadroom;
+  FOVEAL_INLINE bool outgrown(int half, float peak, float unit, float headroom = kHeadroom) const {
+    return (peak - base[half]) * unit > headroom;
+  }
+
+  /// Each limit lies just under the headroom, so that a row which must move always fails.
+  template <Scalar kType, int kKeys>
+  FOVEAL_INLINE static bool in_range(const RegisterOperand<kType, kKeys>& p,
+                                     const float (&added)[2]) {
+    if constexpr (kType == Scalar::e4m3) {
+      u32 carries = 0;  // 448, the largest, is 0x7E.
+#pragma unroll
+      for (const u32 weights : p.r) carries |= weights + 0x02020202U;
+      return (carries & 0x80808080U) == 0;
+    } else {
+      return added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
+    }
   }
 
   /// Two chains for each row, to keep the latency of one out of the way.
@@ -129,12 +153,12 @@ struct OnlineSoftmax {
 
   template <int kKeys>
   FOVEAL_INLINE void move_base(Accumulator<kKeys>& s, const float (&peak)[2], float unit,
-                               float (&factor)[2], float (&shift)[2]) {
+                               float (&factor)[2], float (&shift)[2], float headroom = kHeadroom) {
     float unfolded[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float top = row_max(peak[half]);
-      const float moved = outgrown(half, top, unit) ? top : base[half];
+      const float moved = outgrown(half, top, unit, headroom) ? top : base[half];
       factor[half] = rebased(base[half], moved, unit);
       sum[half] *= factor[half];
       base[half] = moved;

@@ -54,25 +54,29 @@ class Launch final : public planner::AttentionExecutable {
     params_.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
     params_.box_keys = p.page_table   ? std::gcd(p.kv_extent, config_.keys)
                        : p.beam_table ? 1
-                                      : config_.keys / config_.cluster;
-    params_.dealt_on_demand = choice.dealt_on_demand ? 1 : 0;
+                                      : config_.keys;
+    // Known lengths come longest first, and for two rounds a snake deals those as well as any.
+    params_.snake_rounds = !choice.dealt_on_demand         ? INT32_MAX
+                           : p.uniform() && !p.mask_blocks ? 2
+                                                           : 1;
     params_.softcap_scale = config_.softcap ? p.scale / p.softcap : 0;
     params_.natural_scale = config_.softcap ? p.softcap : p.scale;
     params_.unit = portable::kLog2E * (config_.natural_scores ? 1 : params_.natural_scale);
     params_.counter_tag = counter_tag();
     describe_arrays(p);
 
-    const auto warps = static_cast<std::size_t>(config_.warps()) * config_.cluster;
+    const auto warps = static_cast<std::size_t>(config_.row_warps());
     const std::size_t counters = 1 + warps * choice.partition.counters(choice.tiling.count);
     parts_offset_ = portable::round_up<std::size_t>(counters * sizeof(portable::u64), 256);
-    if (config_.merges || choice.dealt_on_demand) {
-      workspace_bytes_ = parts_offset_ + warps * config_.warp_part_bytes() *
-                                             choice.partition.slots(choice.tiling.count);
+    const std::size_t parts = warps * choice.partition.slots(choice.tiling.count);
+    const std::size_t carries = config_.narrow() ? warps * choice.partition.workers : 0;
+    carries_offset_ = parts_offset_ + parts * config_.warp_part_bytes();
+    if (parts + carries > 0 || choice.dealt_on_demand) {
+      workspace_bytes_ = carries_offset_ + carries * config_.warp_part_bytes();
     }
-    shape_ = {.grid = {static_cast<std::uint32_t>(choice.partition.workers * config_.cluster), 1, 1},
+    shape_ = {.grid = {static_cast<std::uint32_t>(choice.partition.workers), 1, 1},
               .threads = static_cast<std::uint32_t>(config_.threads()),
               .shared_bytes = static_cast<std::uint32_t>(config_.shared_bytes()),
-              .cluster = static_cast<std::uint32_t>(config_.cluster),
               .overlap_previous = true};
   }
 
@@ -87,9 +91,11 @@ class Launch final : public planner::AttentionExecutable {
     params.k = has_keys ? encode_tensor_map(k_, p.k.data) : params.q;
     params.v = has_keys ? encode_tensor_map(v_, p.v.data) : params.q;
     if (has_keys && config_.mask_stages > 0) params.mask = encode_tensor_map(mask_, p.mask.data);
+    if (config_.staged_stores) params.out = encode_tensor_map(out_, p.out.data);
     if (workspace_bytes_ > 0) {
       params.counters = static_cast<portable::u64*>(context.workspace);
       params.parts = static_cast<std::byte*>(context.workspace) + parts_offset_;
+      params.carries = static_cast<std::byte*>(context.workspace) + carries_offset_;
     }
     kernel_.launch(shape_, params, context.stream);
   }
@@ -100,10 +106,19 @@ class Launch final : public planner::AttentionExecutable {
     const int queries = params_.warpgroup_queries;
     const Axis q_batch{p.cu_seqlens_q ? 1 : p.batch, p.q.batch, 1};
     q_ = config_.q_transposed
-             ? layout_of(config_.q_shape(), p.q_extent,
-                         {{{p.head_dim, p.q.dim, config_.head_dim}, {p.heads, p.q.head, 1}, q_batch}})
+             ? layout_of(
+                   config_.q_shape(), p.q_extent,
+                   {{{p.head_dim, p.q.dim, config_.head_dim}, {p.heads, p.q.head, 1}, q_batch}})
              : layout_of(config_.q_shape(), p.head_dim,
                          {{{p.heads, p.q.head, pack}, {p.q_extent, p.q.seq, queries}, q_batch}});
+    if (config_.staged_stores) {
+      constexpr int kWarpRows = 16;
+      const int heads = std::min(pack, kWarpRows);
+      out_ = layout_of(config_.out_shape(), p.v_dim,
+                       {{{p.heads, p.out.head, heads},
+                         {p.q_extent, p.out.seq, kWarpRows / heads},
+                         {q_batch.extent, p.out.batch, 1}}});
+    }
 
     const auto cache = [&](const Array& array, const portable::TileShape& tile, int dim,
                            bool transposed) {
@@ -111,10 +126,11 @@ class Launch final : public planner::AttentionExecutable {
       const Axis rows{p.kv_rows, array.batch, 1};
       return transposed
                  ? layout_of(tile, p.kv_extent, {{{dim, array.dim, tile.rows()}, heads, rows}})
-                 : layout_of(tile, dim, {{{p.kv_extent, array.seq, params_.box_keys}, heads, rows}});
+                 : layout_of(tile, dim,
+                             {{{p.kv_extent, array.seq, params_.box_keys}, heads, rows}});
     };
     k_ = cache(p.k, config_.k_shape(), p.head_dim, config_.k_transposed);
-    v_ = cache(p.v, config_.v_shape(), p.v_dim, config_.v_transposed);
+    v_ = cache(p.v, config_.loaded_v_shape(), p.v_dim, config_.v_transposed);
 
     const auto unless_broadcast = [](Axis axis) { return axis.stride != 0 ? axis : Axis{1, 0, 1}; };
     mask_ = layout_of(config_.mask_shape(), p.kv_len,
@@ -127,8 +143,9 @@ class Launch final : public planner::AttentionExecutable {
   Config config_;
   Kernel kernel_;
   LaunchShape shape_;
-  TensorMapLayout q_, k_, v_, mask_;
+  TensorMapLayout q_, k_, v_, mask_, out_;
   std::size_t parts_offset_ = 0;
+  std::size_t carries_offset_ = 0;
   std::size_t workspace_bytes_ = 0;
 };
 
@@ -146,8 +163,7 @@ class Family final : public AttentionLauncher {
                                   .function = "cuda::hopper_attention",
                                   .config_type = "portable::HopperAttentionConfig",
                                   .params_type = "portable::HopperAttentionParams",
-                                  .threads = config.threads(),
-                                  .blocks_per_unit = config.blocks_per_unit},
+                                  .threads = config.threads()},
                                  config);
   }
 

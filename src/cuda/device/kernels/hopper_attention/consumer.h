@@ -5,6 +5,7 @@
 // one while the others are in their softmax.
 #pragma once
 
+#include "cuda/device/kernels/hopper_attention/parts.h"
 #include "cuda/device/kernels/hopper_attention/result.h"
 #include "cuda/device/kernels/hopper_attention/scores.h"
 #include "cuda/device/tile/product.h"
@@ -21,141 +22,170 @@ class Consumer {
         warp_(warp),
         group_(warp / 4),
         jobs_(rings.jobs()),
-        queries_(rings.queries(warp / 4)),
+        queries_(rings.queries(row_group())),
+        spent_queries_(queries_),
         keys_(rings.keys()),
         values_(rings.values()) {}
 
   FOVEAL_INLINE void run() {
-    if (group_ == kConfig.warpgroups - 1) pass_turn();
+    if (group_ == kConfig.warpgroups() - 1) pass_turn();
+    if (kConfig.key_groups > 1 && writes()) rings_.handover_free().arrive();
     wait_for_earlier_kernels();
     // `jobs_` stays on a job until its result is written; `ahead` is on the one that starts.
     bool unwritten = false;
     bool weighed = false;  // Whether the unwritten job has weights that wait for their values.
-    for (auto ahead = jobs_;; ahead.advance()) {
+    bool is_part = false;
+    for (auto ahead = jobs_;; ahead.advance(), queries_.advance()) {
       ahead.wait_filled();
       const Job& job = rings_.job(ahead.stage);
-      const int steps = warp_uniform(job.steps);
-      const int idle_steps = warp_uniform(steps_unseen(job));
+      const Share share = job.shares[group_];
+      const int steps = warp_uniform(share.steps);
+      const int idle_steps = warp_uniform(share.idle_steps);
       const bool works = idle_steps < steps;
-      key_ = warp_uniform(job.top_key) - idle_steps * kConfig.keys;
+      step_.key = warp_uniform(share.key);
       steps_left_ = steps - idle_steps;
 
-      if (weighed && works && idle_steps == 0 && !is_part()) {
-        start_while_finishing();
+      if (kConfig.key_groups == 1 && weighed && !is_part && !has_carried() && works &&
+          idle_steps == 0) {
+        start_while_finishing(job);
       } else {
-        if (unwritten) finish(weighed);
+        if (unwritten) finish(weighed, is_part);
         if (steps < 0) break;
         // Clearing P too tells the compiler that its registers are free while a job is finished.
         o_ = {};
         p_ = {};
         sit_out(idle_steps);
+        queries_.wait_filled();
         unwritten = true;
         weighed = works;
+        is_part = kConfig.merges && warp_uniform(share.parts) > 1;
         if (!works) {
-          if (steps > 0) pass_over_queries();
+          if constexpr (!kConfig.staged_stores) release(spent_queries_);
           continue;
         }
-        start();
+        start(job);
       }
+      is_part = kConfig.merges && warp_uniform(job.item.parts) > 1;
       open(job);
 #pragma unroll 1
-      while (steps_left_ > 0) step(job);
+      for (bool ready = false; steps_left_ > 0;) ready = step(job, ready);
     }
+    // No barrier is left half arrived.
     if (group_ == 0) take_turn();
+    if (!writes()) rings_.handover_free().sync();
   }
 
  private:
-  /// How many of a job's first steps hold only keys that none of this warpgroup's queries see.
-  FOVEAL_INLINE int steps_unseen(const Job& job) const {
-    const Range queries = queries_of(params_, job, group_);
-    const Range seen =
-        keys_seen_by_any(params_.problem, job.sequence, queries.begin, queries.end - 1);
-    if (queries.size() == 0 || seen.size() == 0) return job.steps;
-    return lesser(greater(job.top_key + kConfig.keys - seen.end, 0) / kConfig.keys, job.steps);
+  using Values = Accumulator<kConfig.v_dim>;
+
+  /// An e4m3 product truncates its sum to about 14 bits, which biases a long one. So after this
+  /// many steps the sum is carried to float32 in memory, and starts again.
+  static constexpr int kCarrySteps = kConfig.own_keys() < 128 ? 64 : 32;
+
+  FOVEAL_INLINE int row_group() const { return kConfig.key_groups > 1 ? 0 : group_; }
+  FOVEAL_INLINE int row_warp() const { return kConfig.key_groups > 1 ? warp_ % 4 : warp_; }
+  FOVEAL_INLINE bool writes() const { return kConfig.key_groups == 1 || group_ == 1; }
+  FOVEAL_INLINE int own_first_key() const {
+    return kConfig.key_groups > 1 ? group_ * kConfig.own_keys() : 0;
   }
 
-  FOVEAL_INLINE bool is_part() const {
-    return kConfig.merges && warp_uniform(rings_.job(jobs_.stage).item.parts) > 1;
-  }
-
-  FOVEAL_INLINE void start() {
-    take_queries();
+  FOVEAL_INLINE void start(const Job& job) {
+    read_queries();
     keys_.wait_filled();
     take_turn();
     issue_scores();
     pass_turn();
-    await_scores<0>();
+    scores_.start(job);
+    await_scores();
   }
 
-  FOVEAL_INLINE void start_while_finishing() {
-    take_queries();
-    issue_both();
+  FOVEAL_INLINE void start_while_finishing(const Job& job) {
+    queries_.wait_filled();
+    read_queries();
+    issue_both(false);
+    scores_.start(job);
     await_values<1>();
     softmax_.finish();
-    write_result<kConfig>(params_, rings_.job(jobs_.stage), warp_, o_, softmax_);
+    write(o_);
     o_ = {};
     release(jobs_);
-    await_scores<0>();
+    await_scores();
+    store_pending_ = true;
   }
 
   /// The softmax of a job's first step.
   FOVEAL_INLINE void open(const Job& job) {
     float factor[2];
-    scores_.start(job);
-    scores_.form(s_, job, key_, has_holes_);
+    unit_ = Scores<kConfig>::unit_of(params_, job);
+    scores_.form(s_, job, step_);
+    summed_steps_ = 0;
     softmax_.reset();
-    softmax_.weigh_hopefully(p_, s_, params_.unit, factor, /*fresh=*/true);
-    if (kConfig.overlapped && steps_left_ > 0) keys_.wait_filled();
+    softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/true);
+    if (store_pending_) release_staging();
+    store_pending_ = false;
   }
 
-  FOVEAL_INLINE void step(const Job& job) {
+  /// Returns whether the next step's keys and values are known to be there.
+  FOVEAL_INLINE bool step(const Job& job, bool inputs_ready) {
+    step_.key -= kConfig.keys;
+    issue_both(inputs_ready);
+    const bool next_ready =
+        kConfig.looks_ahead &&
+        __all_sync(kFullWarp, values_.next_is_filled() & keys_.next_is_filled());
+    await_values<1>();
+    await_scores();
+    if (kConfig.narrow() && ++summed_steps_ % kCarrySteps == 0) carry();
+    scores_.form(s_, job, step_);
     float factor[2];
-    bool rescales;
-    key_ -= kConfig.keys;
-    if constexpr (kConfig.overlapped) {
-      take_turn();
-      issue_scores();
-      values_.wait_filled();
-      issue_values();
-      pass_turn();
-      await_scores<1>();
-      scores_.form(s_, job, key_, has_holes_);
-      rescales = softmax_.weigh(s_, params_.unit, factor);
-      s_.pin();
-      // This wait is a branch, which keeps ptxas from moving the next one above the softmax.
-      if (steps_left_ > 0) keys_.wait_filled();
-      await_values<0>();
-      p_.round_from(s_);
-    } else {
-      issue_both();
-      await_values<1>();
-      await_scores<0>();
-      scores_.form(s_, job, key_, has_holes_);
-      if constexpr (kConfig.hopeful) {
-        rescales = softmax_.weigh_hopefully(p_, s_, params_.unit, factor, /*fresh=*/false);
-      } else {
-        rescales = softmax_.weigh(s_, params_.unit, factor);
-        p_.round_from(s_);
-      }
-    }
-    if (rescales) o_.scale_rows(factor);
+    if (softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/false)) o_.scale_rows(factor);
+    return next_ready;
   }
 
-  FOVEAL_INLINE void finish(bool weighed) {
+  /// Each kind of result has its own accumulator, and so its own copy of the code that writes it:
+  /// ptxas would spill to move them all into the registers that wgmma uses.
+  FOVEAL_INLINE void finish(bool weighed, bool is_part) {
     const Job& job = rings_.job(jobs_.stage);
-    const bool part = is_part();
     if (weighed) {
       values_.wait_filled();
       issue_values();
       await_values<0>();
+      if (has_carried()) carried().add_to(o_, softmax_, unit_);
       softmax_.finish();
-      deliver<kConfig>(params_, job, warp_, part, o_, softmax_);
+      deliver(job, o_, is_part);
     } else {
+      Values nothing = {};
       softmax_.reset();
-      deliver<kConfig>(params_, job, warp_, part, {}, softmax_);
+      unit_ = Scores<kConfig>::unit_of(params_, job);
+      deliver(job, nothing, is_part);
     }
-    if (part) merge_if_last<kConfig>(params_, job, warp_);
+    if (is_part && writes() && arrives_last<kConfig>(params_, job, row_warp())) {
+      Values merged = {};
+      merge_parts<kConfig>(params_, job, row_warp(), merged, softmax_, unit_);
+      write(merged);
+    }
+    release_staging();
     release(jobs_);
+  }
+
+  FOVEAL_INLINE void deliver(const Job& job, Values& o, bool is_part) {
+    if constexpr (kConfig.key_groups > 1) {
+      // The first of a pair is half a step ahead, so it hands its part to the second.
+      const Part<kConfig> handed(rings_.handover(), row_warp());
+      if (!writes()) {
+        rings_.handover_free().sync();
+        handed.store(o, softmax_);
+        rings_.handover_full().arrive();
+        return;
+      }
+      rings_.handover_full().sync();
+      handed.add_to(o, softmax_, unit_);
+      rings_.handover_free().arrive();
+    }
+    if (is_part) {
+      store_part<kConfig>(params_, job, row_warp(), o, softmax_);
+    } else {
+      write(o);
+    }
   }
 
   FOVEAL_INLINE void sit_out(int steps) {
@@ -164,36 +194,62 @@ class Consumer {
       take_turn();
       pass_turn();
       keys_.wait_filled();
-      release_shared(keys_);
-      scores_.skip();
+      scores_.skip(kConfig.sparse ? rings_.note(keys_.stage) : step_);
+      release(keys_);
       values_.wait_filled();
-      release_shared(values_);
+      release(values_);
     }
   }
 
-  FOVEAL_INLINE void take_queries() {
-    queries_.wait_filled();
+  FOVEAL_INLINE Part<kConfig> carried() const {
+    return {params_.carries, blockIdx.x * 4 * kConfig.warpgroups() + warp_};
+  }
+
+  FOVEAL_INLINE void carry() {
+    if (summed_steps_ > kCarrySteps) {
+      carried().take_in(o_, softmax_, unit_);
+    } else {
+      carried().store(o_, softmax_);
+    }
+    o_ = {};
+    softmax_.sum[0] = softmax_.sum[1] = 0;
+  }
+
+  FOVEAL_INLINE bool has_carried() const {
+    return kConfig.narrow() && summed_steps_ >= kCarrySteps;
+  }
+
+  FOVEAL_INLINE void write(const Values& o) {
+    write_result(params_, rings_, rings_.job(jobs_.stage), row_warp(), o, softmax_, unit_,
+                 spent_queries_.stage);
+  }
+
+  FOVEAL_INLINE void release_staging() {
+    if constexpr (kConfig.staged_stores) {
+      tma_wait_store_reads();
+      release(spent_queries_);
+    }
+  }
+
+  FOVEAL_INLINE void read_queries() {
     if constexpr (kConfig.q_in_registers) {
-      const auto tile = rings_.q(group_, queries_.stage);
+      const auto tile = rings_.q(row_group(), queries_.stage);
       const int row = warp_ % 4 * 16 + lane_index() % 16;
 #pragma unroll
       for (int i = 0; i < q_.kSize / 4; ++i) {
         load_blocks(reinterpret_cast<u32(&)[4]>(q_.r[4 * i]),
-                      tile.row_address(i / 4, 0) + swizzled(row, i % 4 * 2 + lane_index() / 16));
+                    tile.chunk_address(row, 2 * i) ^ (lane_index() / 16 * 16));
       }
       q_.pin();
-      release(queries_);
+      if constexpr (!kConfig.staged_stores) release(spent_queries_);
     }
   }
 
-  FOVEAL_INLINE void pass_over_queries() {
-    queries_.wait_filled();
-    release(queries_);
-  }
-
-  FOVEAL_INLINE void issue_both() {
-    values_.wait_filled();
-    keys_.wait_filled();
+  FOVEAL_INLINE void issue_both(bool inputs_ready) {
+    if (!inputs_ready) {
+      values_.wait_filled();
+      keys_.wait_filled();
+    }
     take_turn();
     issue_values();
     issue_scores();
@@ -201,12 +257,12 @@ class Consumer {
   }
 
   FOVEAL_INLINE void issue_scores() {
-    if constexpr (kConfig.indirect) has_holes_ = rings_.has_holes(keys_.stage);
+    const auto k = rings_.k(keys_.stage).from(own_first_key());
     wgmma_fence();
     if constexpr (kConfig.q_in_registers) {
-      multiply(s_, q_, rings_.k(keys_.stage), false);
+      multiply(s_, q_, k, false);
     } else {
-      multiply(s_, rings_.q(group_, queries_.stage), rings_.k(keys_.stage), false);
+      multiply(s_, rings_.q(row_group(), queries_.stage), k, false);
     }
     wgmma_commit();
   }
@@ -215,45 +271,39 @@ class Consumer {
     p_.pin();
     o_.pin();
     wgmma_fence();
-    multiply(o_, p_, rings_.v(values_.stage), true);
+    multiply(o_, p_, rings_.v(values_.stage).from_depth(own_first_key()), true);
     wgmma_commit();
   }
 
-  template <int kPending>
   FOVEAL_INLINE void await_scores() {
-    wgmma_wait<kPending>();
+    if constexpr (kConfig.sparse) {
+      step_.key = warp_uniform(rings_.note(keys_.stage).key);
+      step_.masked = __any_sync(kFullWarp, rings_.note(keys_.stage).masked);
+    }
+    if constexpr (kConfig.indirect) {
+      step_.has_holes = __any_sync(kFullWarp, rings_.note(keys_.stage).has_holes);
+    }
+    wgmma_wait<0>();
     s_.pin();
-    release_shared(keys_);
-    if (--steps_left_ == 0 && !kConfig.q_in_registers) release(queries_);
+    release(keys_);
+    if (--steps_left_ == 0 && !kConfig.q_in_registers && !kConfig.staged_stores) {
+      release(spent_queries_);
+    }
   }
 
   template <int kPending>
   FOVEAL_INLINE void await_values() {
     wgmma_wait<kPending>();
     o_.pin();
-    release_shared(values_);
+    release(values_);
   }
 
-  /// Every block of the cluster writes to a stage of K or V, so each is told that it is free.
-  FOVEAL_INLINE static void release_shared(typename Rings<kConfig>::KeyRing& ring) {
-    if constexpr (kConfig.cluster > 1) {
-      __syncwarp();
-      if (lane_index() < kConfig.cluster) ring.emptied().arrive_in(lane_index());
-      ring.advance();
-    } else {
-      release(ring);
-    }
-  }
-
-  FOVEAL_INLINE static NamedBarrier<2 * kWarpgroupThreads> turn_of(int group) {
-    return {static_cast<u32>(1 + group)};
-  }
   FOVEAL_INLINE void take_turn() const {
-    if constexpr (kConfig.turns) turn_of(group_).sync();
+    if constexpr (kConfig.turns) rings_.turn(group_).sync();
   }
   FOVEAL_INLINE void pass_turn() const {
     if constexpr (kConfig.turns) {
-      turn_of(group_ == kConfig.warpgroups - 1 ? 0 : group_ + 1).arrive();
+      rings_.turn(group_ == kConfig.warpgroups() - 1 ? 0 : group_ + 1).arrive();
     }
   }
 
@@ -264,17 +314,20 @@ class Consumer {
   int group_;
   typename Rings<kConfig>::JobRing jobs_;
   typename Rings<kConfig>::QueryRing queries_;
+  typename Rings<kConfig>::QueryRing spent_queries_;  ///< The next stage to hand back.
   typename Rings<kConfig>::KeyRing keys_;
   typename Rings<kConfig>::KeyRing values_;
 
-  int key_ = 0;  ///< The first of the present step.
+  StepNote step_{0, false, true};
   int steps_left_ = 0;
-  bool has_holes_ = false;
+  int summed_steps_ = 0;
+  bool store_pending_ = false;
+  float unit_ = params_.unit;
   OnlineSoftmax softmax_;
   RegisterOperand<kConfig.dtype, kConfig.head_dim> q_;
-  Accumulator<kConfig.keys> s_;
-  RegisterOperand<kConfig.dtype, kConfig.keys> p_;
-  Accumulator<kConfig.v_dim> o_;
+  Accumulator<kConfig.own_keys()> s_;
+  RegisterOperand<kConfig.dtype, kConfig.own_keys()> p_;
+  Values o_;
 };
 
 }  // namespace foveal::cuda::prefill

@@ -1,7 +1,7 @@
-// What a computing warp does with its 16 rows when a job ends: merge, normalise and write.
+// Normalises a computing warp's 16 rows and writes them out.
 #pragma once
 
-#include "cuda/device/kernels/hopper_attention/rows.h"
+#include "cuda/device/kernels/hopper_attention/rings.h"
 #include "cuda/device/tile/softmax.h"
 #include "portable/softmax_merge.h"
 
@@ -51,86 +51,103 @@ FOVEAL_INLINE void store_row(const Params& params, const Accumulator<kConfig.v_d
   }
 }
 
-/// `softmax` is finished.
-template <Config kConfig>
-FOVEAL_INLINE void write_result(const Params& params, const Job& job, int warp,
-                                const Accumulator<kConfig.v_dim>& o, const OnlineSoftmax& softmax) {
+/// Sends the rows through this warp's part of `tile`, which is free again after
+/// tma_wait_store_reads().
+template <Config kConfig, class Tile>
+FOVEAL_INLINE void store_through(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                                 int warp, const Accumulator<kConfig.v_dim>& o,
+                                 const float (&factor)[2], Tile tile) {
+  const int top = warp % 4 * 16;
+#pragma unroll
+  for (int i = 0; i < o.kSize; i += 8) {
+    u32 x[4] = {};
+#pragma unroll
+    for (int j = 0; j < lesser(4, (o.kSize - i) / 2); ++j) {
+      x[j] = pack_pair<kConfig.out_dtype>(o.r[i + 2 * j] * factor[j % 2],
+                                          o.r[i + 2 * j + 1] * factor[j % 2]);
+    }
+    const u32 row = tile.chunk_address(top + lane_index() % 16, i / 4) ^ (lane_index() / 16 * 16);
+    store_matrices(row, x[0], x[1], x[2], x[3]);
+  }
+  fence_async_proxy();
+  __syncwarp();
+
   const AttentionProblem& p = params.problem;
+  // The rows must form a box, and in a packed batch the box must end with the sequence.
+  if (__popc(params.pack.value) == 1 &&
+      (!p.cu_seqlens_q || __any_sync(kFullWarp, row_of(params, job, warp, 15).exists))) {
+    const Row first = row_of(params, job, warp, 0);
+    if (first.exists && elect_one()) {
+      Coordinates at{0, first.head, job.sequence.q_base + first.query,
+                     p.cu_seqlens_q ? 0 : job.sequence.batch};
+#pragma unroll
+      for (int panel = 0; panel < Tile::kPanels; ++panel, at.x += Tile::kPanelColumns) {
+        tma_store(params.out, at, tile.row_address(panel, top));
+      }
+      tma_commit_stores();
+    }
+    return;
+  }
+#pragma unroll 1
+  for (int rows = 0; rows < 16; rows += 4) {
+    const int r = rows + lane_index() / 8;
+    const Row row = row_of(params, job, warp, r);
+    const i64 origin = p.out.offset(job.sequence.batch, row.head, job.sequence.q_base + row.query);
+    auto* to = reinterpret_cast<uint4*>(static_cast<u16*>(p.out.data) + origin);
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel) {
+      const int chunk = 8 * panel + lane_index() % 8;
+      if (row.exists && chunk < kConfig.v_dim / 8) {
+        to[chunk] = rings.template at<uint4>(tile.chunk_address(top + r, chunk));
+      }
+    }
+  }
+}
+
+/// `softmax` is finished. `unit` is the one that it was computed with.
+template <Config kConfig>
+FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                                int warp, const Accumulator<kConfig.v_dim>& o,
+                                const OnlineSoftmax& softmax, float unit, u32 q_stage) {
+  constexpr float kGain = kConfig.narrow() ? 1 << static_cast<int>(OnlineSoftmax::kNarrowGain) : 1;
+  const AttentionProblem& p = params.problem;
+  const i32 batch = job.sequence.batch;
+  SoftmaxPart parts[2];
+  float factor[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const Row row = row_of(params, job, warp, half);
-    const i32 batch = job.sequence.batch;
-    const i32 token = job.sequence.q_base + row.query;
-    SoftmaxPart part{softmax.base[half] * (kConfig.natural_scores ? 1.0F : params.natural_scale),
-                     softmax.sum[half]};
-    float factor = 1;
+    SoftmaxPart& part = parts[half];
+    part = {softmax.base[half] * (kConfig.natural_scores ? 1.0F : unit * kLn2),
+            softmax.sum[half] / kGain};
+    factor[half] = kConfig.narrow() ? job.value_scale / kGain : 1.0F;
     if constexpr (kConfig.sinks) {
-      const float sink = load(p.sinks, p.sinks.offset(batch, row.head, 0));
-      const SoftmaxPart whole = joined(part, single_logit(sink));
-      factor = part.weight_in(whole);
+      const i32 head = row_of(params, job, warp, lane_row(half)).head;
+      const SoftmaxPart whole =
+          joined(part, single_logit(load(p.sinks, p.sinks.offset(batch, head, 0))));
+      factor[half] *= part.weight_in(whole);
       part = whole;
     }
-    factor *= part.sum == 0 ? 0.0F : fast_reciprocal(part.sum);
-    store_row<kConfig>(params, o, half, factor, p.out.offset(batch, row.head, token), row.exists);
+    factor[half] = part.sum == 0 ? 0.0F : factor[half] * fast_reciprocal(part.sum);
+  }
+
+  if constexpr (kConfig.staged_stores) {
+    const SharedTile<kConfig.out_shape()> tile{rings.q(warp / 4, q_stage).address};
+    store_through(params, rings, job, warp, o, factor, tile);
+    if (!p.lse) return;
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const Row row = row_of(params, job, warp, lane_row(half));
+    const i32 token = job.sequence.q_base + row.query;
+    if constexpr (!kConfig.staged_stores) {
+      store_row<kConfig>(params, o, half, factor[half], p.out.offset(batch, row.head, token),
+                         row.exists);
+    }
     if (p.lse && row.exists && lane_column() == 0) {
       static_cast<float*>(p.lse.data)[p.lse.offset(batch, row.head, token)] =
-          fmaf(fast_log2(part.sum), kLn2, part.maximum);
+          fmaf(fast_log2(parts[half].sum), kLn2, parts[half].maximum);
     }
   }
-}
-
-/// This lane's share of one part. Parts lie in register order, so that every access is a full line.
-template <Config kConfig>
-FOVEAL_INLINE float4* part_of(const Params& params, const Job& job, int warp, int part) {
-  const i64 block = i64{job.item.slot(part)} * kConfig.cluster + block_rank<kConfig>();
-  return static_cast<float4*>(params.parts) +
-         (block * kConfig.warps() + warp) * (kConfig.warp_part_bytes() / 16) + lane_index();
-}
-
-/// Writes the result, or stores it as a part of one.
-template <Config kConfig>
-FOVEAL_INLINE void deliver(const Params& params, const Job& job, int warp, bool is_part,
-                           const Accumulator<kConfig.v_dim>& o, const OnlineSoftmax& softmax) {
-  if (!is_part) return write_result<kConfig>(params, job, warp, o, softmax);
-  if (!row_of(params, job, warp, 0).exists) return;
-  float4* to = part_of<kConfig>(params, job, warp, job.item.part);
-  __stcg(to, {softmax.base[0], softmax.base[1], softmax.sum[0], softmax.sum[1]});
-#pragma unroll
-  for (int i = 0; i < o.kSize; i += 4) {
-    __stcg(to + 32 + 8 * i, {o.r[i], o.r[i + 1], o.r[i + 2], o.r[i + 3]});
-  }
-}
-
-/// Counts this warp's part in. If it is the last, merges them all in order and writes the result.
-template <Config kConfig>
-FOVEAL_INLINE void merge_if_last(const Params& params, const Job& job, int warp) {
-  const int parts = job.item.parts;
-  __syncwarp();
-  const bool last = lane_index() == 0 && merge_counter<kConfig>(params, job.item, warp).arrive(parts);
-  __syncwarp();
-  if (!__any_sync(kFullWarp, last)) return;
-
-  OnlineSoftmax softmax;
-  softmax.reset();
-  Accumulator<kConfig.v_dim> o = {};
-  const int stored = row_of(params, job, warp, 0).exists ? parts : 0;
-#pragma unroll(kConfig.v_dim <= 64 ? 2 : 1)
-  for (int part = 0; part < stored; ++part) {
-    const float4* from = part_of<kConfig>(params, job, warp, part);
-    const float4 state = __ldcg(from);
-    float kept[2];
-    float added[2];
-    softmax.absorb({{state.x, state.y}, {state.z, state.w}}, params.unit, kept, added);
-#pragma unroll
-    for (int i = 0; i < o.kSize; i += 4) {
-      const float4 v = __ldcg(from + 32 + 8 * i);
-      o.r[i] = fmaf(v.x, added[0], o.r[i] * kept[0]);
-      o.r[i + 1] = fmaf(v.y, added[0], o.r[i + 1] * kept[0]);
-      o.r[i + 2] = fmaf(v.z, added[1], o.r[i + 2] * kept[1]);
-      o.r[i + 3] = fmaf(v.w, added[1], o.r[i + 3] * kept[1]);
-    }
-  }
-  write_result<kConfig>(params, job, warp, o, softmax);
 }
 
 }  // namespace foveal::cuda::prefill

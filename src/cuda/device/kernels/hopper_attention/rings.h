@@ -1,43 +1,13 @@
-// The prefill kernel's shared memory, and the jobs that its roles pass through it.
+// The prefill kernel's shared memory and barriers.
 #pragma once
 
-#include "cuda/device/ptx/cluster.h"
-#include "cuda/device/tile/counter.h"
-#include "cuda/device/tile/lanes.h"
+#include "cuda/device/kernels/hopper_attention/job.h"
 #include "cuda/device/tile/pipeline.h"
 #include "cuda/device/tile/shared_tile.h"
-#include "portable/configs/hopper_attention.h"
 
 extern __shared__ __align__(1024) unsigned char prefill_memory[];
 
 namespace foveal::cuda::prefill {
-
-using Config = HopperAttentionConfig;
-using Params = HopperAttentionParams;
-
-/// A work item with its tile. Its steps run from the last keys to the first, so that the blocks
-/// which need masking come first.
-struct Job {
-  Sequence sequence;
-  i32 head;
-  i32 kv_head;
-  Range queries;  ///< From this block's first to the tile's last.
-  i32 top_key;    ///< The first key of the step that runs first.
-  i32 steps;      ///< Negative when there are no more jobs.
-  WorkItem item;
-};
-
-template <Config kConfig>
-FOVEAL_INLINE int block_rank() {
-  return kConfig.cluster > 1 ? static_cast<int>(rank_in_cluster()) : 0;
-}
-
-/// The counter on which one computing warp of each part of a split tile arrives.
-template <Config kConfig>
-FOVEAL_INLINE Counter merge_counter(const Params& params, const WorkItem& item, int warp) {
-  const i64 block = i64{item.counter} * kConfig.cluster + block_rank<kConfig>();
-  return {params.counters + 1 + block * kConfig.warps() + warp, params.counter_tag};
-}
 
 template <Config kConfig>
 class Rings {
@@ -47,38 +17,53 @@ class Rings {
   using KeyRing = Pipeline<kConfig.kv_stages>;
   using MaskRing = Pipeline<greater(kConfig.mask_stages, 1)>;
 
+  /// Whether V passes through values.h on its way from the loader to the warpgroups.
+  static constexpr bool kPreparesValues = kConfig.ragged || kConfig.narrow();
+
   FOVEAL_INLINE Rings() : base_(address_in_shared(prefill_memory)) {}
 
   FOVEAL_INLINE void init() const {
-    jobs().init(1, kConfig.warps() + (kConfig.mask_stages > 0 ? 3 : 2));
+    constexpr int kWarps = 4 * kConfig.warpgroups();
+    jobs().init(1, kWarps + (kPreparesValues ? 3 : 1));
 #pragma unroll
-    for (int group = 0; group < kConfig.warpgroups; ++group) queries(group).init(1, 4);
-    keys().init(1, kConfig.warps() * kConfig.cluster);
-    values().init(1, kConfig.warps() * kConfig.cluster);
-    if constexpr (kConfig.mask_stages > 0) masks().init(1, kConfig.warps());
-    if constexpr (kConfig.ragged) edge_loaded().init(1);
+    for (int group = 0; group < kConfig.row_groups; ++group) {
+      queries(group).init(1, 4 * kConfig.key_groups);
+    }
+    keys().init(1, kWarps);
+    values().init(kPreparesValues ? 2 : 1, kWarps);
+    if constexpr (kPreparesValues) loaded_values().init(1, 2);
+    if constexpr (kConfig.mask_stages > 0) masks().init(1, kWarps);
     job_wanted().init(1);
     fence_barrier_init();
   }
 
   FOVEAL_INLINE JobRing jobs() const { return {address_in_shared(control().jobs)}; }
-  FOVEAL_INLINE QueryRing queries(int group) const {
-    return {address_in_shared(control().queries) + group * QueryRing::kBytes};
+  FOVEAL_INLINE QueryRing queries(int row_group) const {
+    return {address_in_shared(control().queries) + row_group * QueryRing::kBytes};
   }
   FOVEAL_INLINE KeyRing keys() const { return {address_in_shared(control().keys)}; }
   FOVEAL_INLINE KeyRing values() const { return {address_in_shared(control().values)}; }
+  FOVEAL_INLINE KeyRing loaded_values() const {
+    return kPreparesValues ? KeyRing{address_in_shared(control().loaded_values)} : values();
+  }
   FOVEAL_INLINE MaskRing masks() const { return {address_in_shared(control().masks)}; }
-  /// A block of V that must be cleaned before the warpgroups see it has landed.
-  FOVEAL_INLINE Barrier edge_loaded() const { return {address_in_shared(control().edge_loaded)}; }
   /// The present job is nearly loaded: time to draw the next.
   FOVEAL_INLINE Barrier job_wanted() const { return {address_in_shared(control().job_wanted)}; }
 
-  FOVEAL_INLINE Job& job(u32 stage) const { return control().job[stage]; }
-  /// Whether a stage of K has keys with bad table entries.
-  FOVEAL_INLINE bool& has_holes(u32 stage) const { return control().has_holes[stage]; }
+  FOVEAL_INLINE static NamedBarrier<256> turn(int group) { return {static_cast<u32>(1 + group)}; }
+  FOVEAL_INLINE static NamedBarrier<256> handover_full() { return {4}; }
+  FOVEAL_INLINE static NamedBarrier<256> handover_free() { return {6}; }
+  /// The first queries go ahead of the first keys, which would fill the queue for a long time.
+  FOVEAL_INLINE static NamedBarrier<64> first_queries_sent() { return {5}; }
 
-  FOVEAL_INLINE auto q(int group, u32 stage) const {
-    return SharedTile<kConfig.q_shape()>{base_}[stage * kConfig.warpgroups + group];
+  FOVEAL_INLINE Job& job(u32 stage) const { return control().job[stage]; }
+  FOVEAL_INLINE StepNote& note(u32 stage) const { return control().note[stage]; }
+  /// Which keys of a loaded stage of V are the sequence's.
+  FOVEAL_INLINE Range& valid_values(u32 stage) const { return control().valid_values[stage]; }
+
+  FOVEAL_INLINE auto q(int row_group, u32 stage) const {
+    const u32 slot = stage * kConfig.row_groups + row_group;
+    return SharedTile<kConfig.q_shape()>{base_ + slot * kConfig.q_slot_bytes()};
   }
   FOVEAL_INLINE auto k(u32 stage) const {
     return SharedTile<kConfig.k_shape()>{base_ + kConfig.k_offset()}[stage];
@@ -86,10 +71,14 @@ class Rings {
   FOVEAL_INLINE auto v(u32 stage) const {
     return SharedTile<kConfig.v_shape()>{base_ + kConfig.v_offset()}[stage];
   }
-  FOVEAL_INLINE auto mask(int group, u32 stage) const {
-    const SharedTile<kConfig.mask_shape()> first{base_ + kConfig.mask_offset()};
-    return first[stage * kConfig.warpgroups + group];
+  FOVEAL_INLINE auto loaded_v(u32 stage) const {
+    return SharedTile<kConfig.loaded_v_shape()>{base_ + kConfig.loaded_v_offset()}[stage];
   }
+  FOVEAL_INLINE auto mask(int row_group, u32 stage) const {
+    const SharedTile<kConfig.mask_shape()> first{base_ + kConfig.mask_offset()};
+    return first[stage * kConfig.row_groups + row_group];
+  }
+  FOVEAL_INLINE static void* handover() { return prefill_memory + kConfig.handover_offset(); }
 
   template <class T>
   FOVEAL_INLINE T& at(u32 address) const {
@@ -99,14 +88,15 @@ class Rings {
  private:
   struct Control {
     u8 jobs[JobRing::kBytes];
-    u8 queries[kConfig.warpgroups * QueryRing::kBytes];
+    u8 queries[kConfig.row_groups * QueryRing::kBytes];
     u8 keys[KeyRing::kBytes];
     u8 values[KeyRing::kBytes];
+    u8 loaded_values[KeyRing::kBytes];
     u8 masks[MaskRing::kBytes];
-    u8 edge_loaded[Barrier::kBytes];
     u8 job_wanted[Barrier::kBytes];
     Job job[Config::kJobSlots];
-    bool has_holes[kConfig.kv_stages];
+    StepNote note[kConfig.kv_stages];
+    Range valid_values[kConfig.kv_stages];
   };
   static_assert(sizeof(Control) <= Config::kControlBytes);
 
@@ -123,6 +113,17 @@ FOVEAL_INLINE void release(Pipeline<kStages>& ring) {
   __syncwarp();
   if (elect_one()) ring.emptied().arrive();
   ring.advance();
+}
+
+template <Config kConfig, class Work>
+FOVEAL_INLINE void for_each_job(const Rings<kConfig>& rings, Work work) {
+  for (auto jobs = rings.jobs();; release(jobs)) {
+    jobs.wait_filled();
+    const Job& job = rings.job(jobs.stage);
+    const int steps = warp_uniform(job.shares[0].steps);
+    if (steps < 0) return;
+    work(job, steps);
+  }
 }
 
 }  // namespace foveal::cuda::prefill

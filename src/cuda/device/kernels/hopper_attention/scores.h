@@ -1,7 +1,7 @@
 // From products to scores: softcap, ALiBi, the mask, and the keys that a row does not admit.
 #pragma once
 
-#include "cuda/device/kernels/hopper_attention/rows.h"
+#include "cuda/device/kernels/hopper_attention/rings.h"
 #include "cuda/device/ptx/mma.h"
 #include "portable/convert.h"
 
@@ -56,50 +56,58 @@ class ColumnSet {
 template <Config kConfig>
 class Scores {
  public:
-  using Block = Accumulator<kConfig.keys>;
+  using Block = Accumulator<kConfig.own_keys()>;
 
   FOVEAL_INLINE Scores(const Params& params, const Rings<kConfig>& rings, int warp)
       : params_(params), rings_(rings), masks_(rings.masks()), warp_(warp) {}
 
+  /// From what form() leaves to powers of two. It is positive.
+  FOVEAL_INLINE static float unit_of(const Params& params, const Job& job) {
+    constexpr float kTiniest = 1.2e-38F;
+    return kFoldsScale ? fmaxf(params.unit * fabsf(job.product_scale), kTiniest) : params.unit;
+  }
+
   FOVEAL_INLINE void start(const Job& job) {
-    const Range queries = queries_of(params_, job, warp_ / 4);
-    const Range open = keys_seen_by_all(params_.problem, job.sequence,
-                                        queries.begin + place_of(params_, warp_, 0).query,
-                                        queries.begin + place_of(params_, warp_, 15).query);
-    open_steps_ = {warp_uniform(open.begin), warp_uniform(open.end) - kConfig.keys + 1};
+    const Range open = job.shares[warp_ / 4].open_keys;
+    open_keys_ = {warp_uniform(open.begin), warp_uniform(open.end)};
+    // Negating is rare, so it is left to the path that hides keys.
+    if (kFoldsScale && __any_sync(kFullWarp, job.product_scale < 0)) open_keys_ = {};
     if constexpr (kConfig.alibi) {
       const Array& alibi = params_.problem.alibi;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Row row = row_of(params_, job, warp_, half);
+        const Row row = row_of(params_, job, warp_, lane_row(half));
         slope_[half] = load(alibi, alibi.offset(job.sequence.batch, row.head, 0));
         position_[half] = row.query + job.sequence.offset - lane_column();
       }
     }
   }
 
-  FOVEAL_INLINE void form(Block& s, const Job& job, int key, bool has_holes) {
+  FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
+    if constexpr (kConfig.narrow() && !kFoldsScale) scale(s, job.product_scale);
     if constexpr (kConfig.softcap) {
 #pragma unroll
       for (float& score : s.r) score = fast_tanh(score * params_.softcap_scale);
     }
     // An additive mask is added by the same FMA that scales.
-    if constexpr (kConfig.natural_scores && !kAdditive) {
-#pragma unroll
-      for (float& score : s.r) score *= params_.natural_scale;
+    if (kConfig.natural_scores && !(kAdditive && step.masked)) scale(s, params_.natural_scale);
+    if (kMask != Scalar::none && step.masked) {
+      if constexpr (kConfig.mask_stages > 0) {
+        apply_staged_mask(s);
+      } else {
+        apply_strided_mask(s, job, step.key);
+      }
     }
-    if constexpr (kConfig.mask_stages > 0) {
-      apply_staged_mask(s);
-    } else if constexpr (kConfig.mask_dtype != Scalar::none) {
-      apply_strided_mask(s, job, key);
+    if constexpr (kConfig.alibi) add_alibi(s, step.key);
+    if (!open_keys_.contains(step.key) || step.has_holes) {
+      if (kFoldsScale && job.product_scale < 0) scale(s, -1.0F);
+      hide_keys(s, job, step.key, step.has_holes);
     }
-    if constexpr (kConfig.alibi) add_alibi(s, key);
-    if (!open_steps_.contains(key) || has_holes) hide_keys(s, job, key, has_holes);
   }
 
   /// For a step that this warpgroup sits out.
-  FOVEAL_INLINE void skip() {
-    if constexpr (kConfig.mask_stages > 0) {
+  FOVEAL_INLINE void skip(const StepNote& step) {
+    if (kConfig.mask_stages > 0 && step.masked) {
       masks_.wait_filled();
       release(masks_);
     }
@@ -108,6 +116,11 @@ class Scores {
  private:
   static constexpr Scalar kMask = kConfig.mask_dtype;
   static constexpr bool kAdditive = kMask != Scalar::none && kMask != Scalar::boolean;
+  /// Whether e4m3's scales can wait for the softmax's own multiplication.
+  static constexpr bool kFoldsScale =
+      kConfig.narrow() && !kConfig.softcap && !kConfig.natural_scores && kMask == Scalar::none;
+
+  FOVEAL_INLINE static void scale(Block& s, float factor) { s.scale_rows({factor, factor}); }
 
   FOVEAL_INLINE void apply(float& score, float mask) const {
     if constexpr (kAdditive) {
@@ -129,7 +142,7 @@ class Scores {
     masks_.wait_filled();
     const auto tile = rings_.mask(warp_ / 4, masks_.stage);
     const auto address = [&](int row, int byte) {
-      return tile.row_address(byte / 128, 0) + swizzled(row, byte % 128 / 16) + byte % 16;
+      return tile.chunk_address(row, byte / 16) + byte % 16;
     };
     if constexpr (kBytes == 2) {
       const int row = staged_row(lane_index() % 16);
@@ -168,7 +181,7 @@ class Scores {
     const int first = key + lane_column();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Row row = row_of(params_, job, warp_, half);
+      const Row row = row_of(params_, job, warp_, lane_row(half));
       const i64 origin = mask.offset(job.sequence.batch, row.head, row.query, first);
       const int columns = row.exists ? job.sequence.keys.end - first : 0;
 #pragma unroll
@@ -192,9 +205,9 @@ class Scores {
   FOVEAL_INLINE void hide_keys(Block& s, const Job& job, int key, bool has_holes) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int query = row_of(params_, job, warp_, half).query;
+      const int query = row_of(params_, job, warp_, lane_row(half)).query;
       const Range seen = keys_seen_by(params_.problem, job.sequence, query);
-      ColumnSet<kConfig.keys> columns({seen.begin - key, seen.end - key});
+      ColumnSet<kConfig.own_keys()> columns({seen.begin - key, seen.end - key});
       if (has_holes) {
         columns.drop_where([&](int column) {
           return slot_of(params_.problem, job.sequence, key + column, params_.page_size).row < 0;
@@ -208,7 +221,7 @@ class Scores {
   const Rings<kConfig>& rings_;
   typename Rings<kConfig>::MaskRing masks_;
   int warp_;
-  Range open_steps_;  ///< A step whose first key is in here is wholly seen by this warp's rows.
+  Range open_keys_;
   float slope_[2];
   i32 position_[2];
 };

@@ -1,0 +1,152 @@
+// The warp that loads K, the mask and V.
+#pragma once
+
+#include "cuda/device/kernels/hopper_attention/rings.h"
+
+namespace foveal::cuda::prefill {
+
+/// A job's steps, less those that a prepared mask hides.
+template <Config kConfig>
+class StepWalk {
+ public:
+  FOVEAL_INLINE StepNote next(const Params& params, const Job& job) {
+    return kConfig.sparse ? next_admitted(params, job)
+                          : StepNote{job.top_key - passed_++ * kConfig.keys, false, true};
+  }
+
+ private:
+  FOVEAL_INLINE StepNote next_admitted(const Params& params, const Job& job) {
+    for (; admitted_ == 0; passed_ += 32) {
+      const u32 flags = step_flags<kConfig>(params, job, passed_ + lane_index());
+      admitted_ = __ballot_sync(kFullWarp, (flags & kAdmitsSome) != 0);
+      masked_ = __ballot_sync(kFullWarp, (flags & kChangesSome) != 0);
+    }
+    const int bit = __ffs(admitted_) - 1;
+    admitted_ &= admitted_ - 1;
+    return {job.top_key - (passed_ - 32 + bit) * kConfig.keys, false, (masked_ >> bit & 1U) != 0};
+  }
+
+  int passed_ = 0;
+  u32 admitted_ = 0;  ///< Of the last 32 passed, those still to run.
+  u32 masked_ = 0;
+};
+
+template <bool kTransposed>
+FOVEAL_INLINE Coordinates key_box(const Params& params, const Job& job, int key) {
+  const i32 batch = params.problem.cu_seqlens_k ? 0 : job.sequence.batch;
+  key += job.sequence.kv_base;
+  if constexpr (kTransposed) return {key, 0, job.kv_head, batch};
+  return {0, key, job.kv_head, batch};
+}
+
+/// Brings one of the first steps to L2 while the last kernel still runs. L2 is coherent, so nothing
+/// stale can come of that. Tiles that start on the same keys each take a different step.
+template <Config kConfig>
+FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                                 int steps) {
+  const int block = params.tiling.queries.quotient(job.queries.begin);
+  const int step = params.problem.right == kOpen && block % 4 < steps ? block % 4 : 0;
+  const int key = job.top_key - step * kConfig.keys;
+  rings.k(0).prefetch(params.k, key_box<kConfig.k_transposed>(params, job, key));
+  rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
+}
+
+/// Loads one step of K or V, a box to a lane. A box with no valid key, or with a bad table entry,
+/// is read from out of bounds, as zeros. Returns whether there was a bad entry.
+template <Config kConfig, class Tile>
+FOVEAL_INLINE bool gather(const Params& params, const TensorMap& map, const Job& job, int key,
+                          Tile tile, Barrier done) {
+  bool bad = false;
+#pragma unroll 1
+  for (int row = lane_index() * params.box_keys; row < kConfig.keys; row += 32 * params.box_keys) {
+    KeySlot slot;
+    if (key + row + params.box_keys > job.sequence.keys.begin &&
+        key + row < job.sequence.keys.end) {
+      slot = slot_of(params.problem, job.sequence, key + row, params.page_size);
+      bad |= slot.row < 0;
+    }
+    tile.load(map, {0, slot.slot, job.kv_head, slot.row}, done, Eviction::normal, row);
+  }
+  return __any_sync(kFullWarp, bad);
+}
+
+/// Fills one stage of K or V. One lane calls `annotate`, with whether there are holes, and then
+/// arrives on `done`.
+template <Config kConfig, bool kTransposed, class Tile, class Annotate>
+FOVEAL_INLINE void load_stage(const Params& params, const TensorMap& map, const Job& job, int key,
+                              Tile tile, Barrier done, Annotate annotate) {
+  bool has_holes = false;
+  if constexpr (kConfig.indirect) has_holes = gather<kConfig>(params, map, job, key, tile, done);
+  if (!elect_one()) return;
+  annotate(has_holes);
+  done.arrive_expecting(Tile::kBytes);
+  if constexpr (!kConfig.indirect) tile.load(map, key_box<kTransposed>(params, job, key), done);
+}
+
+/// Along an axis on which the mask is broadcast, its box has one row.
+template <Config kConfig>
+FOVEAL_INLINE void load_mask(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                             int key, typename Rings<kConfig>::MaskRing& ring) {
+  const Array& mask = params.problem.mask;
+  const int rows =
+      (mask.head != 0 ? params.pack.value : 1) * (mask.seq != 0 ? params.warpgroup_queries : 1);
+  ring.wait_emptied();
+  if (elect_one()) {
+#pragma unroll 1
+    for (int group = 0; group < kConfig.row_groups; ++group) {
+      const Range queries = job.shares[group].queries;
+      if (queries.size() == 0) break;
+      const Coordinates box{key, mask.head != 0 ? job.head : 0, mask.seq != 0 ? queries.begin : 0,
+                            mask.batch != 0 ? job.sequence.batch : 0};
+      ring.filled().expect(kConfig.mask_shape().panels() * rows * TileShape::kRowBytes);
+      rings.mask(group, ring.stage).load(params.mask, box, ring.filled());
+    }
+    ring.filled().arrive();
+  }
+  ring.advance();
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings) {
+  auto keys = rings.keys();
+  auto masks = rings.masks();
+  bool first = true;
+  for_each_job(rings, [&](const Job& job, int steps) {
+    if (first) {
+      if (!kConfig.indirect && steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
+      wait_for_earlier_kernels();
+      rings.first_queries_sent().sync();
+      first = false;
+    }
+#pragma unroll 1
+    for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
+      if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one())
+        rings.job_wanted().arrive();
+      const StepNote step = walk.next(params, job);
+
+      keys.wait_emptied();
+      load_stage<kConfig, kConfig.k_transposed>(
+          params, params.k, job, step.key, rings.k(keys.stage), keys.filled(), [&](bool has_holes) {
+            if constexpr (kConfig.sparse || kConfig.indirect) {
+              rings.note(keys.stage) = {step.key, has_holes, step.masked};
+            }
+          });
+      if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
+
+      auto values = keys;
+      // 16-bit values are cleaned where they land, and that place is busy until they are used.
+      values.barriers = (kConfig.narrow() ? rings.loaded_values() : rings.values()).barriers;
+      values.wait_emptied();
+      values.barriers = rings.loaded_values().barriers;
+      load_stage<kConfig, kConfig.v_transposed>(
+          params, params.v, job, step.key, rings.loaded_v(keys.stage), values.filled(), [&](bool) {
+            if constexpr (kConfig.ragged) {
+              const Range valid = job.sequence.keys;
+              rings.valid_values(keys.stage) = {valid.begin - step.key, valid.end - step.key};
+            }
+          });
+    }
+  });
+}
+
+}  // namespace foveal::cuda::prefill

@@ -1,0 +1,24 @@
+// The pieces of the hopper_attention family.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/choice.h"
+#include "portable/configs/hopper_attention.h"
+
+namespace foveal::planner::prefill {
+
+using Config = portable::HopperAttentionConfig;
+
+/// Why the kernel cannot run the problem, or null if it can.
+const char* refusal(const portable::AttentionProblem& problem);
+/// The arguments that TMA cannot load where they lie.
+std::vector<std::string> copies_for(const portable::AttentionProblem& problem);
+/// All of a build that the problem, once repacked, decides.
+Config features_of(const portable::AttentionProblem& problem);
+
+ItemCosts costs_of(const portable::AttentionProblem& problem, const Config& build,
+                   const portable::AttentionTiling& tiling, const DeviceModel& device);
+
+}  // namespace foveal::planner::prefill
