@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, MethodType
 
 import foveal
 
@@ -14,10 +15,10 @@ PACKAGE = Path(foveal.__file__).parent
 
 def parameters(function):
     """Without annotations. nanobind's functions have no signature to inspect."""
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):
+    python_class = inspect.isclass(function) and function.__module__ != "foveal._core"
+    if not (python_class or isinstance(function, FunctionType | BuiltinFunctionType | MethodType)):
         return ""
+    signature = inspect.signature(function)
     bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
     return str(inspect.Signature(bare))
 
