@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -178,7 +180,8 @@ double step_clocks(const DecodeConfig& c) {
 
 /// Fitted to an H100.
 ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
-  constexpr double kReachedBandwidth = 0.955;
+  /// It reaches 0.95; the prediction adds the rest, as arithmetic that loads do not hide.
+  constexpr double kReachedBandwidth = 0.98;
   /// What one compute unit draws while memory is busy.
   constexpr double kBytesPerClock = 23;
   const double clock_us = 1e-3 / device.clock_ghz;
@@ -225,8 +228,6 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   // cannot fill the device, and beyond half of it those that may share a unit begin to.
   const int units = search.device.compute_units;
   const int workers = c.blocks_per_unit > 1 ? units / 2 : units * 6 / 7;
-  // Nor do they draw evenly on memory, which shows in a long launch.
-  if (c.blocks_per_unit == 1) build.costs.floor_us *= 1.05;
   const int most = std::min(workers / build.tiling.count, ceil_div(search.problem.kv_len, c.keys));
   const auto offer = [&](int splits) {
     if (splits == search.options.splits.value_or(splits))
@@ -244,6 +245,14 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   if (clusters >= 2 && clusters * kCluster <= most) offer(clusters * kCluster);
 }
 
+/// Enough workers to saturate memory still draw on it unevenly if they leave compute units idle:
+/// with 100 of an H100's 132, a long launch takes about 4% more.
+void charge_idle_units(AttentionChoice& choice, const DeviceModel& device) {
+  constexpr double kLossIfAllIdle = 0.15;
+  const double idle = 1 - static_cast<double>(choice.partition.workers) / device.compute_units;
+  choice.summary.predicted_us += kLossIfAllIdle * idle * choice.costs.floor_us;
+}
+
 }  // namespace
 
 void offer_decode(AttentionSearch& search) {
@@ -259,9 +268,13 @@ void offer_decode(AttentionSearch& search) {
     const auto sharing = sharing_unit(features, p, device);
     const auto config = sharing ? sharing : alone_on_unit(features, p, device);
     if (!config) continue;
+    const std::size_t others = search.choices.size();
     search.offer(build_of(*config, search, rows));
     if (device.architecture == kHopper && p.batch_invariant == 0)
       offer_clusters(search, *config, rows);
+    if (sharing) return;
+    for (auto& choice : std::span(search.choices).subspan(others))
+      charge_idle_units(choice, device);
     return;
   }
   search.refuse("decode: two steps of keys do not fit in shared memory");

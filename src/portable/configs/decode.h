@@ -125,7 +125,7 @@ struct DecodeLayout {
   // Within an item's slot, which starts with the queries.
   i32 rows, item, slot_bytes;
   // Within the whole, which starts with the stages.
-  i32 slots, weights, maxima, sums, row_values, barriers, is_last, bytes;
+  i32 slots, weights, maxima, sums, row_values, first_item, barriers, is_last, bytes;
 
   FOVEAL_INLINE constexpr explicit DecodeLayout(const DecodeConfig& c) {
     i32 end = c.keys * c.k_rows().pitch();
@@ -152,6 +152,7 @@ struct DecodeLayout {
     maxima = take(4L * c.rows * c.key_warps());
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);
+    first_item = take(sizeof(DecodeItem));
     barriers = take(8L * 3 * (c.stages + c.item_slots));
     is_last = take(4);
     bytes = end;

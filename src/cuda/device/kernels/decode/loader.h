@@ -243,7 +243,7 @@ FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
     if constexpr (!kConfig.v_within_k) prefetch(params.problem.v, at, kConfig.v_dim);
   }
   __syncwarp();
-  if constexpr (kConfig.indexed) First::prefetched().sync();
+  if constexpr (kConfig.indexed) First::prefetched().arrive();
 }
 
 }  // namespace foveal::cuda::decoding

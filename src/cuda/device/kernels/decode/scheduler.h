@@ -96,8 +96,9 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
 
 /// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
 template <DecodeConfig kConfig>
-FOVEAL_INLINE void start_after_earlier_kernel() {
+FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
   using First = FirstItem<kConfig>;
+  if (lane_index() == 0) First::item() = guess;
   __syncwarp();
   First::guessed().arrive();
   if constexpr (kConfig.indexed) First::prefetched().sync();
@@ -117,11 +118,11 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       const DecodeItem item = items.next();
       const bool stands = !(guessing && kConfig.indexed);
       slot.wait_emptied();
-      if (lane_index() == 0) {
+      if (stands && lane_index() == 0) {
         slot.item() = item;
-        if (stands) slot.posted().arrive();
+        slot.posted().arrive();
       }
-      if (guessing) start_after_earlier_kernel<kConfig>();
+      if (guessing) start_after_earlier_kernel<kConfig>(item);
       guessing = false;
       if (!stands) break;
       if (item.rows > 0) prepare_item(params, item, slot);

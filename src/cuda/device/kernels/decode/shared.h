@@ -113,9 +113,10 @@ struct Exchange {
 /// The scheduler's guess at the first item, made before the earlier kernel has ended.
 template <DecodeConfig kConfig>
 struct FirstItem {
+  static constexpr DecodeLayout kAt{kConfig};
   using Handover = NamedBarrier<32 * (kConfig.warps + 1)>;
 
-  FOVEAL_INLINE static DecodeItem& item() { return ItemSlot<kConfig>().item(); }
+  FOVEAL_INLINE static DecodeItem& item() { return *shared_at<DecodeItem>(kAt.first_item); }
   FOVEAL_INLINE static Handover guessed() { return {2}; }
   FOVEAL_INLINE static Handover prefetched() { return {3}; }
 };
