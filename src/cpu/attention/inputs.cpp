@@ -95,10 +95,16 @@ BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
       starts_[row] =
           address_of(p_.mask, p_.mask.offset(batch, heads_[row], queries_[row], keys.begin));
     }
-    const Lines lines{starts_ + rows.begin, 0,      rows.size(), keys.size(), p_.mask.dim,
-                      p_.mask.dtype,        nullptr};
-    kernels_.f32.gather(lines, to, pitch, keys.size());
-    effect = kernels_.survey(to, pitch, rows.size(), keys.size());
+    const auto load_rows = [&](i32 count) {
+      const Lines lines{starts_ + rows.begin, 0,      count, keys.size(), p_.mask.dim,
+                        p_.mask.dtype,        nullptr};
+      kernels_.f32.gather(lines, to, pitch, keys.size());
+      return kernels_.survey(to, pitch, count, keys.size());
+    };
+    // A padding mask is the same for every row, and mostly keeps or hides a whole step.
+    const bool one_row = p_.mask.head == 0 && p_.mask.seq == 0;
+    effect = load_rows(one_row ? 1 : rows.size());
+    if (one_row && effect == BiasEffect::some) load_rows(rows.size());
   }
   if (!p_.alibi || effect == BiasEffect::hides_all) return effect;
 

@@ -150,7 +150,8 @@ BiasEffect survey(const float* bias, i64 pitch, i32 rows, i32 columns) {
     any_admitted |= admitted[lane];
   }
   if (any_admitted == 0) return BiasEffect::hides_all;
-  return any_changed == 0 ? BiasEffect::none : BiasEffect::some;
+  // Models make their masks as (1 - keep) * minimum, which is -0 for a key that is kept.
+  return (any_changed & ~portable::kSignBit) == 0 ? BiasEffect::none : BiasEffect::some;
 }
 
 }  // namespace foveal::cpu
