@@ -15,7 +15,7 @@ SETTINGS = [
     ("dynamo", "sdpa", 23),
 ]
 # The dynamo exporter takes 5 s a model.
-QUICK = {("llama", "dynamo", "sdpa", 18)}
+QUICK = {("vit", "dynamo", "sdpa", 18)}
 BROKEN = {
     ("t5", "dynamo", "sdpa", 18): "torch cannot export it",
     ("t5", "dynamo", "sdpa", 23): "torch cannot export it",

@@ -152,10 +152,10 @@ def check(seeds, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_chains(target):
-    check(range(60), target)
+    check(range(40), target)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", TARGETS)
 def test_many_random_chains(target):
-    check(range(60, 600), target)
+    check(range(40, 600), target)
