@@ -42,7 +42,7 @@ int section_width(const portable::AttentionProblem& problem, const DeviceModel& 
   const int tiles_per_kv_head = problem.group() / pack;
   // Equal tiles need no sorting, and taking heads one at a time spreads their first reads evenly.
   const bool unmasked = problem.left == portable::kOpen && problem.right == portable::kOpen;
-  if (unmasked && problem.uniform()) return tiles_per_kv_head;
+  if (unmasked && problem.uniform() && !problem.mask_blocks) return tiles_per_kv_head;
 
   const double head_bytes = bytes_per_key(problem) * with_assumed_lengths(problem).kv_len;
   const double fit = kUsableL2 * static_cast<double>(device.l2_bytes) / std::max(head_bytes, 1.0);

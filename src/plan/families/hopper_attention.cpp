@@ -24,7 +24,7 @@ bool fits_registers(const Config& c) {
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
-  const int extra = (c.alibi || c.indirect || c.sparse ? 8 : 0) + (strided_mask ? 24 : 0);
+  const int extra = (c.alibi || c.indirect ? 8 : 0) + (strided_mask ? 24 : 0);
   return operands + extra + 32 <= c.consumer_registers();
 }
 
@@ -91,7 +91,7 @@ class Builds {
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
-    const bool uneven = p_.right != portable::kOpen || c.narrow();
+    const bool uneven = p_.right != portable::kOpen || c.sparse;
     c.looks_ahead = softmax_bound && c.warpgroups() == 3;
     c.turns = c.warpgroups() > 1 && !(c.warpgroups() == 3 && softmax_bound && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
@@ -106,7 +106,8 @@ class Builds {
   void offer_widths(int row_groups, int most) {
     const int widest = widest_step(row_groups, most);
     if (widest < (row_groups == 3 ? 64 : 32)) return;
-    std::vector<int> widths{widest};
+    std::vector<int> widths;
+    if (!features_.sparse || widest <= 64) widths.push_back(widest);
     // Only steps of whole 64s line up with a causal tile's edge, and a prepared mask's blocks.
     if (widest > 64) widths.push_back(widest / 64 * 64);
     // A length that changes with each request must not lead to a new kernel each time.
@@ -138,7 +139,10 @@ class Builds {
     build.costs.launch_us += repack_us_;
     build.config = *c;
     build.copies = copies_;
-    search_.offer(build);
+    // Shares are cut by steps, and only the device knows which steps a prepared mask hides.
+    const bool only_whole = c->sparse && search_.options.schedule == Schedule::automatic &&
+                            build.tiling.count >= 2 * search_.device.compute_units;
+    search_.offer(build, only_whole ? Schedule::data_parallel : Schedule::automatic);
   }
 
  private:

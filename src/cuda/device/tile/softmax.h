@@ -78,8 +78,9 @@ struct OnlineSoftmax {
     bool moves = fresh;
     if (!fresh) {
       weigh_into_p();
-      moves =
-          !__all_sync(kFullWarp, in_range(p, added) && foldable(shift[0]) && foldable(shift[1]));
+      const bool folds = foldable(shift[0]) && foldable(shift[1]);
+      moves = !__all_sync(kFullWarp, in_range<kType>(added) && folds);
+      if constexpr (kNarrow) moves = moves && __any_sync(kFullWarp, saturates(p) || !folds);
     }
     if (moves) {
       float peak[2];
@@ -128,17 +129,19 @@ struct OnlineSoftmax {
   }
 
   /// Each limit lies just under the headroom, so that a row which must move always fails.
-  template <Scalar kType, int kKeys>
-  FOVEAL_INLINE static bool in_range(const RegisterOperand<kType, kKeys>& p,
-                                     const float (&added)[2]) {
-    if constexpr (kType == Scalar::e4m3) {
-      u32 carries = 0;  // 448, the largest, is 0x7E.
+  template <Scalar kType>
+  FOVEAL_INLINE static bool in_range(const float (&added)[2]) {
+    return kType == Scalar::e4m3 ? fmaxf(added[0], added[1]) < 432.0F
+                                 : added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
+  }
+
+  /// e4m3's range is so short that many weights together can pass it when none does alone.
+  template <int kKeys>
+  FOVEAL_INLINE static bool saturates(const RegisterOperand<Scalar::e4m3, kKeys>& p) {
+    u32 carries = 0;  // 448, the largest, is 0x7E.
 #pragma unroll
-      for (const u32 weights : p.r) carries |= weights + 0x02020202U;
-      return (carries & 0x80808080U) == 0;
-    } else {
-      return added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
-    }
+    for (const u32 weights : p.r) carries |= weights + 0x02020202U;
+    return (carries & 0x80808080U) != 0;
   }
 
   /// Two chains for each row, to keep the latency of one out of the way.

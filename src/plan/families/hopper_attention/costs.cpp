@@ -36,7 +36,7 @@ double products(const Config& c) {
 
 /// One warpgroup's softmax.
 double softmax(const Config& c) {
-  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0 : c.mask_stages > 0 ? 1.5 : 14;
+  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0 : c.mask_stages == 0 ? 14 : c.mask_dtype == Scalar::boolean ? 4.5 : 2;
   return c.own_keys() * (FIT(kSoftmax, 5.01) + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
          FIT(kSoftmaxFixed, 114);
 }
@@ -64,7 +64,11 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                    const portable::AttentionTiling& tiling, const DeviceModel& device) {
   const AttentionProblem p = with_assumed_lengths(problem);
   const double us = 1e-3 / FIT(kClock, 1.79);
-  const double loads = std::max(c.keys * bytes_per_key(p) / FIT(kLoadRate, 44.7), gathers(p, c));
+  // Rows that end within a 128-byte panel take TMA longer.
+  const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
+  const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
+  const double row = odd_rows ? FIT(kOddRow, 4) : FIT(kRow, 2.8);
+  const double loads = std::max(c.keys * panels * row, gathers(p, c));
 
   // In a sequence's last tile some warpgroups may have no rows. Over many waves that evens out.
   const int group_queries = tiling.queries.value / c.row_groups;
@@ -83,6 +87,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   double item = FIT(kItem, 1060) +
                 FIT(kOpen, 0.775) * softmax(c) * std::pow(c.warpgroups(), FIT(kOpenPower, 1.32)) +
                 result;
+  item += FIT(kQueryRows, 0.5) * c.rows() * panels * row;
   if (c.key_groups > 1) item += FIT(kHandover, 678);
   const double step_clocks = mean_step(FIT(kPower, 1.14), loads);
   // The first warpgroups of a causal tile sit out its first steps, and the others run faster.
@@ -97,7 +102,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
           .launch_us = FIT(kLaunch, 2.94) + FIT(kFill, 0.434) * step_clocks * us,
           .floor_us = memory_floor_us(problem, device) / FIT(kBandwidth, 0.693),
           .lone_step_us = mean_step(FIT(kLone, 1.02), gathers(p, c)) * us,
-          .steps_vary = last_groups < c.warpgroups() && tiles > 1};
+          .steps_vary = c.sparse || (last_groups < c.warpgroups() && tiles > 1)};
 }
 
 }  // namespace foveal::planner::prefill
