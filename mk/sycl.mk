@@ -7,20 +7,26 @@ SYCL_BUILD := $(CURDIR)/build/sycl
 SYCL_ROOT ?= $(SYCL_BUILD)/toolchain
 SYCL_MARKS ?= not full
 
-# conda's CPU driver needs conda's libstdc++, and takes up to a minute to compile the kernels:
-# the cache lets the test processes share that work.
+# conda's CPU driver needs conda's libstdc++.
 SYCL_ENV := LD_LIBRARY_PATH=$(SYCL_ROOT)/lib PYTHONPATH=$(SYCL_BUILD)/python \
   FOVEAL_SYCL_LIBRARY=$(SYCL_BUILD)/libfoveal_sycl.so \
   SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$(SYCL_BUILD)/cache
+SYCL_PYTEST = $(SYCL_ENV) $(PYTEST) --backend sycl -k sycl -m '$(SYCL_MARKS)' $(PYTEST_ARGS)
 
-.PHONY: test-sycl test-sycl-full sycl-library
+.PHONY: test-sycl test-sycl-full sycl-library sycl-conformance sycl-caches
 
+# Half of the tests' time is the driver's, compiling kernels. So they run as two jobs that need
+# different kernels.
 test-sycl: $(VENV)/build.stamp ## Install Intel's compiler and CPU driver; test the SYCL back end
-	@$(MAKE) -j 3 build $(VENV)/test.stamp $(SYCL_BUILD)/python/installed sycl-library
-	@$(MAKE) $(SYCL_BUILD)/queues
-	$(SYCL_ENV) $(SYCL_BUILD)/queues --gtest_brief=1
-	$(SYCL_ENV) $(PYTEST) -n $(JOBS) --maxprocesses 4 --backend sycl -k sycl -m '$(SYCL_MARKS)' \
-	  $(addprefix tests/python/,cache conformance oneapi) $(PYTEST_ARGS)
+	@$(MAKE) -j 3 build $(VENV)/test.stamp sycl-library $(SYCL_BUILD)/python/installed
+	@$(MAKE) -j 2 --output-sync=target sycl-conformance sycl-caches
+
+sycl-conformance:
+	$(SYCL_PYTEST) tests/python/conformance
+
+sycl-caches: $(SYCL_BUILD)/queues
+	$(SYCL_PYTEST) tests/python/cache tests/python/oneapi
+	$(SYCL_ENV) $< --gtest_brief=1
 
 test-sycl-full: ## Also the huge cases
 	@$(MAKE) test-sycl SYCL_MARKS=

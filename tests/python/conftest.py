@@ -24,7 +24,12 @@ def pytest_generate_tests(metafunc):
     names = chosen.split(",") if chosen else backends.NAMES
     only = metafunc.definition.get_closest_marker("backends")
     names = [name for name in names if only is None or name in only.args]
-    metafunc.parametrize("backend", names, indirect=True)
+    slow = metafunc.definition.get_closest_marker("full_on")
+    cases = [
+        pytest.param(name, marks=pytest.mark.full) if slow and name in slow.args else name
+        for name in names
+    ]
+    metafunc.parametrize("backend", cases, indirect=True)
 
 
 @pytest.fixture

@@ -124,9 +124,10 @@ struct SyclMatmulParams {
   SyclMatmulConfig config;
 };
 
-/// Whether a transfer has a build with packs of kMaxPackWidth. All have one with single elements.
-constexpr bool has_wide_sycl_transfer(Scalar from, Scalar to) {
-  return from == to && bytes_of(from) == 2;
+/// Every transfer has a build for single elements. Only a move of 16-bit keys, which goes over a
+/// whole cache, also has one for packs of kMaxPackWidth.
+constexpr bool has_wide_sycl_transfer(Scalar dtype, i32 in_place) {
+  return in_place != 0 && bytes_of(dtype) == 2;
 }
 
 /// The build that runs a transfer with these properties.

@@ -15,7 +15,7 @@ constexpr void list_transfers(Add add) {
   using enum Scalar;
   const auto add_widths = [&](Scalar from, Scalar to, int in_place) {
     add(sycl_transfer_build({.from = from, .to = to, .in_place = in_place}));
-    if (!has_wide_sycl_transfer(from, to)) return;
+    if (!has_wide_sycl_transfer(from, in_place)) return;
     for (const int interleaved : {0, 1}) {
       add(sycl_transfer_build({from, to, none, kMaxPackWidth, 1, interleaved, in_place}));
     }

@@ -50,7 +50,8 @@ bool lists_matrix_shape(const sycl::device& device, matrix::matrix_type operand)
 /// An Intel GPU reports its vector engines as compute units; several share one local memory.
 int cores_of(const sycl::device& device) {
   const auto units = device.get_info<info::max_compute_units>();
-  if (!device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice)) return units;
+  if (!device.is_gpu() || !device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice))
+    return units;
   const auto sharing = device.get_info<sycl::ext::intel::info::device::gpu_eu_count_per_subslice>();
   return std::max(units / std::max(sharing, 1U), 1U);
 }

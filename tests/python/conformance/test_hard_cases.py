@@ -150,6 +150,7 @@ def attend_in_place(backend, q, k, v, **options):
     return out
 
 
+@pytest.mark.full_on("sycl")
 def test_a_mask_of_more_than_four_billion_entries(backend):
     size = 73728
     q, k, v = normals(F16, *[(1, size, 1, 16)] * 3)
@@ -161,6 +162,7 @@ def test_a_mask_of_more_than_four_billion_entries(backend):
     assert not out[:, :-16].any()
 
 
+@pytest.mark.full_on("sycl")
 @pytest.mark.parametrize("q_len", [33, 1], ids=["prefill", "decode"])
 def test_keys_past_two_billion_elements(backend, q_len):
     length, batch, dim = 24000, 704, 128
@@ -172,6 +174,7 @@ def test_keys_past_two_billion_elements(backend, q_len):
     assert_close(out[-8:], reference.attention(q[-8:], last, last, window=(63, 0))[0], F16)
 
 
+@pytest.mark.full_on("sycl")
 @pytest.mark.parametrize(
     ("batch", "heads"),
     [pytest.param(65536, 8, marks=pytest.mark.full), (65536, 1), (1, 65536)],

@@ -80,8 +80,8 @@ class SyclMemory:
         from dpctl.memory import MemoryUSMDevice
 
         self._memory = MemoryUSMDevice(size + 1, alignment=256, queue=sycl_queue())
-        self._memory.memset()
         self.address = self._memory._pointer
+        self.write(0, np.zeros(size + 1, np.uint8))  # The CPU runtime's memset is far slower.
 
     def _from(self, offset, size):
         interface = {**self._memory.__sycl_usm_array_interface__, "shape": (size,)}

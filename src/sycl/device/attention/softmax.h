@@ -69,7 +69,7 @@ FOVEAL_INLINE void weigh(const Group& group, const AttentionRows& rows, const St
 #pragma unroll
     for (i32 i = 0; i < kOwnKeys; ++i) {
       const float weight = exponential(scores[i] - base);
-      weights(row, i * kSubGroupSize + lane) = static_cast<Operand>(weight);
+      weights(row, i * kSubGroupSize + lane) = to_operand<Operand>(weight);
       after.sum += weight;
     }
     const float kept = before.weight_in(after);

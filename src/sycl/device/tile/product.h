@@ -18,6 +18,17 @@ struct LocalMatrix {
   }
 };
 
+/// bfloat16's own constructor links a device library into the kernel, and with that the 2025.3
+/// runtime crashes under SYCL_CACHE_PERSISTENT=1.
+template <class Operand>
+FOVEAL_INLINE Operand to_operand(float value) {
+  if constexpr (std::is_same_v<Operand, sycl::ext::oneapi::bfloat16>) {
+    return sycl::bit_cast<Operand>(to_bf16(value));
+  } else {
+    return static_cast<Operand>(value);
+  }
+}
+
 template <i32 kRows>
 struct Column {
   float rows[kRows] = {};

@@ -79,7 +79,7 @@ FOVEAL_INLINE void stage(const Group& group, const Array& array, const Region& r
     const char* address = static_cast<const char*>(array.data) + offset * bytes;
     const auto put = [&](i32 i, float value) {
       to.data[index * line_step + (first + i) * channel_step] =
-          static_cast<Operand>(value * line.scale);
+          to_operand<Operand>(value * line.scale);
     };
     const bool aligned = (reinterpret_cast<u64>(address) & (kRun * bytes - 1)) == 0;
     if (array.dim == 1 && count >= kRun && aligned) {
