@@ -64,7 +64,8 @@ TEST(DecodeFamily, EveryShapeHasABuildThatFits) {
       for (const auto& [heads, q_len] : {std::pair{2, 1}, {14, 3}, {16, 16}, {256, 2}}) {
         for (const Scalar cache : {Scalar::bf16, Scalar::i8}) {
           SCOPED_TRACE(::testing::Message() << device.name << ", " << head_dim << ", " << heads);
-          const AttentionProblem problem = decode_problem({.batch = 1, .heads = heads,
+          const AttentionProblem problem = decode_problem({.batch = 1,
+                                                           .heads = heads,
                                                            .kv_heads = 2,
                                                            .q_len = q_len,
                                                            .head_dim = head_dim,

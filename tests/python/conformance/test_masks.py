@@ -98,6 +98,14 @@ def test_a_prepared_mask_broadcasts(backend, shape):
     check_attention(backend, q, k, v, mask=prepared(backend, mask))
 
 
+def test_a_prepared_mask_over_many_keys(backend):
+    keys = 70_000
+    q, k, v = normals(BF16, (1, 70, 1, 128), *[(1, keys, 1, 128)] * 2)
+    mask = np.zeros((70, keys), bool)
+    mask[:, 100:300] = mask[:40, 30_000:30_100] = mask[10:, -500:] = True
+    check_attention(backend, q, k, v, mask=prepared(backend, mask), schedule="data_parallel")
+
+
 def test_hidden_blocks_are_skipped(backend):
     """NaN in them would spoil the result, as it may under a mask that is not prepared."""
     q, k, v = normals(BF16, (1, 256, 2, 64), *[(1, 2048, 2, 64)] * 2)

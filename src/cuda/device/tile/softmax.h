@@ -131,8 +131,9 @@ struct OnlineSoftmax {
   /// Each limit lies just under the headroom, so that a row which must move always fails.
   template <Scalar kType>
   FOVEAL_INLINE static bool in_range(const float (&added)[2]) {
-    return kType == Scalar::e4m3 ? fmaxf(added[0], added[1]) < 432.0F
-                                 : added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
+    return kType == Scalar::e4m3
+               ? fmaxf(added[0], added[1]) < 432.0F
+               : added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
   }
 
   /// e4m3's range is so short that many weights together can pass it when none does alone.

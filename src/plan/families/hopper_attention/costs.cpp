@@ -1,7 +1,6 @@
 // What a build of Hopper's prefill kernel costs. Times are in clocks unless their names say not.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 
 #include "plan/families/hopper_attention/parts.h"
@@ -14,11 +13,35 @@ namespace {
 using portable::AttentionProblem;
 using portable::Scalar;
 
-double fit(const char* name, double value) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atof(text) : value;
-}
-#define FIT(name, value) fit(#name, value)
+// Fitted by least squares to 431 timings of 94 shapes on an H100 SXM, with a mean error of 7%.
+constexpr double kClockGhz = 1.79;  ///< Under load.
+constexpr double kSoftmaxPerKey = 4.66;
+constexpr double kSoftmaxPerStep = 116;
+constexpr double kSoftmaxAmongOthers =
+    2.08;                              ///< Its latency over its cost, beside other warpgroups.
+constexpr double kSoftmaxAlone = 1.5;  ///< The same, with none.
+constexpr double kStepLatency = 190;
+constexpr double kSoftmaxWeight = 0.864;  ///< Of that limit, in the soft maximum.
+constexpr double kLatencyWeight = 0.808;
+constexpr double kBusyTensorSlowdown = 1.07;  ///< With all SMs at work, the clock falls.
+constexpr double kIdleTensorSlowdown = 0.993;
+constexpr double kPanelRow = 2.69;  ///< TMA's time for 128 bytes.
+constexpr double kPartPanelRow = 4.02;
+constexpr double kJob = 896;
+constexpr double kFirstSoftmax = 0.647;  ///< More for a job's first step, as a share of a softmax.
+constexpr double kFirstSoftmaxContention = 0.791;
+constexpr double kStagedColumn = 3.76;  ///< Of the result.
+constexpr double kDirectColumn = 8.99;
+constexpr double kQueryRowWeight = 1.12;
+constexpr double kHandover = 327;
+constexpr double kIdleStepSaving = 0.192;
+constexpr double kStorePart = 4350;
+constexpr double kStorePartColumn = 4.14;
+constexpr double kMergePart = 341;
+constexpr double kMergePartColumn = 2.89;
+constexpr double kLaunchUs = 2.76;
+constexpr double kFillSteps = 0.516;
+constexpr double kBandwidthShare = 0.709;
 
 /// The larger of some limits, and a little more where they are close.
 double soft_max(double a, double b, double c = 0) {
@@ -34,23 +57,25 @@ double products(const Config& c) {
          (c.narrow() ? 64.0 : 32.0);
 }
 
-/// One warpgroup's softmax.
+/// One warpgroup's softmax. What the options add is an estimate.
 double softmax(const Config& c) {
-  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0 : c.mask_stages == 0 ? 14 : c.mask_dtype == Scalar::boolean ? 4.5 : 2;
-  return c.own_keys() * (FIT(kSoftmax, 5.01) + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
-         FIT(kSoftmaxFixed, 114);
+  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0
+                      : c.mask_stages == 0                     ? 14
+                      : c.mask_dtype == Scalar::boolean        ? 4.5
+                                                               : 2;
+  return c.own_keys() * (kSoftmaxPerKey + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
+         kSoftmaxPerStep;
 }
 
 /// A step of `groups` warpgroups: the tensor cores, the softmax units, or one warpgroup's latency.
 double step(const Config& c, int groups, double tensor_slowdown) {
-  const double latency = products(c) +
-                         softmax(c) * (groups > 1 ? FIT(kShared, 1.79) : FIT(kAlone, 1.56)) +
-                         FIT(kLatency, 195);
-  return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(c) * FIT(kUnits, 0.9),
-                  latency * FIT(kChain, 0.891));
+  const double latency =
+      products(c) + softmax(c) * (groups > 1 ? kSoftmaxAmongOthers : kSoftmaxAlone) + kStepLatency;
+  return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(c) * kSoftmaxWeight,
+                  latency * kLatencyWeight);
 }
 
-/// Gathered boxes are issued one at a time.
+/// Gathered boxes are issued one at a time. An estimate.
 double gathers(const AttentionProblem& p, const Config& c) {
   constexpr double kBox = 30;
   if (!c.indirect) return 0;
@@ -63,11 +88,11 @@ double gathers(const AttentionProblem& p, const Config& c) {
 ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                    const portable::AttentionTiling& tiling, const DeviceModel& device) {
   const AttentionProblem p = with_assumed_lengths(problem);
-  const double us = 1e-3 / FIT(kClock, 1.79);
+  const double us = 1e-3 / kClockGhz;
   // Rows that end within a 128-byte panel take TMA longer.
   const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
-  const double row = odd_rows ? FIT(kOddRow, 4) : FIT(kRow, 2.8);
+  const double row = odd_rows ? kPartPanelRow : kPanelRow;
   const double loads = std::max(c.keys * panels * row, gathers(p, c));
 
   // In a sequence's last tile some warpgroups may have no rows. Over many waves that evens out.
@@ -83,25 +108,25 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                      soft_max(step(c, last_groups, slowdown), least), last_share);
   };
 
-  const double result = c.v_dim * (c.staged_stores ? FIT(kStaged, 3.57) : FIT(kDirect, 8.14));
-  double item = FIT(kItem, 1060) +
-                FIT(kOpen, 0.775) * softmax(c) * std::pow(c.warpgroups(), FIT(kOpenPower, 1.32)) +
+  const double result = c.v_dim * (c.staged_stores ? kStagedColumn : kDirectColumn);
+  double item = kJob +
+                kFirstSoftmax * softmax(c) * std::pow(c.warpgroups(), kFirstSoftmaxContention) +
                 result;
-  item += FIT(kQueryRows, 0.5) * c.rows() * panels * row;
-  if (c.key_groups > 1) item += FIT(kHandover, 678);
-  const double step_clocks = mean_step(FIT(kPower, 1.14), loads);
+  item += kQueryRowWeight * c.rows() * panels * row;
+  if (c.key_groups > 1) item += kHandover;
+  const double step_clocks = mean_step(kBusyTensorSlowdown, loads);
   // The first warpgroups of a causal tile sit out its first steps, and the others run faster.
   if (p.right != portable::kOpen && waves >= 2) {
-    item -= FIT(kIdle, 0.203) * step_clocks * (c.row_groups - 1) * group_queries / c.keys;
+    item -= kIdleStepSaving * step_clocks * (c.row_groups - 1) * group_queries / c.keys;
   }
   const double part = c.row_groups * c.v_dim;
   return {.step_us = step_clocks * us,
           .item_us = std::max(item, 100.0) * us,
-          .store_part_us = (FIT(kStore, 4150) + FIT(kStoreRate, 4.37) * part) * us,
-          .merge_part_us = (FIT(kMerge, 405) + FIT(kMergeRate, 3.13) * part) * us,
-          .launch_us = FIT(kLaunch, 2.94) + FIT(kFill, 0.434) * step_clocks * us,
-          .floor_us = memory_floor_us(problem, device) / FIT(kBandwidth, 0.693),
-          .lone_step_us = mean_step(FIT(kLone, 1.02), gathers(p, c)) * us,
+          .store_part_us = (kStorePart + kStorePartColumn * part) * us,
+          .merge_part_us = (kMergePart + kMergePartColumn * part) * us,
+          .launch_us = kLaunchUs + kFillSteps * step_clocks * us,
+          .floor_us = memory_floor_us(problem, device) / kBandwidthShare,
+          .lone_step_us = mean_step(kIdleTensorSlowdown, gathers(p, c)) * us,
           .steps_vary = c.sparse || (last_groups < c.warpgroups() && tiles > 1)};
 }
 

@@ -75,8 +75,6 @@ Config features_of(const AttentionProblem& p) {
   c.head_dim = round_up(p.head_dim, c.narrow() ? 32 : 16);
   c.v_dim = round_up(p.v_dim, c.narrow() ? 16 : 8);
   c.mask_stages = p.mask && keys_aligned && loads_by_rows(p.mask) ? 2 : 0;
-  // Few of a prepared mask's blocks are read, so the room is better spent on K and V.
-  if (p.mask_blocks) c.mask_stages /= 2;
   c.q_transposed = !loads_by_rows(p.q);
   c.k_transposed = p.kv_len > 0 && !loads_by_rows(p.k);
   c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);

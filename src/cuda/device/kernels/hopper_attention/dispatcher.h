@@ -58,14 +58,16 @@ FOVEAL_INLINE void describe_tile(const Params& params, const AttentionTile& tile
 }
 
 template <Config kConfig>
-FOVEAL_INLINE int steps_to_run(const Params& params, const Job& job) {
+FOVEAL_INLINE int steps_to_run(const Params& params, Job& job) {
   if constexpr (kConfig.sparse) {
     int steps = 0;
 #pragma unroll 1
-    for (int step = lane_index(); step < job.item.steps.size(); step += 32) {
-      steps += (step_flags<kConfig>(params, job, step) & kAdmitsSome) != 0 ? 1 : 0;
+    for (int word = 0; 32 * word < job.item.steps.size(); ++word) {
+      const StepBits bits = read_step_bits<kConfig>(params, job, 32 * word);
+      if (word < Job::kKeptBits && lane_index() == 0) job.step_bits[word] = bits;
+      steps += __popc(bits.admitted);
     }
-    return WarpLanes::sum(steps);
+    return steps;
   } else {
     return job.item.steps.size();
   }

@@ -22,6 +22,12 @@ struct alignas(16) Share {
   Range queries;    ///< It may be empty, or end before it begins.
 };
 
+/// A prepared mask's verdict on 32 steps, a bit for each.
+struct StepBits {
+  u32 admitted;
+  u32 masked;
+};
+
 /// Steps run from the last keys to the first, so that those which need masking come first.
 struct Job {
   Share shares[3];
@@ -34,6 +40,9 @@ struct Job {
   float value_scale;
   bool wants_notice;  ///< The dispatcher waits to hear that only kNoticeSteps are left to load.
   WorkItem item;
+  /// Of its first steps. Reading a mask's blocks would stall the loader, so the dispatcher does.
+  static constexpr int kKeptBits = 16;
+  StepBits step_bits[kKeptBits];
 };
 
 /// Time enough to draw a unit, work out its job and fetch its first keys: about 5,000 clocks.
@@ -54,14 +63,19 @@ FOVEAL_INLINE Counter merge_counter(const Params& params, const WorkItem& item, 
           params.counter_tag};
 }
 
-/// What a prepared mask says of a step, counted from the top. Past the last, it says nothing.
+/// Of the 32 steps from `first` on, counted from the top.
 template <Config kConfig>
-FOVEAL_INLINE u32 step_flags(const Params& params, const Job& job, int step) {
-  if (step >= job.item.steps.size()) return 0;
+FOVEAL_INLINE StepBits read_step_bits(const Params& params, const Job& job, int first) {
+  const int step = first + lane_index();
   const i32 key = job.top_key - step * kConfig.keys;
-  return mask_flags(params.problem.mask_blocks, job.sequence.batch,
-                    {job.head, job.head + params.pack.value}, job.queries,
-                    {key, lesser(key + kConfig.keys, job.sequence.keys.end)});
+  u32 flags = 0;
+  if (step < job.item.steps.size()) {
+    flags = mask_flags(params.problem.mask_blocks, job.sequence.batch,
+                       {job.head, job.head + params.pack.value}, job.queries,
+                       {key, lesser(key + kConfig.keys, job.sequence.keys.end)});
+  }
+  return {__ballot_sync(kFullWarp, (flags & kAdmitsSome) != 0),
+          __ballot_sync(kFullWarp, (flags & kChangesSome) != 0)};
 }
 
 /// A row's place within its warpgroup's 64.

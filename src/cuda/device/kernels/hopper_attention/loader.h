@@ -16,19 +16,18 @@ class StepWalk {
 
  private:
   FOVEAL_INLINE StepNote next_admitted(const Params& params, const Job& job) {
-    for (; admitted_ == 0; passed_ += 32) {
-      const u32 flags = step_flags<kConfig>(params, job, passed_ + lane_index());
-      admitted_ = __ballot_sync(kFullWarp, (flags & kAdmitsSome) != 0);
-      masked_ = __ballot_sync(kFullWarp, (flags & kChangesSome) != 0);
+    for (; bits_.admitted == 0; passed_ += 32) {
+      bits_ = passed_ < 32 * Job::kKeptBits ? job.step_bits[passed_ / 32]
+                                            : read_step_bits<kConfig>(params, job, passed_);
     }
-    const int bit = __ffs(admitted_) - 1;
-    admitted_ &= admitted_ - 1;
-    return {job.top_key - (passed_ - 32 + bit) * kConfig.keys, false, (masked_ >> bit & 1U) != 0};
+    const int bit = __ffs(bits_.admitted) - 1;
+    bits_.admitted &= bits_.admitted - 1;
+    const bool masked = (bits_.masked >> bit & 1U) != 0;
+    return {job.top_key - (passed_ - 32 + bit) * kConfig.keys, false, masked};
   }
 
   int passed_ = 0;
-  u32 admitted_ = 0;  ///< Of the last 32 passed, those still to run.
-  u32 masked_ = 0;
+  StepBits bits_{};  ///< Of the last 32 passed, less those that have run.
 };
 
 template <bool kTransposed>

@@ -47,7 +47,8 @@ FOVEAL_INLINE void transpose_bytes(From from, To to, int warp) {
   for (int pair = 0; pair < To::kShape.extent / 16; pair += 2) {
     if (To::kShape.extent % 32 != 0 && pair + warp == To::kShape.extent / 16) break;
     constexpr int kGroups = To::kShape.depth / 32;
-    const u32 source = (from.chunk_address(lane_index(), warp) ^ (pair % 8 * 16)) + pair / 8 * From::kPanelBytes;
+    const u32 source =
+        (from.chunk_address(lane_index(), warp) ^ (pair % 8 * 16)) + pair / 8 * From::kPanelBytes;
     const u32 target = to.chunk_address(16 * warp + channel, lane_index() / 16);
     u32 x[kGroups][4];
 #pragma unroll
@@ -56,9 +57,10 @@ FOVEAL_INLINE void transpose_bytes(From from, To to, int warp) {
     }
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      store_matrices((target ^ (i % 4 * 32)) + i / 4 * To::kPanelBytes + pair * 16 * TileShape::kRowBytes,
-                     __byte_perm(x[i][0], x[i][1], first), __byte_perm(x[i][0], x[i][1], second),
-                     __byte_perm(x[i][2], x[i][3], first), __byte_perm(x[i][2], x[i][3], second));
+      store_matrices(
+          (target ^ (i % 4 * 32)) + i / 4 * To::kPanelBytes + pair * 16 * TileShape::kRowBytes,
+          __byte_perm(x[i][0], x[i][1], first), __byte_perm(x[i][0], x[i][1], second),
+          __byte_perm(x[i][2], x[i][3], first), __byte_perm(x[i][2], x[i][3], second));
     }
   }
 }
