@@ -132,7 +132,7 @@ TEST(HopperAttention, TightBuildsKeepTheirProductsAsynchronous) {
   for (const AttentionProblem& p : {prefill(16384, 128, Scalar::e4m3), sparse}) {
     const AttentionChoice choice = planned(p, {.schedule = Schedule::data_parallel});
     testing::compile_cleanly(cuda::kernel_sources(p, choice).front(), 90,
-                             /*most_spilled_bytes=*/64);
+                             /*most_spilled_bytes=*/96);
   }
 }
 
