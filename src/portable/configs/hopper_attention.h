@@ -126,6 +126,7 @@ struct HopperAttentionParams {
   i32 warpgroup_queries = 0;
   i32 box_keys = 0;         ///< If indirect: how many keys always lie together.
   i32 snake_rounds = 0;     ///< Units after so many rounds are dealt on demand.
+  i32 carry_steps = 0;      ///< For e4m3: how many steps are summed on the tensor cores alone.
   float softcap_scale = 0;  ///< From a product to tanh's argument.
   float natural_scale = 0;  ///< From a product, or from tanh's result, to a score.
   float unit = 0;           ///< From what the softmax is given to powers of two.

@@ -61,6 +61,13 @@ def test_fp8_prefill_with_scales_for_each_head(backend, head_dim, kv_len, option
     check_attention(backend, q, k, v, **scales, **options, plans=plans)
 
 
+def test_fp8_sums_of_one_sign_do_not_shrink(backend):
+    """Hopper's e4m3 product truncates its running sum, which values around zero would hide."""
+    q, k, v = normals(FP8, (1, 70, 1, 128), *[(1, 20_000, 1, 128)] * 2)
+    v = (v.astype(np.float32) + 1).astype(FP8)
+    check_attention(backend, q, k, v, schedule="data_parallel")
+
+
 @pytest.mark.parametrize("q_len", [70, 1], ids=["prefill", "decode"])
 @pytest.mark.parametrize("head_dim", [512, 576], ids=["d512", "latent"])
 def test_large_heads(backend, head_dim, q_len):

@@ -17,6 +17,9 @@ using portable::Divisor;
 using Config = portable::HopperAttentionConfig;
 using Params = portable::HopperAttentionParams;
 
+/// docs/kernels/prefill.md has the error that this leaves, and what a shorter run would cost.
+constexpr int kCarryKeys = 2048;
+
 struct Axis {
   std::int64_t extent;
   std::int64_t stride;
@@ -59,6 +62,7 @@ class Launch final : public planner::AttentionExecutable {
     params_.snake_rounds = !choice.dealt_on_demand         ? INT32_MAX
                            : p.uniform() && !p.mask_blocks ? 2
                                                            : 1;
+    params_.carry_steps = portable::ceil_div(kCarryKeys, config_.keys);
     params_.softcap_scale = config_.softcap ? p.scale / p.softcap : 0;
     params_.natural_scale = config_.softcap ? p.softcap : p.scale;
     params_.unit = portable::kLog2E * (config_.natural_scores ? 1 : params_.natural_scale);

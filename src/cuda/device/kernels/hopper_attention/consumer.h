@@ -25,11 +25,11 @@ class Consumer {
         queries_(rings.queries(row_group())),
         spent_queries_(queries_),
         keys_(rings.keys()),
-        values_(rings.values()) {}
+        values_(rings.values()),
+        handover_(rings.handovers()) {}
 
   FOVEAL_INLINE void run() {
     if (group_ == kConfig.warpgroups() - 1) pass_turn();
-    if (kConfig.key_groups > 1 && writes()) rings_.handover_free().arrive();
     wait_for_earlier_kernels();
     // `jobs_` stays on a job until its result is written; `ahead` is on the one that starts.
     bool unwritten = false;
@@ -72,15 +72,10 @@ class Consumer {
     }
     // No barrier is left half arrived.
     if (group_ == 0) take_turn();
-    if (!writes()) rings_.handover_free().sync();
   }
 
  private:
   using Values = Accumulator<kConfig.v_dim>;
-
-  /// An e4m3 product truncates its sum to about 14 bits, which biases a long one. So after this
-  /// many steps the sum is carried to float32 in memory, and starts again.
-  static constexpr int kCarrySteps = kConfig.own_keys() < 128 ? 64 : 32;
 
   FOVEAL_INLINE int row_group() const { return kConfig.key_groups > 1 ? 0 : group_; }
   FOVEAL_INLINE int row_warp() const { return kConfig.key_groups > 1 ? warp_ % 4 : warp_; }
@@ -118,7 +113,8 @@ class Consumer {
     float factor[2];
     unit_ = Scores<kConfig>::unit_of(params_, job);
     scores_.form(s_, job, step_);
-    summed_steps_ = 0;
+    has_carried_ = false;
+    steps_to_carry_ = params_.carry_steps;
     softmax_.reset();
     softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/true);
     if (store_pending_) release_staging();
@@ -134,10 +130,13 @@ class Consumer {
         __all_sync(kFullWarp, values_.next_is_filled() & keys_.next_is_filled());
     await_values<1>();
     await_scores();
-    if (kConfig.narrow() && ++summed_steps_ % kCarrySteps == 0) carry();
+    if (kConfig.narrow() && --steps_to_carry_ == 0) carry();
     scores_.form(s_, job, step_);
     float factor[2];
-    if (softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/false)) o_.scale_rows(factor);
+    if (softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/false)) {
+      o_.scale_rows(factor);
+      moved_since_carry_ = true;
+    }
     return next_ready;
   }
 
@@ -172,14 +171,16 @@ class Consumer {
       // The first of a pair is half a step ahead, so it hands its part to the second.
       const Part<kConfig> handed(rings_.handover(), row_warp());
       if (!writes()) {
-        rings_.handover_free().sync();
+        handover_.wait_emptied();
         handed.store(o, softmax_);
-        rings_.handover_full().arrive();
+        __syncwarp();
+        if (elect_one()) handover_.filled().arrive();
+        handover_.advance();
         return;
       }
-      rings_.handover_full().sync();
+      handover_.wait_filled();
       handed.add_to(o, softmax_, unit_);
-      rings_.handover_free().arrive();
+      release(handover_);
     }
     if (is_part) {
       store_part<kConfig>(params_, job, row_warp(), o, softmax_);
@@ -205,19 +206,24 @@ class Consumer {
     return {params_.carries, blockIdx.x * 4 * kConfig.warpgroups() + warp_};
   }
 
+  /// An e4m3 product truncates its running sum, which biases a long one. So now and then the sum
+  /// is carried to float32 in memory, and starts again.
   FOVEAL_INLINE void carry() {
-    if (summed_steps_ > kCarrySteps) {
-      carried().take_in(o_, softmax_, unit_);
+    const OnlineSoftmax bases{{softmax_.base[0], softmax_.base[1]}, {0, 0}};
+    if (!has_carried_) {
+      carried().store(o_, bases);
+    } else if (moved_since_carry_) {
+      carried().take_in(o_, bases, unit_);
     } else {
-      carried().store(o_, softmax_);
+      carried().take_in_unscaled(o_);
     }
     o_ = {};
-    softmax_.sum[0] = softmax_.sum[1] = 0;
+    has_carried_ = true;
+    moved_since_carry_ = false;
+    steps_to_carry_ = params_.carry_steps;
   }
 
-  FOVEAL_INLINE bool has_carried() const {
-    return kConfig.narrow() && summed_steps_ >= kCarrySteps;
-  }
+  FOVEAL_INLINE bool has_carried() const { return kConfig.narrow() && has_carried_; }
 
   FOVEAL_INLINE void write(const Values& o) {
     write_result(params_, rings_, rings_.job(jobs_.stage), row_warp(), o, softmax_, unit_,
@@ -317,10 +323,13 @@ class Consumer {
   typename Rings<kConfig>::QueryRing spent_queries_;  ///< The next stage to hand back.
   typename Rings<kConfig>::KeyRing keys_;
   typename Rings<kConfig>::KeyRing values_;
+  Pipeline<1> handover_;
 
   StepNote step_{0, false, true};
   int steps_left_ = 0;
-  int summed_steps_ = 0;
+  int steps_to_carry_ = 0;
+  bool has_carried_ = false;
+  bool moved_since_carry_ = false;
   bool store_pending_ = false;
   float unit_ = params_.unit;
   OnlineSoftmax softmax_;

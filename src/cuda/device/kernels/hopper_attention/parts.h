@@ -39,6 +39,17 @@ class Part {
     lane_[0] = {softmax.base[0], softmax.base[1], softmax.sum[0], softmax.sum[1]};
   }
 
+  /// The same if the bases are equal, without waiting to read. No other lane adds here, so the
+  /// order is fixed.
+  FOVEAL_INLINE void take_in_unscaled(const Values& o) const {
+#pragma unroll
+    for (int i = 0; i < o.kSize; i += 4) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(lane_ + 32 + 8 * i),
+                   "f"(o.r[i]), "f"(o.r[i + 1]), "f"(o.r[i + 2]), "f"(o.r[i + 3])
+                   : "memory");
+    }
+  }
+
  private:
   template <class Keep>
   FOVEAL_INLINE void combine(const Values& o, OnlineSoftmax& softmax, float unit, Keep keep) const {

@@ -33,6 +33,7 @@ class Rings {
     values().init(kPreparesValues ? 2 : 1, kWarps);
     if constexpr (kPreparesValues) loaded_values().init(1, 2);
     if constexpr (kConfig.mask_stages > 0) masks().init(1, kWarps);
+    if constexpr (kConfig.key_groups > 1) handovers().init(4, 4);
     job_wanted().init(1);
     fence_barrier_init();
   }
@@ -47,14 +48,13 @@ class Rings {
     return kPreparesValues ? KeyRing{address_in_shared(control().loaded_values)} : values();
   }
   FOVEAL_INLINE MaskRing masks() const { return {address_in_shared(control().masks)}; }
+  FOVEAL_INLINE Pipeline<1> handovers() const { return {address_in_shared(control().handovers)}; }
   /// The present job is nearly loaded: time to draw the next.
   FOVEAL_INLINE Barrier job_wanted() const { return {address_in_shared(control().job_wanted)}; }
 
   FOVEAL_INLINE static NamedBarrier<256> turn(int group) { return {static_cast<u32>(1 + group)}; }
-  FOVEAL_INLINE static NamedBarrier<256> handover_full() { return {4}; }
-  FOVEAL_INLINE static NamedBarrier<256> handover_free() { return {6}; }
   /// The first queries go ahead of the first keys, which would fill the queue for a long time.
-  FOVEAL_INLINE static NamedBarrier<64> first_queries_sent() { return {5}; }
+  FOVEAL_INLINE static NamedBarrier<64> first_queries_sent() { return {4}; }
 
   FOVEAL_INLINE Job& job(u32 stage) const { return control().job[stage]; }
   FOVEAL_INLINE StepNote& note(u32 stage) const { return control().note[stage]; }
@@ -93,6 +93,7 @@ class Rings {
     u8 values[KeyRing::kBytes];
     u8 loaded_values[KeyRing::kBytes];
     u8 masks[MaskRing::kBytes];
+    u8 handovers[Pipeline<1>::kBytes];
     u8 job_wanted[Barrier::kBytes];
     Job job[Config::kJobSlots];
     StepNote note[kConfig.kv_stages];
