@@ -91,7 +91,7 @@ class Builds {
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
-    const bool uneven = p_.right != portable::kOpen || c.sparse;
+    const bool uneven = p_.right != portable::kOpen || c.sparse || c.narrow();
     c.looks_ahead = softmax_bound && c.warpgroups() == 3;
     c.turns = c.warpgroups() > 1 && !(c.warpgroups() == 3 && softmax_bound && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
