@@ -38,8 +38,8 @@ struct HopperAttentionConfig {
 
   bool natural_scores = false;  ///< Scores are scaled before the softmax, and not within it.
   bool sinks = false;
-  bool indirect = false;  ///< Keys are found through a page table or a beam table.
-  bool ragged = false;    ///< A step can reach stored keys that are not the sequence's.
+  bool paged = false;
+  bool ragged = false;  ///< A step can reach stored keys that are not the sequence's.
 
   bool sparse = false;       ///< The mask is prepared, and steps that it hides are left out.
   bool merges = false;       ///< A tile can come in several parts.
@@ -124,7 +124,7 @@ struct HopperAttentionParams {
   Divisor pack;
   Divisor page_size;
   i32 warpgroup_queries = 0;
-  i32 box_keys = 0;         ///< If indirect: how many keys always lie together.
+  i32 box_keys = 0;         ///< If paged: how many keys always lie together.
   i32 snake_rounds = 0;     ///< Units after so many rounds are dealt on demand.
   i32 carry_steps = 0;      ///< For e4m3: how many steps are summed on the tensor cores alone.
   float softcap_scale = 0;  ///< From a product to tanh's argument.

@@ -55,9 +55,7 @@ class Launch final : public planner::AttentionExecutable {
     params_.pack = Divisor(choice.tiling.pack);
     params_.page_size = Divisor(std::max(p.kv_extent, 1));
     params_.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
-    params_.box_keys = p.page_table   ? std::gcd(p.kv_extent, config_.keys)
-                       : p.beam_table ? 1
-                                      : config_.keys;
+    params_.box_keys = p.page_table ? std::gcd(p.kv_extent, config_.keys) : config_.keys;
     // Known lengths come longest first, and for two rounds a snake deals those as well as any.
     params_.snake_rounds = !choice.dealt_on_demand         ? INT32_MAX
                            : p.uniform() && !p.mask_blocks ? 2

@@ -75,12 +75,13 @@ double step(const Config& c, int groups, double tensor_slowdown) {
                   latency * kLatencyWeight);
 }
 
-/// Gathered boxes are issued one at a time. An estimate.
+/// The loader looks a step's pages up, and then issues their boxes one at a time.
 double gathers(const AttentionProblem& p, const Config& c) {
-  constexpr double kBox = 30;
-  if (!c.indirect) return 0;
-  const int together = p.page_table ? std::gcd(p.kv_extent, c.keys) : 1;
-  return kBox * c.keys / together * (c.k_shape().panels() + c.loaded_v_shape().panels());
+  constexpr double kLookUp = 750;
+  constexpr double kBox = 57;
+  if (!c.paged) return 0;
+  const int boxes = c.keys / std::gcd(p.kv_extent, c.keys);
+  return kLookUp + kBox * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
 }
 
 }  // namespace

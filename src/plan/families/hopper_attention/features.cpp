@@ -14,8 +14,6 @@ using portable::Scalar;
 
 constexpr int kLargestHead = 256;
 
-bool is_indirect(const AttentionProblem& p) { return p.page_table || p.beam_table; }
-
 /// TMA needs one contiguous axis, and the other strides to be forward multiples of 16 bytes.
 bool tma_loads(const Array& array, std::int64_t contiguous, std::int64_t other) {
   const auto fits = [&](std::int64_t stride) {
@@ -37,13 +35,17 @@ const char* refusal(const AttentionProblem& p) {
   if ((p.q_scale || p.k_scale || p.v_scale) && p.q.dtype != Scalar::e4m3) {
     return "takes scales for e4m3 only";
   }
-  const bool scales_by_page = is_indirect(p) && (p.k_scale.batch != 0 || p.v_scale.batch != 0);
+  const bool scales_by_page = p.page_table && (p.k_scale.batch != 0 || p.v_scale.batch != 0);
   if (scales_by_page || p.q_scale.seq != 0 || p.k_scale.seq != 0 || p.v_scale.seq != 0) {
     return "needs the same scale for all of a sequence's tokens";
   }
   if (std::max(p.head_dim, p.v_dim) > kLargestHead) return "takes head sizes up to 256";
-  if (is_indirect(p) && !(loads_by_rows(p.k) && loads_by_rows(p.v))) {
-    return "needs a paged or beam cache's rows contiguous and aligned to 16 bytes";
+  // Each run of keys takes a copy instruction. Below 8 keys the general kernel is faster.
+  if (p.beam_table || (p.page_table && p.kv_extent % 8 != 0)) {
+    return "reads no beam table, and only pages of a multiple of 8 keys";
+  }
+  if (p.page_table && !(loads_by_rows(p.k) && loads_by_rows(p.v))) {
+    return "needs a paged cache's rows contiguous and aligned to 16 bytes";
   }
   return nullptr;
 }
@@ -84,7 +86,7 @@ Config features_of(const AttentionProblem& p) {
   // Only a positive scale keeps the largest product the largest score.
   c.natural_scores = additive || c.alibi || (!c.softcap && !std::isnormal(std::max(p.scale, 0.0F)));
   c.sinks = static_cast<bool>(p.sinks);
-  c.indirect = is_indirect(p);
+  c.paged = static_cast<bool>(p.page_table);
   c.ragged = p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent;
   c.sparse = static_cast<bool>(p.mask_blocks);
   return c;

@@ -286,7 +286,7 @@ class Consumer {
       step_.key = warp_uniform(rings_.note(keys_.stage).key);
       step_.masked = __any_sync(kFullWarp, rings_.note(keys_.stage).masked);
     }
-    if constexpr (kConfig.indirect) {
+    if constexpr (kConfig.paged) {
       step_.has_holes = __any_sync(kFullWarp, rings_.note(keys_.stage).has_holes);
     }
     wgmma_wait<0>();

@@ -50,36 +50,39 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
 }
 
-/// Loads one step of K or V, a box to a lane. A box with no valid key, or with a bad table entry,
-/// is read from out of bounds, as zeros. Returns whether there was a bad entry.
-template <Config kConfig, class Tile>
-FOVEAL_INLINE bool gather(const Params& params, const TensorMap& map, const Job& job, int key,
-                          Tile tile, Barrier done) {
-  bool bad = false;
-#pragma unroll 1
-  for (int row = lane_index() * params.box_keys; row < kConfig.keys; row += 32 * params.box_keys) {
-    KeySlot slot;
-    if (key + row + params.box_keys > job.sequence.keys.begin &&
-        key + row < job.sequence.keys.end) {
-      slot = slot_of(params.problem, job.sequence, key + row, params.page_size);
-      bad |= slot.row < 0;
-    }
-    tile.load(map, {0, slot.slot, job.kv_head, slot.row}, done, Eviction::normal, row);
-  }
-  return __any_sync(kFullWarp, bad);
+/// This lane's box of a paged step. One with no valid key, or with a bad table entry, is read from
+/// out of bounds, as zeros.
+template <Config kConfig>
+FOVEAL_INLINE KeySlot find_box(const Params& params, const Job& job, StepNote& step) {
+  const int row = lane_index() * params.box_keys;
+  const Range valid = job.sequence.keys;
+  const bool needed = row < kConfig.keys && step.key + row + params.box_keys > valid.begin &&
+                      step.key + row < valid.end;
+  KeySlot box;
+  if (needed) box = slot_of(params.problem, job.sequence, step.key + row, params.page_size);
+  step.has_holes = __any_sync(kFullWarp, needed && box.row < 0);
+  return box;
 }
 
-/// Fills one stage of K or V. One lane calls `annotate`, with whether there are holes, and then
-/// arrives on `done`.
+/// Fills one stage of K or V. One lane calls `annotate`, and then arrives on `done`.
 template <Config kConfig, bool kTransposed, class Tile, class Annotate>
 FOVEAL_INLINE void load_stage(const Params& params, const TensorMap& map, const Job& job, int key,
-                              Tile tile, Barrier done, Annotate annotate) {
-  bool has_holes = false;
-  if constexpr (kConfig.indirect) has_holes = gather<kConfig>(params, map, job, key, tile, done);
-  if (!elect_one()) return;
-  annotate(has_holes);
-  done.arrive_expecting(Tile::kBytes);
-  if constexpr (!kConfig.indirect) tile.load(map, key_box<kTransposed>(params, job, key), done);
+                              KeySlot box, Tile tile, Barrier done, Annotate annotate) {
+  if (elect_one()) {
+    annotate();
+    done.arrive_expecting(Tile::kBytes);
+    if constexpr (!kConfig.paged) tile.load(map, key_box<kTransposed>(params, job, key), done);
+  }
+  if constexpr (kConfig.paged) {
+    // TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
+    const int head = warp_uniform(job.kv_head);
+#pragma unroll 1
+    for (int lane = 0, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
+      const Coordinates at{0, __shfl_sync(kFullWarp, box.slot, lane), head,
+                           __shfl_sync(kFullWarp, box.row, lane)};
+      if (elect_one()) tile.load(map, at, done, Eviction::normal, row);
+    }
+  }
 }
 
 /// Along an axis on which the mask is broadcast, its box has one row.
@@ -112,24 +115,25 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
   bool first = true;
   for_each_job(rings, [&](const Job& job, int steps) {
     if (first) {
-      if (!kConfig.indirect && steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
+      if (!kConfig.paged && steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
       wait_for_earlier_kernels();
       rings.first_queries_sent().sync();
       first = false;
     }
 #pragma unroll 1
     for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
-      if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one())
+      if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {
         rings.job_wanted().arrive();
-      const StepNote step = walk.next(params, job);
+      }
+      StepNote step = walk.next(params, job);
+      const KeySlot box = kConfig.paged ? find_box<kConfig>(params, job, step) : KeySlot{};
 
       keys.wait_emptied();
-      load_stage<kConfig, kConfig.k_transposed>(
-          params, params.k, job, step.key, rings.k(keys.stage), keys.filled(), [&](bool has_holes) {
-            if constexpr (kConfig.sparse || kConfig.indirect) {
-              rings.note(keys.stage) = {step.key, has_holes, step.masked};
-            }
-          });
+      load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
+                                                rings.k(keys.stage), keys.filled(), [&] {
+                                                  if constexpr (kConfig.sparse || kConfig.paged)
+                                                    rings.note(keys.stage) = step;
+                                                });
       if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
 
       auto values = keys;
@@ -138,7 +142,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       values.wait_emptied();
       values.barriers = rings.loaded_values().barriers;
       load_stage<kConfig, kConfig.v_transposed>(
-          params, params.v, job, step.key, rings.loaded_v(keys.stage), values.filled(), [&](bool) {
+          params, params.v, job, step.key, box, rings.loaded_v(keys.stage), values.filled(), [&] {
             if constexpr (kConfig.ragged) {
               const Range valid = job.sequence.keys;
               rings.valid_values(keys.stage) = {valid.begin - step.key, valid.end - step.key};
