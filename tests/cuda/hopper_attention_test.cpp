@@ -100,6 +100,23 @@ TEST(HopperAttention, FewTilesTakeFewerRows) {
   EXPECT_EQ(planned(p).summary.tile.rows, 64);
 }
 
+TEST(HopperAttention, ALargePackedBatchKeepsItsTilesWhole) {
+  AttentionProblem p = prefill(16384, 128, Scalar::bf16, 1);
+  p.batch = 4;
+  p.q.batch = p.k.batch = p.v.batch = p.out.batch = 0;
+  p.cu_seqlens_q = p.cu_seqlens_k = {nullptr, 1, 0, Scalar::i32, 1};
+  p.right = 0;
+  EXPECT_EQ(planned(p).summary.schedule, Schedule::data_parallel);
+}
+
+TEST(HopperAttention, LeavesTinyPagesToTheGeneralKernel) {
+  const auto kernel = [](int page_size) {
+    return planned(testing::with_pages(prefill(4096, 128), page_size)).summary.kernel;
+  };
+  EXPECT_EQ(kernel(1), "general_attention");
+  EXPECT_EQ(kernel(8), "hopper_attention");
+}
+
 TEST(HopperAttention, TakesAForcedTileThatItWouldNotOffer) {
   const Tile tile{128, 48};
   EXPECT_EQ(planned(prefill(4096, 128), {.tile = tile}).summary.tile, tile);

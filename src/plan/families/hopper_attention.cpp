@@ -139,9 +139,12 @@ class Builds {
     build.costs.launch_us += repack_us_;
     build.config = *c;
     build.copies = copies_;
-    // Shares are cut by steps, and only the device knows which steps a prepared mask hides.
-    const bool only_whole = c->sparse && search_.options.schedule == Schedule::automatic &&
-                            build.tiling.count >= 2 * search_.device.compute_units;
+    // Stream-K cuts by steps, and only the device knows which ones a prepared mask hides. Packed
+    // self-attention has no tile long enough to need sharing, and loses a tenth by it in L2.
+    const bool packed_alone = p_.cu_seqlens_k && p_.kv_extent <= p_.q_extent;
+    const int waves = build.tiling.count / search_.device.compute_units;
+    const bool only_whole = search_.options.schedule == Schedule::automatic &&
+                            ((c->sparse && waves >= 2) || (packed_alone && waves >= 8));
     search_.offer(build, only_whole ? Schedule::data_parallel : Schedule::automatic);
   }
 
