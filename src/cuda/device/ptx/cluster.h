@@ -26,15 +26,6 @@ FOVEAL_INLINE u32 address_in_block(u32 address, u32 block_rank) {
   return remote;
 }
 
-FOVEAL_INLINE float4 load_from_cluster(u32 remote) {
-  float4 v;
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-               : "r"(remote)
-               : "memory");
-  return v;
-}
-
 FOVEAL_INLINE void store_to_cluster(u32 remote, float4 v) {
   asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(remote), "f"(v.x),
                "f"(v.y), "f"(v.z), "f"(v.w)

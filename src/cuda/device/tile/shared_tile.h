@@ -47,14 +47,6 @@ struct SharedTile {
     }
   }
 
-  FOVEAL_INLINE void multicast(const TensorMap& map, Coordinates at, Barrier done, u16 blocks,
-                               Eviction eviction = Eviction::normal, int first_row = 0) const {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
-      tma_multicast(row_address(panel, first_row), map, at, done, blocks, eviction);
-    }
-  }
-
   FOVEAL_INLINE static void prefetch(const TensorMap& map, Coordinates at) {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at);
