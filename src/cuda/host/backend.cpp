@@ -16,20 +16,19 @@ using portable::AttentionProblem;
 using portable::MatmulProblem;
 
 template <class Launcher, class Choice>
-const Launcher& first_to_accept(std::initializer_list<const Launcher*> all, const Choice& choice) {
+const Launcher& launcher_among(std::initializer_list<const Launcher*> all, const Choice& choice) {
   for (const Launcher* launcher : all) {
-    if (launcher->accepts(choice.config)) return *launcher;
+    if (choice.config.type() == launcher->config_type) return *launcher;
   }
   throw InvalidArgument(core::join("the kernel ", choice.summary.kernel, " is not a CUDA kernel"));
 }
 
 const AttentionLauncher& launcher_for(const AttentionChoice& choice) {
-  return first_to_accept(
-      {&hopper_attention_launcher(), &decode_launcher(), &general_attention_launcher()}, choice);
+  return launcher_among({&kHopperAttention, &kDecode, &kGeneralAttention}, choice);
 }
 
 const MatmulLauncher& launcher_for(const MatmulChoice& choice) {
-  return first_to_accept({&hopper_matmul_launcher(), &general_matmul_launcher()}, choice);
+  return launcher_among({&kHopperMatmul, &kGeneralMatmul}, choice);
 }
 
 /// Runs an executable with its device's context current.
@@ -57,7 +56,7 @@ std::unique_ptr<Executable<Problem>> prepare_on(int device, const Problem& probl
   require_supported(device);
   const auto& launcher = launcher_for(choice);
   const planner::Repacking<Problem> plan = planner::repack(problem, choice.copies);
-  const Kernel kernel(launcher.source(plan.problem, choice), device);
+  const Kernel kernel(launcher.source(choice), device);
   const DeviceScope scope(device);
   auto executable = launcher.prepare(plan.problem, choice, kernel);
   if (!plan.copies.empty()) executable = with_copies(std::move(executable), plan, device);
@@ -67,7 +66,7 @@ std::unique_ptr<Executable<Problem>> prepare_on(int device, const Problem& probl
 template <class Problem, class Choice>
 std::vector<KernelSource> sources_of(const Problem& problem, const Choice& choice) {
   const planner::Repacking<Problem> plan = planner::repack(problem, choice.copies);
-  std::vector<KernelSource> sources{launcher_for(choice).source(plan.problem, choice)};
+  std::vector<KernelSource> sources{launcher_for(choice).source(choice)};
   if (!plan.copies.empty()) sources.push_back(strided_copy_source());
   return sources;
 }

@@ -1,8 +1,8 @@
 // What the host side of a kernel family offers to the back end.
 #pragma once
 
-#include <any>
 #include <memory>
+#include <typeinfo>
 
 #include "cuda/host/kernel.h"
 #include "plan/backend.h"
@@ -10,29 +10,37 @@
 namespace foveal::cuda {
 
 /// Wherever a launcher is given a problem, the arguments in Choice::copies have been repacked.
-/// The device's context is current in prepare() and in its executable's run().
+/// The device's context is current in `prepare` and in its executable's run().
 template <class Problem, class Choice>
-class Launcher {
- public:
-  virtual ~Launcher() = default;
-
-  /// Whether Choice::config is this family's.
-  [[nodiscard]] virtual bool accepts(const std::any& config) const = 0;
+struct Launcher {
+  /// That of Choice::config, if the choice is this family's.
+  const std::type_info& config_type;
   /// Makes no driver call, and depends on no length or batch size.
-  [[nodiscard]] virtual KernelSource source(const Problem& problem, const Choice& choice) const = 0;
-  /// `kernel` is source(), loaded. The addresses in `problem` may be null.
-  [[nodiscard]] virtual std::unique_ptr<planner::Executable<Problem>> prepare(
-      const Problem& problem, const Choice& choice, const Kernel& kernel) const = 0;
+  KernelSource (*source)(const Choice& choice);
+  /// `kernel` is `source`, loaded. The addresses in `problem` may be null.
+  std::unique_ptr<planner::Executable<Problem>> (*prepare)(const Problem& problem,
+                                                           const Choice& choice,
+                                                           const Kernel& kernel);
+
+  /// `Launch` is an executable that is constructed from the arguments of `prepare`.
+  template <class Config, class Launch>
+  static constexpr Launcher of(KernelSource (*source)(const Choice&)) {
+    return {typeid(Config), source,
+            [](const Problem& problem, const Choice& choice,
+               const Kernel& kernel) -> std::unique_ptr<planner::Executable<Problem>> {
+              return std::make_unique<Launch>(problem, choice, kernel);
+            }};
+  }
 };
 
 using AttentionLauncher = Launcher<portable::AttentionProblem, planner::AttentionChoice>;
 using MatmulLauncher = Launcher<portable::MatmulProblem, planner::MatmulChoice>;
 
 // Each is defined in the file of its name under launchers/.
-const AttentionLauncher& hopper_attention_launcher();
-const AttentionLauncher& decode_launcher();
-const AttentionLauncher& general_attention_launcher();
-const MatmulLauncher& hopper_matmul_launcher();
-const MatmulLauncher& general_matmul_launcher();
+extern const AttentionLauncher kHopperAttention;
+extern const AttentionLauncher kDecode;
+extern const AttentionLauncher kGeneralAttention;
+extern const MatmulLauncher kHopperMatmul;
+extern const MatmulLauncher kGeneralMatmul;
 
 }  // namespace foveal::cuda

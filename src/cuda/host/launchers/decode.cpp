@@ -72,37 +72,20 @@ class Launch final : public planner::AttentionExecutable {
   std::size_t part_bytes_ = 0;
 };
 
-class Family final : public AttentionLauncher {
- public:
-  [[nodiscard]] bool accepts(const std::any& config) const override {
-    return config.type() == typeid(DecodeConfig);
-  }
-
-  [[nodiscard]] KernelSource source(const AttentionProblem& /*problem*/,
-                                    const AttentionChoice& choice) const override {
-    const auto& config = std::any_cast<const DecodeConfig&>(choice.config);
-    return kernel_source<DecodeParams>({.name = "foveal_decode",
-                                        .header = "cuda/device/kernels/decode.h",
-                                        .function = "cuda::decode",
-                                        .config_type = "portable::DecodeConfig",
-                                        .params_type = "portable::DecodeParams",
-                                        .threads = config.threads(),
-                                        .blocks_per_unit = config.blocks_per_unit},
-                                       config);
-  }
-
-  [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const AttentionProblem& problem, const AttentionChoice& choice,
-      const Kernel& kernel) const override {
-    return std::make_unique<Launch>(problem, choice, kernel);
-  }
-};
+KernelSource source(const AttentionChoice& choice) {
+  const auto& config = std::any_cast<const DecodeConfig&>(choice.config);
+  return kernel_source<DecodeParams>({.name = "foveal_decode",
+                                      .header = "cuda/device/kernels/decode.h",
+                                      .function = "cuda::decode",
+                                      .config_type = "portable::DecodeConfig",
+                                      .params_type = "portable::DecodeParams",
+                                      .threads = config.threads(),
+                                      .blocks_per_unit = config.blocks_per_unit},
+                                     config);
+}
 
 }  // namespace
 
-const AttentionLauncher& decode_launcher() {
-  static const Family family;
-  return family;
-}
+constexpr AttentionLauncher kDecode = AttentionLauncher::of<DecodeConfig, Launch>(source);
 
 }  // namespace foveal::cuda

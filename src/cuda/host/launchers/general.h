@@ -6,18 +6,17 @@
 
 namespace foveal::cuda {
 
-template <class Params>
-class GeneralExecutable final : public planner::Executable<decltype(Params::problem)> {
+template <class Config, class Params>
+class GeneralLaunch : public planner::Executable<decltype(Params::problem)> {
  public:
   /// Of `params`, each run fills in the problem and the work.
-  template <class Config, class Choice>
-  GeneralExecutable(const Kernel& kernel, const Config& config, const Choice& choice,
-                    const Params& params)
-      : kernel_(kernel),
-        shape_{.grid = {static_cast<std::uint32_t>(choice.partition.workers), 1, 1},
-               .threads = static_cast<std::uint32_t>(config.threads()),
-               .shared_bytes = static_cast<std::uint32_t>(config.shared_bytes())},
-        params_(params) {
+  template <class Choice>
+  GeneralLaunch(const Choice& choice, const Kernel& kernel, const Params& params)
+      : kernel_(kernel), params_(params) {
+    const auto& config = std::any_cast<const Config&>(choice.config);
+    shape_ = {.grid = {static_cast<std::uint32_t>(choice.partition.workers), 1, 1},
+              .threads = static_cast<std::uint32_t>(config.threads()),
+              .shared_bytes = static_cast<std::uint32_t>(config.shared_bytes())};
     const portable::Partition& partition = choice.partition;
     const bool on_demand = choice.dealt_on_demand && partition.units() > partition.workers;
     params_.work = {partition, on_demand, counter_tag()};

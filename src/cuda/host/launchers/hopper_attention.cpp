@@ -151,36 +151,19 @@ class Launch final : public planner::AttentionExecutable {
   std::size_t workspace_bytes_ = 0;
 };
 
-class Family final : public AttentionLauncher {
- public:
-  [[nodiscard]] bool accepts(const std::any& config) const override {
-    return config.type() == typeid(Config);
-  }
-
-  [[nodiscard]] KernelSource source(const AttentionProblem& /*problem*/,
-                                    const AttentionChoice& choice) const override {
-    const Config config = config_of(choice);
-    return kernel_source<Params>({.name = "foveal_hopper_attention",
-                                  .header = "cuda/device/kernels/hopper_attention.h",
-                                  .function = "cuda::hopper_attention",
-                                  .config_type = "portable::HopperAttentionConfig",
-                                  .params_type = "portable::HopperAttentionParams",
-                                  .threads = config.threads()},
-                                 config);
-  }
-
-  [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const AttentionProblem& problem, const AttentionChoice& choice,
-      const Kernel& kernel) const override {
-    return std::make_unique<Launch>(problem, choice, kernel);
-  }
-};
+KernelSource source(const AttentionChoice& choice) {
+  const Config config = config_of(choice);
+  return kernel_source<Params>({.name = "foveal_hopper_attention",
+                                .header = "cuda/device/kernels/hopper_attention.h",
+                                .function = "cuda::hopper_attention",
+                                .config_type = "portable::HopperAttentionConfig",
+                                .params_type = "portable::HopperAttentionParams",
+                                .threads = config.threads()},
+                               config);
+}
 
 }  // namespace
 
-const AttentionLauncher& hopper_attention_launcher() {
-  static const Family family;
-  return family;
-}
+constexpr AttentionLauncher kHopperAttention = AttentionLauncher::of<Config, Launch>(source);
 
 }  // namespace foveal::cuda

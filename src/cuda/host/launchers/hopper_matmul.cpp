@@ -64,9 +64,9 @@ TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int 
   return layout;
 }
 
-class Executable final : public planner::MatmulExecutable {
+class Launch final : public planner::MatmulExecutable {
  public:
-  Executable(const MatmulChoice& choice, const Kernel& kernel)
+  Launch(const MatmulProblem& /*problem*/, const MatmulChoice& choice, const Kernel& kernel)
       : config_(config_of(choice)), kernel_(kernel) {
     const portable::MatmulTiling& tiling = choice.tiling;
     params_.tiling = tiling;
@@ -154,36 +154,19 @@ class Executable final : public planner::MatmulExecutable {
   std::size_t counters_bytes_;
 };
 
-class Family final : public MatmulLauncher {
- public:
-  [[nodiscard]] bool accepts(const std::any& config) const override {
-    return config.type() == typeid(Config);
-  }
-
-  [[nodiscard]] KernelSource source(const MatmulProblem& /*problem*/,
-                                    const MatmulChoice& choice) const override {
-    const Config config = config_of(choice);
-    return kernel_source<Params>({.name = "foveal_hopper_matmul",
-                                  .header = "cuda/device/kernels/hopper_matmul.h",
-                                  .function = "cuda::hopper_matmul",
-                                  .config_type = "portable::HopperMatmulConfig",
-                                  .params_type = "portable::HopperMatmulParams",
-                                  .threads = config.threads()},
-                                 config);
-  }
-
-  [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(
-      const MatmulProblem& /*problem*/, const MatmulChoice& choice,
-      const Kernel& kernel) const override {
-    return std::make_unique<Executable>(choice, kernel);
-  }
-};
+KernelSource source(const MatmulChoice& choice) {
+  const Config config = config_of(choice);
+  return kernel_source<Params>({.name = "foveal_hopper_matmul",
+                                .header = "cuda/device/kernels/hopper_matmul.h",
+                                .function = "cuda::hopper_matmul",
+                                .config_type = "portable::HopperMatmulConfig",
+                                .params_type = "portable::HopperMatmulParams",
+                                .threads = config.threads()},
+                               config);
+}
 
 }  // namespace
 
-const MatmulLauncher& hopper_matmul_launcher() {
-  static const Family family;
-  return family;
-}
+constexpr MatmulLauncher kHopperMatmul = MatmulLauncher::of<Config, Launch>(source);
 
 }  // namespace foveal::cuda
