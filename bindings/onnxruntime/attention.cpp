@@ -3,7 +3,7 @@
 #include <string>
 
 #include "arrangement.h"
-#include "foveal/copy.h"
+#include "foveal/internal/copy.h"
 #include "host.h"
 
 namespace foveal::ort {
@@ -26,7 +26,7 @@ TensorView join(NodeRun& run, std::size_t index, const TensorView& past, const T
   for (const TensorView* source : {&past, &added}) {
     part.shape[axis] = source->shape[axis];
     if (part.elements() == 0) continue;
-    copy(*source, part, run.context());
+    internal::copy(*source, part, run.context());
     part.data = static_cast<std::byte*>(part.data) +
                 part.shape[axis] * part.strides[axis] * size_of(part.dtype);
   }

@@ -7,9 +7,12 @@
 #include <string>
 
 #include "foveal/attention.h"
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 
 namespace foveal::ort {
+
+using internal::Extent;
+using internal::IndexMap;
 
 /// A node's attributes. One that is absent, or of another type, is nothing.
 class Attributes {

@@ -1,4 +1,4 @@
-#include "foveal/cpu.h"
+#include "foveal/internal/cpu.h"
 
 #include "parts.h"
 
@@ -6,7 +6,7 @@ namespace foveal::python {
 
 void bind_cpu(nanobind::module_& module) {
   module.def(
-      "cpu_peak_gflops", [] { return measure_cpu_peak_gflops(); },
+      "cpu_peak_gflops", [] { return internal::measure_cpu_peak_gflops(); },
       nanobind::call_guard<nanobind::gil_scoped_release>());
 }
 

@@ -4,13 +4,16 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 #include "parts.h"
 
 namespace foveal::python {
 
 void bind_layout(nanobind::module_& module) {
   namespace nb = nanobind;
+  using internal::Extent;
+  using internal::IndexMap;
+
   nb::class_<Extent>(module, "Extent")
       .def(nb::init<std::int64_t, std::vector<std::int32_t>>())
       .def_prop_ro("coefficient", &Extent::coefficient)

@@ -1,5 +1,6 @@
 // foveal._core: the extension behind the Python API.
 #include "foveal/error.h"
+#include "foveal/internal/limits.h"
 #include "parts.h"
 
 namespace foveal::python {
@@ -34,6 +35,8 @@ NB_MODULE(_core, module) {
     }
   });
   module.attr("__version__") = FOVEAL_VERSION;
+  module.attr("MAX_HEAD_DIM") = foveal::internal::kMaxHeadDim;
+  module.attr("MAX_VALUE_DIM") = foveal::internal::kMaxValueDim;
   bind_reports(module);
   bind_operations(module);
   bind_cache(module);

@@ -1,6 +1,11 @@
 # The C++ package: find_package(foveal) gives the target foveal::foveal.
-target_link_options(foveal PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_property(TARGET foveal APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+configure_file(cmake/exports.map.in exports.map @ONLY)
+target_link_options(foveal PRIVATE LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map)
+set_property(TARGET foveal APPEND PROPERTY LINK_DEPENDS ${PROJECT_BINARY_DIR}/exports.map)
+if(NOT FOVEAL_BUILD_PYTHON)  # A wheel cannot hold the links that go with a versioned name.
+  set_target_properties(foveal PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 
 if(SKBUILD)
   return()
@@ -11,7 +16,7 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/foveal)
 install(TARGETS foveal EXPORT foveal LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-install(DIRECTORY include/foveal DESTINATION include)
+install(DIRECTORY include/foveal DESTINATION include PATTERN internal EXCLUDE)
 install(EXPORT foveal NAMESPACE foveal:: FILE foveal-config.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(foveal-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(foveal-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/foveal-config-version.cmake DESTINATION ${package_folder})

@@ -62,7 +62,7 @@ FOVEAL_API AttentionResults attention_results(const AttentionArgs& args,
 /// Planning reads no array, and a null address stands for one that is aligned to 16 bytes.
 class FOVEAL_API AttentionPlan {
  public:
-  AttentionPlan(const AttentionArgs& args, const AttentionOptions& options = {});
+  explicit AttentionPlan(const AttentionArgs& args, const AttentionOptions& options = {});
 
   [[nodiscard]] std::size_t workspace_bytes() const;
   [[nodiscard]] PlanReport report() const;

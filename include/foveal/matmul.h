@@ -31,7 +31,7 @@ FOVEAL_API TensorView matmul_result(const MatmulArgs& args);
 /// Planning reads no array, and a null address stands for one that is aligned to 16 bytes.
 class FOVEAL_API MatmulPlan {
  public:
-  MatmulPlan(const MatmulArgs& args, const MatmulOptions& options = {});
+  explicit MatmulPlan(const MatmulArgs& args, const MatmulOptions& options = {});
 
   [[nodiscard]] std::size_t workspace_bytes() const;
   [[nodiscard]] PlanReport report() const;

@@ -2,6 +2,8 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 __version__: str
+MAX_HEAD_DIM: int
+MAX_VALUE_DIM: int
 
 _Array = TypeVar("_Array")
 _Schedule: TypeAlias = Literal["auto", "data_parallel", "split_k", "stream_k"]

@@ -1,4 +1,4 @@
-#include "foveal/copy.h"
+#include "foveal/internal/copy.h"
 
 #include <array>
 
@@ -8,7 +8,7 @@
 #include "cpu/copy.h"
 #include "cuda/host/repacked.h"
 
-namespace foveal {
+namespace foveal::internal {
 
 void copy(const TensorView& from, const TensorView& to, const Context& context) {
   constexpr core::Checks check("copy");
@@ -35,4 +35,4 @@ void copy(const TensorView& from, const TensorView& to, const Context& context) 
                      from.device.index, context.stream);
 }
 
-}  // namespace foveal
+}  // namespace foveal::internal

@@ -5,15 +5,19 @@
 
 #include "core/arrays.h"
 #include "core/mask.h"
+#include "foveal/internal/limits.h"
 
 namespace foveal::core {
 namespace {
 
+using internal::kMaxHeadDim;
+using internal::kMaxValueDim;
 using portable::AttentionProblem;
 using portable::kMaxLength;
 using portable::OffsetRule;
 
-constexpr std::int32_t kMaxCount = 1 << 30;
+/// The most batch x heads x queries, so that tiles of any size can be counted in an i32.
+constexpr std::int32_t kMaxRows = 1 << 30;
 
 bool is_quantised(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
 
@@ -107,8 +111,8 @@ class Validator {
 
   void read_heads() {
     const Axes& kv = frame_.kv;
-    p_.heads = check_.bounded("q's head count", args_.q.shape[frame_.q.head], kMaxCount);
-    p_.kv_heads = check_.bounded("k's head count", args_.k.shape[kv.head], kMaxCount);
+    p_.heads = check_.bounded("q's head count", args_.q.shape[frame_.q.head], kMaxRows);
+    p_.kv_heads = check_.bounded("k's head count", args_.k.shape[kv.head], kMaxRows);
     if (p_.kv_heads == 0 ? p_.heads != 0 : p_.heads % p_.kv_heads != 0) {
       check_.fail("k has ", p_.kv_heads, " heads; expected a divisor of q's ", p_.heads, ", with ",
                   "axes ", frame_.kv_names);
@@ -178,7 +182,7 @@ class Validator {
     p_.page_table = table({"page_table", args_.page_table}, "[batch, max_pages]");
     p_.beam_table = table({"beam_table", args_.beam_table}, "[batch, kv_len]");
     p_.kv_extent = check_.bounded("k's length", args_.k.shape[frame_.kv.seq], kMaxLength);
-    p_.kv_rows = check_.bounded("k's batch size", size_on(args_.k, frame_.kv.batch), kMaxCount);
+    p_.kv_rows = check_.bounded("k's batch size", size_on(args_.k, frame_.kv.batch), kMaxRows);
 
     stored_keys_ = p_.kv_extent;
     if (p_.page_table) {

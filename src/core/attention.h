@@ -9,11 +9,6 @@
 
 namespace foveal::core {
 
-inline constexpr std::int32_t kMaxHeadDim = 576;
-inline constexpr std::int32_t kMaxValueDim = 512;
-/// The most batch x heads x queries, so that tiles of any size can be counted in an i32.
-inline constexpr std::int32_t kMaxRows = 1 << 30;
-
 std::array<Named, 19> named_arrays(const AttentionArgs& args);
 
 /// Looks at no array's contents, and accepts null addresses.

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "core/text.h"
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 
-namespace foveal {
+namespace foveal::internal {
 namespace {
 
 std::int64_t checked_product(std::int64_t a, std::int64_t b) {
@@ -54,4 +54,4 @@ std::int64_t Extent::evaluate(std::span<const std::int64_t> sizes) const {
   return value;
 }
 
-}  // namespace foveal
+}  // namespace foveal::internal

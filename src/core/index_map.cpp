@@ -1,4 +1,4 @@
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 
 #include <algorithm>
 #include <numeric>
@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 
-namespace foveal {
+namespace foveal::internal {
 namespace {
 
 using Axis = IndexMap::Axis;
@@ -214,4 +214,4 @@ std::optional<std::vector<Axis>> IndexMap::aligned(std::vector<Axis> axes) {
   return result;
 }
 
-}  // namespace foveal
+}  // namespace foveal::internal

@@ -5,9 +5,9 @@
 #include <charconv>
 
 #include "core/text.h"
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 
-namespace foveal {
+namespace foveal::internal {
 namespace {
 
 /// Far above any real map, and low enough that the quadratic steps of the algebra stay instant.
@@ -117,4 +117,4 @@ std::string to_string(const IndexMap& map) {
   return text + "]";
 }
 
-}  // namespace foveal
+}  // namespace foveal::internal

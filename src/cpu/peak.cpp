@@ -5,9 +5,9 @@
 
 #include "cpu/device.h"
 #include "cpu/parallel.h"
-#include "foveal/cpu.h"
+#include "foveal/internal/cpu.h"
 
-namespace foveal {
+namespace foveal::internal {
 
 double measure_cpu_peak_gflops(const Context& context) {
   using Clock = std::chrono::steady_clock;
@@ -32,4 +32,4 @@ double measure_cpu_peak_gflops(const Context& context) {
   return rates[rates.size() / 2];
 }
 
-}  // namespace foveal
+}  // namespace foveal::internal

@@ -1,11 +1,11 @@
-#include "foveal/copy.h"
+#include "foveal/internal/copy.h"
 
 #include <gtest/gtest.h>
 
 #include <numeric>
 #include <vector>
 
-namespace foveal {
+namespace foveal::internal {
 namespace {
 
 TEST(Copy, FollowsTheStridesOfBothViews) {
@@ -30,4 +30,4 @@ TEST(Copy, RefusesViewsThatDifferOrOverlap) {
 }
 
 }  // namespace
-}  // namespace foveal
+}  // namespace foveal::internal

@@ -1,4 +1,4 @@
-#include "foveal/index_map.h"
+#include "foveal/internal/index_map.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-namespace foveal {
+namespace foveal::internal {
 namespace {
 
 using Shape = IndexMap::Shape;
@@ -147,4 +147,4 @@ TEST(IndexMap, RefusesBadTextAndBadSizes) {
 }
 
 }  // namespace
-}  // namespace foveal
+}  // namespace foveal::internal

@@ -9,8 +9,8 @@
 namespace {
 
 using foveal::AttentionArgs;
-using foveal::IndexMap;
 using foveal::TensorView;
+using foveal::internal::IndexMap;
 
 constexpr std::int64_t kMaxElements = 1 << 12;
 

@@ -35,7 +35,15 @@ def python_names():
 def exported_symbols(library):
     listing = ["nm", "--dynamic", "--defined-only", "--demangle", library]
     lines = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.splitlines()
-    return {symbol: kind for _, kind, symbol in (line.split(maxsplit=2) for line in lines)}
+    symbols = {symbol: kind for _, kind, symbol in (line.split(maxsplit=2) for line in lines)}
+    version = "FOVEAL_" + foveal.__version__.rpartition(".")[0]
+    assert symbols.pop(version) == "A"
+    assert all(symbol.endswith(f"@@{version}") for symbol in symbols)
+    return {
+        symbol.partition("@")[0]: kind
+        for symbol, kind in symbols.items()
+        if not symbol.startswith("foveal::internal::")
+    }
 
 
 def cpp_names():
@@ -61,6 +69,7 @@ def test_the_library_exports_only_public_symbols():
 def test_the_stubs_name_all_that_the_extension_has():
     stubs = ast.parse((PACKAGE / "_core.pyi").read_text()).body
     defined = {node.name for node in stubs if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    defined |= {node.target.id for node in stubs if isinstance(node, ast.AnnAssign)}
     assert {name for name in defined if name[0] != "_"} == {
         name for name in vars(foveal._core) if name[0] != "_"
     }

@@ -11,7 +11,7 @@
 
 #include "foveal/error.h"
 
-namespace foveal {
+namespace foveal::internal {
 
 /// A size, stride or offset: a number that is not negative, times numbered symbols. As text,
 /// "12*s0*s1". Arithmetic that overflows throws InvalidArgument.
@@ -96,4 +96,4 @@ class FOVEAL_API IndexMap {
 
 FOVEAL_API std::string to_string(const IndexMap& map);
 
-}  // namespace foveal
+}  // namespace foveal::internal
