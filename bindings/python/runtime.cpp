@@ -33,6 +33,7 @@ nb::dict describe_kernel_cache() {
   fields["folder"] = status.folder;
   fields["entries"] = status.entries;
   fields["bytes"] = status.bytes;
+  fields["max_bytes"] = status.max_bytes;
   fields["bundle"] = status.bundle;
   fields["bundle_entries"] = status.bundle_entries;
   fields["bundle_error"] = status.bundle_error;

@@ -11,7 +11,7 @@ add_custom_command(
   COMMENT "Embedding the kernel headers")
 
 target_sources(foveal_objects PRIVATE ${cuda_sources} ${embedded_source})
-set_source_files_properties(src/cuda/host/kernel_store.cpp
+set_source_files_properties(src/cuda/host/disk_cache.cpp src/cuda/host/kernel_store.cpp
                             PROPERTIES COMPILE_DEFINITIONS FOVEAL_VERSION="${PROJECT_VERSION}")
 
 if(FOVEAL_BUILD_TESTS)

@@ -28,7 +28,8 @@ struct KernelCacheStatus {
   std::string folder;  ///< Empty if there is none that is private to the user.
   std::size_t entries = 0;
   std::size_t bytes = 0;
-  std::string bundle;  ///< FOVEAL_BUNDLE, or empty.
+  std::size_t max_bytes = 0;  ///< Past this, the least recently used entries are deleted.
+  std::string bundle;         ///< FOVEAL_BUNDLE, or empty.
   std::size_t bundle_entries = 0;
   std::string bundle_error;  ///< Why the bundle cannot be used, if so.
   /// Where the kernels that this process has asked for came from.

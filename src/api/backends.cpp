@@ -1,8 +1,6 @@
 #include "api/backends.h"
 
-#include <cstdlib>
-#include <string_view>
-
+#include "core/environment.h"
 #include "core/overlap.h"
 #include "core/text.h"
 #include "cpu/backend.h"
@@ -29,9 +27,7 @@ const planner::Backend& backend_for(Device device) {
 }
 
 bool checks_indices(Device device) {
-  if (device.kind == DeviceKind::cpu) return true;
-  const char* value = std::getenv("FOVEAL_CHECK");
-  return value != nullptr && std::string_view(value) == "1";
+  return device.kind == DeviceKind::cpu || core::environment("FOVEAL_CHECK") == "1";
 }
 
 HostCopy::HostCopy(const TensorView& view, void* stream) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <numeric>
 #include <thread>
 
 #include "core/attention.h"
@@ -28,13 +29,14 @@ void require_cuda(const DeviceModel& device) {
 
 /// Returns work(source, architecture) of each build. The first failure stops the rest.
 template <class Work>
-std::vector<std::string> in_parallel(const Builds& builds, int threads,
-                                     const KernelSet::Progress& progress, Work work) {
+auto in_parallel(const Builds& builds, int threads, const KernelSet::Progress& progress,
+                 Work work) {
   if (threads < 0) {
     throw InvalidArgument(core::join("KernelSet: threads is ", threads, "; expected 0 or more"));
   }
-  std::vector<std::packaged_task<std::string()>> tasks;
-  std::vector<std::future<std::string>> pending;
+  using Result = std::invoke_result_t<Work, const cuda::KernelSource&, int>;
+  std::vector<std::packaged_task<Result()>> tasks;
+  std::vector<std::future<Result>> pending;
   for (const auto& build : builds) {
     tasks.emplace_back([&build, &work] { return work(build.second, build.first.first); });
     pending.push_back(tasks.back().get_future());
@@ -51,9 +53,9 @@ std::vector<std::string> in_parallel(const Builds& builds, int threads,
     });
   }
 
-  std::vector<std::string> results;
+  std::vector<Result> results;
   try {
-    for (std::future<std::string>& result : pending) {
+    for (std::future<Result>& result : pending) {
       results.push_back(result.get());
       if (progress) progress(results.size(), pending.size());
     }
@@ -120,11 +122,17 @@ void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceMo
 std::size_t KernelSet::size() const { return impl_->builds.size(); }
 
 void KernelSet::compile(int threads, const Progress& progress) const {
-  in_parallel(impl_->builds, threads, progress,
-              [](const cuda::KernelSource& source, int architecture) {
-                cuda::KernelStore::of_process().fill(source, architecture);
-                return std::string();
-              });
+  cuda::KernelStore& store = cuda::KernelStore::of_process();
+  const std::vector<std::size_t> sizes = in_parallel(
+      impl_->builds, threads, progress, [&](const cuda::KernelSource& source, int architecture) {
+        return store.fill(source, architecture);
+      });
+  const std::size_t bytes = std::reduce(sizes.begin(), sizes.end());
+  if (bytes > store.status().max_bytes) {
+    throw BackendError(
+        core::join("the kernel cache is too small to keep these kernels: set FOVEAL_CACHE_MIB to ",
+                   portable::ceil_div(bytes, std::size_t{1} << 20U), " or more"));
+  }
 }
 
 void KernelSet::write_bundle(const std::string& path, int threads, const Progress& progress) const {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -45,7 +46,7 @@ class Store : public ::testing::Test {
   /// As a new process would.
   [[nodiscard]] KernelCacheStatus fetch(const std::string& bundle_path = "") const {
     static const std::string kExpected = compile(tiny(), kArchitecture).cubin;
-    KernelStore store(folder(), bundle_path);
+    KernelStore store(DiskCache(folder()), bundle_path);
     EXPECT_TRUE(store.cubin(tiny(), kArchitecture) == kExpected);
     return store.status();
   }
@@ -123,7 +124,7 @@ TEST_F(Store, HardCase20ADamagedEntryIsRebuilt) {
 }
 
 TEST_F(Store, ThreadsShareAStore) {
-  KernelStore store(folder(), "");
+  KernelStore store(DiskCache(folder()), "");
   std::array<std::string, 6> cubins;
   std::vector<std::jthread> threads;
   threads.reserve(cubins.size());
@@ -142,7 +143,7 @@ TEST_F(Store, AFullDiskCostsOnlyTime) {
     const rlimit hundred_bytes{100, 100};
     setrlimit(RLIMIT_FSIZE, &hundred_bytes);
     EXPECT_EQ(fetch().compiled, 1);
-    EXPECT_THROW(KernelStore(folder(), "").fill(tiny(), kArchitecture), BackendError);
+    EXPECT_THROW(KernelStore(DiskCache(folder()), "").fill(tiny(), kArchitecture), BackendError);
     EXPECT_THROW(write_tiny_bundle(), BackendError);
   });
   EXPECT_EQ(status_of(child), 0);
@@ -158,7 +159,7 @@ TEST_F(Store, AReadOnlyFolderIsStillRead) {
     constexpr uid_t kNobody = 65534;  // Permissions do not bind root.
     if (geteuid() == 0 && setuid(kNobody) != 0) return;
     EXPECT_EQ(fetch().from_disk, 1);
-    KernelStore store(folder(), "");
+    KernelStore store(DiskCache(folder()), "");
     EXPECT_FALSE(store.cubin(tiny(2), kArchitecture).empty());
     EXPECT_THAT([&] { store.fill(tiny(2), kArchitecture); },
                 ThrowsMessage<BackendError>(HasSubstr("FOVEAL_CACHE_DIR")));
@@ -178,14 +179,14 @@ TEST_F(Store, AFolderThatOthersCanWriteIsNotUsed) {
 }
 
 TEST_F(Store, WorksWithNoFolder) {
-  EXPECT_FALSE(KernelStore("", "").cubin(tiny(), kArchitecture).empty());
+  EXPECT_FALSE(KernelStore(DiskCache(""), "").cubin(tiny(), kArchitecture).empty());
 }
 
 TEST_F(Store, TheBundleComesFirstAndTheCompilerAfterIt) {
   write_tiny_bundle();
   EXPECT_EQ(fetch(bundle()).from_bundle, 1);
   EXPECT_FALSE(fs::exists(folder()));
-  KernelStore store(folder(), bundle());
+  KernelStore store(DiskCache(folder()), bundle());
   store.cubin(tiny(2), kArchitecture);
   EXPECT_EQ(store.status().compiled, 1);
 }
@@ -208,10 +209,16 @@ TEST_F(Store, ABadBundleIsAnErrorThatSaysWhy) {
   }
 }
 
+TEST_F(Store, ABundleDoesNotTakeThePlaceOfAPipe) {
+  ASSERT_EQ(mkfifo(bundle().c_str(), 0600), 0);
+  EXPECT_THAT([&] { write_tiny_bundle(); }, ThrowsMessage<BackendError>(HasSubstr("regular file")));
+  EXPECT_TRUE(fs::is_fifo(bundle()));
+}
+
 TEST_F(Store, ACompileErrorCarriesTheLog) {
   EXPECT_THAT(
       [&] {
-        KernelStore(folder(), "").cubin({"broken", "nonsense"}, kArchitecture);
+        KernelStore(DiskCache(folder()), "").cubin({"broken", "nonsense"}, kArchitecture);
       },
       ThrowsMessage<BackendError>(HasSubstr("broken.cu(1): error")));
 }

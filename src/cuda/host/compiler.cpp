@@ -1,9 +1,9 @@
 #include "cuda/host/compiler.h"
 
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 
+#include "core/environment.h"
 #include "cuda/host/driver.h"
 #include "cuda/host/embedded_headers.h"
 #include "cuda/host/shared_library.h"
@@ -33,9 +33,9 @@ struct Nvrtc {
 };
 
 std::vector<std::string> candidate_libraries() {
-  if (const char* path = std::getenv("FOVEAL_NVRTC"); path != nullptr && *path != 0) return {path};
+  if (std::string path = core::environment("FOVEAL_NVRTC"); !path.empty()) return {path};
   const fs::path packages = fs::path(library_path(&compiler_info)).parent_path().parent_path();
-  const char* const toolkit = std::getenv("CUDA_HOME");
+  const std::string toolkit = core::environment("CUDA_HOME");
   const int driver_major = driver_major_version();
 
   std::vector<std::string> candidates;
@@ -45,8 +45,7 @@ std::vector<std::string> candidate_libraries() {
     candidates.push_back(packages / "nvidia" / (major == 12 ? "cuda_nvrtc" : "cu13") / "lib" /
                          file);
     candidates.push_back(file);
-    candidates.push_back(fs::path(toolkit != nullptr ? toolkit : "/usr/local/cuda") / "lib64" /
-                         file);
+    candidates.push_back(fs::path(toolkit.empty() ? "/usr/local/cuda" : toolkit) / "lib64" / file);
   }
   return candidates;
 }

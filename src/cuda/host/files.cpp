@@ -19,6 +19,10 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 BackendError system_error() { return BackendError{std::generic_category().message(errno)}; }
 
+void require_regular(const struct stat& status) {
+  if (!S_ISREG(status.st_mode)) throw BackendError("it is not a regular file");
+}
+
 File adopt(int descriptor, const char* mode) {
   if (descriptor < 0) throw system_error();
   File file(fdopen(descriptor, mode), &std::fclose);
@@ -36,13 +40,15 @@ std::string read_file(const std::string& path) {
   const File file = adopt(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "r");
   struct stat status {};
   if (fstat(fileno(file.get()), &status) != 0) throw system_error();
-  if (!S_ISREG(status.st_mode)) throw BackendError("it is not a regular file");
+  require_regular(status);
   std::string bytes(status.st_size, '\0');
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
   return bytes;
 }
 
 void publish_file(const std::string& path, std::string_view bytes, mode_t mode) {
+  // A rename would put the file in the place of a pipe, or of a device such as /dev/null.
+  if (struct stat old{}; stat(path.c_str(), &old) == 0) require_regular(old);
   std::string draft = path + ".XXXXXX";
   File file = adopt(mkostemp(draft.data(), O_CLOEXEC), "w");
   if (fchmod(fileno(file.get()), mode) == 0 &&

@@ -1,11 +1,8 @@
 #include "cuda/host/kernel_store.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cstdlib>
 #include <filesystem>
 
+#include "core/environment.h"
 #include "core/text.h"
 #include "cuda/host/compiler.h"
 #include "cuda/host/embedded_headers.h"
@@ -14,39 +11,7 @@
 namespace foveal::cuda {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kRelease = FOVEAL_VERSION;
-constexpr const char* kEntrySuffix = ".kernel";
-
-std::string environment(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::string default_folder() {
-  if (std::string given = environment("FOVEAL_CACHE_DIR"); !given.empty()) return given;
-  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty())
-    return base + "/foveal";
-  const std::string home = environment("HOME");
-  return home.empty() ? "" : home + "/.cache/foveal";
-}
-
-/// Root's folder is trusted too, so that an image can be filled when it is built.
-bool is_private(const std::string& folder) {
-  struct stat status {};
-  return stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-         (status.st_uid == geteuid() || status.st_uid == 0) &&
-         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-std::optional<std::string> read_entry(const std::string& path, const Digest& key) {
-  try {
-    return Archive(read_file(path)).find(key);
-  } catch (const BackendError&) {
-    return std::nullopt;
-  }
-}
 
 }  // namespace
 
@@ -66,9 +31,8 @@ void write_bundle(const std::string& path, const std::map<Digest, std::string>& 
   }
 }
 
-KernelStore::KernelStore(std::string folder, std::string bundle_path)
-    : folder_(std::move(folder)), bundle_path_(std::move(bundle_path)) {
-  while (folder_.size() > 1 && folder_.back() == '/') folder_.pop_back();
+KernelStore::KernelStore(DiskCache disk, std::string bundle_path)
+    : disk_(std::move(disk)), bundle_path_(std::move(bundle_path)) {
   if (bundle_path_.empty()) return;
   try {
     bundle_.emplace(read_file(bundle_path_));
@@ -82,7 +46,8 @@ KernelStore::KernelStore(std::string folder, std::string bundle_path)
 }
 
 KernelStore& KernelStore::of_process() {
-  static auto* const kStore = new KernelStore(default_folder(), environment("FOVEAL_BUNDLE"));
+  static auto* const kStore =
+      new KernelStore(DiskCache::from_environment(), core::environment("FOVEAL_BUNDLE"));
   return *kStore;
 }
 
@@ -100,8 +65,8 @@ std::string KernelStore::cubin(const KernelSource& source, int architecture) {
   }
 }
 
-void KernelStore::fill(const KernelSource& source, int architecture) {
-  from_disk_or_compiler(source, architecture, /*must_keep=*/true);
+std::size_t KernelStore::fill(const KernelSource& source, int architecture) {
+  return DiskCache::entry_bytes(from_disk_or_compiler(source, architecture, /*must_keep=*/true));
 }
 
 std::optional<std::string> KernelStore::from_bundle(const Digest& key) const {
@@ -117,30 +82,21 @@ std::string KernelStore::from_disk_or_compiler(const KernelSource& source, int a
                                                bool must_keep) {
   const Digest key =
       Hasher().add(kernel_key(source, architecture)).add(compiler_info().build).digest();
-  const std::string path = core::join(folder_, "/", source.name, "-", to_hex(key), kEntrySuffix);
-  if (auto cached = is_private(folder_) ? read_entry(path, key) : std::nullopt) {
+  if (auto cached = disk_.find(source.name, key)) {
     ++from_disk_;
     return *std::move(cached);
   }
   std::string cubin = compile(source, architecture).cubin;
   ++compiled_;
   try {
-    keep(path, key, cubin);
+    disk_.keep(source.name, key, cubin);
   } catch (const BackendError& error) {
     if (must_keep) {
-      throw BackendError(core::join("could not write to the kernel cache '", folder_,
+      throw BackendError(core::join("could not write to the kernel cache '", disk_.folder(),
                                     "': ", error.what(), "; set FOVEAL_CACHE_DIR"));
     }
   }
   return cubin;
-}
-
-void KernelStore::keep(const std::string& path, const Digest& key, const std::string& cubin) const {
-  std::error_code ignored;
-  fs::create_directories(fs::path(folder_).parent_path(), ignored);
-  mkdir(folder_.c_str(), 0700);
-  if (!is_private(folder_)) throw BackendError("it is not a folder that only you can write to");
-  publish_file(path, Archive::serialize(kRelease, {{key, cubin}}), 0644);
 }
 
 std::string KernelStore::bundle_error(std::string_view reason) const {
@@ -149,7 +105,8 @@ std::string KernelStore::bundle_error(std::string_view reason) const {
 }
 
 KernelCacheStatus KernelStore::status() const {
-  KernelCacheStatus status{.bundle = bundle_path_,
+  KernelCacheStatus status{.max_bytes = disk_.max_bytes(),
+                           .bundle = bundle_path_,
                            .bundle_entries = bundle_ ? bundle_->size() : 0,
                            .bundle_error = bundle_error_,
                            .from_bundle = from_bundle_,
@@ -160,16 +117,12 @@ KernelCacheStatus KernelStore::status() const {
   } catch (const BackendError& error) {
     status.compiler_missing = error.what();
   }
-  std::error_code error;
-  if (fs::exists(folder_, error) && !is_private(folder_)) return status;
-  status.folder = folder_;
-  for (fs::directory_iterator entry(folder_, error); entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::uintmax_t bytes = entry->file_size(error);
-    if (error || entry->path().extension() != kEntrySuffix) continue;
-    ++status.entries;
-    status.bytes += bytes;
-  }
+  std::error_code ignored;
+  if (std::filesystem::exists(disk_.folder(), ignored) && !disk_.is_private()) return status;
+  const DiskCache::Usage usage = disk_.usage();
+  status.folder = disk_.folder();
+  status.entries = usage.entries;
+  status.bytes = usage.bytes;
   return status;
 }
 

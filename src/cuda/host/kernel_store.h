@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cuda/host/archive.h"
+#include "cuda/host/disk_cache.h"
 #include "cuda/host/kernel_source.h"
 #include "foveal/runtime.h"
 
@@ -22,10 +23,10 @@ void write_bundle(const std::string& path, const std::map<Digest, std::string>& 
 /// Safe to use from many threads, and from many processes on one folder.
 class KernelStore {
  public:
-  /// Either may be empty. A folder that others can write to is not used: cubins are code.
-  KernelStore(std::string folder, std::string bundle_path);
+  /// `bundle_path` may be empty.
+  KernelStore(DiskCache disk, std::string bundle_path);
 
-  /// The one that FOVEAL_CACHE_DIR and FOVEAL_BUNDLE described when it was first needed.
+  /// The one that the environment described when it was first needed.
   static KernelStore& of_process();
 
   /// A bad bundle is an error. A cache entry that is bad, or cannot be written, costs only time.
@@ -34,18 +35,18 @@ class KernelStore {
   std::string unbundled_cubin(const KernelSource& source, int architecture) {
     return from_disk_or_compiler(source, architecture, /*must_keep=*/false);
   }
-  /// Compiles unless the disk cache has it. Throws BackendError if it cannot be kept there.
-  void fill(const KernelSource& source, int architecture);
+  /// Compiles unless the disk cache has it, and returns the bytes that it takes there. Throws
+  /// BackendError if it cannot be written.
+  std::size_t fill(const KernelSource& source, int architecture);
 
   [[nodiscard]] KernelCacheStatus status() const;
 
  private:
   [[nodiscard]] std::optional<std::string> from_bundle(const Digest& key) const;
   std::string from_disk_or_compiler(const KernelSource& source, int architecture, bool must_keep);
-  void keep(const std::string& path, const Digest& key, const std::string& cubin) const;
   [[nodiscard]] std::string bundle_error(std::string_view reason) const;
 
-  std::string folder_;
+  DiskCache disk_;
   std::string bundle_path_;
   std::optional<Archive> bundle_;
   std::string bundle_error_;
