@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from foveal import integrations as integrations
 from foveal._cache import KVCache, append, merge
 from foveal._core import (
     AttentionPlan,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 from foveal import _core
@@ -27,6 +28,9 @@ def merge(
         out, lse: Where to write. Each may be one of the parts.
         out_dtype: By default the first part's.
     """
+    for name, parts in (("outs", outs), ("lses", lses)):
+        if not isinstance(parts, Iterable):
+            raise TypeError(f"merge: {name} is {parts!r}; expected a list of arrays")
     return _core.merge(list(outs), list(lses), layout, out, lse, out_dtype)
 
 
@@ -115,8 +119,8 @@ class KVCache:
 
     def attention_args(self, layer: int = 0) -> dict[str, Any]:
         """A layer's k, v, page_table, kv_lens and scales: `attention(q, **attention_args())`."""
-        if not 0 <= layer < len(self._layers):
-            raise ValueError(f"KVCache: layer is {layer}; expected 0 to {len(self._layers) - 1}")
+        if not isinstance(layer, Integral) or not 0 <= layer < len(self._layers):
+            raise ValueError(f"KVCache: layer is {layer!r}; expected 0 to {len(self._layers) - 1}")
         return dict(self._layers[layer])
 
     def append(self, k: Any, v: Any, *, counts: Any = None, rope: Rope | None = None) -> None:

@@ -13,6 +13,8 @@ from foveal._core import DeviceModel, PlanReport
 from foveal._frameworks import dtype_name
 from foveal._mask import PreparedMask
 
+_MASK_BLOCK = 64
+
 
 class ArraySpec(NamedTuple):
     """Stands for an array that is only planned for. Strides count elements; None is row-major."""
@@ -22,25 +24,39 @@ class ArraySpec(NamedTuple):
     strides: Sequence[int] | None = None
 
 
-def _stand_in(value: Any) -> Any:
-    """A view with a spec's layout and no memory behind it, which therefore must never be read."""
-    if isinstance(value, PreparedMask):
-        return PreparedMask(*map(_stand_in, value))
-    if not isinstance(value, ArraySpec):
-        return value
-    shape = tuple(value.shape)
-    strides = value.strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    dtype = np.dtype(dtype_name(value.dtype))
-    # as_strided cannot describe the dtypes of ml_dtypes, so they go through it as integers.
-    element = np.empty(16, f"u{dtype.itemsize}")
+def prepared_spec(mask: ArraySpec) -> PreparedMask:
+    """Stands for what `prepare_mask` gives."""
+    *outer, queries, keys = mask.shape
+    blocks = (*outer, math.ceil(queries / _MASK_BLOCK), math.ceil(keys / _MASK_BLOCK))
+    return PreparedMask(mask, ArraySpec(blocks, "int8"))
+
+
+def _view_of(spec: ArraySpec) -> Any:
+    """It has the spec's layout and no memory behind it, and therefore must never be read."""
+    shape, strides = tuple(spec.shape), spec.strides
+    if strides is None:
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    dtype = np.dtype(dtype_name(spec.dtype))
+    # as_strided cannot describe the dtypes of ml_dtypes, so they go through it as plain bytes.
+    element = np.empty(16, f"V{dtype.itemsize}")
     bytes_apart = [stride * dtype.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(element, shape, bytes_apart).view(dtype)
 
 
-def _arguments(
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, PreparedMask):
+        return PreparedMask(*map(_stand_in, value))
+    try:
+        return _view_of(value) if isinstance(value, ArraySpec) else value
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{value} describes no array: {error}") from None
+
+
+def planning_arguments(
     device: Any, arrays: Sequence[Any], options: dict[str, Any]
 ) -> tuple[DeviceModel, tuple[Any, ...], dict[str, Any]]:
-    model = device if isinstance(device, DeviceModel) else _core.device_model(device)
+    model = device if isinstance(device, DeviceModel) else _core.device_model(str(device))
     named = {name: _stand_in(value) for name, value in options.items()}
     return model, tuple(map(_stand_in, arrays)), named
 
@@ -49,9 +65,9 @@ def explain_attention(
     q: Any, k: Any, v: Any, *, device: str | DeviceModel, **options: Any
 ) -> PlanReport:
     """The plan for `attention(q, k, v, **options)` on `device`. Any array may be an ArraySpec."""
-    return _core.explain_attention(*_arguments(device, (q, k, v), options))
+    return _core.explain_attention(*planning_arguments(device, (q, k, v), options))
 
 
 def explain_matmul(a: Any, b: Any, *, device: str | DeviceModel, **options: Any) -> PlanReport:
     """The plan for `matmul(a, b, **options)` on `device`. Any array may be an ArraySpec."""
-    return _core.explain_matmul(*_arguments(device, (a, b), options))
+    return _core.explain_matmul(*planning_arguments(device, (a, b), options))

@@ -96,10 +96,20 @@ class Rope:
         """
         from foveal._rope_config import read_config  # It builds on this class.
 
-        return replace(read_config(config, layer_type, lengths), interleaved=interleaved)
+        try:
+            return replace(read_config(config, layer_type, lengths), interleaved=interleaved)
+        except (TypeError, ValueError) as error:
+            error.args = (f"Rope.from_config: {error}",)
+            raise
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "frequencies", tuple(map(float, self.frequencies)))
+        try:
+            object.__setattr__(self, "frequencies", tuple(map(float, self.frequencies)))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"Rope: frequencies is {self.frequencies!r}; expected a sequence of numbers, "
+                "or see Rope.standard"
+            ) from None
 
 
 def apply_rope(

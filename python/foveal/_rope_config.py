@@ -2,47 +2,48 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from foveal._model_config import ModelConfig
 from foveal._rope import Rope
+
+_OLDER_NAMES = {"rope_theta": ("rotary_emb_base",), "partial_rotary_factor": ("rotary_pct",)}
+# In an older config.json, signs that layers differ by a rule that is in the model's own code.
+_LAYERED = ("rope_local_base_freq", "local_rope_theta", "partial_rotary_factors")
 
 
 class _Settings:
-    """Looks in a config's RoPE parameters, and then in the config, which may be a mapping."""
+    """Looks in a config's RoPE parameters, and then in the config."""
 
-    def __init__(self, config: Any, layer_type: str | None) -> None:
-        self._config = config
-        self._config = self._of_config("text_config") or config
-        parameters = self._of_config("rope_parameters") or self._of_config("rope_scaling") or {}
+    def __init__(self, source: Any, layer_type: str | None) -> None:
+        self._config = config = ModelConfig(source)
+        parameters = config.get("rope_parameters", "rope_scaling") or {}
+        if not isinstance(parameters, Mapping):
+            raise TypeError(f"the config's RoPE parameters are {parameters!r}; expected a dict")
         layer_types = [name for name, value in parameters.items() if isinstance(value, Mapping)]
         if layer_types:
             if layer_type not in layer_types:
-                raise ValueError(
-                    f"Rope.from_config: layer_type is {layer_type!r}; expected one of {layer_types}"
-                )
+                raise ValueError(f"layer_type is {layer_type!r}; expected one of {layer_types}")
             parameters = parameters[layer_type]
-            # In some models the head size differs between layer types too.
-            with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
-                self._config = self._config.per_layer_config[layer_type]
+            self._config = config.of_layers(str(layer_type))
+        elif config.get(*_LAYERED) or (config.get("model_type") == "olmo3" and parameters):
+            raise ValueError(
+                "this config's layers differ in their RoPE, and it does not say how; "
+                "load it with transformers.AutoConfig, and pass layer_type"
+            )
         self._parameters = parameters
 
-    def _of_config(self, name: str) -> Any:
-        if isinstance(self._config, Mapping):
-            return self._config.get(name)
-        return getattr(self._config, name, None)
-
     def get(self, name: str, default: Any = None) -> Any:
-        found = (self._parameters.get(name), self._of_config(name))
+        found = (self._parameters.get(name), self._config.get(name, *_OLDER_NAMES.get(name, ())))
         return next((value for value in found if value is not None), default)
 
     def __getitem__(self, name: str) -> Any:
         value = self.get(name)
         if value is None:
-            raise ValueError(f"Rope.from_config: the config has no {name}")
+            raise ValueError(f"the config has no {name}")
         return value
 
     @property
@@ -51,8 +52,12 @@ class _Settings:
 
     @property
     def head_dim(self) -> int:
-        given = self.get("qk_rope_head_dim") or self.get("head_dim")
-        return int(given or self["hidden_size"] // self["num_attention_heads"])
+        return int(self.get("qk_rope_head_dim") or self._config.head_dim)
+
+    @property
+    def rotary_dim(self) -> int:
+        share = self.get("partial_rotary_factor")
+        return int(self.head_dim * share if share else self.get("rotary_dim", self.head_dim))
 
     @property
     def original_length(self) -> int:
@@ -84,7 +89,7 @@ def _dynamic(settings: _Settings, dim: int, base: float, lengths: tuple[int, int
     limit = settings["max_position_embeddings"]
     if max(lengths) > limit:
         raise ValueError(
-            f"Rope.from_config: dynamic RoPE changes its frequencies at each length above {limit}, "
+            f"dynamic RoPE changes its frequencies at each length above {limit}, "
             f"so keys cannot be moved at lengths {lengths}"
         )
     return replace(Rope.standard(dim, base), position_limit=limit)
@@ -94,12 +99,14 @@ def _longrope(settings: _Settings, dim: int, base: float, lengths: tuple[int, in
     limit = settings.original_length
     if min(lengths) <= limit < max(lengths):
         raise ValueError(
-            f"Rope.from_config: longrope changes its frequencies above a length of {limit}, "
+            f"longrope changes its frequencies above a length of {limit}, "
             f"so keys cannot be moved between lengths {lengths}"
         )
     is_long = min(lengths) > limit
     factors = settings["long_factor" if is_long else "short_factor"]
     plain = Rope.standard(dim, base).frequencies
+    if len(factors) != len(plain):
+        raise ValueError(f"the config has {len(factors)} longrope factors; expected {len(plain)}")
     growth = math.log(max(settings.factor, 1)) / math.log(limit)
     return Rope(
         tuple(frequency / factor for frequency, factor in zip(plain, factors, strict=True)),
@@ -110,8 +117,7 @@ def _longrope(settings: _Settings, dim: int, base: float, lengths: tuple[int, in
 
 def read_config(config: Any, layer_type: str | None, lengths: tuple[int, int] | None) -> Rope:
     settings = _Settings(config, layer_type)
-    kind, base = settings.kind, settings["rope_theta"]
-    dim = int(settings.head_dim * settings.get("partial_rotary_factor", 1))
+    kind, base, dim = settings.kind, settings["rope_theta"], settings.rotary_dim
     if kind in ("default", "mrope"):
         return Rope.standard(dim, base)
     if kind == "linear":
@@ -131,10 +137,10 @@ def read_config(config: Any, layer_type: str | None, lengths: tuple[int, int] | 
     if kind == "yarn":
         return _yarn(settings, dim, base)
     if kind not in ("dynamic", "longrope"):
-        raise ValueError(f"Rope.from_config: RoPE of type {kind!r} is not supported")
-    if lengths is None:
+        raise ValueError(f"RoPE of type {kind!r} is not supported")
+    if not isinstance(lengths, Sequence) or len(lengths) != 2:
         raise ValueError(
-            f"Rope.from_config: the frequencies of {kind!r} RoPE depend on the sequence's length; "
+            f"the frequencies of {kind!r} RoPE depend on the sequence's length; "
             "expected lengths=(shortest, longest) to show that they stay the same"
         )
     return (_dynamic if kind == "dynamic" else _longrope)(settings, dim, base, lengths)

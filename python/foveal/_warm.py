@@ -5,13 +5,14 @@ the planner between tiles, so a grid of requests is planned, and every candidate
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from foveal import _core
-from foveal._explain import ArraySpec, _arguments
-from foveal._mask import PreparedMask
+from foveal._dtypes import DTYPES, FLOATS, QUANTISED, short_name
+from foveal._explain import ArraySpec, planning_arguments, prepared_spec
+from foveal._model_config import ModelConfig
 
 CALL_FORMS = ("dense", "cached", "packed", "paged", "rope", "left-padded", "beams")
 USUAL_CALL_FORMS = CALL_FORMS[:5]
@@ -19,13 +20,13 @@ USUAL_CALL_FORMS = CALL_FORMS[:5]
 
 @dataclass(frozen=True)
 class Layer:
-    """What one kind of attention layer keeps from call to call."""
+    """What one kind of attention layer keeps from call to call. Dtypes are keys of DTYPES."""
 
     heads: int
     kv_heads: int
     head_dim: int
     v_dim: int
-    dtype: str = "bfloat16"
+    dtype: str = "bf16"
     kv_dtype: str | None = None
     window: int | None = None
     softcap: bool = False
@@ -35,43 +36,35 @@ class Layer:
     prepared_mask: bool = False
 
 
-def layers_of(config: Mapping[str, Any]) -> list[Layer]:
-    """The kinds of layer in a transformers config."""
-    outer = config
-    config = config.get("text_config") or config
-
-    def number(*names: str) -> int:
-        name = next((name for name in names if config.get(name) is not None), None)
-        if name is None:
-            raise ValueError(f"the config has no {names[0]}")
-        if type(config[name]) is not int or config[name] < 1:
-            raise ValueError(
-                f"the config's {name} is {config[name]!r}; expected a positive integer"
-            )
-        return int(config[name])
-
-    head_names = ("num_attention_heads", "n_head", "num_heads")
-    heads = number(*head_names)
+def _layer_of(config: ModelConfig, dtype: str) -> Layer:
     if config.get("qk_nope_head_dim"):
-        head_dim = number("qk_nope_head_dim") + number("qk_rope_head_dim")
-    elif config.get("head_dim"):
-        head_dim = number("head_dim")
+        head_dim = config.size("qk_nope_head_dim") + config.size("qk_rope_head_dim")
     else:
-        head_dim = number("hidden_size", "n_embd", "d_model") // heads
-    dtypes = (part.get(name) for part in (config, outer) for name in ("dtype", "torch_dtype"))
-    layer = Layer(
-        heads=heads,
-        kv_heads=1 if config.get("multi_query") else number("num_key_value_heads", *head_names),
+        head_dim = config.head_dim
+    return Layer(
+        heads=config.heads,
+        kv_heads=config.kv_heads,
         head_dim=head_dim,
-        v_dim=number("v_head_dim") if config.get("v_head_dim") else head_dim,
-        dtype=next(filter(None, dtypes), "bfloat16"),
+        v_dim=config.size("v_head_dim") if config.get("v_head_dim") else head_dim,
+        dtype=dtype,
         softcap=bool(config.get("attn_logit_softcapping")),
         alibi=bool(config.get("alibi")) or config.get("model_type") == "bloom",
         sinks=config.get("model_type") == "gpt_oss",
     )
-    if config.get("sliding_window") and config.get("use_sliding_window", True):
-        return [layer, replace(layer, window=number("sliding_window"))]
-    return [layer]
+
+
+def layers_of(source: Any) -> list[Layer]:
+    """The kinds of layer in a transformers config."""
+    config = ModelConfig(source)
+    dtype = short_name(config.dtype or Layer.dtype)
+    if dtype not in FLOATS:
+        raise ValueError(f"the config's dtype is {dtype}; expected bfloat16, float16 or float32")
+    parts = [config.of_layers(name) for name in config.layer_types] or [config]
+    layers = list(dict.fromkeys(_layer_of(part, dtype) for part in parts))
+    if config.get("sliding_window") and config.get("use_sliding_window") is not False:
+        sliding = _layer_of(config.of_layers("sliding_attention"), dtype)
+        layers.append(replace(sliding, window=config.size("sliding_window")))
+    return layers
 
 
 def _call(
@@ -107,13 +100,12 @@ def _call(
         if getattr(layer, name):
             options[name] = ArraySpec((layer.heads,), "float32")
     if layer.mask and not form.startswith("packed"):
-        options["mask"] = ArraySpec((batch, 1, queries, keys), layer.mask)
+        options["mask"] = ArraySpec((batch, 1, queries, keys), DTYPES[layer.mask])
         if layer.prepared_mask:
-            blocks = ArraySpec((batch, 1, -(-queries // 64), -(-keys // 64)), "int8")
-            options["mask"] = PreparedMask(options["mask"], blocks)
-    kv_dtype = layer.kv_dtype or layer.dtype
+            options["mask"] = prepared_spec(options["mask"])
+    kv_dtype = DTYPES[layer.kv_dtype or layer.dtype]
     arrays = [
-        ArraySpec((*q_rows, layer.heads, layer.head_dim), layer.dtype),
+        ArraySpec((*q_rows, layer.heads, layer.head_dim), DTYPES[layer.dtype]),
         ArraySpec((*kv_rows, layer.kv_heads, layer.head_dim), kv_dtype),
         ArraySpec((*kv_rows, layer.kv_heads, layer.v_dim), kv_dtype),
     ]
@@ -121,7 +113,7 @@ def _call(
 
 
 def _scale_forms(layer: Layer, k: ArraySpec) -> list[dict[str, ArraySpec]]:
-    if layer.kv_dtype not in ("int8", "float8_e4m3fn"):
+    if layer.kv_dtype not in QUANTISED:
         return [{}]
     shapes = ((1,), (layer.kv_heads,), k.shape[:-1])
     return [dict.fromkeys(("k_scale", "v_scale"), ArraySpec(shape, "float32")) for shape in shapes]
@@ -147,12 +139,14 @@ def add_layer(
     page_size: int,
 ) -> None:
     if "rope" in forms:
-        kernels.add_cache_kernels(device, layer.dtype, layer.kv_dtype or layer.dtype)
+        kernels.add_cache_kernels(
+            device, DTYPES[layer.dtype], DTYPES[layer.kv_dtype or layer.dtype]
+        )
     forms = tuple(form for form in forms if form != "rope")
     if "paged" in forms:
         forms = (*forms, "packed-paged")
     for form, request, causal in itertools.product(forms, _requests(), (True, False)):
         arrays, options = _call(layer, form, page_size, *request)
         for scales in _scale_forms(layer, arrays[1]):
-            call = _arguments(device, arrays, {**options, **scales, "causal": causal})
+            call = planning_arguments(device, arrays, {**options, **scales, "causal": causal})
             kernels.add_attention(*call, True)

@@ -25,11 +25,16 @@ def pytest_generate_tests(metafunc):
     only = metafunc.definition.get_closest_marker("backends")
     names = [name for name in names if only is None or name in only.args]
     slow = metafunc.definition.get_closest_marker("full_on")
-    cases = [
-        pytest.param(name, marks=pytest.mark.full) if slow and name in slow.args else name
-        for name in names
-    ]
+    full = slow.args if slow else ()
+    cases = [backends.case(name, *[pytest.mark.full] * (name in full)) for name in names]
     metafunc.parametrize("backend", cases, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("download"):
+            item.add_marker("full")
 
 
 @pytest.fixture

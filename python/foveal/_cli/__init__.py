@@ -17,10 +17,12 @@ import foveal
 
 _USAGE_ERROR = 2
 _INTERRUPTED = 130
-_EXTRAS = {"torch": "torch", "matplotlib": "bench", "onnx": "onnx", "onnx_ir": "onnx"}
+_EXTRAS = {"torch": "torch", "matplotlib": "bench"}
+_EXTRAS |= dict.fromkeys(("onnx", "onnx_ir", "onnxruntime"), "onnx")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The program's, and each subcommand's."""
     parser = argparse.ArgumentParser(
         prog="foveal", description="Fused attention and matrix products for inference."
     )
@@ -39,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    return parser
+    return parser, commands.choices
 
 
 def _explain(error: Exception) -> str:
@@ -50,8 +52,14 @@ def _explain(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
+def _is_the_callers_mistake(error: Exception) -> bool:
+    if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
+        return error.filename is not None
+    return isinstance(error, ValueError | TypeError)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = _parsers()[0].parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
@@ -62,6 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError) as error:
         print(f"foveal {args.command}: {_explain(error)}", file=sys.stderr)
-        return _USAGE_ERROR if isinstance(error, ValueError | TypeError) else 1
+        return _USAGE_ERROR if _is_the_callers_mistake(error) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED

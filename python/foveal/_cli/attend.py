@@ -19,8 +19,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 import foveal
-from foveal._cli import _common
-from foveal._cli._arrays import DTYPES, to_device, to_host
+from foveal._cli._arguments import add_plan_arguments, one_dtype_of, plan_options
+from foveal._cli._devices import BACKENDS, add_device_argument, pick_device, to_device, to_host
+from foveal._cli._outputs import output_path, require_apart, write_whole
+from foveal._cli._terminal import warn
+from foveal._dtypes import DTYPES, FLOATS
 
 _REQUIRED = ("q", "k", "v")
 _OPTIONAL = (
@@ -54,34 +57,36 @@ def _window_side(text: str) -> int | None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="IN.safetensors")
-    parser.add_argument(
-        "-o", "--output", type=_common.output_path, required=True, metavar="OUT.safetensors"
-    )
-    _common.add_device_argument(parser)
-    parser.add_argument("--layout", choices=("bshd", "bhsd"), help="the order of the axes")
-    parser.add_argument("--scale", type=float, help="default: 1/sqrt(head_dim)")
+    add = parser.add_argument
+    add("input", type=Path, metavar="IN.safetensors")
+    add("-o", "--output", type=output_path, required=True, metavar="OUT.safetensors")
+    add_device_argument(parser)
+    add("--layout", choices=("bshd", "bhsd"), help="the order of the axes (default: bshd)")
+    add("--scale", type=float, help="default: 1/sqrt(head_dim)")
     causal = parser.add_mutually_exclusive_group()
+    aligned: dict[str, Any] = {"dest": "causal", "action": "store_const"}
     causal.add_argument(
-        "--causal", action="store_const", const="bottom_right", help="aligned bottom-right"
+        "--causal", **aligned, const="bottom_right", help="the last query sits at the last key"
     )
-    causal.add_argument("--causal-top-left", dest="causal", action="store_const", const="top_left")
-    parser.add_argument(
+    causal.add_argument(
+        "--causal-top-left", **aligned, const="top_left", help="the first sits at the first key"
+    )
+    add(
         "--window",
         nargs=2,
         type=_window_side,
         metavar=("LEFT", "RIGHT"),
         help="inclusive distances; `none` leaves a side open",
     )
-    parser.add_argument("--q-offset", type=int, metavar="N", help="the position of query 0")
-    parser.add_argument("--softcap", type=float)
-    parser.add_argument("--max-seqlen-q", type=int, metavar="N")
-    parser.add_argument("--max-seqlen-k", type=int, metavar="N")
-    parser.add_argument("--batch-invariant", action="store_true")
-    parser.add_argument("--lse", action="store_true", help="also write each row's log-sum-exp")
-    parser.add_argument("--dtype", choices=DTYPES, help="convert q, k and v to this first")
-    parser.add_argument("--out-dtype", choices=DTYPES)
-    _common.add_plan_arguments(parser)
+    add("--q-offset", type=int, metavar="N", help="the position of query 0")
+    add("--softcap", type=float, metavar="C", help="scores become C * tanh(score / C)")
+    add("--max-seqlen-q", type=int, metavar="N", help="a bound on each sequence's queries")
+    add("--max-seqlen-k", type=int, metavar="N", help="a bound on each sequence's keys")
+    add("--batch-invariant", action="store_true", help="the same bits in any batch")
+    add("--lse", action="store_true", help="also write each row's log-sum-exp")
+    add("--dtype", **one_dtype_of(*FLOATS), help="convert q, k and v to this first")
+    add("--out-dtype", **one_dtype_of(*FLOATS), help="default: that of q")
+    add_plan_arguments(parser, BACKENDS)
 
 
 def _read(path: Path) -> dict[str, NDArray[Any]]:
@@ -106,45 +111,38 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
         held = ", ".join([*arrays, *unused][:12]) or "nothing"
         raise ValueError(f"{path} has no {' or '.join(missing)}; it holds {held}")
     if unused:
-        _common.warn(f"not used: {', '.join(unused)}")
+        warn(f"not used: {', '.join(unused)}")
     return arrays
 
 
-def _write(arrays: dict[str, NDArray[Any]], path: Path) -> None:
-    """An earlier file stays whole if this fails."""
-    data = safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
-    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _converted(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    if array.itemsize == 1:  # A quantised array stays as it is.
+        return array
+    with np.errstate(over="ignore"):
+        result = array.astype(DTYPES[dtype])
+    if (np.isinf(result) & np.isfinite(array)).any():
+        raise ValueError(f"{name} holds values that are too large for --dtype {dtype}")
+    return result
 
 
 def run(args: argparse.Namespace) -> int:
     arrays = _read(args.input)
-    if args.output.exists() and args.output.samefile(args.input):
-        raise ValueError("--output is the input file, whose arrays would be lost")
+    require_apart("--output", args.output, "the input", args.input)
     if args.q_offset is not None and "q_offset" in arrays:
         raise ValueError(f"--q-offset is given, but {args.input} holds q_offset too")
-    for name in _REQUIRED if args.dtype else ():
-        if arrays[name].itemsize > 1:  # A quantised array stays as it is.
-            arrays[name] = arrays[name].astype(DTYPES[args.dtype])
+    if args.dtype:
+        arrays |= {name: _converted(name, arrays[name], args.dtype) for name in _REQUIRED}
 
-    device = _common.pick_device(args.device, args.backend)
+    device = pick_device(args.device, args.backend)
     if device != "cpu":
         os.environ.setdefault("FOVEAL_CHECK", "1")  # A file's bad index is an error anywhere.
     inputs = {name: to_device(array, device) for name, array in arrays.items()}
     options = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
-    options |= _common.plan_options(args) | {"out_dtype": DTYPES.get(args.out_dtype)}
+    options |= plan_options(args) | {"out_dtype": DTYPES.get(args.out_dtype)}
     plan = foveal.plan_attention(**inputs, **options, return_lse=args.lse)
     results = plan(**inputs) if args.lse else [plan(**inputs)]
     written = {name: to_host(result) for name, result in zip(("out", "lse"), results, strict=False)}
-    _write(written, args.output)
+    write_whole(args.output, safetensors.numpy.save(written))
 
     report = plan.report
     held = ", ".join(f"{name} {array.dtype} {list(array.shape)}" for name, array in written.items())

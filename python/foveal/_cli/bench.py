@@ -1,7 +1,7 @@
 """Race foveal against the other kernels that torch can reach.
 
 Every entrant is checked against float64 before it is timed. The exit status is 1 if foveal
-refuses a shape or gets one wrong. docs/benchmarks.md has the method.
+refuses a shape or gets one wrong. The manual's Benchmarks page has the method.
 
   foveal bench --suite underfilled decode --json results.json --plot results.png
   foveal bench --shapes my_model.csv --schedules
@@ -10,15 +10,18 @@ refuses a shape or gets one wrong. docs/benchmarks.md has the method.
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 import foveal
-from foveal._cli import _common
+from foveal._cli import _terminal
+from foveal._cli._arguments import SIZE, add_plan_arguments, plan_options
+from foveal._cli._devices import BACKENDS, add_device_argument, pick_device
+from foveal._cli._outputs import output_path, picture_path, require_apart, write_whole
 from foveal.bench import _results, _suites, _tables
 from foveal.bench._shapes import RopeShape, Shape
 from foveal.bench._spreadsheet import read_shapes
@@ -36,9 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="suites, or single shapes as SUITE/NAME (default: all that suit the device)",
     )
     parser.add_argument("--shapes", type=Path, metavar="FILE.csv", help="your own shapes")
-    parser.add_argument("--list", action="store_true", help="print the shapes and stop")
+    parser.add_argument(
+        "--list", action="store_true", help="print the shapes (default: every suite) and stop"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the random suites")
-    _common.add_device_argument(parser)
+    add_device_argument(parser)
     parser.add_argument(
         "--peers",
         nargs="+",
@@ -54,17 +59,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="time every candidate of the planner, not the peers (default suites: the random ones)",
     )
+    parser.add_argument("--top", **SIZE, help="with --regret, only the first N")
     parser.add_argument(
-        "--top", type=_common.positive, metavar="N", help="with --regret, only the first N"
+        "--replays", **SIZE, default=9, help="turns to take a median of (default: 9)"
     )
-    parser.add_argument("--replays", type=_common.positive, default=9, metavar="N")
-    parser.add_argument("--json", type=_common.output_path, metavar="FILE")
-    parser.add_argument("--plot", type=_common.picture_path, metavar="FILE", help="PNG or SVG")
-    _common.add_plan_arguments(parser)
+    parser.add_argument(
+        "--json", type=output_path, metavar="FILE", help="also write the results here"
+    )
+    parser.add_argument("--plot", type=picture_path, metavar="FILE", help="PNG or SVG")
+    add_plan_arguments(parser, BACKENDS)
 
 
 def _check_flags(args: argparse.Namespace, device: str) -> None:
     peers = args.peers or []
+    for flag, output in (("--json", args.json), ("--plot", args.plot)):
+        require_apart(flag, output, "--shapes", args.shapes)
+    require_apart("--plot", args.plot, "--json", args.json)
     if args.top and not args.regret:
         raise ValueError("--top needs --regret")
     if args.regret and peers:
@@ -73,75 +83,86 @@ def _check_flags(args: argparse.Namespace, device: str) -> None:
         raise ValueError("--schedules times all three, so it takes no --schedule or --splits")
     if len(peers) > 1 and set(peers) & set(_PEER_MODES):
         raise ValueError(f"--peers takes one of {', '.join(_PEER_MODES)}, or peers' names")
+    if args.plot and peers == ["none"]:
+        raise ValueError("--plot draws speed-ups over peers, so it takes no --peers none")
     if peers == ["recorded"] and device == "cpu":
         raise ValueError("--peers recorded gives an H100's times; on the CPU, use all or none")
 
 
-def _shapes(args: argparse.Namespace, device: str) -> list[Shape]:
-    names = args.suite or []
-    if not names and not args.shapes:
-        if device == "cpu":
-            names = _suites.CPU_SUITES
-        elif args.regret:
-            names = _suites.RANDOM_SUITES
-        else:
-            names = [name for name in _suites.suite_names() if name not in _suites.CPU_SUITES]
+def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
+    if device == "cpu":
+        return _suites.CPU_SUITES
+    if args.regret:
+        return _suites.RANDOM_SUITES
+    return [name for name in _suites.suite_names() if name not in _suites.CPU_SUITES]
+
+
+def _shapes(args: argparse.Namespace, default_suites: Sequence[str]) -> list[Shape]:
+    names = args.suite or (() if args.shapes else default_suites)
     shapes = [shape for name in names for shape in _suites.suite(name, args.seed)]
     if args.shapes:
-        shapes += read_shapes(args.shapes.read_bytes(), str(args.shapes), _common.warn)
-    if (args.regret or _common.plan_options(args)) and any(
-        isinstance(shape, RopeShape) for shape in shapes
-    ):
-        raise ValueError("RoPE has no plans to compare or force; leave it out with --suite")
+        shapes += read_shapes(args.shapes.read_bytes(), str(args.shapes), _terminal.warn)
     return shapes
+
+
+def _list(args: argparse.Namespace) -> int:
+    if args.json or args.plot:
+        raise ValueError("--list measures nothing, so it takes no --json or --plot")
+    for shape in _shapes(args, _suites.suite_names()):
+        print(f"{shape.label}: {shape.operation} {shape.settings()}")
+    return 0
+
+
+def _measure_one(args: argparse.Namespace, shape: Shape, device: str) -> _results.Result:
+    from foveal.bench import _race
+
+    options = plan_options(args) | {"replays": args.replays}
+    peers = None if args.peers in (None, ["all"]) else args.peers
+    try:
+        if args.regret:
+            return _race.race_candidates(shape, device, top=args.top, **options)
+        return _race.race(shape, device, peers=peers, schedules=args.schedules, **options)
+    except (RuntimeError, MemoryError) as error:  # One shape's memory must not cost the rest.
+        return _results.Result(shape, failures={"the race": str(error)})
 
 
 def _measure(
     args: argparse.Namespace, shapes: Sequence[Shape], device: str
-) -> list[_results.Result]:
+) -> Iterator[_results.Result]:
     from foveal.bench import _race
 
-    options: dict[str, Any] = _common.plan_options(args)
-    peers = None if args.peers in (None, ["all"]) else args.peers
     errors = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[1:2], MofNCompleteColumn())
-    label = TextColumn("{task.description}", markup=False)
-    results = []
     with Progress(
-        *columns,
-        label,
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
         console=errors,
         transient=True,
         disable=not errors.is_terminal,
         auto_refresh=False,  # A drawing thread would disturb the CPU's times.
     ) as progress:
         task = progress.add_task("compiling", total=len(shapes))
-        _race.warm(shapes, device, **options)
+        _race.warm(shapes, device, **plan_options(args))
         for done, shape in enumerate(shapes):
-            progress.update(
-                task, completed=done, description=f"{shape.suite}/{shape.name}", refresh=True
-            )
-            try:
-                if args.regret:
-                    result = _race.race_candidates(
-                        shape, device, top=args.top, replays=args.replays, **options
-                    )
-                else:
-                    result = _race.race(
-                        shape,
-                        device,
-                        peers=peers,
-                        schedules=args.schedules,
-                        replays=args.replays,
-                        **options,
-                    )
-            except (
-                RuntimeError,
-                MemoryError,
-            ) as error:  # One shape's memory must not cost the rest.
-                result = _results.Result(shape, failures={"the race": str(error)})
-            results.append(result)
-    return results
+            progress.update(task, completed=done, description=shape.label, refresh=True)
+            yield _measure_one(args, shape, device)
+
+
+def _show(args: argparse.Namespace, results: Sequence[_results.Result], device_name: str) -> None:
+    on_h100 = "H100 80GB HBM3" in device_name
+    if not args.regret and args.peers != ["none"] and (on_h100 or args.peers == ["recorded"]):
+        _results.add_recorded_peers(results)
+    console = _terminal.console()
+    tables = _tables.regret_tables if args.regret else _tables.race_tables
+    for table in tables(results, console.width):
+        console.print(table)
+
+
+def _warn_of_absent_peers(named: Sequence[str], results: Sequence[_results.Result]) -> None:
+    met = {name.partition(":")[0] for r in results for name in (*r.peers, *r.skipped_peers)}
+    for peer in named:
+        if peer in _PEERS and peer not in met:
+            _terminal.warn(f"{peer} is not installed, or has no kernel for these shapes here")
 
 
 def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
@@ -160,39 +181,37 @@ def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
     return setting | {
         "replays": args.replays,
         "seed": args.seed,
-        "options": _common.plan_options(args),
+        "options": plan_options(args),
     }
 
 
 def run(args: argparse.Namespace) -> int:
-    device = _common.pick_device(args.device, args.backend)
-    _check_flags(args, device)
-    shapes = _shapes(args, device)
     if args.list:
-        for shape in shapes:
-            print(f"{shape.suite}/{shape.name}: {shape}")
-        return 0
+        return _list(args)
+    device = pick_device(args.device, args.backend)
+    _check_flags(args, device)
+    shapes = _shapes(args, _default_suites(args, device))
+    if (args.regret or plan_options(args)) and any(isinstance(s, RopeShape) for s in shapes):
+        raise ValueError("RoPE has no plans to compare or force; leave it out with --suite")
 
     setting = _setting(args, device)
-    console = _common.console()
-    console.print(f"{setting['device']}, torch {setting['torch']}\n", markup=False)
-    results = _measure(args, shapes, device)
-    on_h100 = "H100 80GB HBM3" in setting["device"]
-    if not args.regret and args.peers != ["none"] and (on_h100 or args.peers == ["recorded"]):
-        _results.add_recorded_peers(results)
-    tables = _tables.regret_tables if args.regret else _tables.race_tables
-    for table in tables(results, console.width):
-        console.print(table)
+    print(f"{setting['device']}, torch {setting['torch']}\n", flush=True)
+    results: list[_results.Result] = []
+    try:
+        results += _measure(args, shapes, device)
+    finally:  # After Ctrl-C too.
+        _show(args, results, setting["device"])
+    _warn_of_absent_peers(args.peers or (), results)
 
     failed = any(result.failures for result in results)
     if device != "cpu" and not (failed or args.regret or args.suite or args.shapes):
         from foveal.bench._race import host_times
 
         setting["host_us"] = host = host_times(device)
-        console.print(f"Host time of a call: {host['foveal']:.1f} us; SDPA {host['sdpa']:.1f} us.")
+        print(f"Host time of a call: {host['foveal']:.1f} us; SDPA {host['sdpa']:.1f} us.")
     if args.json:
         document = _results.to_json(results, setting, regret=args.regret)
-        args.json.write_text(json.dumps(document, indent=1) + "\n")
+        write_whole(args.json, f"{json.dumps(document, indent=1)}\n".encode())
     if args.plot:
         from foveal.bench._plot import plot
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import foveal
-from foveal._cli import _common
-from foveal._cli._arrays import DTYPES, to_device, to_host, wait_for
+from foveal._cli._devices import add_device_argument, pick_device, to_device, to_host, wait_for
+from foveal._dtypes import DTYPES
 from foveal.bench._shapes import TOLERANCES, AttentionShape
 
 _CHECKED_ROWS = 16
@@ -19,7 +19,7 @@ _ROUNDS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _common.add_device_argument(parser)
+    add_device_argument(parser)
 
 
 def _shapes(device: str) -> list[AttentionShape]:
@@ -81,7 +81,7 @@ def _show(shape: AttentionShape, device: str) -> bool:
 
 
 def run(args: argparse.Namespace) -> int:
-    device = _common.pick_device(args.device)
+    device = pick_device(args.device)
     print(f"foveal {foveal.__version__} on {foveal.device_model(device).name}")
     verdicts = [_show(shape, device) for shape in _shapes(device)]
     return 0 if all(verdicts) else 1

@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
+from foveal._cli._outputs import file_path, require_apart
+
 
 def _size(text: str) -> tuple[str, int]:
     name, _, number = text.rpartition("=")
@@ -19,7 +21,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="IN.onnx")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
+    parser.add_argument("-o", "--output", type=file_path, required=True, metavar="OUT.onnx")
     parser.add_argument(
         "--target",
         choices=["onnx", "foveal"],
@@ -55,10 +57,11 @@ def _comparison(args: argparse.Namespace) -> Callable[[Path], str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    import foveal.onnx
+    from foveal.onnx import _files
 
     if (args.inputs or args.size) and not args.check:
         raise ValueError("--inputs and --size need --check")
+    require_apart("--output", args.output, "--inputs", args.inputs)
     compare = _comparison(args) if args.check else None
     lines: list[str] = []
 
@@ -67,9 +70,7 @@ def run(args: argparse.Namespace) -> int:
         if compare:
             print(compare(draft))
 
-    foveal.onnx.fuse_file(
-        args.model, args.output, args.target, report=lines.append, approve=approve
-    )
+    _files.fuse_file(args.model, args.output, args.target, lines.append, approve)
     fused = sum(line.startswith("fused") for line in lines)
     print(f"wrote {args.output}: {fused} fused, {len(lines) - fused} left")
     return 0

@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 import foveal
 from foveal import _core
-from foveal._cli import _common
+from foveal._cli import _terminal
+
+_MIB = 1 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def _kernels(cache: dict[str, Any]) -> dict[str, Text]:
         "bundle": Text("none (FOVEAL_BUNDLE is not set)"),
     }
     if cache["folder"]:
-        size = decimal(cache["bytes"])
+        size = f"{cache['bytes'] / _MIB:.1f} of {cache['max_bytes'] / _MIB:.0f} MiB"
         rows["cache"] = Text(f"{cache['folder']}: {cache['entries']} kernels, {size}")
     if cache["bundle_error"]:
         rows["bundle"] = Text(f"not usable: {cache['bundle_error']}", "red")
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         "Back ends": {status["backend"]: _backend(status) for status in _core.backend_status()},
         "CUDA kernels": _kernels(_core.kernel_cache_status()),
     }
-    console = _common.console()
+    console = _terminal.console()
     console.print(f"foveal {foveal.__version__}")
     for title, rows in sections.items():
         table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))

@@ -19,10 +19,14 @@ from rich.text import Text
 
 import foveal
 from foveal import ArraySpec, Candidate, PlanReport
-from foveal._cli import _common
+from foveal._cli import _terminal
+from foveal._cli._arguments import SIZE, add_plan_arguments, one_dtype_of, plan_options, positive
+from foveal._cli._outputs import picture_path
 from foveal._cli._timeline import Panel, draw_panels, print_panels
+from foveal._dtypes import DTYPES, FLOATS, QUANTISED
+from foveal._explain import prepared_spec
 from foveal.bench._results import SCHEDULES
-from foveal.bench._shapes import DTYPE_NAMES, AttentionShape, MatmulShape
+from foveal.bench._shapes import AttentionShape, MatmulShape
 from foveal.bench._suites import suite
 from foveal.bench._tables import Cell, fitted_table
 
@@ -34,37 +38,38 @@ def _matmul_sizes(text: str) -> dict[str, int]:
     sizes = text.lower().split("x")
     if len(sizes) != 3:
         raise argparse.ArgumentTypeError(f"expected MxNxK, such as 128x4096x4096, not {text!r}")
-    return dict(zip("mnk", map(_common.positive, sizes), strict=True))
+    return dict(zip("mnk", map(positive, sizes), strict=True))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(foveal.device_model_names())
-    size: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
     flag: dict[str, Any] = {"action": "store_const", "const": True}
     parser.add_argument("--device", default="h100", help=f"{names}; or cpu, cuda:N (default: h100)")
-    parser.add_argument("--compute-units", **size, help="in place of the device's")
+    parser.add_argument("--compute-units", **SIZE, help="in place of the device's")
     parser.add_argument("--all", action="store_true", help=f"list more than {_LISTED} candidates")
-    parser.add_argument("--plot", type=_common.picture_path, metavar="FILE", help="PNG or SVG")
+    parser.add_argument("--plot", type=picture_path, metavar="FILE", help="PNG or SVG")
 
     shape = parser.add_argument_group("the shape")
     kind = shape.add_mutually_exclusive_group()
-    kind.add_argument("--matmul", type=_matmul_sizes, metavar="MxNxK")
+    kind.add_argument("--matmul", type=_matmul_sizes, metavar="MxNxK", help="in place of attention")
     kind.add_argument("--shape", metavar="SUITE/NAME", help="one of `foveal bench --list`")
-    shape.add_argument("--batch", **size)
-    shape.add_argument("--dtype", choices=("bf16", "f16", "f32", "e4m3"))
-    shape.add_argument("--heads", **size)
-    shape.add_argument("--kv-heads", **size, help="default: --heads")
-    shape.add_argument("--q-len", **size)
-    shape.add_argument("--kv-len", **size, help="default: --q-len")
-    shape.add_argument("--head-dim", **size, help=f"default: {_HEAD_DIM}")
-    shape.add_argument("--causal", **flag)
-    shape.add_argument("--window", **size, help="keys, the query's own included")
-    shape.add_argument("--softcap", type=float)
+    shape.add_argument("--batch", **SIZE, help="default: 1")
+    shape.add_argument("--dtype", **one_dtype_of(*FLOATS, "e4m3"), help="default: bf16")
+    shape.add_argument("--heads", **SIZE, help="of the queries")
+    shape.add_argument("--kv-heads", **SIZE, help="default: --heads")
+    shape.add_argument("--q-len", **SIZE, help="queries in each sequence")
+    shape.add_argument("--kv-len", **SIZE, help="default: --q-len")
+    shape.add_argument("--head-dim", **SIZE, help=f"default: {_HEAD_DIM}")
+    shape.add_argument("--causal", **flag, help="aligned bottom-right")
+    shape.add_argument("--window", **SIZE, help="keys, the query's own included")
+    shape.add_argument(
+        "--softcap", type=float, metavar="C", help="scores become C * tanh(score / C)"
+    )
     shape.add_argument("--bias", **flag, help="an additive mask for each head")
     shape.add_argument("--cached", **flag, help="the lengths are in device memory")
-    shape.add_argument("--page-size", **size)
-    shape.add_argument("--kv-dtype", choices=("e4m3", "i8"))
-    _common.add_plan_arguments(parser)
+    shape.add_argument("--page-size", **SIZE, help="for a paged cache")
+    shape.add_argument("--kv-dtype", **one_dtype_of(*QUANTISED), help="for a quantised cache")
+    add_plan_arguments(parser, ("cpu", "hopper", "cuda", "sycl"))
 
 
 def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
@@ -102,20 +107,19 @@ def _attention_explainer(s: AttentionShape) -> Callable[..., PlanReport]:
     if s.cached:
         options["kv_lens"] = ArraySpec((s.batch,), "int32")
     if s.bias:
-        options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPE_NAMES[s.result_dtype])
+        options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPES[s.result_dtype])
     if s.mask:
         options["mask"] = ArraySpec((s.q_len, capacity), "bool")
     if s.mask == "prepared":
-        blocks = ArraySpec([math.ceil(size / 64) for size in options["mask"].shape], "int8")
-        options["mask"] = foveal.PreparedMask(options["mask"], blocks)
-    q = ArraySpec((s.batch, s.q_len, s.heads, s.head_dim), DTYPE_NAMES[s.dtype])
-    k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPE_NAMES[s.kv_dtype])
+        options["mask"] = prepared_spec(options["mask"])
+    q = ArraySpec((s.batch, s.q_len, s.heads, s.head_dim), DTYPES[s.dtype])
+    k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPES[s.kv_dtype])
     return functools.partial(foveal.explain_attention, q, k, k, **options)
 
 
 def _matmul_explainer(s: MatmulShape) -> Callable[..., PlanReport]:
-    a = ArraySpec((s.batch, s.m, s.k), DTYPE_NAMES[s.dtype])
-    b = ArraySpec((s.batch, s.k, s.n), DTYPE_NAMES[s.dtype], (s.n * s.k, 1, s.k))
+    a = ArraySpec((s.batch, s.m, s.k), DTYPES[s.dtype])
+    b = ArraySpec((s.batch, s.k, s.n), DTYPES[s.dtype], (s.n * s.k, 1, s.k))
     return functools.partial(foveal.explain_matmul, a, b)
 
 
@@ -140,7 +144,7 @@ def run(args: argparse.Namespace) -> int:
     explain = (
         _matmul_explainer(shape) if isinstance(shape, MatmulShape) else _attention_explainer(shape)
     )
-    options = _common.plan_options(args) | {
+    options = plan_options(args) | {
         "device": args.device,
         "compute_units": args.compute_units,
     }
@@ -151,7 +155,7 @@ def run(args: argparse.Namespace) -> int:
 
     device = report.device
     title = f"{shape.operation} {shape.describe()}, {shape.dtype}, on {device.name}"
-    console = _common.console()
+    console = _terminal.console()
     console.print(Text(f"{title} ({device.compute_units} compute units)", "bold"))
     if not device.fitted:
         console.print("The costs are estimates: they were not fitted to times on this device.")

@@ -12,34 +12,43 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import MofNCompleteColumn, Progress
 
 from foveal import _core, _warm
-from foveal._cli import _common
+from foveal._cli._arguments import SIZE, one_dtype_of
+from foveal._cli._outputs import file_path, require_apart
+from foveal._dtypes import FLOATS, QUANTISED
 
-_FLOATS = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
-_FLOATS |= {name: name for name in _FLOATS.values()}
-_DTYPES = _FLOATS | {"fp8": "float8_e4m3fn", "int8": "int8", "bool": "bool"}
+# The fields of a layer that are set by a flag of their name.
+_SAME_AS_FLAGS = (
+    *("heads", "kv_heads", "kv_dtype", "window", "softcap", "alibi", "sinks"),
+    *("mask", "prepared_mask"),
+)
+
+
+def _config_path(text: str) -> Path:
+    return Path(text, "config.json") if Path(text).is_dir() else Path(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    size: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
     model = parser.add_argument_group("the model; flags override its config")
-    model.add_argument("--config", type=Path, help="a transformers config.json, or its folder")
-    model.add_argument("--head-dim", nargs="+", **size)
-    model.add_argument("--v-dim", help="default: the head size", **size)
-    model.add_argument("--heads", help="default: 32", **size)
-    model.add_argument("--kv-heads", help="default: as many as --heads", **size)
-    model.add_argument("--dtype", nargs="+", choices=_FLOATS, metavar="bf16|f16|f32")
-    model.add_argument("--kv-dtype", choices=("fp8", "int8"), help="for a quantised cache")
-    model.add_argument("--window", help="the keys in a sliding window", **size)
-    model.add_argument("--mask", choices=("bool", *_FLOATS), metavar="bool|bf16|f16|f32")
-    for feature in ("softcap", "alibi", "sinks", "prepared-mask"):
-        model.add_argument(f"--{feature}", action="store_true")
+    model.add_argument(
+        "--config", type=_config_path, help="a transformers config.json, or its folder"
+    )
+    model.add_argument("--head-dim", nargs="+", help="one size or several", **SIZE)
+    model.add_argument("--v-dim", help="default: the head size", **SIZE)
+    model.add_argument("--heads", help="default: 32", **SIZE)
+    model.add_argument("--kv-heads", help="default: as many as --heads", **SIZE)
+    model.add_argument("--dtype", nargs="+", **one_dtype_of(*FLOATS), help="default: bf16")
+    model.add_argument("--kv-dtype", **one_dtype_of(*QUANTISED), help="for a quantised cache")
+    model.add_argument("--window", help="the keys in a sliding window", **SIZE)
+    model.add_argument("--mask", **one_dtype_of("bool", *FLOATS), help="if calls pass a mask")
+    model.add_argument("--prepared-mask", action="store_true", help="if that mask is prepared")
+    for feature in ("softcap", "alibi", "sinks"):
+        model.add_argument(f"--{feature}", action="store_true", help=f"if calls pass {feature}")
 
     calls = parser.add_argument_group("the calls")
     calls.add_argument(
@@ -51,24 +60,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="dense, cached (kv_lens), packed, paged, and rope (with appends and merges), which "
         "are the default; left-padded (kv_starts), beams",
     )
-    calls.add_argument("--page-size", default=16, help="default: 16", **size)
+    calls.add_argument("--page-size", default=16, help="default: 16", **SIZE)
 
     parser.add_argument(
         "--device", nargs="+", help="models such as h100 or sm89, or cuda:N (default: cuda:0)"
     )
-    parser.add_argument("-o", "--output", type=_common.output_path, metavar="BUNDLE")
-    parser.add_argument("-j", "--jobs", default=0, help="default: one for each core", **size)
+    parser.add_argument(
+        "-o", "--output", type=file_path, metavar="BUNDLE", help="default: the disk cache"
+    )
+    parser.add_argument("-j", "--jobs", default=0, help="default: one for each core", **SIZE)
     parser.add_argument("--dry-run", action="store_true", help="only count the kernels")
 
 
 def _config_layers(path: Path) -> list[_warm.Layer]:
-    path = path / "config.json" if path.is_dir() else path
     try:
         config = json.loads(path.read_bytes())
-        if not isinstance(config, dict) or not isinstance(config.get("text_config") or {}, dict):
-            raise ValueError("expected a JSON object")
-        return _warm.layers_of(config)
     except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
+    try:
+        return _warm.layers_of(config)
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -86,15 +97,10 @@ def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
     layers = set()
     for base, size, dtype in itertools.product(bases, args.head_dim or [0], args.dtype or [""]):
         given = {
-            "heads": args.heads,
-            "kv_heads": args.kv_heads,
             "head_dim": size,
             "v_dim": args.v_dim or size,
-            "dtype": _DTYPES.get(dtype),
-            "kv_dtype": _DTYPES.get(args.kv_dtype),
-            "mask": _DTYPES.get(args.mask),
-            **{name: getattr(args, name) for name in ("window", "softcap", "alibi", "sinks")},
-            "prepared_mask": args.prepared_mask,
+            "dtype": dtype,
+            **{name: getattr(args, name) for name in _SAME_AS_FLAGS},
         }
         layers.add(replace(base, **{name: value for name, value in given.items() if value}))
     return layers
@@ -110,6 +116,7 @@ def _devices(names: list[str] | None) -> list[_core.DeviceModel]:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_apart("--output", args.output, "--config", args.config)
     kernels = _core.KernelSet()
     for layer, device in itertools.product(_layers(args), _devices(args.device)):
         _warm.add_layer(kernels, layer, device, tuple(args.calls), args.page_size)

@@ -9,6 +9,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from foveal._dtypes import QUANTISED
 from foveal.bench._case import Entrant
 from foveal.bench._shapes import AttentionShape
 from foveal.bench._timing import Inputs
@@ -100,7 +101,7 @@ def _flex(s: AttentionShape, device: torch.device) -> Entrant:
 
 
 def peers_for(s: AttentionShape, device: torch.device) -> dict[str, Callable[[], Entrant]]:
-    if s.mask or s.page_size or s.beams or s.first_kv_len or s.kv_dtype in ("e4m3", "i8"):
+    if s.mask or s.page_size or s.beams or s.first_kv_len or s.kv_dtype in QUANTISED:
         return {}
     peers: dict[str, Callable[[], Entrant]] = {}
     if not s.softcap:

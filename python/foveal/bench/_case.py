@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from foveal.bench._shapes import DTYPE_NAMES, TOLERANCES
+from foveal._dtypes import DTYPES
+from foveal.bench._shapes import TOLERANCES
 from foveal.bench._timing import Inputs, rotated
 
 Entrant = Callable[[Inputs], torch.Tensor]
 
-TORCH_DTYPES = {short: getattr(torch, name) for short, name in DTYPE_NAMES.items()}
+TORCH_DTYPES = {short: getattr(torch, dtype.name) for short, dtype in DTYPES.items()}
 _SAMPLES = 32
 
 

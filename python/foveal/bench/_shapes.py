@@ -6,14 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-DTYPE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "e4m3": 1, "i8": 1}
-DTYPE_NAMES = {
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "e4m3": "float8_e4m3fn",
-    "i8": "int8",
-}
+from foveal._dtypes import DTYPES, FLOATS, QUANTISED
+
 TOLERANCES = {"f32": 1e-5, "f16": 1e-3, "bf16": 5e-3, "e4m3": 5e-2}
 _MAX_SIZE = 1 << 28
 
@@ -21,7 +15,7 @@ _MAX_SIZE = 1 << 28
 @dataclass(frozen=True, kw_only=True)
 class _Named:
     operation: ClassVar[str]
-    _dtypes: ClassVar[tuple[str, ...]] = ("bf16", "f16", "f32")
+    _dtypes: ClassVar[tuple[str, ...]] = FLOATS
 
     suite: str = "custom"
     name: str = ""
@@ -41,6 +35,15 @@ class _Named:
         if not holds:
             raise ValueError(f"{name} is {getattr(self, name)!r}; expected {expected}")
 
+    @property
+    def label(self) -> str:
+        return f"{self.suite}/{self.name}"
+
+    def settings(self) -> str:
+        """As a spreadsheet's columns name them, without those that are off."""
+        named = [field.name for field in fields(self) if field.name not in ("suite", "name")]
+        return " ".join(f"{name}={value}" for name in named if (value := getattr(self, name)))
+
     def describe(self) -> str:
         raise NotImplementedError
 
@@ -50,7 +53,7 @@ class AttentionShape(_Named):
     """Causal is bottom-right. A window counts keys, the query's own included; 0 is none."""
 
     operation = "attention"
-    _dtypes = ("bf16", "f16", "f32", "e4m3")
+    _dtypes = (*FLOATS, "e4m3")
 
     batch: int = 1
     heads: int
@@ -77,7 +80,7 @@ class AttentionShape(_Named):
         super().__post_init__()
         self._require("kv_heads", self.heads % self.kv_heads == 0, "a divisor of heads")
         self._require("softcap", 0 <= self.softcap < math.inf, "0 for none, or a positive number")
-        self._require("kv_dtype", self.kv_dtype in (self.dtype, "e4m3", "i8"), "dtype, e4m3 or i8")
+        self._require("kv_dtype", self.kv_dtype in (self.dtype, *QUANTISED), "dtype, e4m3 or i8")
         self._require("beams", self.batch % (self.beams or 1) == 0, "a divisor of batch")
         self._require("beams", not (self.beams and self.page_size), "0 with a page_size")
         self._require("bias", not (self.bias and self.page_size), "0 with a page_size")
@@ -134,10 +137,10 @@ class AttentionShape(_Named):
         keys = float(self._batch_total(1))
         if self.beams:
             keys *= 1 - (1 - 1 / self.beams) ** self.beams  # The share that some beam picks.
-        cache = 2 * keys * self.kv_heads * self.head_dim * DTYPE_BYTES[self.kv_dtype]
+        cache = 2 * keys * self.kv_heads * self.head_dim * DTYPES[self.kv_dtype].itemsize
         rows = self.heads * self.q_len
-        result_bytes = DTYPE_BYTES[self.result_dtype]
-        queries = self.batch * rows * self.head_dim * (DTYPE_BYTES[self.dtype] + result_bytes)
+        result_bytes = DTYPES[self.result_dtype].itemsize
+        queries = self.batch * rows * self.head_dim * (DTYPES[self.dtype].itemsize + result_bytes)
         return round(cache) + queries + self.bias * rows * self.kv_len * result_bytes
 
 
@@ -161,7 +164,11 @@ class MatmulShape(_Named):
 
     @property
     def bytes(self) -> int:
-        return self.batch * ((self.m + self.n) * self.k + self.m * self.n) * DTYPE_BYTES[self.dtype]
+        return (
+            self.batch
+            * ((self.m + self.n) * self.k + self.m * self.n)
+            * DTYPES[self.dtype].itemsize
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +194,7 @@ class RopeShape(_Named):
 
     @property
     def bytes(self) -> int:
-        return 2 * self.tokens * self.heads * self.head_dim * DTYPE_BYTES[self.dtype]
+        return 2 * self.tokens * self.heads * self.head_dim * DTYPES[self.dtype].itemsize
 
 
 Shape = AttentionShape | MatmulShape | RopeShape

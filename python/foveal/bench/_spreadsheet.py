@@ -11,20 +11,12 @@ from dataclasses import MISSING, dataclass, fields
 from decimal import Decimal
 from typing import Any
 
+from foveal._dtypes import short_name
 from foveal.bench._shapes import SHAPE_KINDS, Shape
 
 _DELIMITERS = ",;\t|"
 _YES = {"1", "true", "yes", "y", "x", "wahr", "vrai", "verdadero"}
 _NO = {"0", "false", "no", "n", "falsch", "faux", "falso"}
-_DTYPE_SPELLINGS = {
-    "bfloat16": "bf16",
-    "float16": "f16",
-    "fp16": "f16",
-    "float32": "f32",
-    "fp32": "f32",
-    "fp8": "e4m3",
-    "int8": "i8",
-}
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?")
 _GROUPED = re.compile(r"(\+?[1-9]\d{0,2}([., '\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 
@@ -65,7 +57,9 @@ def _value(column: str, kind: object, text: str) -> object:
             return float(_number(folded, whole=False))
     except ValueError as expected:
         raise ValueError(f"{column} is {text!r}; expected {expected}") from None
-    return _DTYPE_SPELLINGS.get(folded, folded) if column.endswith("dtype") else text
+    if column.endswith("dtype"):
+        return short_name(folded)
+    return folded if column == "mask" else text
 
 
 def _decode(data: bytes) -> str:

@@ -97,15 +97,17 @@ def suite_names() -> list[str]:
 
 def suite(name: str, seed: int = 0) -> list[Shape]:
     """`cpu` stands for both CPU suites, and `SUITE/NAME` for one shape."""
-    if name == "random":
-        return _draw(_random_attention, _RANDOM_ATTENTION_SHAPES, seed)
-    if name == "random-matmul":
-        return _draw(_random_matmul, _RANDOM_MATMUL_SHAPES, seed)
-    wanted = CPU_SUITES if name == "cpu" else (name,)
-    shapes = [s for s in _listed() if s.suite in wanted or f"{s.suite}/{s.name}" == name]
+    group = name.partition("/")[0]
+    if group == "random":
+        members = _draw(_random_attention, _RANDOM_ATTENTION_SHAPES, seed)
+    elif group == "random-matmul":
+        members = _draw(_random_matmul, _RANDOM_MATMUL_SHAPES, seed)
+    else:
+        members = [s for s in _listed() if s.suite in (CPU_SUITES if group == "cpu" else (group,))]
+    shapes = [shape for shape in members if name in (group, shape.label)]
     if not shapes:
-        known = [f"{s.suite}/{s.name}" for s in _listed() if name.startswith(f"{s.suite}/")]
-        raise ValueError(f"suite is {name!r}; expected one of {', '.join(known or suite_names())}")
+        known = [shape.label for shape in members] or suite_names()
+        raise ValueError(f"suite is {name!r}; expected one of {', '.join(known)}")
     return shapes
 
 

@@ -93,7 +93,7 @@ def _regret_row(result: Result) -> dict[str, Cell]:
 
 def _problems(results: Sequence[Result]) -> Iterator[Text]:
     for result in results:
-        label = f"{result.shape.suite}/{result.shape.name}"
+        label = result.shape.label
         for name, reason in result.skipped_peers.items():
             yield Text(f"{label}: {name} was left out: {reason}", "yellow")
         for name, reason in result.failures.items():

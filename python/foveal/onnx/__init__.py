@@ -1,4 +1,4 @@
-"""Finds attention in ONNX models and fuses it. See docs/onnx.md."""
+"""Finds attention in ONNX models and fuses it."""
 
 from __future__ import annotations
 
@@ -40,21 +40,14 @@ def fuse_file(
     target: Literal["onnx", "foveal"] = "onnx",
     *,
     report: Callable[[str], object] | None = None,
-    approve: Callable[[Path], object] | None = None,
 ) -> None:
     """`fuse` from file to file. External weights are copied beside `destination`, never loaded.
 
-    `destination` appears whole or not at all. `approve` is called with the path of the finished
-    model just before it takes that name; if it raises, nothing is left.
+    `destination` appears whole or not at all.
     """
     with _needs_onnx():
-        from . import _files, _pass
-    source, destination = Path(source), Path(destination)
-    model = _files.load(source)
-    inputs = _files.files_of(model, source)
-    _files.check_destination(destination, inputs)
-    fused = _pass.run(model, target, report, source.absolute().parent)
-    _files.save(fused, source, destination, inputs, approve)
+        from . import _files
+    _files.fuse_file(Path(source), Path(destination), target, report)
 
 
 def library_path() -> str:

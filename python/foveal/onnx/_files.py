@@ -1,6 +1,7 @@
-"""Reads and writes model files. External weights are streamed from file to file."""
+"""The pass from file to file. External weights are streamed, and never loaded."""
 
 import contextlib
+import errno
 import itertools
 import os
 import re
@@ -13,6 +14,9 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError, EncodeError, Message
 
+from . import _pass
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # They name no file.
 _CHUNK_BYTES = 1 << 22
 _PAGE_BYTES = 1 << 16  # Runtimes map a large weight into memory if it is aligned to this.
 
@@ -36,24 +40,43 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def check_destination(destination: Path, inputs: set[Path]) -> None:
-    if not destination.parent.is_dir() or destination.is_dir():
+def fuse_file(
+    source: Path,
+    destination: Path,
+    target: str,
+    report: Callable[[str], object] | None,
+    approve: Callable[[Path], object] | None = None,
+) -> None:
+    """`approve` sees the finished model before it takes its name; if it raises, nothing is left."""
+    model = load(source)
+    inputs = _files_of(model, source)
+    _check_destination(destination, inputs)
+    fused = _pass.run(model, target, report, source.absolute().parent)
+    try:
+        _save(fused, source, destination, inputs, approve)
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        raise OSError(error.errno, error.strerror, str(destination)) from error
+
+
+def _check_destination(destination: Path, inputs: set[Path]) -> None:
+    if not destination.parent.is_dir() or (destination.exists() and not destination.is_file()):
         raise ValueError(f"the output {destination} must be a file in a folder that exists")
     if destination.exists() and any(map(destination.samefile, inputs)):
         raise ValueError(f"the output {destination} would overwrite the input")
 
 
-def save(
+def _save(
     model: onnx.ModelProto,
     source: Path,
     destination: Path,
     inputs: set[Path],
-    approve: Callable[[Path], object] | None = None,
+    approve: Callable[[Path], object] | None,
 ) -> None:
     """Writes `model`, whose external data lies by `source`, whole or not at all.
 
     The weights go to a file of a new name, so that one rename swaps the model and its weights.
-    `approve` sees the model before that, and may raise.
     """
     replaced = _own_weight_files(destination) - inputs
     draft = destination.with_name(f".{destination.name}.{secrets.token_hex(4)}.tmp")
@@ -79,7 +102,7 @@ def save(
         path.unlink(missing_ok=True)
 
 
-def files_of(model: onnx.ModelProto, path: Path) -> set[Path]:
+def _files_of(model: onnx.ModelProto, path: Path) -> set[Path]:
     return {path.resolve(), *(_locate(tensor, path).file for tensor in _external_tensors(model))}
 
 
@@ -120,7 +143,7 @@ def _locate(tensor: onnx.TensorProto, model_path: Path) -> _Stored:
 def _own_weight_files(destination: Path) -> set[Path]:
     """The weights that an earlier run wrote for the model that is about to be replaced."""
     try:
-        files = files_of(load(destination), destination)
+        files = _files_of(load(destination), destination)
     except (OSError, ValueError):
         return set()
     name = re.compile(re.escape(destination.name) + r"(\.\d+)?\.data")

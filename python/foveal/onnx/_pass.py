@@ -38,6 +38,8 @@ def run(
     build, chains = Builder(model, facts, opset), Folder(facts)
     lines, changed = [], False
     for node in list(model.graph.all_nodes()):
+        if node.domain == "com.microsoft" and node.op_type.endswith("Attention"):
+            lines.append(f"left {describe(node)}: it is one of ONNX Runtime's own fused operators")
         if not _is_candidate(node, target):
             continue
         name = describe(node)

@@ -12,8 +12,8 @@ from ._match import shape_of
 from ._sizes import Dim, quotient
 from ._views import SWAP_HEADS, Expand, Reshape, Step, Transpose
 
-_PAST_KEY, _PAST_VALUE, _KV_LENS = 4, 5, 6
-_SCORES = 3
+_MASK, _PAST_KEY, _PAST_VALUE, _KV_LENS = 3, 4, 5, 6  # Inputs.
+_SCORES = 3  # An output.
 
 
 def uses_only_the_basics(node: ir.Node) -> bool:
@@ -36,7 +36,10 @@ def read_attention(node: ir.Node, build: Builder) -> tuple[Block, dict[ir.Value,
         raise Unproved("its scale is not a positive constant")
 
     stand_ins = {}
-    k, v = (_joined(new, optional_input(node, i), build) for new, i in ((k, 4), (v, 5)))
+    k, v = (
+        _joined(new, optional_input(node, i), build)
+        for new, i in ((k, _PAST_KEY), (v, _PAST_VALUE))
+    )
     for index, operand in (1, k), (2, v):
         if present := used_output(node, index):
             stand_ins[present] = build.apply(operand.value, operand.steps)
@@ -98,7 +101,7 @@ def _repeated(operand: Operand, heads: Dim, build: Builder) -> Operand:
 
 
 def _masks(node: ir.Node, keys: Dim, build: Builder) -> list[Added | Chosen]:
-    mask, dtype = optional_input(node, 3), build.facts.dtype(required_input(node, 0))
+    mask, dtype = optional_input(node, _MASK), build.facts.dtype(required_input(node, 0))
     if mask is None:
         return []
     shape, boolean = build.facts.shape(mask), build.facts.dtype(mask) == ir.DataType.BOOL

@@ -4,6 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
+
 from ._arrays import commit, fold_arrays, summary
 from ._block import Block
 from ._builder import Builder
@@ -14,7 +16,6 @@ from ._masks import drop_proved_masks
 from ._views import View, copies
 
 _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-_MAX_HEAD_SIZE = 512
 _CACHE_RANK = 4
 
 
@@ -31,9 +32,9 @@ def write_block(block: Block, folder: Folder, build: Builder) -> str:
     _check_type(arrays.dtype)
     if arrays.mask and facts.dtype(arrays.mask.value) != ir.DataType.BOOL:
         _check_type(facts.dtype(arrays.mask.value))
-    for dim in arrays.q.view.shape[-1], block.shape[-1]:
-        if isinstance(dim, int) and not 0 < dim <= _MAX_HEAD_SIZE:
-            raise Unproved(f"its head size is {dim}, and the kernels take 1 to {_MAX_HEAD_SIZE}")
+    for dim, limit in (arrays.q.view.shape[-1], MAX_HEAD_DIM), (block.shape[-1], MAX_VALUE_DIM):
+        if isinstance(dim, int) and not 0 < dim <= limit:
+            raise Unproved(f"its head size is {dim}, and the kernels take 1 to {limit}")
 
     extent = folder.symbols.extent
     texts = {f"{name}_view": str(array.view.index_map) for name, array in arrays.named()}

@@ -72,6 +72,23 @@ def test_a_device_that_is_not_here():
         foveal.device_model("abacus")
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        ArraySpec(4),
+        ArraySpec((4, -4)),
+        ArraySpec((4, 4.5)),
+        ArraySpec((2**70, 4)),
+        ArraySpec((4, 4), "wide"),
+        ArraySpec((4, 4), strides=(1,)),
+    ],
+    ids=str,
+)
+def test_a_bad_spec_is_named(spec):
+    with pytest.raises((TypeError, ValueError), match=r"^ArraySpec\(.*\) describes no array: "):
+        foveal.explain_matmul(spec, ArraySpec((4, 4)), device="h100")
+
+
 def test_a_spec_cannot_be_run():
     with pytest.raises(TypeError, match=r"a is .*expected an array"):
         foveal.matmul(ArraySpec((4, 4)), ArraySpec((4, 4)))

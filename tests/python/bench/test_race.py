@@ -5,11 +5,9 @@ import pytest
 
 import foveal
 from foveal._cli import main
+from foveal.bench import _race
 from foveal.bench._shapes import RopeShape
-
-torch = pytest.importorskip("torch")
-
-from foveal.bench import _race  # noqa: E402
+from support import backends
 
 SHAPES = """\
 name,batch,heads,kv_heads,q_len,kv_len,head_dim,causal,window,softcap,bias,page_size,beams,kv_dtype,first_kv_len
@@ -18,11 +16,13 @@ biased-window,1,2,2,50,50,64,1,9,,1,,,,
 ragged-pages,3,4,1,1,30,64,,,20,,4,,e4m3,100
 beams,4,4,2,1,70,64,,,,,,2,i8,
 """
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.fixture(params=[backends.case("cpu"), backends.case("cuda")])
 def bench(request, tmp_path):
+    if reason := backends.missing(request.param):
+        pytest.skip(reason)
+
     def run(shapes, *flags):
         (tmp_path / "shapes.csv").write_text(shapes)
         files = ["--shapes", tmp_path / "shapes.csv", "--json", tmp_path / "out.json"]
@@ -63,6 +63,27 @@ def test_a_wrong_result_is_not_timed(bench, monkeypatch):
     status, found = bench("m,n,k\n8,8,64")
     assert (status, found["results"][0]["ours"]) == (1, None)
     assert "against float64" in found["results"][0]["failures"]["foveal"]
+
+
+def test_a_peer_that_was_asked_for_and_cannot_run_is_named(bench, capsys):
+    assert bench("m,n,k\n8,8,64", "--peers", "flex")[0] == 0
+    assert "flex is not installed, or has no kernel" in capsys.readouterr().err
+
+
+def test_ctrl_c_shows_what_was_measured(tmp_path, monkeypatch, capsys):
+    (tmp_path / "shapes.csv").write_text("m,n,k\n8,8,64\n9,9,64")
+    real = _race.race
+
+    def race(shape, *arguments, **options):
+        if shape.m == 9:
+            raise KeyboardInterrupt
+        return real(shape, *arguments, **options)
+
+    monkeypatch.setattr(_race, "race", race)
+    monkeypatch.chdir(tmp_path)
+    assert main(["bench", "--device=cpu", "--replays=1", "--shapes=shapes.csv", "--json=o"]) == 130
+    assert "8x8x64" in capsys.readouterr().out
+    assert not (tmp_path / "o").exists()
 
 
 def test_rope_is_checked_though_it_works_in_place():

@@ -207,6 +207,7 @@ def test_a_refused_change_leaves_the_cache_as_it_was(device):
         "no sequence -1": lambda: cache.reorder([0, -1]),
         "length is 4": lambda: cache.crop(0, 4),
         "layer is 2": lambda: cache.attention_args(2),
+        "layer is 0.5": lambda: cache.attention_args(0.5),
         "pages is 0": lambda: KVCache(k, pages=0, kv_heads=1, head_dim=8),
     }
     for message, call in cases.items():

@@ -88,6 +88,7 @@ def test_bad_arguments():
     outs, lses = parts(2, 8, torch.float32, "cpu")
     cases = {
         "outs has 0 parts": lambda: foveal.merge([], []),
+        "lses is None": lambda: foveal.merge(outs, None),
         "lses has 1": lambda: foveal.merge(outs, lses[:1]),
         "a part of outs has shape": lambda: foveal.merge([outs[0], outs[1, :1]], lses),
         "a part of lses has shape": lambda: foveal.merge(outs, lses, layout="bhsd"),

@@ -153,6 +153,7 @@ def test_bad_arguments():
         "a frequency is nan": lambda: foveal.apply_rope(keys, at, Rope([float("nan")])),
         "out overlaps x": lambda: foveal.apply_rope(keys[:2], None, rope, out=keys[1:]),
         "x is required": lambda: foveal.apply_rope(None, at, rope),
+        "frequencies is 128": lambda: Rope(128),
         "rotary_dim is 7": lambda: Rope.standard(7),
         "base is 0": lambda: Rope.standard(8, 0),
     }

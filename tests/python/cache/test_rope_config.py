@@ -1,12 +1,14 @@
 """Rope.from_config, against transformers' own frequencies."""
 
+import itertools
 import runpy
 from pathlib import Path
 
 import pytest
 import torch
-from transformers import LlamaConfig
+from transformers import Gemma4TextConfig, LlamaConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+from transformers.models.gemma4.modeling_gemma4 import Gemma4TextRotaryEmbedding
 
 from foveal import Rope
 
@@ -56,6 +58,39 @@ def test_an_older_config_json():
     assert Rope.from_config({"text_config": config}).frequencies == pytest.approx((0.5, 0.05))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"rotary_emb_base": 100, "rotary_pct": 0.25}, {"rope_theta": 100, "rotary_dim": 4}],
+    ids=["gpt_neox", "minimax"],
+)
+def test_other_names_for_a_partly_rotated_head(settings):
+    assert Rope.from_config({"head_dim": 16, **settings}).frequencies == pytest.approx((1, 0.1))
+
+
+def test_layers_with_heads_of_their_own_size():
+    config = Gemma4TextConfig()
+    embedding = Gemma4TextRotaryEmbedding(config)
+    for source, kind in itertools.product((config, config.to_dict()), set(config.layer_types)):
+        frequencies = torch.tensor(Rope.from_config(source, layer_type=kind).frequencies)
+        expected = getattr(embedding, f"{kind}_inv_freq")
+        torch.testing.assert_close(frequencies, expected, rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("config.json", "expected a transformers config or a dict"),
+        ({"head_dim": 8}, "has no rope_theta"),
+        ({"head_dim": 8, "rope_theta": 1e4, "rope_scaling": "yarn"}, "expected a dict"),
+        ({"head_dim": 8, "rope_theta": 1e6, "rope_local_base_freq": 1e4}, "AutoConfig"),
+        ({"head_dim": 8, "rope_theta": 1e4, "rope_scaling": LONGROPE}, "32 longrope factors"),
+    ],
+)
+def test_a_config_that_cannot_be_read(config, message):
+    with pytest.raises((TypeError, ValueError), match=f"^Rope.from_config: .*{message}"):
+        Rope.from_config(config, lengths=(1, 9))
+
+
 def test_settings_for_each_layer_type():
     layers = {"full_attention": {"rope_theta": 100}, "sliding_attention": {"rope_theta": 4}}
     config = {"head_dim": 4, "rope_parameters": layers}
@@ -82,7 +117,8 @@ def test_frequencies_that_would_change_limit_the_positions():
     assert Rope.from_config(config_with(LONGROPE), lengths=(1, 9)).position_limit == 1024
 
 
-@pytest.mark.full
+@pytest.mark.download
+@pytest.mark.gpu  # If there is one.
 def test_a_real_models_cache_moves(capsys):
     runpy.run_path(Path(__file__).parents[3] / "examples/move_cache.py")["main"]()
     assert "Paris" in capsys.readouterr().out

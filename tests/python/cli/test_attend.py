@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 import foveal
 from foveal._cli import main
+from support import reference
 
 TEXT = (
     "The fovea is a small pit at the centre of the retina, where the cones are packed tightest. "
@@ -57,6 +58,23 @@ def test_inputs_are_converted_on_request(attend, arrays, tmp_path):
     assert out.tobytes() == foveal.attention(**rounded, layout="bhsd").tobytes()
 
 
+def test_a_conversion_that_would_overflow_is_refused(attend, arrays, capsys):
+    assert attend(arrays | {"v": arrays["v"] * 1e6}, "--dtype=f16") == 2
+    assert "v holds values that are too large for --dtype f16" in capsys.readouterr().err
+
+
+@pytest.mark.backends("cuda")
+def test_on_a_gpu(backend, attend, arrays, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("FOVEAL_CHECK", "")  # So that it is as before, once the command has set it.
+    monkeypatch.delenv("FOVEAL_CHECK")
+    assert attend(arrays, "--device=cuda", "--dtype=bf16") == 0
+    rounded = arrays | {name: arrays[name].astype(ml_dtypes.bfloat16) for name in "qkv"}
+    out = load_file(tmp_path / "out.safetensors")["out"]
+    reference.assert_close(out, reference.attention(**rounded, layout="bhsd")[0], out.dtype)
+    assert attend(arrays | {"kv_lens": np.array([31, 1])}, "--device=cuda", "--dtype=bf16") == 2
+    assert "kv_lens[0] is 31" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -77,7 +95,7 @@ def test_the_input_must_be_whole_and_is_never_replaced(arrays, tmp_path, capsys)
     path = tmp_path / "in.safetensors"
     save_file(arrays, path)
     assert main(["attend", str(path), "-o", str(path)]) == 2
-    assert "--output is the input" in capsys.readouterr().err
+    assert "--output would overwrite the input" in capsys.readouterr().err
     path.write_bytes(path.read_bytes()[:-9])
     assert main(["attend", str(path), "-o", str(tmp_path / "out")]) == 2
     assert "not a whole safetensors file" in capsys.readouterr().err
@@ -107,18 +125,16 @@ def captured_layers():
     return layers
 
 
-@pytest.mark.full
-@pytest.mark.parametrize(
-    ("kind", "dtype", "tolerance"),
-    [("cpu", "f32", 1e-5), ("cpu", "f16", 3e-3), ("hopper", "f16", 3e-3)],
-)
-def test_a_pretrained_models_layers_match(captured_layers, tmp_path, kind, dtype, tolerance):
-    if not any(s["devices"] for s in foveal._core.backend_status() if s["backend"] == kind):
-        pytest.skip(f"needs the {kind} back end")
+@pytest.mark.download
+@pytest.mark.backends("cpu", "hopper")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f32", 1e-5), ("f16", 3e-3)])
+def test_a_pretrained_models_layers_match(backend, captured_layers, tmp_path, dtype, tolerance):
+    if dtype == "f32" and backend.wide != np.float32:
+        pytest.skip("Hopper's own kernels take no float32")
     assert len(captured_layers) == 30
     for q, k, v, expected in captured_layers[:: 1 if dtype == "f32" else 7]:
         save_file({"q": q, "k": k, "v": v}, tmp_path / "in")
-        line = f"attend in -o out --causal --layout bhsd --backend {kind} --dtype {dtype}"
+        line = f"attend in -o out --causal --layout bhsd --backend {backend.name} --dtype {dtype}"
         subprocess.run([sys.executable, "-m", "foveal", *line.split()], cwd=tmp_path, check=True)
         error = load_file(tmp_path / "out")["out"] - expected
         assert np.linalg.norm(error) / np.linalg.norm(expected) < tolerance

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 import foveal
-from foveal._cli import main
+from foveal._cli import _parsers, main
+from support.command import status_of
 
 
 def test_info_lists_the_back_ends_and_the_cache(capsys):
@@ -15,12 +16,22 @@ def test_info_lists_the_back_ends_and_the_cache(capsys):
         assert word in text
 
 
-def test_demo_checks_its_results_and_needs_no_torch():
-    script = "import sys; sys.modules['torch'] = None; import foveal.__main__"
-    done = subprocess.run(
-        [sys.executable, "-c", script, "demo", "--device=cpu"], capture_output=True, text=True
-    )
+def run_without(package, line, folder):
+    script = f"import sys; sys.modules[{package!r}] = None; import foveal.__main__"
+    command = [sys.executable, "-c", script, *line.split()]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_demo_checks_its_results_and_needs_no_torch(tmp_path):
+    done = run_without("torch", "demo --device=cpu", tmp_path)
     assert (done.returncode, done.stdout.count(": ok")) == (0, 2), done.stderr
+
+
+@pytest.mark.backends("cuda")
+def test_demo_runs_on_the_gpu(backend, capsys):
+    assert main(["demo"]) == 0
+    text = capsys.readouterr().out
+    assert text.count(": ok") == 2 and foveal.device_model(backend.device).name in text
 
 
 @pytest.mark.parametrize("device", [*foveal.device_model_names(), "gfx950", "cpu"])
@@ -41,6 +52,48 @@ def test_short_prefill_leaves_the_large_data_parallel_tiles(device):
     q = foveal.ArraySpec((2, 512, 8, 128))
     best = foveal.explain_attention(q, q, q, device=device).candidates[0]
     assert best.tile[0] < 128 or best.schedule != "data_parallel"
+
+
+def test_every_listed_shape_can_be_named(capsys):
+    assert main(["bench", "--list"]) == 0
+    labels = [line.partition(": ")[0] for line in capsys.readouterr().out.splitlines()]
+    assert {"full", "cpu-decode", "random"} <= {label.partition("/")[0] for label in labels}
+    assert main(["bench", "--list", "--suite", *labels]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == len(labels)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "plan --heads 8 --q-len 1 --dtype {} --kv-dtype {}",
+        "warm --head-dim 64 --device a100 --calls rope --dry-run --dtype {} --kv-dtype {}",
+    ],
+)
+def test_dtypes_have_the_same_spellings_in_each_command(capsys, line):
+    spellings = [("f16", "e4m3"), ("float16", "fp8"), ("FP16", "float8_e4m3fn")]
+    printed = {(status_of(line.format(*names)), capsys.readouterr().out) for names in spellings}
+    assert [status for status, _ in printed] == [0]
+
+
+def test_every_flag_has_help():
+    for name, command in _parsers()[1].items():
+        for action in command._actions:
+            assert action.help or action.required, (name, action.dest)
+
+
+@pytest.mark.parametrize(
+    ("package", "line", "extra"),
+    [
+        ("torch", "bench --device cpu", "torch"),
+        ("matplotlib", "plan --matmul 8x8x8 --plot out.png", "bench"),
+        ("onnx_ir", "fuse in.onnx -o out.onnx", "onnx"),
+        ("onnxruntime", "fuse in.onnx -o out.onnx --check", "onnx"),
+    ],
+)
+def test_a_missing_package_is_named_with_its_extra(tmp_path, package, line, extra):
+    done = run_without(package, line, tmp_path)
+    assert done.returncode != 0
+    assert f"needs {package}: pip install 'foveal[{extra}]'" in done.stderr
 
 
 def test_plan_saves_pictures(tmp_path):
@@ -67,14 +120,13 @@ def test_plan_saves_pictures(tmp_path):
         ("bench --suite fulll", "expected one of full"),
         ("bench --top 3", "--top needs --regret"),
         ("bench --device tpu", "expected cpu, cuda or cuda:N"),
-        ("bench --json no/such/folder.json", "does not exist"),
+        ("bench --list --json out.json", "--list measures nothing"),
+        ("bench --peers none --plot out.png", "no --peers none"),
+        ("bench --backend sycl", "invalid choice"),
+        ("plan --shape random/b1", "expected one of random/b"),
         ("bench --shapes missing.csv", "missing.csv: No such file"),
     ],
 )
 def test_a_mistake_is_named(capsys, line, cause):
-    try:
-        status = main(line.split())
-    except SystemExit as stop:
-        status = stop.code
-    assert status != 0
+    assert status_of(line) == 2
     assert cause in capsys.readouterr().err

@@ -120,7 +120,7 @@ def test_a_broken_input_gets_a_clear_error(tmp_path, capsys, damage, message):
     (tmp_path / "other").write_bytes(bytes(1000))
     damage(source)
     before = contents(tmp_path)
-    assert run(source, "-o", tmp_path / "out.onnx") != 0
+    assert run(source, "-o", tmp_path / "out.onnx") == 2
     assert message in capsys.readouterr().err
     assert contents(tmp_path) == before
 
@@ -130,7 +130,6 @@ def test_a_broken_input_gets_a_clear_error(tmp_path, capsys, damage, message):
     [
         (["-o", "m.onnx"], "would overwrite the input"),
         (["-o", "weights"], "would overwrite the input"),
-        (["-o", "nowhere/out.onnx"], "a folder that exists"),
         (["-o", "out.onnx", "--size", "length=3"], "need --check"),
         (["-o", "out.onnx", "--check", "--size", "width=3"], "no axis 'width'"),
         (["-o", "out.onnx", "--check", "--inputs", "weights"], "numpy.savez"),
@@ -145,7 +144,12 @@ def test_bad_arguments(tmp_path, capsys, monkeypatch, arguments, message):
     assert contents(tmp_path) == before
 
 
-def test_bad_arguments_in_python():
+def test_bad_arguments_in_python(tmp_path):
+    source = write_model(tmp_path / "m.onnx")
+    os.mkfifo(tmp_path / "pipe")
+    for name in ("nowhere/out.onnx", "pipe", "."):
+        with pytest.raises(ValueError, match="must be a file in a folder that exists"):
+            foveal.onnx.fuse_file(source, tmp_path / name)
     with pytest.raises(TypeError, match=r"model must be an onnx\.ModelProto"):
         foveal.onnx.fuse("m.onnx")
     with pytest.raises(ValueError, match="target must be 'onnx' or 'foveal'"):

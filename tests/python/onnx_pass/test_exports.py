@@ -71,7 +71,7 @@ def test_every_block_is_fused(export, tmp_path):
     check(onnx.load(tmp_path / "model.onnx"), module.blocks, feeds)
 
 
-@pytest.mark.full
+@pytest.mark.download
 def test_published_minilm():
     hub = pytest.importorskip("huggingface_hub")
     model = onnx.load(hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))

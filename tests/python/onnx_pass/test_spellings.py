@@ -333,6 +333,23 @@ def test_a_classifier_is_no_attention_block(target):
     assert fuse(model, target) == (model, [])
 
 
+def test_onnx_runtimes_own_operators_are_named(target):
+    model = model_of("y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v)")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    fused, (line,) = fuse(model, target)
+    assert fused == model
+    assert line.startswith("left MultiHeadAttention") and "ONNX Runtime's own" in line
+
+
+@pytest.mark.parametrize(("dim", "v_dim", "fits"), [(576, 512, 1), (577, 8, 0), (8, 513, 0)])
+def test_the_largest_heads(target, dim, v_dim, fits):
+    inputs = f"float[B,2,S,{dim}] q, float[B,2,T,{dim}] k, float[B,2,T,{v_dim}] v"
+    model = model_of(f"{SCORES} z = Mul(s, c) {WEIGH}", inputs, c=np.float32(dim**-0.5))
+    fused, _ = fuse(model, target)
+    assert count(fused, "Attention") == (fits or target == "onnx")
+    assert_same(model, fused, *feeds_for(model))
+
+
 def test_an_attention_node_takes_in_its_transposes(target):
     split = "".join(f"{x}1 = Transpose<perm=[0,2,1,3]>({x})" for x in "qkv")
     body = f"{split} a = Attention<is_causal=1>(q1, k1, v1) y = Transpose<perm=[0,2,1,3]>(a)"

@@ -30,6 +30,11 @@ def missing(name):
     return None
 
 
+def case(name, *marks):
+    """A test's parameter for that back end, which `-m gpu` selects if it runs on an NVIDIA GPU."""
+    return pytest.param(name, marks=[*marks, *[pytest.mark.gpu] * (_MEMORY[name] is CudaMemory)])
+
+
 def unwritten(shape, dtype):
     """An array with every bit set: NaN, in each floating-point dtype."""
     array = np.empty(shape, dtype)
