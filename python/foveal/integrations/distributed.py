@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import foveal
+from foveal.integrations.torch._operators import result_dtype
 
 __all__ = ["decode_attention", "ring_attention", "shard", "start_decode_attention", "unshard"]
 
@@ -153,7 +154,7 @@ def ring_attention(
                 (out, lse), (part, part_lse) = merged[half], attend()
                 foveal.merge([out, part], [lse, part_lse], out=out, lse=lse)
     outs, lses = zip(*merged.values(), strict=True)
-    out = torch.cat([half.to(q.dtype) for half in outs], 1)
+    out = torch.cat([half.to(result_dtype(q)) for half in outs], 1)
     return (out, torch.cat(lses, 2)) if return_lse else out
 
 
@@ -164,9 +165,9 @@ def start_decode_attention(
 
     Work that is done in between overlaps with the exchange.
     """
-    return_lse, out = options.pop("return_lse", False), options.pop("out", None)
-    own_dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
-    out_dtype = options.pop("out_dtype", None) or (own_dtype if out is None else None)
+    out, whole_lse = options.pop("out", None), options.pop("lse", None)
+    return_lse = options.pop("return_lse", False) or whole_lse is not None
+    out_dtype = options.pop("out_dtype", None) or (result_dtype(q) if out is None else None)
     if dist.get_rank(group) != 0:
         options.pop("sinks", None)  # The merge would count them once for each rank.
     part, lse = foveal.attention(q, k, v, return_lse=True, out_dtype=torch.float32, **options)
@@ -182,6 +183,7 @@ def start_decode_attention(
             torch.unflatten(lses, 1, lse.shape),
             layout=options.get("layout", "bshd"),
             out=out,
+            lse=whole_lse,
             out_dtype=out_dtype,
         )
         return results if return_lse else results[0]

@@ -27,6 +27,8 @@ __all__ = [
 def _options(
     scale: float | None, causal: bool, window: Sequence[int], softcap: float, alibi: Tensor | None
 ) -> dict[str, Any]:
+    if not isinstance(window, Sequence) or len(window) != 2:
+        raise TypeError(f"flash_attn: window_size is {window!r}; expected (left, right)")
     left, right = window
     return {
         "scale": scale,
@@ -252,6 +254,8 @@ def flash_attn_with_kvcache(
         raise ValueError("flash_attn: block_table cannot go with cache_batch_idx")
 
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
+    if block_table is None and cache_batch_idx is None and len(k_cache) > len(q):
+        k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]  # It was made for a larger batch.
     # A row of a contiguous cache is one long page.
     table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
     options.update(page_table=table, kv_starts=cache_leftpad, return_lse=return_softmax_lse)
@@ -260,8 +264,12 @@ def flash_attn_with_kvcache(
     if cache_seqlens is None:
         return attention(q, k_cache, v_cache, **options)
 
-    if not isinstance(cache_seqlens, Tensor):
+    if isinstance(cache_seqlens, (int, torch.SymInt)):
         cache_seqlens = q.new_full((len(q),), cache_seqlens, dtype=torch.int32)
+    elif not isinstance(cache_seqlens, Tensor):
+        raise TypeError(
+            f"flash_attn: cache_seqlens is {cache_seqlens!r}; expected an int or a tensor"
+        )
     ends = cache_seqlens if k is None else cache_seqlens + k.shape[1]
     options["kv_lens"] = ends if cache_leftpad is None else ends - cache_leftpad
     if k is None:

@@ -16,7 +16,7 @@ def inference_without_handing_back():
         yield
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=[backends.case("cpu"), backends.case("cuda")])
 def device(request):
     """Also the default device of new tensors."""
     if reason := backends.missing(request.param):

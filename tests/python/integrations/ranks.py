@@ -35,6 +35,12 @@ def prefill(rank, ranks):
             assert_close(results, foveal.attention(*whole, return_lse=True, **options))
 
 
+def fp8(rank, ranks):
+    whole = inputs(16, torch.float8_e4m3fn)
+    out = distributed.unshard(distributed.ring_attention(*map(distributed.shard, whole)))
+    assert_close(out, foveal.attention(*whole), atol=2e-2, rtol=2e-2)
+
+
 def balance(rank, ranks):
     """Under causal, every rank scores as many pairs, and skips the chunks that it cannot see."""
     shares = [distributed.shard(x) for x in inputs(16 * ranks, torch.bfloat16)]
@@ -61,6 +67,10 @@ def decode(rank, ranks):
     everyones = [torch.empty_like(results[0]) for _ in range(ranks)]
     dist.all_gather(everyones, results[0])
     assert all(torch.equal(out, results[0]) for out in everyones)
+
+    given = {"out": torch.empty_like(results[0]), "lse": torch.empty_like(results[1])}
+    distributed.decode_attention(q, *share, q_offset=21 - begin, **options, **given)
+    assert_close(tuple(given.values()), results)
 
     finish = distributed.start_decode_attention(
         *(x.transpose(1, 2).half() for x in (q, *share)), layout="bhsd"
@@ -118,7 +128,7 @@ def run_rank(scenario, rank, ranks, store):
         dist.barrier()
 
 
-HEALTHY = (prefill, balance, decode, subgroups, disagreement)
+HEALTHY = (prefill, fp8, balance, decode, subgroups, disagreement)
 LOSSES = ((exit_in_ring, 4), (hang_in_ring, 2), (hang_in_decode, 2))
 
 if __name__ == "__main__":

@@ -9,9 +9,14 @@ import pytest
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
+@pytest.mark.gpu  # If there is one.
 @pytest.mark.parametrize(
     "name",
-    ["torch_sdpa", "flash_attn_decode", pytest.param("transformers_beams", marks=pytest.mark.full)],
+    [
+        "torch_sdpa",
+        "flash_attn_decode",
+        pytest.param("transformers_beams", marks=pytest.mark.download),
+    ],
 )
 def test_example(name, calls, monkeypatch):
     monkeypatch.setattr(sys, "argv", [name])

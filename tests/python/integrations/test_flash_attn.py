@@ -125,6 +125,16 @@ def test_kvcache_without_new_keys(length, splits, device):
     assert_close(out[0], expected(q[0], k[0, :length], v[0, :length])[0])
 
 
+def test_a_cache_made_for_a_larger_batch(device):
+    q, caches = torch.randn(2, 1, 2, 8), torch.randn(2, 3, 6, 2, 8)
+    after = caches.clone()
+    after[:, :2, 4:5] = q
+    out = fa.flash_attn_with_kvcache(q, *caches, q, q, cache_seqlens=4)
+    assert torch.equal(caches, after)
+    for row in range(2):
+        assert_close(out[row], expected(q[row], *after[:, row, :5])[0])
+
+
 @pytest.mark.full
 def test_kvcache_compiled_whole():
     q, caches = torch.randn(2, 1, 2, 8), torch.randn(2, 2, 6, 2, 8)
@@ -143,6 +153,8 @@ def test_kvcache_compiled_whole():
     [
         ({"cache_seqlens": 5}, "cache_seqlens puts new keys at 5 to 6; expected 0 to 5"),
         ({"cache_seqlens": None}, "all needed"),
+        ({"cache_seqlens": [1, 1]}, "cache_seqlens is .*; expected an int or a tensor"),
+        ({"window_size": 4}, "window_size is 4"),
         ({"v": None}, "all needed"),
         ({"k": None, "v": None, "rotary_cos": torch.ones(6, 4)}, "need new keys"),
         ({"rotary_cos": torch.ones(6, 4)}, "sin"),

@@ -7,7 +7,7 @@ from transformers import EncoderDecoderCache
 
 from foveal.integrations.transformers import BeamCache
 
-pytestmark = pytest.mark.full
+pytestmark = pytest.mark.download
 
 TEXTS = [
     "translate English to German: The house by the river was sold to a baker last spring.",

@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -78,6 +80,25 @@ def test_compiled_calls_take_numbers_for_scales_and_offsets():
     assert_close(compiled(q, k, k, **options), foveal.attention(q, k, k, **options))
 
 
+def test_compiled_calls_take_a_prepared_mask_and_the_planners_options(device, calls):
+    q = torch.randn(1, 130, 2, 8)
+    mask = foveal.prepare_mask(torch.ones(130, 130, dtype=torch.bool).tril())
+    compiled = torch.compile(ours.attention, fullgraph=True, backend="aot_eager")
+    out = compiled(q, q, q, mask=mask, candidate=1, compute_units=3)
+    (call,) = calls
+    assert torch.equal(call["mask"].blocks, mask.blocks)
+    assert (call["candidate"], call["compute_units"]) == (1, 3)
+    assert_close(out, foveal.attention(q, q, q, causal=True))
+
+
+@pytest.mark.parametrize("name", ["append", "apply_rope", "attention", "matmul"])
+def test_an_operator_has_every_option_of_its_function(name):
+    schema = {one.name for one in getattr(torch.ops.foveal, name).default._schema.arguments}
+    translated = {"out", "lse", "workspace", "window", "rope"}
+    assert set(inspect.signature(getattr(foveal, name)).parameters) - translated <= schema
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_compiled_and_replayed_in_a_cuda_graph(device):
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")

@@ -89,6 +89,7 @@ def test_the_signature_is_torchs():
         (torch.ones(1, 2, 3, 8), {"attn_mask": torch.ones(3, 3, requires_grad=True)}, "gradient"),
         (torch.ones(1, 2, 3, 8, dtype=torch.float64), {}, "float64"),
         (torch.ones(1, 2, 3, 1024), {}, "head sizes"),
+        (torch.ones(1, 2, 3, 0), {}, "head sizes"),
         (torch.ones(1, 2, 3, 8, device="meta"), {}, "meta"),
     ],
 )
@@ -100,6 +101,20 @@ def test_what_only_torch_can_do(q, options, message, calls):
             out = torch_sdpa(q, q, q, **options)
     assert out.shape == q.shape and out.requires_grad == (message == "gradient")
     assert not calls
+
+
+def test_vmap_goes_to_torch():
+    q = torch.randn(3, 2, 5, 8)
+    with route_sdpa(), pytest.warns(HandBackWarning, match="torch.func"):
+        out = torch.vmap(lambda x: torch_sdpa(x, x, x))(q)
+    assert_close(out, expected(q, q, q))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_records_the_call_and_not_its_result():
+    first, second = torch.randn(2, 1, 2, 5, 8)
+    traced = torch.jit.trace(lambda x: foveal.scaled_dot_product_attention(x, x, x), first)
+    assert_close(traced(second), expected(second, second, second))
 
 
 def test_bad_arguments():
@@ -114,6 +129,10 @@ def test_bad_arguments():
         sdpa(q, q[0, 0, 0], q)
     with pytest.raises(TypeError, match="value is a ndarray"):
         sdpa(q, q, q.numpy())
+    with pytest.raises(TypeError, match="attn_mask is a list"):
+        sdpa(q, q, q, [[True]])
+    with pytest.raises(ValueError, match="attn_mask has shape"):
+        sdpa(q[0], q[0], q[0], torch.ones(2, 4, 3, 3))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -1,6 +1,6 @@
 """foveal in PyTorch: a drop-in SDPA, and operators that `torch.compile` can trace."""
 
-from foveal.integrations.torch._operators import append, apply_rope, attention, matmul
+from foveal.integrations.torch._functions import append, apply_rope, attention, matmul
 from foveal.integrations.torch._sdpa import route_sdpa, scaled_dot_product_attention
 
 __all__ = [

@@ -1,20 +1,20 @@
-"""The `torch.ops.foveal` operators, and functions that use them only while being traced.
-
-The dispatcher costs more host time than a whole direct call, so eager calls go round it.
-"""
+"""The `torch.ops.foveal` operators, and the shapes of their results."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 import foveal
-from foveal import Rope
+from foveal import PreparedMask, Rope
 
 # Any strides will do, so the compiler need not copy to keep those that it traced.
 _TAGS = (torch.Tag.flexible_layout,)
+
+
+def result_dtype(q: Tensor) -> torch.dtype:
+    return torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
 
 
 @torch.library.custom_op("foveal::attention", mutates_args=(), tags=_TAGS)
@@ -23,6 +23,7 @@ def _attention(
     k: Tensor,
     v: Tensor,
     mask: Tensor | None = None,
+    mask_blocks: Tensor | None = None,
     alibi: Tensor | None = None,
     sinks: Tensor | None = None,
     q_offsets: Tensor | None = None,
@@ -51,11 +52,15 @@ def _attention(
     splits: int | None = None,
     tile: Sequence[int] | None = None,
     backend: str = "auto",
+    candidate: int | None = None,
+    compute_units: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """(out, lse). The LSE is empty unless it is asked for."""
     options: dict[str, Any] = dict(locals())
     options["causal"] = causal or False
     options["window"] = options.pop("window_left"), options.pop("window_right")
+    if options.pop("mask_blocks") is not None:
+        options["mask"] = PreparedMask(mask, mask_blocks)
     if options.pop("q_offsets") is not None:
         if q_offset is not None:
             raise ValueError("attention: q_offset cannot go with q_offsets")
@@ -73,8 +78,7 @@ def _by_name(operator: torch._ops.OpOverload, values: Sequence[Any]) -> dict[str
 def _attention_results(*values: Any) -> tuple[Tensor, Tensor]:
     given = _by_name(torch.ops.foveal.attention.default, values)
     q, v = given["q"], given["v"]
-    own = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
-    out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=given.get("out_dtype") or own)
+    out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=given.get("out_dtype") or result_dtype(q))
     rows = q.shape[:-1]
     if q.ndim == 3 or given.get("layout", "bshd") == "bshd":
         rows = (*rows[:-2], rows[-1], rows[-2])
@@ -95,6 +99,8 @@ def _matmul(
     splits: int | None = None,
     tile: Sequence[int] | None = None,
     backend: str = "auto",
+    candidate: int | None = None,
+    compute_units: int | None = None,
 ) -> Tensor:
     result: Tensor = foveal.matmul(**locals())
     return result
@@ -110,7 +116,7 @@ def _matmul_result(*values: Any) -> Tensor:
     return result
 
 
-def _fields_of(rope: Rope | None) -> dict[str, Any]:
+def rope_arguments(rope: Rope | None) -> dict[str, Any]:
     if rope is None:
         return {}
     return {
@@ -124,7 +130,7 @@ def _fields_of(rope: Rope | None) -> dict[str, Any]:
 
 
 def _pop_rope(arguments: dict[str, Any]) -> Rope | None:
-    """The inverse of `_fields_of`."""
+    """The inverse of `rope_arguments`."""
     frequencies = arguments.pop("frequencies")
     names = ("cos", "sin", "magnitude", "position_limit", "interleaved")
     rope = Rope(frequencies or (), **{name: arguments.pop(name) for name in names})
@@ -177,80 +183,3 @@ def _append(
     arguments: dict[str, Any] = dict(locals())
     arguments["rope"] = _pop_rope(arguments)
     foveal.append(**arguments)
-
-
-def _as_tensor(scale: Any, like: Tensor) -> Any:
-    """Scales may be plain numbers."""
-    is_number = isinstance(scale, (int, float))
-    return like.new_full((), scale, dtype=torch.float32) if is_number else scale
-
-
-def _into(out: Tensor | None, result: Tensor) -> Tensor:
-    if out is not None and out.shape != result.shape:
-        raise ValueError(f"out has shape {tuple(out.shape)}; expected {tuple(result.shape)}")
-    return result if out is None else out.copy_(result)
-
-
-def _pop_out(options: dict[str, Any]) -> Tensor | None:
-    out: Tensor | None = options.pop("out", None)
-    if out is not None and options.get("out_dtype") is None:
-        options["out_dtype"] = out.dtype
-    return out
-
-
-def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
-    """`foveal.attention`, which can also be compiled, though then without `workspace`."""
-    if not is_compiling():
-        return foveal.attention(q, k, v, **options)
-    out, lse = _pop_out(options), options.pop("lse", None)
-    options["return_lse"] = options.get("return_lse", False) or lse is not None
-    causal = options.pop("causal", False)
-    if causal:
-        options["causal"] = causal if isinstance(causal, str) else "bottom_right"
-    options["window_left"], options["window_right"] = options.pop("window", None) or (None, None)
-    if isinstance(options.get("q_offset"), Tensor):
-        options["q_offsets"] = options.pop("q_offset")
-    for name in ("q_scale", "k_scale", "v_scale"):
-        options[name] = _as_tensor(options.get(name), q)
-    results = torch.ops.foveal.attention(q, k, v, **options)
-    out = _into(out, results[0])
-    return (out, _into(lse, results[1])) if options["return_lse"] else out
-
-
-def matmul(a: Tensor, b: Tensor, **options: Any) -> Tensor:
-    """`foveal.matmul`, which can also be compiled, though then without `workspace`."""
-    if not is_compiling():
-        return foveal.matmul(a, b, **options)
-    out = _pop_out(options)
-    return _into(out, torch.ops.foveal.matmul(a, b, **options))
-
-
-def apply_rope(
-    x: Tensor,
-    positions: Tensor | None,
-    rope: Rope,
-    *,
-    layout: Literal["bshd", "bhsd"] = "bshd",
-    out: Tensor | None = None,
-) -> Tensor:
-    """`foveal.apply_rope`, which can also be compiled."""
-    if not is_compiling():
-        return foveal.apply_rope(x, positions, rope, layout=layout, out=out)
-    return _into(out, torch.ops.foveal.apply_rope(x, positions, layout=layout, **_fields_of(rope)))
-
-
-def append(
-    k: Tensor,
-    v: Tensor | None,
-    k_cache: Tensor,
-    v_cache: Tensor | None,
-    slots: Tensor,
-    **options: Any,
-) -> None:
-    """`foveal.append`, which can also be compiled."""
-    if not is_compiling():
-        foveal.append(k, v, k_cache, v_cache, slots, **options)
-        return
-    scales = [_as_tensor(options.pop(name, None), k) for name in ("k_scale", "v_scale")]
-    rope = _fields_of(options.pop("rope", None))
-    torch.ops.foveal.append(k, v, k_cache, v_cache, slots, *scales, **rope, **options)

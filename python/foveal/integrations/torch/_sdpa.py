@@ -8,26 +8,33 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from foveal.integrations.torch._limits import autocast, obstacle, warn_of_hand_back
-from foveal.integrations.torch._operators import attention
+from foveal.integrations.torch._autocast import autocast
+from foveal.integrations.torch._functions import attention
+from foveal.integrations.torch._hand_back import obstacle, warn_of_hand_back
 
 _NAME = "scaled_dot_product_attention"
 _TORCH_SDPA = torch._C._nn.scaled_dot_product_attention
 _TORCH_MULTI_HEAD = functional.multi_head_attention_forward
 
 
+def _is_plain(x: Tensor) -> bool:
+    return type(x) in (Tensor, torch.nn.Parameter) and not is_functorch_wrapped_tensor(x)
+
+
 def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> str | None:
     for name, x in (("query", q), ("key", k), ("value", v)):
         if not isinstance(x, Tensor):
             raise TypeError(f"{_NAME}: {name} is a {type(x).__name__}; expected a torch.Tensor")
-        is_plain = type(x) in (Tensor, torch.nn.Parameter) or torch.compiler.is_compiling()
-        if x.is_nested or not is_plain:
-            return f"{name} is nested or a subclass; expected a plain tensor"
+        if x.is_nested or not (torch.compiler.is_compiling() or _is_plain(x)):
+            return f"{name} is nested, a subclass or under torch.func; expected a plain tensor"
         if x.ndim < 2:
             raise ValueError(f"{_NAME}: {name} has {x.ndim} axes; expected [..., length, dim]")
+    if mask is not None and not isinstance(mask, Tensor):
+        raise TypeError(f"{_NAME}: attn_mask is a {type(mask).__name__}; expected a torch.Tensor")
     return obstacle(q, k, v, dropout, mask)
 
 
@@ -72,7 +79,13 @@ def _attend_broadcast(
     )
     mask = options["mask"]
     if mask is not None and mask.ndim > 3:
-        options["mask"] = _with_four_axes(mask, batch)
+        try:
+            options["mask"] = _with_four_axes(mask, batch)
+        except RuntimeError as error:
+            raise ValueError(
+                f"{_NAME}: attn_mask has shape {tuple(mask.shape)}; "
+                f"expected leading axes that broadcast to {batch}"
+            ) from error
     out = _attend(_with_four_axes(q, batch, kv_heads), k, v, enable_gqa, options)
     return out.reshape((*batch, *out.shape[1:])[-rank:])
 

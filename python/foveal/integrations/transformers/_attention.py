@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal.integrations.torch._limits import autocast, obstacle, warn_of_hand_back
-from foveal.integrations.torch._operators import attention
+from foveal.integrations.torch._autocast import autocast
+from foveal.integrations.torch._functions import attention
+from foveal.integrations.torch._hand_back import obstacle, warn_of_hand_back
 from foveal.integrations.transformers._deferred import description_of, plain
 
 # Sparse attention's choices of keys. Models fold them into the mask only for "eager" and "sdpa".

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from foveal.integrations.torch._limits import warn_of_hand_back
+from foveal.integrations.torch._hand_back import warn_of_hand_back
 
 _METADATA: tuple[Any, ...] = (
     Tensor.size,
