@@ -7,14 +7,17 @@ import sys
 import zipfile
 from pathlib import Path
 
+import onnx.parser
 import pytest
 
 import foveal
 
-pytestmark = pytest.mark.full
-
 ROOT = Path(__file__).parents[3]
+# Where `make test` puts ONNX Runtime's headers. A build from an sdist or from git cannot see them.
+HEADERS = os.environ.get("ONNXRUNTIME_ROOT") or str(ROOT / "build/onnxruntime")
 
+MODEL = """<ir_version: 10, opset_import: ["": 17]>
+g (float[4,4] x) => (float[4,4] y) { s = MatMul(x, x) p = Softmax(s) y = MatMul(p, x) }"""
 CONSUMER = """
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
@@ -24,9 +27,10 @@ target_link_libraries(consumer PRIVATE foveal::foveal)
 """
 
 
-def run(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    subprocess.run(command, cwd=cwd, env=environment, check=True)
+def run(*command, cwd, **variables):
+    own = ("PYTHONPATH", "ONNXRUNTIME_ROOT")
+    environment = {name: value for name, value in os.environ.items() if name not in own}
+    subprocess.run(command, cwd=cwd, env=environment | variables, check=True)
 
 
 def install_and_run(requirement, folder):
@@ -37,11 +41,13 @@ def install_and_run(requirement, folder):
     run("env/bin/python", "-c", f"{check}; assert 'site-packages' in foveal.__file__", cwd=folder)
 
 
+@pytest.mark.download
 def test_an_sdist_builds_a_wheel_that_runs(tmp_path):
     hook = f"from scikit_build_core.build import build_sdist; build_sdist({str(tmp_path)!r})"
     run(sys.executable, "-c", hook, cwd=ROOT)
     (sdist,) = tmp_path.glob("*.tar.gz")
-    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", sdist, cwd=tmp_path)
+    build = ("-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir", sdist)
+    run(sys.executable, *build, cwd=tmp_path, ONNXRUNTIME_ROOT=HEADERS)
     (wheel,) = tmp_path.glob("*.whl")
     assert wheel.name.startswith(f"foveal-{foveal.__version__}-")
     assert ("abi3" in wheel.name) == (sys.version_info >= (3, 12))
@@ -50,14 +56,20 @@ def test_an_sdist_builds_a_wheel_that_runs(tmp_path):
     assert sum(name.startswith("foveal/_core.") for name in names) == 2
     assert all(name.startswith("foveal") for name in names)
     assert any(name.endswith("/LICENSE") for name in names)
-    install_and_run(wheel, tmp_path)
+    install_and_run(f"{wheel}[onnx]", tmp_path)
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    fuse = "fuse model.onnx -o fused.onnx --target foveal --check"  # It runs the wheel's operator.
+    run("env/bin/foveal", *fuse.split(), cwd=tmp_path)
+    assert onnx.load(tmp_path / "fused.onnx").graph.node[-1].domain == "ai.foveal"
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+@pytest.mark.download
 def test_pip_installs_from_git(tmp_path):
     install_and_run(f"git+{ROOT.as_uri()}", tmp_path)
 
 
+@pytest.mark.full
 def test_cmake_finds_the_installed_package(tmp_path):
     jobs = str(os.cpu_count())
     run("cmake", "-S", ROOT, "-B", "library", cwd=tmp_path)

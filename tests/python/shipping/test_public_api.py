@@ -1,13 +1,18 @@
 """Pins what users may rely on. After adding to it, run this file to rewrite public_api.txt."""
 
 import ast
+import importlib
 import inspect
+import pkgutil
 import re
 import subprocess
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, MethodType
 
+import torch
+
 import foveal
+from foveal._cli import _parsers
 
 PINNED = Path(__file__).with_name("public_api.txt")
 PACKAGE = Path(foveal.__file__).parent
@@ -16,6 +21,7 @@ PACKAGE = Path(foveal.__file__).parent
 def parameters(function):
     """Without annotations. nanobind's functions have no signature to inspect."""
     python_class = inspect.isclass(function) and function.__module__ != "foveal._core"
+    python_class = python_class and not issubclass(function, Exception)
     if not (python_class or isinstance(function, FunctionType | BuiltinFunctionType | MethodType)):
         return ""
     signature = inspect.signature(function)
@@ -23,13 +29,34 @@ def parameters(function):
     return str(inspect.Signature(bare))
 
 
+def public_modules():
+    found = pkgutil.walk_packages(foveal.__path__, "foveal.")
+    names = [one.name for one in found if not re.search(r"\.(_|libfoveal)", one.name)]
+    return [foveal, *map(importlib.import_module, names)]
+
+
 def python_names():
-    for name in foveal.__all__:
-        value = getattr(foveal, name)
-        yield f"foveal.{name}{parameters(value)}"
-        for member in vars(value) if isinstance(value, type) else ():
-            if not member.startswith("_"):
-                yield f"foveal.{name}.{member}{parameters(getattr(value, member))}"
+    for module in public_modules():
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield f"{path}{parameters(value)}"
+            for member in vars(value) if isinstance(value, type) else ():
+                if not member.startswith("_"):
+                    yield f"{path}.{member}{parameters(getattr(value, member))}"
+
+
+def torch_operators():
+    """Exported programs store calls of them."""
+    importlib.import_module("foveal.integrations.torch")
+    ours = (str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("foveal::"))
+    return {schema.replace("foveal::", "torch.ops.foveal.") for schema in ours}
+
+
+def command_flags():
+    for name, command in _parsers()[1].items():
+        for action in command._actions[1:]:
+            choices = f" {{{','.join(action.choices)}}}" if action.choices else ""
+            yield f"foveal {name} {'|'.join(action.option_strings) or action.metavar}{choices}"
 
 
 def exported_symbols(library):
@@ -53,7 +80,11 @@ def cpp_names():
 
 
 def public_api():
-    return [*sorted(python_names()), *sorted(cpp_names())]
+    return [
+        name
+        for part in (python_names, torch_operators, command_flags, cpp_names)
+        for name in sorted(part())
+    ]
 
 
 def test_the_public_api_is_the_pinned_one():
