@@ -37,7 +37,7 @@ test-full: test ## Also the slow tests: pretrained models, huge cases, packaging
 test-gpu: test-setup ## Run all that uses an NVIDIA GPU; fail if there is none
 	$(VENV)/bin/python -c 'import foveal; print(foveal.device_model("cuda"))'
 	$(CTEST) --test-dir build
-	$(PYTEST) -n $(JOBS) --maxprocesses 8 --dist worksteal -k 'not cpu and not sycl' $(PYTEST_ARGS)
+	$(PYTEST) -n $(JOBS) --maxprocesses 8 --dist worksteal -m 'gpu and not download' $(PYTEST_ARGS)
 
 # $(call sanitized,FOLDER,SANITIZERS,TARGETS)
 define sanitized

@@ -1,13 +1,29 @@
+# libFuzzer on the parsers that foveal has of its own.
+
 FUZZ_SECONDS ?= 20
 
-.PHONY: fuzz-kernel-files
+.PHONY: fuzz-kernel-files fuzz-onnx
+
+test-full: fuzz-kernel-files fuzz-onnx
+
+# $(call fuzz,NAME,SOURCES,ARGUMENTS) builds and runs tests/fuzz/NAME_fuzzer.cpp.
+define fuzz
+	@tools/require.sh 'ls $$(clang++-14 --print-runtime-dir)/libclang_rt.fuzzer*' clang-14 libclang-rt-14-dev
+	mkdir -p build/fuzz/$(1)_corpus
+	clang++-14 -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	  -Iinclude -Isrc -Ibindings/onnxruntime tests/fuzz/$(1)_fuzzer.cpp $(2) -o build/fuzz/$(1)
+	build/fuzz/$(1) -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 \
+	  -artifact_prefix=build/fuzz/ build/fuzz/$(1)_corpus $(3)
+endef
 
 # The seed is the header of an empty bundle.
-fuzz-kernel-files: ## Fuzz the parser of cache entries and bundles with libFuzzer
-	@tools/require.sh 'ls $$(clang++-14 --print-runtime-dir)/libclang_rt.fuzzer*' clang-14 libclang-rt-14-dev
-	mkdir -p build/fuzz/archives
-	printf 'FOVEALKB\1\0\0\0\0\0\0\0\0\0\0\0' > build/fuzz/archives/empty
-	clang++-14 -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-	  -Iinclude -Isrc tests/fuzz/archive_fuzzer.cpp src/cuda/host/archive.cpp -o build/fuzz/archive
-	build/fuzz/archive build/fuzz/archives -max_len=512 -max_total_time=$(FUZZ_SECONDS) \
-	  -artifact_prefix=build/fuzz/ -verbosity=0 -print_final_stats=1
+fuzz-kernel-files: ## Fuzz the parser of cache entries and bundles
+	mkdir -p build/fuzz/archive_corpus
+	printf 'FOVEALKB\1\0\0\0\0\0\0\0\0\0\0\0' > build/fuzz/archive_corpus/empty
+	$(call fuzz,archive,src/cuda/host/archive.cpp,-max_len=512)
+
+ONNX_ATTRIBUTE_SOURCES := $(addprefix bindings/onnxruntime/,arrangement.cpp attributes.cpp) \
+  $(addprefix src/core/,extent.cpp index_map.cpp index_map_text.cpp tensor.cpp text.cpp)
+
+fuzz-onnx: ## Fuzz the ONNX Runtime operator's attributes
+	$(call fuzz,onnx_attributes,$(ONNX_ATTRIBUTE_SOURCES),tests/fuzz/onnx_attributes)

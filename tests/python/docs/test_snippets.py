@@ -43,10 +43,13 @@ def runs(language):
         if language == "cpp":
             blocks = [block for block in blocks if "int main(" in block.code]
         quick = [block for block in blocks if "download" not in block.note]
+        marks = [pytest.mark.gpu] * any("cuda" in block.note for block in blocks)
         if quick:
-            yield pytest.param(page, quick, id=page.name)
+            yield pytest.param(page, quick, id=page.name, marks=marks)
         if quick != blocks:
-            yield pytest.param(page, blocks, id=f"{page.name}-all", marks=pytest.mark.full)
+            yield pytest.param(
+                page, blocks, id=f"{page.name}-all", marks=[*marks, pytest.mark.download]
+            )
 
 
 def runnable(blocks):
