@@ -10,7 +10,7 @@ set_source_files_properties(src/cpu/parallel.cpp PROPERTIES COMPILE_FLAGS "${Ope
 target_link_libraries(foveal_objects PUBLIC ${OpenMP_CXX_LIBRARIES})
 
 # Only these files are built for more than the baseline; src/cpu/device.cpp picks among them.
-set(avx2 -mavx2 -mfma -mf16c)
+set(avx2 -mavx2 -mfma -mf16c -mprfchw)
 set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12's own AVX-512 header sets these off.

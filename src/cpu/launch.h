@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cpu/arena.h"
+#include "cpu/dealer.h"
 #include "cpu/parallel.h"
 #include "plan/backend.h"
 
@@ -28,7 +29,7 @@ struct Parts {
 };
 
 /// A Worker is made, one for each thread, from (Arena&, Problem, Choice); that must only lay out
-/// its scratch. It has tiles(), slot_size() in floats, and process(WorkItem, Parts).
+/// its scratch. It has tiles(), slot_size() in floats, and process(WorkItem, slices, Parts).
 ///
 /// The plan's workers are shared out among however many threads there are, so the count of
 /// threads changes no bit of a result.
@@ -36,7 +37,9 @@ template <class Worker, class Problem, class Choice>
 class Launch final : public planner::Executable<Problem> {
  public:
   Launch(const Problem& problem, const Choice& choice)
-      : choice_(choice), most_threads_(std::min(choice.partition.workers, processor_count())) {
+      : choice_(choice),
+        slices_(std::any_cast<portable::CpuConfig>(choice.config).slices),
+        most_threads_(std::min(choice.partition.workers, processor_count())) {
     Arena arena;
     slot_size_ = Worker(arena, problem, choice_).slot_size();
     scratch_bytes_ = arena.used();
@@ -55,7 +58,7 @@ class Launch final : public planner::Executable<Problem> {
     char* const scratch = shared.take<char>(0);
 
     const int threads = std::min(most_threads_, thread_count(context));
-    alignas(64) std::atomic<i32> next_unit = 0;
+    TaperedDealer on_demand(choice_.partition.units(), slices_, choice_.partition.workers);
     parallel_for(context, threads, [&](int thread) {
       Arena arena(scratch + thread * scratch_bytes_);
       Worker worker(arena, problem, choice_);
@@ -63,11 +66,9 @@ class Launch final : public planner::Executable<Problem> {
       for (i32 index = thread; index < partition.workers; index += threads) {
         portable::WorkQueue queue(partition, worker.tiles(), index);
         portable::SnakeDealer snake(index, partition.workers);
-        auto deal = [&] {
-          return choice_.dealt_on_demand ? next_unit.fetch_add(1, std::memory_order_relaxed)
-                                         : snake();
-        };
-        for (portable::WorkItem item; queue.next(item, deal);) worker.process(item, parts);
+        portable::Range slices{0, slices_};
+        auto deal = [&] { return choice_.dealt_on_demand ? on_demand.take(slices) : snake(); };
+        for (portable::WorkItem item; queue.next(item, deal);) worker.process(item, slices, parts);
       }
     });
   }
@@ -80,6 +81,7 @@ class Launch final : public planner::Executable<Problem> {
   }
 
   Choice choice_;
+  i32 slices_;
   int most_threads_;
   i64 slot_size_ = 0;
   std::size_t scratch_bytes_ = 0;

@@ -1,7 +1,6 @@
 #include "cpu/matmul.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 
 #include "cpu/device.h"
@@ -49,7 +48,7 @@ class MatmulWorker {
   [[nodiscard]] const portable::MatmulTiles& tiles() const { return tiles_; }
   [[nodiscard]] i64 slot_size() const { return panels_.padded_rows(tiling_.rows) * pitch_; }
 
-  void process(const WorkItem& item, const Parts& parts) {
+  void process(const WorkItem& item, Range /*slices*/, const Parts& parts) {
     tile_ = tiles_.at(item.tile);
     rows_ = {tile_.row, tile_.row + std::min(tiling_.rows, p_.m - tile_.row)};
     columns_ = {tile_.column, tile_.column + std::min(tiling_.columns, p_.n - tile_.column)};
@@ -107,7 +106,6 @@ class MatmulWorker {
   void add_packed(Range steps, float* sums) {
     const i32 width = panels_.width();
     const i32 panels = portable::ceil_div(columns_.size(), width);
-    const i32 half = std::max(panels / 2, 1);
     std::fill_n(ones_, width, 1.0F);
     Operand a = block_of_a(steps.begin);
     Operand b = block_of_b(steps.begin);
@@ -116,19 +114,18 @@ class MatmulWorker {
       const PackedLeft left = panels_.pack_left(a, left_);
       panels_.pack_right(b, right_);
 
-      // The first half of the panels fetch the next step's a, and the rest its b.
-      std::array<Lookahead, 2> ahead;
+      Lookaheads ahead;
       if (step + 1 < steps.end) {
         a = block_of_a(step + 1);
         b = block_of_b(step + 1);
-        ahead = {panels_.spread(a.lines, half, rows_.size()),
-                 panels_.spread(b.lines, half, rows_.size())};
+        ahead = {panels_.spread(a.lines, panels, rows_.size()),
+                 panels_.spread(b.lines, panels, rows_.size())};
       }
       for (i32 panel = 0; panel < panels; ++panel) {
         panels_.multiply(left, right_ + panel * panels_.panel_size(depth), rows_.size(), depth,
                          std::min(width, columns_.size() - panel * width),
                          step == steps.begin ? nullptr : ones_, sums + panel * width, pitch_,
-                         ahead[panel < half ? 0 : 1]);
+                         ahead);
       }
     }
   }

@@ -11,14 +11,6 @@ namespace {
 using portable::ceil_div;
 using portable::round_up;
 
-/// Up to `count` lines from `first` on.
-Lines some_lines(Lines lines, i32 first, i32 count) {
-  lines.starts += first;
-  lines.count = std::min(count, lines.count - first);
-  if (lines.scales != nullptr) lines.scales += first;
-  return lines;
-}
-
 /// Up to `length` elements of each line, from `first` on.
 Lines part_of_each(Lines lines, i32 first, i32 length) {
   lines.offset += first * lines.stride * portable::bytes_of(lines.dtype);
@@ -72,7 +64,7 @@ PackedLeft PanelMultiplier::pack_left(const Operand& operand, float* to) const {
     return {to, 1, depth_pitch};
   }
   for (i32 word = 0; word < depth; word += kBlock) {
-    const Lines some = some_lines(lines, word * panels_.per_word, kBlock * panels_.per_word);
+    const Lines some = lines.some(word * panels_.per_word, kBlock * panels_.per_word);
     panels_.interleave(some, strip_, depth_pitch);
     clear_rows(strip_, depth_pitch, ceil_div(some.count, panels_.per_word), kBlock);
     kernels_.transpose(strip_, depth_pitch, kBlock, lines.length, to + word, row_pitch);
@@ -88,7 +80,7 @@ void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
   if (operand.along_depth) {
     const i64 pitch = pitch_for(depth);
     for (i32 column = 0; column < lines.count; column += kernels_.lanes) {
-      const Lines some = some_lines(lines, column, kernels_.lanes);
+      const Lines some = lines.some(column, kernels_.lanes);
       panels_.gather(some, strip_, pitch, depth);
       clear_rows(strip_, pitch, some.count, kernels_.lanes);
       kernels_.transpose(strip_, pitch, kernels_.lanes, depth,
@@ -99,7 +91,7 @@ void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
 
   // A few lines at a time across all the panels, so that memory is read in order.
   for (i32 first = 0; first < lines.count; first += kBlock) {
-    const Lines some = some_lines(lines, first, kBlock);
+    const Lines some = lines.some(first, kBlock);
     float* panel = to + first / panels_.per_word * width;
     for (i32 column = 0; column < lines.length; column += width, panel += size) {
       panels_.interleave(part_of_each(some, column, width), panel, width);
@@ -118,14 +110,13 @@ Lookahead PanelMultiplier::spread(const Lines& next, i32 products, i32 rows) con
 
 void PanelMultiplier::multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth,
                                i32 columns, const float* keep, float* c, i64 c_pitch,
-                               Lookahead& ahead) {
+                               Lookaheads& ahead) {
   if (!acquired_ && panels_.acquire != nullptr) {
     panels_.acquire();
     acquired_ = true;
   }
   panels_.multiply({left.words, left.row_stride, left.depth_stride, panel, c, c_pitch,
-                    padded_rows(rows), words(depth), columns, keep, &ahead.prefetcher,
-                    ahead.lines});
+                    padded_rows(rows), words(depth), columns, keep, ahead.data()});
 }
 
 StreamMultiplier::StreamMultiplier(Arena& arena, i32 longest)
@@ -153,7 +144,7 @@ void StreamMultiplier::multiply(float* rows, i64 pitch, i32 row_count, const Ope
     starts[line] = reinterpret_cast<const char*>(strip_ + line * strip_pitch);
   }
   for (i32 first = 0; first < lines.count; first += kBlock) {
-    const Lines some = some_lines(lines, first, kBlock);
+    const Lines some = lines.some(first, kBlock);
     kernels_.f32.gather(some, strip_, strip_pitch, some.length);
     kernel({rows + (operand.along_depth ? 0 : first), pitch, row_count,
             sums + (operand.along_depth ? first : 0), sums_pitch, &ahead},

@@ -2,6 +2,8 @@
 // for many rows, or stream it past a few.
 #pragma once
 
+#include <array>
+
 #include "cpu/arena.h"
 #include "cpu/kernels/kernels.h"
 
@@ -22,11 +24,8 @@ struct PackedLeft {
   i64 depth_stride;
 };
 
-/// What to prefetch during a run of panel products, and how fast.
-struct Lookahead {
-  Prefetcher prefetcher;
-  i32 lines = 0;  ///< See PanelProduct::ahead_lines.
-};
+/// What to prefetch during a run of panel products.
+using Lookaheads = std::array<Lookahead, 2>;
 
 /// Packs operands, and multiplies them panel by panel. It holds this thread's matrix unit.
 class PanelMultiplier {
@@ -53,7 +52,7 @@ class PanelMultiplier {
   [[nodiscard]] Lookahead spread(const Lines& next, i32 products, i32 rows) const;
   /// c = c * keep + left @ panel. Rows and depth are rounded up, as packing padded them.
   void multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth, i32 columns,
-                const float* keep, float* c, i64 c_pitch, Lookahead& ahead);
+                const float* keep, float* c, i64 c_pitch, Lookaheads& ahead);
 
  private:
   const Kernels& kernels_;

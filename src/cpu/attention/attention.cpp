@@ -40,6 +40,7 @@ class AttentionWorker {
                   const planner::AttentionChoice& choice)
       : p_(problem),
         tiles_(problem, choice.tiling),
+        config_(std::any_cast<portable::CpuConfig>(choice.config)),
         kernels_(kernels()),
         rows_(arena, problem, choice.tiling),
         padded_rows_(portable::round_up(rows_.capacity(), kBlock)),
@@ -47,16 +48,15 @@ class AttentionWorker {
         decode_(arena, problem, choice.tiling, rows_),
         whole_(arena.take<float>(slot_size())) {
     if (!few(rows_.capacity())) {
-      const bool bf16_products = std::any_cast<portable::CpuConfig>(choice.config).bf16_products;
-      prefill_.emplace(arena, problem, choice.tiling, bf16_products, rows_);
+      prefill_.emplace(arena, problem, choice.tiling, config_.bf16_products, rows_);
     }
   }
 
   [[nodiscard]] const portable::AttentionTiles& tiles() const { return tiles_; }
   [[nodiscard]] i64 slot_size() const { return padded_rows_ * (2 + pitch_); }
 
-  void process(const WorkItem& item, const Parts& parts) {
-    const portable::AttentionTile tile = tiles_.at(item.tile);
+  void process(const WorkItem& item, Range slices, const Parts& parts) {
+    const portable::AttentionTile tile = sliced(tiles_.at(item.tile), slices);
     if (tile.queries.size() == 0) return;
     [[maybe_unused]] const FlushSubnormals flush;
     rows_.enter(tile);
@@ -64,18 +64,34 @@ class AttentionWorker {
       float* slot = item.parts > 1 ? parts.slot(item, part) : whole_;
       return PartialResult{slot, slot + padded_rows_, slot + 2 * padded_rows_, pitch_};
     };
+    const PartialResult own = result_of(item.part);
+    const bool merges = item.parts > 1 || p_.sinks;
     // Each tile chooses, so that one packed call serves a mix of prefill and decode.
     if (few(rows_.count())) {
-      decode_.run(item.steps, result_of(item.part));
+      decode_.run(item.steps, own);
     } else {
-      prefill_->run(item.steps, result_of(item.part));
+      prefill_->start(item.steps, own);
+      for (i32 panel = 0; panel < prefill_->panels(); ++panel) {
+        const Range rows = prefill_->rows_of(panel);
+        // Rows that are final pass through one place, which stays in L1.
+        prefill_->finish(panel, own.values + (merges ? rows.begin * pitch_ : 0), !merges);
+        if (!merges) write(rows, own);
+      }
+      if (!merges) return;
     }
     if (item.parts > 1 && !parts.arrive(item)) return;
-    if (item.parts > 1 || p_.sinks) merge(item.parts, result_of);
-    write(result_of(0));
+    if (merges) merge(item.parts, result_of);
+    write({0, rows_.count()}, result_of(0));
   }
 
  private:
+  [[nodiscard]] portable::AttentionTile sliced(portable::AttentionTile tile, Range slices) const {
+    const i32 first = tile.queries.begin;
+    tile.queries = {first + slices.begin * config_.slice_queries,
+                    std::min(first + slices.end * config_.slice_queries, tile.queries.end)};
+    return tile;
+  }
+
   [[nodiscard]] bool few(i32 rows) const {
     return rows <= rows_.kv_heads() * portable::kCpuFewRows;
   }
@@ -111,11 +127,12 @@ class AttentionWorker {
     }
   }
 
-  void write(const PartialResult& result) const {
+  /// The result's values begin with those of the first of `rows`.
+  void write(Range rows, const PartialResult& result) const {
     const i32 bytes = portable::bytes_of(p_.out.dtype);
-    for (i32 row = 0; row < rows_.count(); ++row) {
+    float* values = result.values;
+    for (i32 row = rows.begin; row < rows.end; ++row, values += pitch_) {
       const SoftmaxPart softmax{result.maximum[row], result.sum[row]};
-      float* values = result.values + row * pitch_;
       // Whatever a hidden value holds, a row that admits no key is zeros.
       if (softmax.sum == 0) std::fill_n(values, pitch_, 0.0F);
       char* out = static_cast<char*>(p_.out.data) + rows_.offset_in(p_.out, row) * bytes;
@@ -126,6 +143,7 @@ class AttentionWorker {
 
   const AttentionProblem& p_;
   portable::AttentionTiles tiles_;
+  portable::CpuConfig config_;
   const Kernels& kernels_;
   TileRows rows_;
   i64 padded_rows_;

@@ -41,6 +41,7 @@ void Decode::run(Range steps, const PartialResult& result) {
   const auto locate_next = [&] {
     for (; step < steps.end; ++step) {
       const Range keys = rows_.keys_of_step(step);
+      if (keys.size() == 0) continue;
       const BiasEffect effect = rows_.load_bias({0, count}, keys, bias_, scores_pitch_);
       if (effect == BiasEffect::hides_all) continue;
       biased = effect == BiasEffect::some;

@@ -27,7 +27,8 @@ TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const Attentio
       kv_heads_(portable::ceil_div(tiling.pack, problem.group())),
       heads_(arena.take<i32>(capacity())),
       queries_(arena.take<i32>(capacity())),
-      starts_(arena.take<const char*>(capacity())),
+      q_starts_(arena.take<const char*>(capacity())),
+      mask_starts_(arena.take<const char*>(capacity())),
       out_starts_(arena.take<const char*>(capacity())),
       scales_(arena.take<float>(capacity())) {}
 
@@ -59,9 +60,9 @@ portable::u32 TileRows::mask_flags(Range rows, Range keys) const {
 
 i32 TileRows::first_live(Range steps) const {
   i32 step = steps.begin;
-  while (step < steps.end &&
-         (mask_flags({0, count()}, keys_of_step(step)) & portable::kAdmitsSome) == 0) {
-    ++step;
+  for (; step < steps.end; ++step) {
+    const Range keys = keys_of_step(step);
+    if (keys.size() > 0 && (mask_flags({0, count()}, keys) & portable::kAdmitsSome) != 0) break;
   }
   return step;
 }
@@ -72,17 +73,17 @@ i64 TileRows::offset_in(const portable::Array& array, i32 row) const {
 
 Lines TileRows::q_lines(bool scaled) {
   for (i32 row = 0; row < count(); ++row) {
-    starts_[row] = address_of(p_.q, offset_in(p_.q, row));
+    q_starts_[row] = address_of(p_.q, offset_in(p_.q, row));
     scales_[row] = p_.scale * (p_.q_scale ? load(p_.q_scale, offset_in(p_.q_scale, row)) : 1);
   }
-  return {starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scaled ? scales_ : nullptr};
+  return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scaled ? scales_ : nullptr};
 }
 
-Lines TileRows::out_lines() {
-  for (i32 row = 0; row < count(); ++row) {
+Lines TileRows::out_lines(Range rows) {
+  for (i32 row = rows.begin; row < rows.end; ++row) {
     out_starts_[row] = address_of(p_.out, offset_in(p_.out, row));
   }
-  return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
+  return {out_starts_ + rows.begin, 0, rows.size(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
 }
 
 BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
@@ -92,12 +93,12 @@ BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
   BiasEffect effect = BiasEffect::none;
   if (p_.mask && (flags & portable::kChangesSome) != 0) {
     for (i32 row = rows.begin; row < rows.end; ++row) {
-      starts_[row] =
+      mask_starts_[row] =
           address_of(p_.mask, p_.mask.offset(batch, heads_[row], queries_[row], keys.begin));
     }
     const auto load_rows = [&](i32 count) {
-      const Lines lines{starts_ + rows.begin, 0,      count, keys.size(), p_.mask.dim,
-                        p_.mask.dtype,        nullptr};
+      const Lines lines{
+          mask_starts_ + rows.begin, 0, count, keys.size(), p_.mask.dim, p_.mask.dtype, nullptr};
       kernels_.f32.gather(lines, to, pitch, keys.size());
       return kernels_.survey(to, pitch, count, keys.size());
     };

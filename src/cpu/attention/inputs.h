@@ -38,13 +38,13 @@ class TileRows {
 
   /// The keys of a step that some row admits.
   [[nodiscard]] Range keys_of_step(i32 step) const;
-  /// The first of `steps` that a prepared mask does not hide, or else their end.
+  /// The first of `steps` with keys that a prepared mask does not hide, or else their end.
   [[nodiscard]] i32 first_live(Range steps) const;
   /// In elements, where a row starts in an array that is indexed as q is.
   [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const;
   /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
   Lines q_lines(bool scaled);
-  Lines out_lines();
+  Lines out_lines(Range rows);
   /// Writes ALiBi plus the mask as [row, key], if their effect is BiasEffect::some.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
@@ -58,7 +58,8 @@ class TileRows {
   i32 kv_heads_;
   i32* heads_;
   i32* queries_;
-  const char** starts_;
+  const char** q_starts_;
+  const char** mask_starts_;
   const char** out_starts_;
   float* scales_;
   portable::AttentionTile tile_;

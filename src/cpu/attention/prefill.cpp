@@ -18,20 +18,20 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
       kernels_(kernels()),
       multiplier_(arena, bf16_products, std::max({p_.head_dim, p_.v_dim, tiling.step_keys.value})),
       width_(multiplier_.width()),
-      panels_(ceil_div(rows.capacity(), width_)),
+      most_panels_(ceil_div(rows.capacity(), width_)),
       step_keys_(round_up(tiling.step_keys.value, 2 * kBlock)),
       key_multiple_(multiplier_.kernels().row_multiple),
       values_size_(i64{round_up(p_.v_dim, 2 * kBlock)} * width_),
       bias_pitch_(p_.mask || p_.alibi ? pitch_for(step_keys_) : 0),
       k_reader_(arena, p_, CacheReader::Role::keys, step_keys_),
       v_reader_(arena, p_, CacheReader::Role::values, step_keys_),
-      q_(arena.take<float>(panels_ * multiplier_.panel_size(p_.head_dim))),
+      q_(arena.take<float>(most_panels_ * multiplier_.panel_size(p_.head_dim))),
       k_(arena.take<float>(multiplier_.left_size(step_keys_, p_.head_dim))),
       v_(arena.take<float>(multiplier_.left_size(p_.v_dim, step_keys_))),
       scores_(arena.take<float>(step_keys_ * width_)),
-      values_(arena.take<float>(panels_ * values_size_)),
+      values_(arena.take<float>(most_panels_ * values_size_)),
       keep_(arena.take<float>(width_)),
-      begun_(arena.take<bool>(panels_)),
+      begun_(arena.take<bool>(most_panels_)),
       begins_(arena.take<i32>(width_)),
       ends_(arena.take<i32>(width_)),
       bias_rows_(arena.take<float>(width_ * bias_pitch_)),
@@ -42,54 +42,78 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
   (adjusted ? adjust_scale_ : softmax_scale_) = p_.scale;
 }
 
-void Prefill::run(Range steps, const PartialResult& result) {
-  start(result);
-  const i32 kv_head = rows_.first_kv_head();
-  const i32 panels = ceil_div(rows_.count(), width_);
-  const auto locate = [&](i32 index) {
-    k_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
-    v_reader_.locate(rows_.sequence(), rows_.keys_of_step(index));
-  };
-  i32 index = rows_.first_live(steps);
-  if (index < steps.end) locate(index);
-  while (index < steps.end) {
-    Step step{rows_.keys_of_step(index), multiplier_.pack_left(k_reader_.operand(kv_head), k_),
-              multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
-    index = rows_.first_live({index + 1, steps.end});
-    if (index < steps.end) {
-      locate(index);
-      step.during_k = multiplier_.spread(k_reader_.lines(kv_head), panels, step.keys.size());
-      step.during_v = multiplier_.spread(v_reader_.lines(kv_head), panels, p_.v_dim);
-    } else {
-      step.during_v = multiplier_.spread(rows_.out_lines(), panels, p_.v_dim);
-    }
-    for (i32 panel = 0; panel < panels; ++panel) attend(step, panel, result);
-  }
-  finish(result);
-}
-
-void Prefill::start(const PartialResult& result) {
-  multiplier_.pack_right({rows_.q_lines(multiplier_.kernels().per_word == 1), true}, q_);
+void Prefill::start(Range steps, const PartialResult& result) {
+  result_ = result;
   std::fill_n(result.maximum, round_up(rows_.count(), kBlock), -portable::infinity());
   std::fill_n(result.sum, round_up(rows_.count(), kBlock), 0.0F);
-  std::fill_n(begun_, panels_, false);
+  std::fill_n(begun_, panels(), false);
+  q_lines_ = rows_.q_lines(multiplier_.kernels().per_word == 1);
+  step_ = {};
+  i32 index = rows_.first_live(steps);
+  if (index == steps.end) return;
+
+  const i32 kv_head = rows_.first_kv_head();
+  locate(index);
+  for (bool is_first = true;; is_first = false) {
+    step_ = {rows_.keys_of_step(index), is_first,
+             multiplier_.pack_left(k_reader_.operand(kv_head), k_),
+             multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
+    index = rows_.first_live({index + 1, steps.end});
+    if (index == steps.end) return;
+    locate(index);
+    step_.during_k[0] = multiplier_.spread(k_reader_.lines(kv_head), panels(), step_.keys.size());
+    step_.during_v[0] = multiplier_.spread(v_reader_.lines(kv_head), panels(), p_.v_dim);
+    for (i32 panel = 0; panel < panels(); ++panel) attend(panel);
+  }
 }
 
-void Prefill::attend(Step& step, i32 panel, const PartialResult& result) {
-  const Range rows{panel * width_, std::min((panel + 1) * width_, rows_.count())};
+void Prefill::finish(i32 panel, float* values, bool is_output) {
+  const Range rows = rows_of(panel);
+  if (is_output && step_.keys.size() > 0) {
+    step_.during_k[0] = multiplier_.spread(rows_.out_lines(rows), 1, step_.keys.size());
+    step_.during_k[0].to_write = true;
+  }
+  if (step_.keys.size() > 0) attend(panel);
+  if (begun_[panel]) {
+    kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows.size(), values,
+                       result_.pitch);
+  } else {
+    std::fill_n(values, rows.size() * result_.pitch, 0.0F);
+  }
+  for (i32 row = rows.begin; row < rows.end; ++row) result_.maximum[row] *= softmax_scale_;
+}
+
+void Prefill::locate(i32 step) {
+  const Range keys = rows_.keys_of_step(step);
+  k_reader_.locate(rows_.sequence(), keys);
+  v_reader_.locate(rows_.sequence(), keys);
+}
+
+/// Packs one panel, and has its product fetch the next.
+void Prefill::pack_queries(i32 panel) {
+  const Range rows = rows_of(panel);
+  Lines lines = q_lines_.some(rows.begin, width_);
+  lines.following = 0;
+  multiplier_.pack_right({lines, true}, q_ + panel * multiplier_.panel_size(p_.head_dim));
+  step_.during_k[1] = multiplier_.spread(q_lines_.some(rows.end, width_), 1, step_.keys.size());
+}
+
+void Prefill::attend(i32 panel) {
+  if (step_.is_first) pack_queries(panel);
+  const Range rows = rows_of(panel);
   const Range seen =
       keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
-  if (seen.size() == 0 || seen.end <= step.keys.begin || seen.begin >= step.keys.end) return;
-  const i32 skipped = std::max(seen.begin - step.keys.begin, 0) / key_multiple_ * key_multiple_;
-  const Range keys{step.keys.begin + skipped, std::min(seen.end, step.keys.end)};
+  if (seen.size() == 0 || seen.end <= step_.keys.begin || seen.begin >= step_.keys.end) return;
+  const i32 skipped = std::max(seen.begin - step_.keys.begin, 0) / key_multiple_ * key_multiple_;
+  const Range keys{step_.keys.begin + skipped, std::min(seen.end, step_.keys.end)};
 
   const BiasEffect bias = rows_.load_bias(rows, keys, bias_rows_, bias_pitch_);
   if (bias == BiasEffect::hides_all) return;
 
-  PackedLeft k = step.k;
+  PackedLeft k = step_.k;
   k.words += skipped * k.row_stride;
   multiplier_.multiply(k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(),
-                       p_.head_dim, rows.size(), nullptr, scores_, width_, step.during_k);
+                       p_.head_dim, rows.size(), nullptr, scores_, width_, step_.during_k);
   if (bias == BiasEffect::some) {
     kernels_.transpose(bias_rows_, bias_pitch_, rows.size(), keys.size(), bias_, width_);
   }
@@ -103,13 +127,13 @@ void Prefill::attend(Step& step, i32 panel, const PartialResult& result) {
   const i32 padded_keys = round_up(keys.size(), panels.depth_multiple);
   std::fill(scores_ + keys.size() * width_, scores_ + padded_keys * width_, -portable::infinity());
   panels.softmax({scores_, width_, padded_keys, rows.size(), softmax_scale_,
-                  result.maximum + rows.begin, result.sum + rows.begin, keep_});
+                  result_.maximum + rows.begin, result_.sum + rows.begin, keep_});
 
-  PackedLeft v = step.v;
+  PackedLeft v = step_.v;
   v.words += multiplier_.words(skipped) * v.depth_stride;
   multiplier_.multiply(v, scores_, p_.v_dim, keys.size(), rows.size(),
                        begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_,
-                       step.during_v);
+                       step_.during_v);
   begun_[panel] = true;
 }
 
@@ -131,19 +155,6 @@ void Prefill::hide_unseen(Range rows, Range keys) {
     kernels_.hide(scores_ + (edge.begin - keys.begin) * width_, width_, edge.begin, edge.size(),
                   rows.size(), begins_, ends_);
   }
-}
-
-void Prefill::finish(const PartialResult& result) {
-  for (i32 panel = 0, first = 0; first < rows_.count(); ++panel, first += width_) {
-    const i32 rows = std::min(width_, rows_.count() - first);
-    float* to = result.values + first * result.pitch;
-    if (begun_[panel]) {
-      kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows, to, result.pitch);
-    } else {
-      std::fill_n(to, rows * result.pitch, 0.0F);
-    }
-  }
-  for (i32 row = 0; row < rows_.count(); ++row) result.maximum[row] *= softmax_scale_;
 }
 
 }  // namespace foveal::cpu

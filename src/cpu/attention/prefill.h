@@ -3,7 +3,8 @@
 // Everything is transposed, so that a vector runs across queries: scores are K @ Q', and the result
 // is V' @ weights. Q is packed into panels once; K and V are only widened, a step at a time; and
 // the softmax never reduces across a vector. One panel's scores stay in L1 from their product to
-// the next. The products prefetch the next step's K and V, and in the last step the result.
+// the next. The products prefetch the next step's K and V; in the first step, also the next panel's
+// Q; and in the last, their own rows of the output, which is written panel by panel.
 #pragma once
 
 #include "cpu/attention/inputs.h"
@@ -15,29 +16,38 @@ class Prefill {
   Prefill(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling,
           bool bf16_products, TileRows& rows);
 
-  /// For the tile that `rows` has entered, which has one KV head.
-  void run(Range steps, const PartialResult& result);
+  /// Does all but the last step, for the tile that `rows` has entered, which has one KV head.
+  void start(Range steps, const PartialResult& result);
+  /// Completes one panel, and gives out its values as [row, channel]. If `is_output`, the caller
+  /// writes those rows to the output next.
+  void finish(i32 panel, float* values, bool is_output);
+
+  [[nodiscard]] i32 panels() const { return portable::ceil_div(rows_.count(), width_); }
+  [[nodiscard]] Range rows_of(i32 panel) const {
+    return {panel * width_, portable::lesser((panel + 1) * width_, rows_.count())};
+  }
 
  private:
   struct Step {
-    Range keys;
+    Range keys;  ///< Empty if the tile has no step to do.
+    bool is_first;
     PackedLeft k;
     PackedLeft v;
-    Lookahead during_k;
-    Lookahead during_v;
+    Lookaheads during_k;
+    Lookaheads during_v;
   };
 
-  void start(const PartialResult& result);
-  void attend(Step& step, i32 panel, const PartialResult& result);
+  void locate(i32 step);
+  void pack_queries(i32 panel);
+  void attend(i32 panel);
   void hide_unseen(Range rows, Range keys);
-  void finish(const PartialResult& result);
 
   const AttentionProblem& p_;
   TileRows& rows_;
   const Kernels& kernels_;
   PanelMultiplier multiplier_;
   i32 width_;
-  i32 panels_;
+  i32 most_panels_;
   i32 step_keys_;     ///< With padding.
   i32 key_multiple_;  ///< Where a panel's share of a step may begin.
   /// Packed bf16 cannot take the scale without rounding. It is applied with the bias or the cap, if
@@ -59,6 +69,10 @@ class Prefill {
   i32* ends_;
   float* bias_rows_;
   float* bias_;
+
+  PartialResult result_{};
+  Lines q_lines_{};
+  Step step_{};
 };
 
 }  // namespace foveal::cpu

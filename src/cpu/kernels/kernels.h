@@ -10,70 +10,13 @@
 // rounded up to that.
 #pragma once
 
+#include "cpu/kernels/lines.h"
 #include "portable/configs/cpu.h"
 
 namespace foveal::cpu {
 
-using portable::i32;
-using portable::i64;
-using portable::Scalar;
-
 /// The words in a cache line, and in the widest vector.
 inline constexpr i32 kBlock = 16;
-inline constexpr i32 kCacheLine = 64;
-
-/// To the second-level cache.
-FOVEAL_INLINE void prefetch(const char* address) { __builtin_prefetch(address, 0, 2); }
-
-/// Equally long runs of a caller's elements, which lie anywhere, with any alignment.
-struct Lines {
-  const char* const* starts;
-  i64 offset;  ///< In bytes, from each start to its line.
-  i32 count;
-  i32 length;
-  i64 stride;  ///< In elements.
-  Scalar dtype;
-  const float* scales;  ///< One for each line, or null.
-};
-
-/// Walks through the next block's lines while a kernel works on this one. A core has room for only
-/// about twenty misses, so a burst of prefetches would stall it; kernels issue one at a time.
-class Prefetcher {
- public:
-  /// One with nothing to fetch.
-  FOVEAL_INLINE Prefetcher() = default;
-  /// Over `bytes` from each line's start. Strided lines are left to the processor.
-  FOVEAL_INLINE Prefetcher(const Lines& lines, i64 bytes)
-      : next_(lines.starts),
-        last_(lines.starts + (lines.stride == 1 ? lines.count : 0)),
-        offset_(lines.offset),
-        bytes_(bytes) {}
-  FOVEAL_INLINE explicit Prefetcher(const Lines& lines)
-      : Prefetcher(lines, i64{lines.length} * portable::bytes_of(lines.dtype)) {}
-
-  [[nodiscard]] FOVEAL_INLINE i64 cache_lines_left() const {
-    return (last_ - next_) * portable::ceil_div<i64>(bytes_, kCacheLine);
-  }
-
-  /// `bytes` is at most a cache line.
-  FOVEAL_INLINE void advance(i64 bytes = kCacheLine) {
-    if (__builtin_expect(at_ >= end_, 0)) {
-      if (next_ == last_) return;
-      at_ = *next_++ + offset_;
-      end_ = at_ + bytes_;
-    }
-    prefetch(at_);
-    at_ += bytes;
-  }
-
- private:
-  const char* at_ = nullptr;
-  const char* end_ = nullptr;
-  const char* const* next_ = nullptr;
-  const char* const* last_ = nullptr;
-  i64 offset_ = 0;
-  i64 bytes_ = 0;
-};
 
 /// c = c * keep + left @ panel.
 struct PanelProduct {
@@ -87,8 +30,7 @@ struct PanelProduct {
   i32 depth;          ///< In words; a whole number of PanelKernels::depth_multiple.
   i32 columns;        ///< The rest of the panel's width may be written too.
   const float* keep;  ///< One factor for each column. If null, c is not read.
-  Prefetcher* ahead;
-  i32 ahead_lines;  ///< How many cache lines to fetch for each `row_multiple` rows.
+  Lookahead* ahead;   ///< Two, which take a turn for each `row_multiple` rows.
 };
 
 /// sums += rows @ lines, or rows @ transposed lines. The lines' stride is 1; scales are not read.

@@ -7,10 +7,15 @@ namespace foveal::cpu {
 
 /// How many lines ahead a gather prefetches. Lines are short and far apart, which defeats the
 /// processor's own prefetcher.
-inline constexpr i32 kGatherAhead = 8;
+inline constexpr i32 kGatherAhead = 16;
 
 FOVEAL_INLINE const char* line_at(const Lines& lines, i32 index) {
   return lines.starts[lesser(index, lines.count - 1)] + lines.offset;
+}
+
+FOVEAL_INLINE const char* line_ahead_of(const Lines& lines, i32 index) {
+  return lines.starts[lesser(index + kGatherAhead, lines.count + lines.following - 1)] +
+         lines.offset;
 }
 
 /// A boolean becomes an additive mask.
@@ -39,7 +44,7 @@ void gather_as_floats(const Lines lines, float* to, i64 pitch, i32 words) {
   const i32 whole = lines.stride == 1 ? lines.length / V::kLanes * V::kLanes : 0;
   for (i32 line = 0; line < lines.count; ++line, to += pitch) {
     const char* from = line_at(lines, line);
-    const char* ahead = line_at(lines, line + kGatherAhead);
+    const char* ahead = line_ahead_of(lines, line);
     const auto scale = V::splat(lines.scales != nullptr ? lines.scales[line] : 1);
     i64 at = 0;
     for (; at < whole; at += V::kLanes) {
@@ -57,13 +62,33 @@ void gather_as_floats(const Lines lines, float* to, i64 pitch, i32 words) {
   }
 }
 
+/// The usual case, with little to do for each line: they are dense, and whole blocks.
+template <class V, Scalar kType>
+void gather_whole(const Lines lines, float* to, i64 pitch) {
+  constexpr i32 kBytes = portable::bytes_of(kType);
+  for (i32 line = 0; line < lines.count; ++line, to += pitch) {
+    const char* from = lines.starts[line] + lines.offset;
+    const char* ahead = line_ahead_of(lines, line);
+    const auto scale = V::splat(lines.scales != nullptr ? lines.scales[line] : 1);
+    for (i64 at = 0; at < lines.length; at += kBlock) {
+      prefetch(ahead + at * kBytes);
+      FOVEAL_UNROLL for (i32 lane = 0; lane < kBlock; lane += V::kLanes) {
+        write(to + at + lane, V::template load<kType>(from + (at + lane) * kBytes) * scale);
+      }
+    }
+  }
+}
+
 template <class V>
 void gather(const Lines& lines, float* to, i64 pitch, i32 words) {
   if (lines.dtype == Scalar::boolean) {
     return gather_as_floats<V, Scalar::boolean>(lines, to, pitch, words);
   }
-  with_type(lines.dtype,
-            [&]<Scalar kType>() { gather_as_floats<V, kType>(lines, to, pitch, words); });
+  const bool whole = lines.stride == 1 && lines.length % kBlock == 0 && words <= lines.length;
+  with_type(lines.dtype, [&]<Scalar kType>() {
+    whole ? gather_whole<V, kType>(lines, to, pitch)
+          : gather_as_floats<V, kType>(lines, to, pitch, words);
+  });
 }
 
 template <class V>
@@ -80,7 +105,7 @@ void gather_pairs(const Lines& given, float* to, i64 pitch, i32 words) {
   const i32 whole = lines.stride == 1 ? lines.length / kStep * kStep : 0;
   for (i32 line = 0; line < lines.count; ++line, to += pitch) {
     const char* from = line_at(lines, line);
-    const char* ahead = line_at(lines, line + kGatherAhead);
+    const char* ahead = line_ahead_of(lines, line);
     auto* row = reinterpret_cast<char*>(to);
     i64 at = 0;
     for (; at < whole; at += kStep) {
@@ -112,8 +137,8 @@ void interleave_pairs(const Lines& given, float* to, i64 pitch) {
   for (i32 line = 0; line < lines.count; line += 2, to += pitch) {
     const char* first = line_at(lines, line);
     const char* second = line_at(lines, line + 1);
-    const char* first_ahead = line_at(lines, line + kGatherAhead);
-    const char* second_ahead = line_at(lines, line + kGatherAhead + 1);
+    const char* first_ahead = line_ahead_of(lines, line);
+    const char* second_ahead = line_ahead_of(lines, line + 1);
     const u32 second_bits = line + 1 < lines.count ? ~0U : 0U;
     for (i64 at = 0; at < lines.length; at += V::kLanes) {
       prefetch(first_ahead + at * 2);

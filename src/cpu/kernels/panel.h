@@ -17,14 +17,13 @@ void multiply_columns(const PanelProduct p) {
   constexpr i32 kRows = V::kTileRows;
   const float* const panel_end = p.panel + i64{p.depth} * kPanelWidth<V>;
   for (i32 row = 0; row < p.rows; row += kRows) {
-    Prefetcher ahead = *p.ahead;
-    for (i32 line = 0; line < p.ahead_lines; ++line) ahead.advance();
-    *p.ahead = ahead;
+    p.ahead[0].take_turn();
+    p.ahead[1].take_turn();
 
     // Sums start from zero and join c afterwards, which also keeps long sums accurate.
     Floats sums[kRows][kVectors] = {};
     const float* left = p.left + row * p.row_stride;
-    _Pragma("GCC unroll 2") for (const float* panel = p.panel; panel != panel_end;
+    _Pragma("GCC unroll 4") for (const float* panel = p.panel; panel != panel_end;
                                  panel += kPanelWidth<V>, left += p.depth_stride) {
       Floats right[kVectors];
       FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {

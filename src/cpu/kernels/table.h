@@ -18,7 +18,7 @@ consteval Kernels make_kernels() {
                   .gather = gather<V>,
                   .interleave = gather_unpadded<V>,
                   .multiply = multiply<V>,
-                  .softmax = softmax_columns<V, false>},
+                  .softmax = softmax_columns<V, kPanelWidth<V>, false>},
           .transpose = transpose<V>,
           .blend = blend<V>,
           .store = store<V>,

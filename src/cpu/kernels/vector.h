@@ -84,50 +84,6 @@ FOVEAL_INLINE float largest_lane(typename V::Floats x) {
   return greater(greater(quad[0], quad[1]), greater(quad[2], quad[3]));
 }
 
-/// 2^f on [0, 1], exact at 0. These minimax fits err by 9e-8, or by 9e-5 if coarse.
-template <class V, bool kCoarse>
-FOVEAL_INLINE typename V::Floats exp2_of_fraction(typename V::Floats f) {
-  typename V::Floats p;
-  if constexpr (kCoarse) {
-    p = V::fma(f, V::splat(0.077067585F), V::splat(0.227644402F));
-    p = V::fma(f, p, V::splat(0.69511692F));
-  } else {
-    p = V::fma(f, V::splat(0.00186714452F), V::splat(0.00901699972F));
-    p = V::fma(f, p, V::splat(0.055799935F));
-    p = V::fma(f, p, V::splat(0.240164444F));
-    p = V::fma(f, p, V::splat(0.693151312F));
-  }
-  return V::fma(f, p, V::splat(1));
-}
-
-/// 2^x for x up to 127. -inf gives 0, and NaN stays NaN.
-template <class V, bool kCoarse = false>
-FOVEAL_INLINE typename V::Floats exp2(typename V::Floats x) {
-  if constexpr (requires { V::fraction(x); }) {
-    return V::scale_by_floor(exp2_of_fraction<V, kCoarse>(V::fraction(x)), x);
-  } else {
-    // The anchor's last place is 1, so the sum's low bits are the biased exponent of floor(x).
-    constexpr float kAnchor = 12582912 + 127;
-    x = V::max(V::splat(-127), x);
-    const auto shifted = (x - 0.49999997F) + kAnchor;
-    const auto power = (typename V::Floats)((typename V::Words)shifted << 23U);
-    return exp2_of_fraction<V, kCoarse>(x - (shifted - kAnchor)) * power;
-  }
-}
-
-template <class V>
-FOVEAL_INLINE typename V::Floats tanh(typename V::Floats x) {
-  // Near 0 the exponential form cancels; below 0.4 Taylor's series is good to 6e-8.
-  const auto square = x * x;
-  auto series = V::fma(square, V::splat(-1382.0F / 155925), V::splat(62.0F / 2835));
-  series = V::fma(square, series, V::splat(-17.0F / 315));
-  series = V::fma(square, series, V::splat(2.0F / 15));
-  series = V::fma(square, series, V::splat(-1.0F / 3));
-  const auto decay = exp2<V>(magnitude<V>(x) * (-2 * portable::kLog2E));
-  const auto far = (1.0F - decay) / (1.0F + decay);
-  return square < 0.16F ? V::fma(square * x, series, x) : (x < 0.0F ? -far : far);
-}
-
 /// Calls visit.operator()<type>() for a type that the vector types can load.
 template <class Visit>
 FOVEAL_INLINE void with_type(Scalar type, const Visit& visit) {

@@ -20,6 +20,9 @@ using portable::round_up;
 constexpr int kPrefillKeys = 128;
 /// Decode prefetches a step's worth of K or V, which should be about this much.
 constexpr int kDecodeStepBytes = 64 << 10;
+/// Packing a step's K and V, against reading them from memory. Measured by timers in the kernel:
+/// 0.75 on Zen 3 and 0.55 on a Xeon.
+constexpr double kPackingCost = 0.65;
 constexpr int kInvariantRows = 192;
 
 struct Shape {
@@ -48,6 +51,15 @@ bool is_decode(const AttentionProblem& p, const Shape& shape) {
   return std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
 }
 
+/// At a causal or window edge a tile's steps cover the keys of all its queries, but each panel
+/// skips those that it cannot see.
+double share_not_skipped(const AttentionProblem& p, const Shape& shape) {
+  const int edges = (p.left != portable::kOpen ? 1 : 0) + (p.right != portable::kOpen ? 1 : 0);
+  const double window = static_cast<double>(p.left) + p.right;
+  const double seen = std::max(std::min(p.kv_len - p.q_len / 2.0, window), 1.0 * shape.keys);
+  return seen / (seen + edges * std::min(shape.queries, p.q_len) / 2.0);
+}
+
 ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
   const AttentionProblem& p = search.problem;
   const CpuCore core = core_for(search);
@@ -68,15 +80,14 @@ ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
     costs.step_us = std::max(products, reading) + std::min(products, reading) / 3 +
                     core.pass(rows * (keys + 64), 8);
   } else {
-    const double scores = round_up(rows, core.lanes()) * keys;
-    costs.step_us = core.panel_products(scores * channels) + core.pass(scores, 6) + read / 4;
+    const double scores = round_up(rows, core.lanes()) * keys * share_not_skipped(p, shape);
+    costs.step_us =
+        core.panel_products(scores * channels) + core.pass(scores, 6) + kPackingCost * read;
   }
   costs.item_us = 0.2 + core.read(rows * channels * bytes_of(p.q.dtype));
   costs.store_part_us = core.pass(rows * p.v_dim, 4);
   // Parts lie in other cores' caches: about 3 us for 32 rows of 128.
   costs.merge_part_us = 1.5 * core.read(rows * (p.v_dim + 64.0) * sizeof(float));
-  costs.launch_us = search.device.launch_us;
-  costs.floor_us = memory_floor_us(p, search.device);
   return costs;
 }
 
@@ -89,14 +100,20 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
   build.summary.variant = std::string(decode ? "float32" : core.products()) + ", " +
                           std::to_string(shape.pack) + (shape.pack == 1 ? " head" : " heads");
   build.summary.tile = {shape.pack * shape.queries, shape.keys};
-  build.summary.stages = 1;
-  build.summary.workers = search.device.compute_units;
   const int width = shape.pack > p.group() ? 1 : section_width(p, search.device, shape.pack);
   build.tiling = tile_attention(p, shape.pack, shape.queries, shape.keys, width);
-  build.dealt_on_demand = true;
   build.costs = costs_of(search, shape);
-  build.config = portable::CpuConfig{.bf16_products = core.bf16_products()};
-  offer_on_cpu(search, build);
+
+  const portable::CpuConfig whole{.bf16_products = core.bf16_products(),
+                                  .slice_queries = shape.queries};
+  portable::CpuConfig sliced = whole;
+  // Where a tile is cut depends on the batch, and can change a row's last bits.
+  if (!decode && p.batch_invariant == 0) {
+    sliced.slice_queries = std::max(core.slice_rows() / shape.pack, 1);
+    sliced.slices = ceil_div(std::min(shape.queries, p.q_len), sliced.slice_queries);
+    build.costs.steps_vary = true;  // So that no core is left out to make the rounds even.
+  }
+  offer_on_cpu(search, build, whole, sliced);
 }
 
 /// As many of a group's heads as fit, and the queries that then fill `rows`.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "plan/search.h"
 #include "portable/configs/cpu.h"
@@ -32,6 +33,8 @@ class CpuCore {
            : set_ == portable::InstructionSet::avx2 ? 8
                                                     : 4;
   }
+  /// Whole panels, and enough of them to be worth packing K and V for.
+  [[nodiscard]] int slice_rows() const { return amx() ? 64 : 48; }
   [[nodiscard]] double packed_bytes() const { return bf16_products_ ? 2 : 4; }
   [[nodiscard]] double cache_bytes() const {
     return static_cast<double>(device_.shared_memory_bytes);
@@ -64,19 +67,31 @@ class CpuCore {
 };
 
 /// Cores differ, by what their sibling threads and other processes are doing. Dealing units on
-/// demand makes up for that, except in the last unit and in a Stream-K share.
+/// demand makes up for that, except in the last unit, or its last slice, and in a Stream-K share.
 inline constexpr double kSlowestCoreLag = 0.15;
 
+/// Offers `build` under each schedule. Those that deal whole tiles on demand get `sliced` as their
+/// configuration.
 template <class Problem, class Tiling>
-void offer_on_cpu(Search<Problem, Tiling>& search, const Choice<Tiling>& build) {
+void offer_on_cpu(Search<Problem, Tiling>& search, Choice<Tiling> build,
+                  const portable::CpuConfig& whole, const portable::CpuConfig& sliced) {
+  build.summary.stages = 1;
+  build.summary.workers = search.device.compute_units;
+  build.dealt_on_demand = true;
+  build.costs.launch_us = search.device.launch_us;
+  build.costs.floor_us = memory_floor_us(search.problem, search.device);
   const std::size_t before = search.choices.size();
   search.offer(build);
-  for (std::size_t index = before; index < search.choices.size(); ++index) {
-    Choice<Tiling>& choice = search.choices[index];
+  for (Choice<Tiling>& choice : std::span(search.choices).subspan(before)) {
+    const bool can_slice =
+        choice.dealt_on_demand && choice.summary.schedule == Schedule::data_parallel;
+    const portable::CpuConfig& config = can_slice ? sliced : whole;
+    choice.config = config;
+    const portable::Partition& cut = choice.partition;
     const double shared = static_cast<double>(choice.summary.shared_tiles) / choice.tiling.count;
-    const double last_unit = (choice.partition.workers - 1.0) /
-                             std::max(choice.partition.units(), choice.partition.workers);
-    choice.summary.predicted_us *= 1 + kSlowestCoreLag * std::max(shared, (1 - shared) * last_unit);
+    const double last_unit = (cut.workers - 1.0) / std::max(cut.units(), cut.workers);
+    choice.summary.predicted_us *=
+        1 + kSlowestCoreLag * std::max(shared, (1 - shared) * last_unit / config.slices);
   }
 }
 

@@ -44,11 +44,7 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   build.summary.kernel = "cpu_matmul";
   build.summary.variant = streamed ? "float32, streamed" : core.products();
   build.summary.tile = tile;
-  build.summary.stages = 1;
-  build.summary.workers = search.device.compute_units;
   build.tiling = tile_matmul(p, tile.rows, tile.columns, depth, kBand);
-  build.dealt_on_demand = true;
-  build.config = portable::CpuConfig{core.bf16_products() && !streamed, depth};
 
   const double rows = std::min(tile.rows, p.m);
   const double columns = round_up(std::min(tile.columns, p.n), core.lanes());
@@ -59,9 +55,8 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   costs.item_us = 0.1 + core.read(rows * columns * bytes_of(p.out.dtype));
   costs.store_part_us = core.read(rows * columns * sizeof(float)) / 2;
   costs.merge_part_us = core.read(rows * columns * sizeof(float));
-  costs.launch_us = search.device.launch_us;
-  costs.floor_us = memory_floor_us(p, search.device);
-  offer_on_cpu(search, build);
+  const portable::CpuConfig config{core.bf16_products() && !streamed, depth};
+  offer_on_cpu(search, build, config, config);
 }
 
 std::vector<Tile> tiles_for(const MatmulSearch& search) {

@@ -46,7 +46,6 @@ void multiply(const PanelProduct& given) {
   const PanelProduct p = given;
   if (p.keep != nullptr) apply_keep(p);
   order_memory();
-  Prefetcher ahead = *p.ahead;
   const i64 c_bytes = p.c_pitch * 4;
   const i64 left_bytes = p.row_stride * 4;
   for (i32 row = 0; row < p.rows; row += 2 * kTile) {
@@ -76,14 +75,14 @@ void multiply(const PanelProduct& given) {
       _tile_dpbf16ps(2, 5, 6);
       _tile_dpbf16ps(3, 5, 7);
     }
-    for (i32 line = 0; line < p.ahead_lines; ++line) ahead.advance();
+    p.ahead[0].take_turn();
+    p.ahead[1].take_turn();
     _tile_stored(0, upper, c_bytes);
     _tile_stored(1, upper + kTile, c_bytes);
     _tile_stored(2, lower, c_bytes);
     _tile_stored(3, lower + kTile, c_bytes);
   }
   order_memory();
-  *p.ahead = ahead;
 }
 
 }  // namespace
@@ -96,7 +95,7 @@ constinit const PanelKernels kAmxPanels{.width = kWidth,
                                         .gather = gather_pairs<Amx>,
                                         .interleave = interleave_pairs<Amx>,
                                         .multiply = multiply,
-                                        .softmax = softmax_columns<Amx, true>,
+                                        .softmax = softmax_columns<Amx, kWidth, true>,
                                         .acquire = acquire,
                                         .release = release};
 

@@ -15,13 +15,14 @@ struct Avx512Bf16 : Avx512Vectors {
 
 }  // namespace
 
-constinit const PanelKernels kAvx512Bf16Panels{.width = kPanelWidth<Avx512Bf16>,
-                                               .row_multiple = Avx512Bf16::kTileRows,
-                                               .depth_multiple = 2,
-                                               .per_word = 2,
-                                               .gather = gather_pairs<Avx512Bf16>,
-                                               .interleave = interleave_pairs<Avx512Bf16>,
-                                               .multiply = multiply<Avx512Bf16>,
-                                               .softmax = softmax_columns<Avx512Bf16, true>};
+constinit const PanelKernels kAvx512Bf16Panels{
+    .width = kPanelWidth<Avx512Bf16>,
+    .row_multiple = Avx512Bf16::kTileRows,
+    .depth_multiple = 2,
+    .per_word = 2,
+    .gather = gather_pairs<Avx512Bf16>,
+    .interleave = interleave_pairs<Avx512Bf16>,
+    .multiply = multiply<Avx512Bf16>,
+    .softmax = softmax_columns<Avx512Bf16, kPanelWidth<Avx512Bf16>, true>};
 
 }  // namespace foveal::cpu
