@@ -118,17 +118,17 @@ TEST_F(CpuKernels, AttentionMatchesFloat64) {
 }
 
 TEST_F(CpuKernels, SlicesOfTilesMatchFloat64) {
-  for (int trial = 0; trial < 16; ++trial) {
+  for (int trial = 0; trial < 12; ++trial) {
     const DType dtype = pick({DType::f32, DType::bf16});
     // Some of these leave a last slice of so few rows that it is decoded.
     const int heads = pick({2, 6}), q_len = pick({129, 145, 200}), kv_len = pick({90, 210});
-    AttentionArgs args{.q = normal(dtype, {1, q_len, heads, 16}),
-                       .k = normal(dtype, {1, kv_len, 2, 16}),
-                       .v = normal(dtype, {1, kv_len, 2, 8}),
-                       .out = normal(dtype, {1, q_len, heads, 8})};
+    AttentionArgs args{.q = normal(dtype, {2, q_len, heads, 16}),
+                       .k = normal(dtype, {2, kv_len, 2, 16}),
+                       .v = normal(dtype, {2, kv_len, 2, 8}),
+                       .out = normal(dtype, {2, q_len, heads, 8})};
     AttentionOptions options{
         .causal = pick({Causal::none, Causal::bottom_right, Causal::top_left}),
-        .plan = {.schedule = Schedule::data_parallel, .tile = Tile{192, 32}, .compute_units = 1}};
+        .plan = {.schedule = Schedule::data_parallel, .tile = Tile{192, 32}, .compute_units = 3}};
     if (sometimes()) args.mask = normal(dtype, {q_len, kv_len});
     if (sometimes()) args.sinks = normal(DType::f32, {heads});
     if (sometimes()) options.window = {20, 5};
