@@ -1,6 +1,8 @@
 #include "arrays.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <string>
 
 #include "torch.h"
@@ -88,7 +90,7 @@ Call::Kind Call::kind_of(const Argument& array) {
   }
 
   // Frameworks are made once and live as long as their module.
-  const nb::object framework = frameworks().attr("framework_of")(array.value);
+  const nb::object framework = call_method(frameworks(), "framework_of", array.value);
   if (framework.is_none()) array.wrong_type("an array that supports DLPack or the buffer protocol");
   Kind kind{type, framework, nullptr, text_of(framework.attr("name")) == "torch"};
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
@@ -116,7 +118,7 @@ Call::~Call() {
 Call::Imported Call::import_capsule(const Argument& array, const Kind& kind, Access access) {
   const auto stream = reinterpret_cast<std::uintptr_t>(context_.stream);
   const nb::object exported =
-      kind.framework.attr("export")(array.value, stream, access != Access::read);
+      call_method(kind.framework, "export", array.value, stream, access != Access::read);
   const nb::object& capsule = kept_.emplace_back(exported[0]);
   bool read_only = !nb::cast<bool>(kind.framework.attr("mutable"));
 
@@ -166,7 +168,7 @@ Call::Imported Call::import(const Argument& array, Access access) {
     }
     return import_capsule(array, kind, access);
   } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
     cannot_share(array, error);
   }
 }
@@ -182,7 +184,7 @@ void Call::adopt_stream(DLDevice device) {
 }
 
 void Call::ask_for_stream() {
-  const nb::object stream = first_kind_.framework.attr("stream")(first_);
+  const nb::object stream = call_method(first_kind_.framework, "stream", first_);
   waits_ = stream.is_none();
   if (!waits_) context_.stream = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream));
 }
@@ -212,9 +214,11 @@ TensorView Call::write(nb::handle array, const char* name) {
 TensorView Call::read_or_fill(nb::handle value, const char* name) {
   const Argument argument{operation_, name, value};
   if (value.is_none() || !argument.is_scalar()) return read(value, name);
-  const nb::object filled = first_kind_.framework.attr("scalar")(first_, argument.real());
-  kept_.push_back(filled);
-  return read(filled, name);
+  const double number = argument.real();
+  if (!(std::abs(number) <= std::numeric_limits<float>::max())) {
+    argument.wrong_value("a number that is finite in float32");
+  }
+  return read(keep(call_method(first_kind_.framework, "scalar", first_, number)), name);
 }
 
 nb::object Call::allocate(TensorView& view) {
@@ -225,7 +229,8 @@ nb::object Call::allocate(TensorView& view) {
   } else {
     nb::list shape;
     for (const std::int64_t size : view.sizes()) shape.append(size);
-    array = first_kind_.framework.attr("empty")(first_, shape, to_string(view.dtype).data());
+    array =
+        call_method(first_kind_.framework, "empty", first_, shape, to_string(view.dtype).data());
   }
   view = view_of({operation_, "the result", array}, Access::fresh);
   return array;
@@ -246,10 +251,10 @@ void Call::use_workspace(nb::handle array) {
   context_.workspace = view.data != nullptr ? view.data : this;
 }
 
-void* Call::allocate(std::size_t bytes) {
+void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {
   auto size = static_cast<std::int64_t>(bytes);
   if (first_kind_.exchange == nullptr) {
-    const nb::gil_scoped_acquire locked;
+    const Unlocked::Pause locked(unlocked);
     TensorView view(nullptr, DType::i8, {size});
     kept_.push_back(allocate(view));
     return view.data;

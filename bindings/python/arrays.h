@@ -8,6 +8,7 @@
 
 #include "foveal/context.h"
 #include "foveal/tensor.h"
+#include "gil.h"
 #include "values.h"
 
 namespace foveal::python {
@@ -17,12 +18,12 @@ nb::handle frameworks();
 
 /// The first array that is read or written sets the call's framework, device and stream. Views
 /// stay valid while the Call and their objects live.
-class Call final : private ScratchAllocator {
+class Call {
  public:
-  explicit Call(const char* operation) : operation_(operation) { context_.allocator = this; }
+  explicit Call(const char* operation) : operation_(operation) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
-  ~Call() override;
+  ~Call();
 
   /// None gives an absent view.
   TensorView read(nb::handle array, const char* name);
@@ -31,19 +32,24 @@ class Call final : private ScratchAllocator {
   TensorView read_or_fill(nb::handle value, const char* name);
   /// A new row-major array of the view's shape and dtype. The view then names it.
   nb::object allocate(TensorView& view);
+  /// Holds on to an array that is not itself an argument: a list's item, or an attribute.
+  nb::handle keep(nb::handle array) { return kept_.emplace_back(nb::borrow(array)); }
   /// Any contiguous array, or None.
   void use_workspace(nb::handle array);
 
   [[nodiscard]] const char* operation() const { return operation_; }
-  /// Without a workspace, it takes scratch from the framework's allocator.
   [[nodiscard]] const Context& context() const { return context_; }
 
-  /// Calls work(context()) without the GIL, and waits for it if the framework has no stream.
+  /// Calls work(context) without the GIL, and waits for it if the framework has no stream. Scratch
+  /// that no workspace gives comes from the framework's allocator.
   template <class Work>
   void run(Work work) {
-    const nb::gil_scoped_release unlocked;
-    work(context_);
-    if (waits_) synchronize(first_view_.device, context_.stream);
+    const Unlocked unlocked;
+    Scratch scratch(*this, unlocked);
+    Context context = context_;
+    context.allocator = &scratch;
+    work(context);
+    if (waits_) synchronize(first_view_.device, context.stream);
   }
 
  private:
@@ -60,8 +66,16 @@ class Call final : private ScratchAllocator {
     DType dtype = DType::none;
   };
 
+  struct Scratch final : ScratchAllocator {
+    Scratch(Call& call, const Unlocked& unlocked) : call(call), unlocked(unlocked) {}
+    void* allocate(std::size_t bytes) override { return call.allocate_scratch(bytes, unlocked); }
+
+    Call& call;
+    const Unlocked& unlocked;
+  };
+
   static Kind kind_of(const Argument& array);
-  void* allocate(std::size_t bytes) override;
+  void* allocate_scratch(std::size_t bytes, const Unlocked& unlocked);
   Imported import(const Argument& array, Access access);
   Imported import_capsule(const Argument& array, const Kind& kind, Access access);
   TensorView view_of(const Argument& array, Access access);

@@ -20,10 +20,13 @@ nb::object result(Call& call, handle given, const char* name, TensorView& view) 
   return nb::borrow(given);
 }
 
-/// A scale that may be a token's own, and so written, unless it has too few axes to be one.
+/// A scale may be a token's own, and so written, unless all of the cache's pages share it.
 TensorView scale_of(Call& call, handle scale, const char* name, const TensorView& cache) {
   const TensorView view = call.read_or_fill(scale, name);
-  return view && view.rank > 0 && view.rank >= cache.rank - 1 ? call.write(scale, name) : view;
+  const int pages = view.rank - (cache.rank - 1);
+  if (view.rank == 0 || pages < 0 || pages >= view.rank) return view;
+  const bool shared = cache.shape[0] > 1 && (view.shape[pages] == 1 || view.strides[pages] == 0);
+  return shared ? view : call.write(scale, name);
 }
 
 nb::object apply_rope(handle x, handle positions, handle rope, handle layout, handle out) {
@@ -42,7 +45,8 @@ Views layer_scales(Call& call, handle scale, const Views& keys, bool stacked) {
   Views scales;
   if (scale.is_none() || keys.empty()) return scales;
   if (is_sequence(scale)) {
-    for (const handle layer : scale) scales.push_back(scale_of(call, layer, "k_scale", keys[0]));
+    for (const handle layer : scale)
+      scales.push_back(scale_of(call, call.keep(layer), "k_scale", keys[0]));
     return scales;
   }
   scales = {scale_of(call, scale, "k_scale", keys[0])};

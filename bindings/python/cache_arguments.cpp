@@ -4,22 +4,24 @@
 
 namespace foveal::python {
 
-std::optional<std::int64_t> optional_integer(const Argument& argument) {
-  if (argument.value.is_none()) return {};
-  return argument.integer();
-}
-
 bool is_sequence(handle value) { return PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()); }
 
 Views views_of(Call& call, Access access, handle arrays, const char* name, int stacked_rank) {
   Views views;
   if (is_sequence(arrays)) {
-    for (const handle array : arrays) views.push_back((call.*access)(array, name));
+    for (const handle array : arrays) views.push_back((call.*access)(call.keep(array), name));
     return views;
   }
   TensorView view = (call.*access)(arrays, name);
   if (view.rank != stacked_rank) return {view};
   const std::int64_t count = view.shape[0];
+  // A broadcast or empty array can claim more layers than there is memory to list.
+  constexpr std::int64_t kMaxLayers = 1 << 16;
+  if (count > kMaxLayers) {
+    throw InvalidArgument(Argument{call.operation(), name}.title() + " has " +
+                          std::to_string(count) + " layers; the limit is " +
+                          std::to_string(kMaxLayers));
+  }
   const std::int64_t step = view.strides[0] * static_cast<std::int64_t>(size_of(view.dtype));
   std::shift_left(view.shape.begin(), view.shape.end(), 1);
   std::shift_left(view.strides.begin(), view.strides.end(), 1);
@@ -32,18 +34,20 @@ Views views_of(Call& call, Access access, handle arrays, const char* name, int s
 }
 
 Rope read_rope(Call& call, handle rope) {
-  const char* operation = call.operation();
-  if (!nb::hasattr(rope, "frequencies")) Argument{operation, "rope", rope}.wrong_type("a Rope");
+  if (!nb::hasattr(rope, "frequencies"))
+    Argument{call.operation(), "rope", rope}.wrong_type("a Rope");
+  const auto field = [&](const char* name) {
+    return Argument{call.operation(), name, call.keep(rope.attr(name))};
+  };
   Rope read;
   for (const handle frequency : rope.attr("frequencies")) {
-    read.frequencies.push_back(Argument{operation, "frequencies", frequency}.real());
+    read.frequencies.push_back(Argument{call.operation(), "frequencies", frequency}.real());
   }
-  read.magnitude = Argument{operation, "magnitude", rope.attr("magnitude")}.real();
-  read.position_limit =
-      optional_integer({operation, "position_limit", rope.attr("position_limit")});
-  read.cos = call.read(rope.attr("cos"), "cos");
-  read.sin = call.read(rope.attr("sin"), "sin");
-  read.interleaved = Argument{operation, "interleaved", rope.attr("interleaved")}.boolean();
+  read.magnitude = field("magnitude").real();
+  read.position_limit = field("position_limit").optional_integer();
+  read.cos = call.read(field("cos").value, "cos");
+  read.sin = call.read(field("sin").value, "sin");
+  read.interleaved = field("interleaved").boolean();
   return read;
 }
 

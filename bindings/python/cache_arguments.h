@@ -14,8 +14,6 @@ using nb::handle;
 using Views = std::vector<TensorView>;
 using Access = TensorView (Call::*)(handle, const char*);
 
-std::optional<std::int64_t> optional_integer(const Argument& argument);
-
 /// Whether it is a list or a tuple.
 bool is_sequence(handle value);
 

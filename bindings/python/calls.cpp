@@ -27,14 +27,6 @@ constexpr std::array<AttentionInput, 15> kAttentionInputs = {{
     {"v_scale", &AttentionArgs::v_scale, true},
 }};
 
-std::optional<std::int64_t> optional_integer(const Argument& argument) {
-  return argument.value.is_none() ? std::nullopt : std::optional(argument.integer());
-}
-
-std::optional<double> optional_real(const Argument& argument) {
-  return argument.value.is_none() ? std::nullopt : std::optional(argument.real());
-}
-
 Causal causal_of(const Argument& argument) {
   if (!nb::isinstance<nb::str>(argument.value)) {
     return argument.boolean() ? Causal::bottom_right : Causal::none;
@@ -46,7 +38,7 @@ Causal causal_of(const Argument& argument) {
 Window window_of(const Argument& argument) {
   if (argument.value.is_none()) return {};
   const auto [left, right] = argument.pair("(left, right)");
-  return {optional_integer(left), optional_integer(right)};
+  return {left.optional_integer(), right.optional_integer()};
 }
 
 void read_output(Call& call, const Argument& argument, TensorView& view, nb::object& object) {
@@ -86,6 +78,8 @@ bool AttentionCall::read_array(const Argument& argument) {
   if (name == "mask" && nb::isinstance<nb::tuple>(argument.value) &&
       nb::hasattr(argument.value, "blocks")) {
     const auto [mask, blocks] = argument.pair("a PreparedMask");
+    if (mask.value.is_none() || blocks.value.is_none())
+      argument.wrong_type("what prepare_mask() returns");
     args.mask = call.read(mask.value, "mask");
     args.mask_blocks = call.read(blocks.value, "mask_blocks");
     return true;
@@ -118,17 +112,17 @@ bool AttentionCall::read_option(const Argument& argument) {
   } else if (name == "layout") {
     options.layout = argument.layout();
   } else if (name == "scale") {
-    options.scale = optional_real(argument);
+    options.scale = argument.optional_real();
   } else if (name == "window") {
     options.window = window_of(argument);
   } else if (name == "q_offset") {
     options.q_offset = argument.integer();
   } else if (name == "softcap") {
-    options.softcap = optional_real(argument);
+    options.softcap = argument.optional_real();
   } else if (name == "max_seqlen_q") {
-    options.max_seqlen_q = optional_integer(argument);
+    options.max_seqlen_q = argument.optional_integer();
   } else if (name == "max_seqlen_k") {
-    options.max_seqlen_k = optional_integer(argument);
+    options.max_seqlen_k = argument.optional_integer();
   } else if (name == "batch_invariant") {
     options.batch_invariant = argument.boolean();
   } else if (name == "return_lse") {

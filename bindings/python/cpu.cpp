@@ -1,13 +1,15 @@
 #include "foveal/internal/cpu.h"
 
+#include "gil.h"
 #include "parts.h"
 
 namespace foveal::python {
 
 void bind_cpu(nanobind::module_& module) {
-  module.def(
-      "cpu_peak_gflops", [] { return internal::measure_cpu_peak_gflops(); },
-      nanobind::call_guard<nanobind::gil_scoped_release>());
+  module.def("cpu_peak_gflops", [] {
+    const Unlocked unlocked;
+    return internal::measure_cpu_peak_gflops();
+  });
 }
 
 }  // namespace foveal::python

@@ -31,7 +31,7 @@ class Cache {
     if (!model) argument("like", like).wrong_type("an array");
     const auto size = [&](const char* name) { return argument(name, sizes[name]).integer(); };
     const auto optional = [&](const char* name) {
-      return optional_integer(argument(name, sizes[name]));
+      return argument(name, sizes[name]).optional_integer();
     };
     const KVCacheConfig config{size("sequences"),
                                size("pages"),
@@ -57,7 +57,7 @@ class Cache {
 
   template <class Query>
   std::int64_t query(Query ask) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     const std::lock_guard lock(mutex_);
     return ask(*cache_);
   }
@@ -161,7 +161,7 @@ void bind_kv_cache(nb::module_& module) {
               self.change([&](Call& call) {
                 return [s = integer("sequence", sequence), by = integer("shift", shift),
                         rotation = read_rope(call, rope), first = integer("begin", begin),
-                        last = optional_integer(Cache::argument("end", end))](
+                        last = Cache::argument("end", end).optional_integer()](
                            KVCache& c, const Context& context) {
                   c.move(s, by, rotation, first, last, context);
                 };

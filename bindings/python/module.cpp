@@ -34,6 +34,9 @@ NB_MODULE(_core, module) {
       raise_in_python(thrown);
     }
   });
+  // An array type that is remembered, here or by a framework, keeps its module's globals alive to
+  // the end, and with them any plan. That is no fault of the user's.
+  nanobind::set_leak_warnings(false);
   module.attr("__version__") = FOVEAL_VERSION;
   module.attr("MAX_HEAD_DIM") = foveal::internal::kMaxHeadDim;
   module.attr("MAX_VALUE_DIM") = foveal::internal::kMaxValueDim;

@@ -92,7 +92,7 @@ void bind_planning(nb::module_& module, const char* plan_class, const char* plan
       plan_function,
       [](const nb::args& positional, const nb::kwargs& kwargs) {
         const Parsed parsed(positional, kwargs);
-        const nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         return Bound{parsed.settings, Plan(parsed.args, parsed.settings.options)};
       },
       "Takes the operation's arguments, and returns a plan to run many times. No array is read.");
@@ -100,7 +100,7 @@ void bind_planning(nb::module_& module, const char* plan_class, const char* plan
   module.def(explain_function,
              [](const DeviceModel& device, const nb::tuple& positional, const nb::dict& kwargs) {
                const Parsed parsed(positional, kwargs);
-               const nb::gil_scoped_release unlocked;
+               const Unlocked unlocked;
                return kExplain(parsed.args, parsed.settings.options, device);
              });
 }

@@ -40,7 +40,7 @@ void bind_device_model(nb::module_& module) {
         }
         return device_model(text);
       },
-      nb::arg("device"),
+      nb::arg("device").none(),
       "The model of a device in this machine ('cpu', 'cuda:0'), or a built-in one ('h100').");
   module.def("device_model_names", device_model_names, "The names of the built-in device models.");
 }

@@ -53,11 +53,11 @@ void add_call(KernelSet& kernels, const DeviceModel& device, const nb::tuple& ar
 /// Runs `work` without the GIL. After each kernel, Ctrl-C can stop it.
 template <class Work>
 void with_progress(const nb::callable& progress, Work work) {
-  const nb::gil_scoped_release released;
+  const Unlocked unlocked;
   work([&](std::size_t done, std::size_t total) {
-    const nb::gil_scoped_acquire held;
+    const Unlocked::Pause locked(unlocked);
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    progress(done, total);
+    unless_exiting([&] { progress(done, total); });
   });
 }
 

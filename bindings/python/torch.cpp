@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "gil.h"
+
 namespace foveal::python {
 namespace {
 
@@ -75,10 +77,12 @@ void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
                           " requires grad, and foveal has no backward pass; call it under "
                           "torch.no_grad() or torch.inference_mode()");
   }
-  // Only the imaginary part of a conjugate is negated lazily, and it is never contiguous.
-  const bool strided =
-      tensor.ndim > 0 && tensor.strides != nullptr && tensor.strides[tensor.ndim - 1] != 1;
-  if (strided && nb::cast<bool>(array.value.attr("is_neg")())) {
+  // Only the imaginary part of a conjugate is negated lazily, and its elements are never adjacent.
+  bool has_neighbours = false;
+  for (int axis = 0; axis < tensor.ndim && tensor.strides != nullptr; ++axis) {
+    has_neighbours |= tensor.strides[axis] == 1 && tensor.shape[axis] > 1;
+  }
+  if (!has_neighbours && nb::cast<bool>(call_method(array.value, "is_neg"))) {
     throw InvalidArgument(array.title() + " is negated lazily; call resolve_neg() on it");
   }
 }
@@ -91,8 +95,9 @@ nb::object new_torch_tensor(nb::handle like, const TensorView& wanted) {
     return allocate(shape, tuple_of(std::span(wanted.strides).first(wanted.rank)), dtype);
   }
   const std::array arguments{like.ptr(), shape.ptr(), dtype.ptr()};
-  return checked(
-      PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, t.dtype_keyword.ptr()));
+  return checked(unless_exiting([&] {
+    return PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, t.dtype_keyword.ptr());
+  }));
 }
 
 }  // namespace foveal::python

@@ -71,6 +71,14 @@ double Argument::real() const {
   return result;
 }
 
+std::optional<std::int64_t> Argument::optional_integer() const {
+  return value.is_none() ? std::nullopt : std::optional(integer());
+}
+
+std::optional<double> Argument::optional_real() const {
+  return value.is_none() ? std::nullopt : std::optional(real());
+}
+
 int Argument::choice(std::initializer_list<std::string_view> choices) const {
   const auto* found = std::find(choices.begin(), choices.end(), text_of(value));
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
@@ -91,7 +99,7 @@ std::pair<Argument, Argument> Argument::pair(std::string_view expected) const {
 }
 
 DType Argument::dtype() const {
-  const DType result = dtype_named(text_of(frameworks().attr("dtype_name")(value)));
+  const DType result = dtype_named(text_of(call_method(frameworks(), "dtype_name", value)));
   if (result == DType::none) wrong_type("a dtype such as 'float32'");
   return result;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,9 @@ struct Argument {
   [[nodiscard]] std::int64_t integer() const;
   [[nodiscard]] std::int32_t small_integer() const;
   [[nodiscard]] double real() const;
+  // Nothing for None.
+  [[nodiscard]] std::optional<std::int64_t> optional_integer() const;
+  [[nodiscard]] std::optional<double> optional_real() const;
   /// The place of the string among `choices`.
   [[nodiscard]] int choice(std::initializer_list<std::string_view> choices) const;
   /// The two items of a tuple or list.
