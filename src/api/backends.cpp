@@ -45,13 +45,7 @@ HostCopy::HostCopy(const TensorView& view, void* stream) {
 namespace foveal {
 
 void synchronize(Device device, void* stream) {
-  if (device.kind == DeviceKind::cpu) return;
-  const planner::Backend& backend = api::backend_for(device);
-  const auto release = [&](void* memory) { backend.release(memory, device.index, stream); };
-  const std::unique_ptr<void, decltype(release)> last(backend.allocate(1, device.index, stream),
-                                                      release);
-  std::byte unused{};
-  backend.download(&unused, last.get(), 1, device.index, stream);
+  api::backend_for(device).synchronize(device.index, stream);
 }
 
 DeviceModel device_model(Device device) { return api::backend_for(device).model(device.index); }

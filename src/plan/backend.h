@@ -47,6 +47,11 @@ class Backend {
   /// Waits for `stream`.
   virtual void download(void* to, const void* from, std::size_t bytes, int device,
                         void* stream) const = 0;
+
+  // The defaults suit a back end whose calls return when their work is done.
+  virtual void synchronize(int /*device*/, void* /*stream*/) const {}
+  /// Whether the stream records a graph, into which upload() and download() cannot go.
+  [[nodiscard]] virtual bool is_capturing(int /*device*/, void* /*stream*/) const { return false; }
 };
 
 }  // namespace foveal::planner

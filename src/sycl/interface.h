@@ -50,7 +50,8 @@ class Runtime {
   [[nodiscard]] virtual DeviceFacts facts(int device) const = 0;
 
   [[nodiscard]] virtual void* allocate(Stream stream, std::size_t bytes) const = 0;
-  // These three wait for the queue.
+  virtual void wait(Stream stream) const = 0;
+  // These three wait too.
   virtual void release(Stream stream, void* memory) const = 0;
   virtual void copy(Stream stream, void* to, const void* from, std::size_t bytes) const = 0;
   /// `sample` is on the host.

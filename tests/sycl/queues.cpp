@@ -3,6 +3,8 @@
 #include <foveal/kv_cache.h>
 #include <foveal/matmul.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <memory>
 #include <sycl/sycl.hpp>
@@ -88,6 +90,23 @@ TEST(SyclQueues, InOrderInAContextOfItsOwn) {
 TEST(SyclQueues, OutOfOrder) {
   sycl::queue queue(first_device());
   check_causal_means(queue);
+}
+
+TEST(SyclQueues, AForkedChildIsToldWhatToDo) {
+  foveal::synchronize(kDevice);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    try {
+      foveal::synchronize(kDevice);
+    } catch (const foveal::BackendError& error) {
+      _exit(std::string_view(error.what()).find("spawn") == std::string_view::npos ? 1 : 0);
+    }
+    _exit(2);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(SyclQueues, StreamKOnTwoQueuesAtOnce) {

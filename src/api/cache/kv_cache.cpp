@@ -65,6 +65,7 @@ class KVCache::Impl {
   }
 
   [[nodiscard]] AttentionArgs layer(std::int64_t index) const {
+    require_intact();
     return store.layer(in_range("layer", index, 0, layers - 1));
   }
 
@@ -99,16 +100,39 @@ class KVCache::Impl {
     return checked;
   }
 
-  /// Ends every change of the books.
-  void publish(const Context& context) {
+  /// Changes the books by edit(), which returns the tokens that it placed, and then the arrays.
+  template <class Edit>
+  core::PlacedTokens change(const Context& context, Edit edit, std::int64_t shift = 0) {
+    require_intact();
+    store.require_uploads(context);
+    core::PlacedTokens placed;
+    if constexpr (std::is_void_v<decltype(edit())>) {
+      edit();
+    } else {
+      placed = edit();
+    }
     added.clear();
-    store.publish(book, context);
+    try {
+      store.place(placed, shift, context);
+      store.publish(book, context);
+    } catch (const std::exception& error) {
+      fault = error.what();
+      require_intact();
+    }
+    return placed;
+  }
+
+  void require_intact() const {
+    if (!fault) return;
+    check.fail<BackendError>("its arrays could not be brought up to date, so make a new cache: ",
+                             *fault);
   }
 
   std::int64_t layers;
   api::PageStore store;
   core::PageBook book;
-  std::vector<std::int64_t> added;  ///< The counts of the last change, if that was an extend().
+  std::vector<std::int64_t> added;   ///< The counts of the last change, if that was an extend().
+  std::optional<std::string> fault;  ///< Why the arrays are behind the books, if they are.
 };
 
 KVCache::KVCache(const KVCacheConfig& config, const Context& context,
@@ -140,34 +164,40 @@ void KVCache::append(std::span<const std::int64_t> counts, std::span<const Tenso
         impl_->check_write(counts, /*extended=*/false, layer, k[layer], v[layer], rope));
   }
   extend(counts, context);
-  for (const core::CheckedTransfer& write : writes) api::launch(write, context);
+  try {
+    for (const core::CheckedTransfer& write : writes) api::launch(write, context);
+  } catch (const Error&) {
+    // A kernel may be missing. The new tokens would then be attended to, holding any bits.
+    impl_->change(context, [&] {
+      for (std::int64_t s = 0; s < std::ssize(counts); ++s)
+        impl_->book.crop(s, length(s) - counts[s]);
+    });
+    throw;
+  }
 }
 
 void KVCache::extend(std::span<const std::int64_t> counts, const Context& context) {
-  impl_->store.place(impl_->book.extend(counts), 0, context);
-  impl_->publish(context);
+  impl_->change(context, [&] { return impl_->book.extend(counts); });
   impl_->added.assign(counts.begin(), counts.end());
 }
 
 void KVCache::write(std::int64_t layer, const TensorView& k, const TensorView& v, const Rope* rope,
                     const Context& context) {
+  impl_->require_intact();
   if (impl_->added.empty()) check.fail("write must follow extend, with no other change between");
   api::launch(impl_->check_write(impl_->added, /*extended=*/true, layer, k, v, rope), context);
 }
 
 void KVCache::fork(std::int64_t source, std::int64_t target, const Context& context) {
-  impl_->book.fork(source, target);
-  impl_->publish(context);
+  impl_->change(context, [&] { impl_->book.fork(source, target); });
 }
 
 void KVCache::reorder(std::span<const std::int64_t> parents, const Context& context) {
-  impl_->book.reorder(parents);
-  impl_->publish(context);
+  impl_->change(context, [&] { impl_->book.reorder(parents); });
 }
 
 void KVCache::crop(std::int64_t sequence, std::int64_t length, const Context& context) {
-  impl_->book.crop(sequence, length);
-  impl_->publish(context);
+  impl_->change(context, [&] { impl_->book.crop(sequence, length); });
 }
 
 void KVCache::free(std::int64_t sequence, const Context& context) { crop(sequence, 0, context); }
@@ -196,9 +226,10 @@ void KVCache::move(std::int64_t sequence, std::int64_t shift, const Rope& rope, 
   }
   if (count == 0 || shift == 0) return;
 
-  impl_->store.place(impl_->book.move(sequence, first, last, shift), shift, context);
-  impl_->publish(context);
+  const core::PlacedTokens moved = impl_->change(
+      context, [&] { return impl_->book.own(sequence, first, last); }, shift);
   api::launch(checked, context);
+  impl_->book.shift(moved, shift);
 }
 
 }  // namespace foveal

@@ -83,6 +83,13 @@ TensorView PageStore::column(Column column, std::span<const std::int64_t> shape)
   return view;
 }
 
+void PageStore::require_uploads(const Context& context) const {
+  if (!backend_.is_capturing(keys_.device.index, context.stream)) return;
+  throw BackendError(
+      "KVCache: of its changes, only write can be captured in a CUDA graph; call extend outside "
+      "the graph, before each replay");
+}
+
 void PageStore::place(const core::PlacedTokens& placed, std::int64_t shift,
                       const Context& context) {
   copy(placed.copies, context);

@@ -24,6 +24,8 @@ class PageStore {
   /// A column's first entries, as a row-major array of one or two axes.
   [[nodiscard]] TensorView column(Column column, std::span<const std::int64_t> shape) const;
 
+  /// Throws BackendError unless place() and publish() can use the context's stream.
+  void require_uploads(const Context& context) const;
   /// Copies the tokens of shared pages; then puts the slots, the positions, and the positions plus
   /// `shift`, in the index array.
   void place(const core::PlacedTokens& placed, std::int64_t shift, const Context& context);

@@ -4,13 +4,17 @@
 #include <map>
 #include <numeric>
 
-#include "core/text.h"
-#include "foveal/error.h"
+#include "core/checks.h"
 #include "portable/base.h"
 
 namespace foveal::core {
+namespace {
 
 using portable::ceil_div;
+
+constexpr Checks check("KVCache");
+
+}  // namespace
 
 PageBook::PageBook(std::int32_t sequences, std::int32_t pages, std::int32_t page_size,
                    std::int32_t max_length)
@@ -63,41 +67,41 @@ PlacedTokens PageBook::extend(std::span<const std::int64_t> counts) {
   return placed;
 }
 
-PlacedTokens PageBook::move(std::int64_t sequence, std::int32_t begin, std::int32_t end,
-                            std::int64_t shift) {
-  Sequence& moved = sequences_[index_of(sequence)];
+PlacedTokens PageBook::own(std::int64_t sequence, std::int32_t begin, std::int32_t end) {
+  Sequence& owner = sequences_[index_of(sequence)];
   PlacedTokens placed;
   const std::int32_t first_page = begin / page_size_;
   const std::int32_t end_page = ceil_div(end, page_size_);
-  require_pages(std::count_if(moved.pages.begin() + first_page, moved.pages.begin() + end_page,
+  require_pages(std::count_if(owner.pages.begin() + first_page, owner.pages.begin() + end_page,
                               [&](std::int32_t page) { return holders_[page] > 1; }));
   for (std::int32_t index = first_page; index < end_page; ++index) {
-    unshare(moved, index, placed.copies);
+    unshare(owner, index, placed.copies);
   }
   for (std::int32_t token = begin; token < end; ++token) {
-    placed.slots.push_back(slot_of(moved, token));
+    placed.slots.push_back(slot_of(owner, token));
     placed.positions.push_back(positions_[placed.slots.back()]);
-    positions_[placed.slots.back()] += shift;
   }
   return placed;
 }
 
+void PageBook::shift(const PlacedTokens& tokens, std::int64_t by) {
+  for (const std::int32_t slot : tokens.slots) positions_[slot] += by;
+}
+
 void PageBook::fork(std::int64_t source, std::int64_t target) {
-  Sequence copy = sequences_[index_of(source)];
-  Sequence& replaced = sequences_[index_of(target)];
+  Sequence copy = sequences_[index_of(source, "source")];
+  Sequence& replaced = sequences_[index_of(target, "target")];
   hold(copy);
   drop(replaced.pages);
   replaced = std::move(copy);
 }
 
 void PageBook::reorder(std::span<const std::int64_t> parents) {
-  if (parents.size() != sequences_.size()) {
-    throw InvalidArgument(join("KVCache: parents has ", parents.size(),
-                               " entries; expected one for each of ", sequences(), " sequences"));
-  }
+  require_one_each("parents", parents);
   std::vector<Sequence> children;
   children.reserve(parents.size());
-  for (const std::int64_t parent : parents) children.push_back(sequences_[index_of(parent)]);
+  for (const std::int64_t parent : parents)
+    children.push_back(sequences_[index_of(parent, "each of parents")]);
   for (const Sequence& child : children) hold(child);
   for (const Sequence& old : sequences_) drop(old.pages);
   sequences_ = std::move(children);
@@ -106,8 +110,8 @@ void PageBook::reorder(std::span<const std::int64_t> parents) {
 void PageBook::crop(std::int64_t sequence, std::int64_t length) {
   Sequence& cropped = sequences_[index_of(sequence)];
   if (length < 0 || length > cropped.length) {
-    throw InvalidArgument(join("KVCache: length is ", length, "; expected 0 to ", cropped.length,
-                               ", the length of sequence ", sequence));
+    check.fail("length is ", length, "; expected 0 to ", cropped.length,
+               ", the length of sequence ", sequence);
   }
   cropped.length = static_cast<std::int32_t>(length);
   const std::int32_t kept = ceil_div(cropped.length, page_size_);
@@ -115,12 +119,18 @@ void PageBook::crop(std::int64_t sequence, std::int64_t length) {
   cropped.pages.resize(kept);
 }
 
-std::size_t PageBook::index_of(std::int64_t sequence) const {
+std::size_t PageBook::index_of(std::int64_t sequence, const char* name) const {
   if (sequence < 0 || sequence >= sequences()) {
-    throw InvalidArgument(
-        join("KVCache: there is no sequence ", sequence, "; expected 0 to ", sequences() - 1));
+    check.fail("there is no sequence ", sequence, "; expected ", name, " to be 0 to ",
+               sequences() - 1);
   }
   return static_cast<std::size_t>(sequence);
+}
+
+void PageBook::require_one_each(const char* name, std::span<const std::int64_t> values) const {
+  if (values.size() == sequences_.size()) return;
+  check.fail(name, " has ", values.size(), " entries; expected one for each of ", sequences(),
+             " sequences");
 }
 
 std::int32_t PageBook::slot_of(const Sequence& sequence, std::int32_t token) const {
@@ -128,17 +138,14 @@ std::int32_t PageBook::slot_of(const Sequence& sequence, std::int32_t token) con
 }
 
 void PageBook::check_extend(std::span<const std::int64_t> counts) const {
-  if (counts.size() != sequences_.size()) {
-    throw InvalidArgument(join("KVCache: counts has ", counts.size(),
-                               " entries; expected one for each of ", sequences(), " sequences"));
-  }
+  require_one_each("counts", counts);
   std::int64_t needed = 0;
   std::map<std::int32_t, std::int32_t> writers;
   for (std::int32_t s = 0; s < sequences(); ++s) {
     const Sequence& sequence = sequences_[s];
     if (counts[s] < 0 || counts[s] > max_length_ - sequence.length) {
-      throw InvalidArgument(join("KVCache: cannot add ", counts[s], " tokens to sequence ", s,
-                                 ", which has ", sequence.length, "; max_length is ", max_length_));
+      check.fail("cannot add ", counts[s], " tokens to sequence ", s, ", which has ",
+                 sequence.length, "; max_length is ", max_length_);
     }
     needed += ceil_div<std::int64_t>(sequence.length + counts[s], page_size_) -
               std::ssize(sequence.pages);
@@ -152,8 +159,8 @@ void PageBook::check_extend(std::span<const std::int64_t> counts) const {
 
 void PageBook::require_pages(std::int64_t needed) const {
   if (needed <= free_pages()) return;
-  throw OutOfMemory(join("KVCache: out of pages: ", needed, " are needed, and ", free_pages(),
-                         " of ", holders_.size(), " are free; the cache is unchanged"));
+  check.fail<OutOfMemory>("out of pages: ", needed, " are needed, and ", free_pages(), " of ",
+                          holders_.size(), " are free; the cache is unchanged");
 }
 
 std::int32_t PageBook::take_page() {

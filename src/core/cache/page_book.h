@@ -36,9 +36,10 @@ class PageBook {
   void check_extend(std::span<const std::int64_t> counts) const;
   /// Adds counts[s] tokens to each sequence s.
   PlacedTokens extend(std::span<const std::int64_t> counts);
-  /// Shifts the positions of tokens [begin, end), one or more, and returns them at the old ones.
-  PlacedTokens move(std::int64_t sequence, std::int32_t begin, std::int32_t end,
-                    std::int64_t shift);
+  /// Gives the sequence its own pages for tokens [begin, end), one or more, and returns the tokens.
+  PlacedTokens own(std::int64_t sequence, std::int32_t begin, std::int32_t end);
+  /// Adds to the positions of tokens that own() returned.
+  void shift(const PlacedTokens& tokens, std::int64_t by);
   void fork(std::int64_t source, std::int64_t target);
   void reorder(std::span<const std::int64_t> parents);
   void crop(std::int64_t sequence, std::int64_t length);
@@ -49,7 +50,8 @@ class PageBook {
     std::int32_t length = 0;
   };
 
-  [[nodiscard]] std::size_t index_of(std::int64_t sequence) const;
+  [[nodiscard]] std::size_t index_of(std::int64_t sequence, const char* name = "sequence") const;
+  void require_one_each(const char* name, std::span<const std::int64_t> values) const;
   [[nodiscard]] std::int32_t slot_of(const Sequence& sequence, std::int32_t token) const;
   void require_pages(std::int64_t needed) const;
   std::int32_t take_page();

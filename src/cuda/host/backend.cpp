@@ -71,17 +71,6 @@ std::vector<KernelSource> sources_of(const Problem& problem, const Choice& choic
   return sources;
 }
 
-/// A graph would keep the host's address, and use it at each replay.
-void refuse_capture(void* stream) {
-  int capturing = 0;
-  check(driver().is_capturing(stream, &capturing), "query a stream");
-  if (capturing != 0) {
-    throw BackendError(
-        "this call copies between the host and the GPU (as FOVEAL_CHECK=1 does), so it cannot be "
-        "captured in a CUDA graph");
-  }
-}
-
 class CudaBackend final : public planner::Backend {
  public:
   [[nodiscard]] int device_count() const override { return cuda::device_count(); }
@@ -113,16 +102,41 @@ class CudaBackend final : public planner::Backend {
   void upload(void* to, const void* from, std::size_t bytes, int device,
               void* stream) const override {
     const DeviceScope scope(device);
-    refuse_capture(stream);
+    refuse_capture(device, stream);
     check(driver().copy_to_device(to, from, bytes, stream), "copy to the GPU");
   }
 
   void download(void* to, const void* from, std::size_t bytes, int device,
                 void* stream) const override {
     const DeviceScope scope(device);
-    refuse_capture(stream);
+    refuse_capture(device, stream);
     check(driver().copy_to_host(to, from, bytes, stream), "copy from the GPU");
+    synchronize(device, stream);
+  }
+
+  void synchronize(int device, void* stream) const override {
+    const DeviceScope scope(device);
+    // The driver would refuse too, but spoil the capture.
+    if (is_capturing(device, stream)) {
+      throw BackendError("cannot wait for a stream while a CUDA graph is captured on it");
+    }
     check(driver().synchronize(stream), "wait for the GPU");
+  }
+
+  [[nodiscard]] bool is_capturing(int device, void* stream) const override {
+    const DeviceScope scope(device);
+    int status = 0;
+    check(driver().is_capturing(stream, &status), "query a stream");
+    return status != 0;
+  }
+
+ private:
+  /// A graph would keep the host's address, and use it at each replay.
+  void refuse_capture(int device, void* stream) const {
+    if (!is_capturing(device, stream)) return;
+    throw BackendError(
+        "this call copies between the host and the GPU (as FOVEAL_CHECK=1 does), so it cannot be "
+        "captured in a CUDA graph");
   }
 };
 

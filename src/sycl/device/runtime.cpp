@@ -83,6 +83,10 @@ class SyclRuntime final : public Runtime {
     throw OutOfMemory("SYCL could not allocate " + std::to_string(bytes) + " bytes");
   }
 
+  void wait(Stream stream) const override {
+    on(stream, "wait for the queue", [](sycl::queue& queue) { queue.wait_and_throw(); });
+  }
+
   void release(Stream stream, void* memory) const override {
     on(stream, "free memory", [&](sycl::queue& queue) {
       queue.wait();

@@ -71,6 +71,8 @@ class SyclBackend final : public planner::Backend {
     runtime().copy({device, stream}, to, from, bytes);
   }
 
+  void synchronize(int device, void* stream) const override { runtime().wait({device, stream}); }
+
  private:
   mutable std::mutex mutex_;
   mutable std::map<int, DeviceModel> models_;

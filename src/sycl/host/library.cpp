@@ -1,20 +1,23 @@
 #include "sycl/host/library.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <atomic>
 #include <string>
 
+#include "core/environment.h"
 #include "core/text.h"
 #include "foveal/error.h"
 
 namespace foveal::oneapi {
 namespace {
 
+std::atomic<bool> forked{false};
+
 std::string library_path() {
-  const char* chosen = std::getenv("FOVEAL_SYCL_LIBRARY");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
+  if (std::string chosen = core::environment("FOVEAL_SYCL_LIBRARY"); !chosen.empty()) return chosen;
   Dl_info own{};
   const std::string file =
       dladdr(reinterpret_cast<void*>(&library_path), &own) != 0 ? own.dli_fname : "";
@@ -38,12 +41,19 @@ const Runtime& open_library() {
     throw BackendError(core::join(path, " is not the SYCL library of this build of foveal: ",
                                   "build both from the same sources"));
   }
+  pthread_atfork(nullptr, nullptr, [] { forked.store(true, std::memory_order_relaxed); });
   return *found;
 }
 
 }  // namespace
 
 const Runtime& runtime() {
+  // The runtime's threads do not exist in the child, so a call would wait for them for ever.
+  if (forked.load(std::memory_order_relaxed)) {
+    throw BackendError(
+        "SYCL cannot be used in a process forked from one that had used it: start workers with "
+        "\"spawn\", or fork before the first SYCL call");
+  }
   static const Runtime& opened = open_library();
   return opened;
 }

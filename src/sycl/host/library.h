@@ -6,7 +6,7 @@
 namespace foveal::oneapi {
 
 /// The library at FOVEAL_SYCL_LIBRARY, or else beside this one. Throws BackendError, with the
-/// reason, if it cannot be used.
+/// reason, if it cannot be used, as after a fork.
 const Runtime& runtime();
 
 }  // namespace foveal::oneapi
