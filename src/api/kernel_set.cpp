@@ -18,22 +18,22 @@
 namespace foveal {
 namespace {
 
+constexpr core::Checks check("KernelSet");
+
 /// Of a kernel: its architecture and its text.
 using Builds = std::map<std::pair<int, std::string>, cuda::KernelSource>;
 
 void require_cuda(const DeviceModel& device) {
+  planner::check_model(check, device);
   if (device.backend == BackendKind::hopper || device.backend == BackendKind::cuda) return;
-  throw InvalidArgument(core::join("KernelSet: device is ", device.name,
-                                   "; expected an NVIDIA GPU, such as 'h100' or 'a100'"));
+  check.fail("device is ", device.name, "; expected an NVIDIA GPU, such as 'h100' or 'a100'");
 }
 
 /// Returns work(source, architecture) of each build. The first failure stops the rest.
 template <class Work>
 auto in_parallel(const Builds& builds, int threads, const KernelSet::Progress& progress,
                  Work work) {
-  if (threads < 0) {
-    throw InvalidArgument(core::join("KernelSet: threads is ", threads, "; expected 0 or more"));
-  }
+  if (threads < 0) check.fail("threads is ", threads, "; expected 0 or more");
   using Result = std::invoke_result_t<Work, const cuda::KernelSource&, int>;
   std::vector<std::packaged_task<Result()>> tasks;
   std::vector<std::future<Result>> pending;
@@ -109,9 +109,8 @@ void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceMo
   const bool floating = dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
   if (!floating ||
       (cache_dtype != dtype && cache_dtype != DType::e4m3 && cache_dtype != DType::i8)) {
-    throw InvalidType(
-        core::join("KernelSet: dtype is ", dtype, " and cache_dtype is ", cache_dtype,
-                   "; expected float16, bfloat16 or float32, and the same or 8 bits"));
+    check.fail<InvalidType>("dtype is ", dtype, " and cache_dtype is ", cache_dtype,
+                            "; expected float16, bfloat16 or float32, and the same or 8 bits");
   }
   impl_->add({cuda::strided_copy_source()}, device);
   impl_->add(cuda::cache_kernel_sources(static_cast<portable::Scalar>(dtype),

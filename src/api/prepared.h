@@ -36,7 +36,9 @@ Problem without_addresses(Problem problem) {
 
 template <class Problem>
 PlanReport explain(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
-  planner::check_options(Operation<Problem>::kName, options);
+  constexpr core::Checks check(Operation<Problem>::kName);
+  planner::check_options(check, options);
+  planner::check_model(check, device);
   if (core::is_empty(problem)) return {.device = device, .reason = "the result is empty"};
   PlanReport report = planner::explain(problem, device, options);
   report.workspace_bytes = Workspace::padded(report.workspace_bytes);
@@ -59,7 +61,7 @@ class Prepared {
   /// The remembered one, or a new one.
   static std::shared_ptr<const Prepared> get(const Problem& problem, Device device,
                                              const PlanOptions& options) {
-    planner::check_options(Op::kName, options);
+    planner::check_options(kCheck, options);
     const Tile tile = options.tile.value_or(Tile{-1, -1});
     const Key key{
         without_addresses(problem),

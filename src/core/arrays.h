@@ -40,6 +40,15 @@ inline std::int64_t stride_on(const TensorView& view, int axis) {
   return size_on(view, axis) > 1 ? view.strides[axis] : 0;
 }
 
+/// Whether two views name the same elements in the same order.
+inline bool same_elements(const TensorView& a, const TensorView& b) {
+  if (a.data != b.data || a.dtype != b.dtype || a.rank != b.rank) return false;
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] != b.shape[axis] || stride_on(a, axis) != stride_on(b, axis)) return false;
+  }
+  return true;
+}
+
 /// The largest power of two, up to 16, that divides `bits`.
 constexpr std::int32_t alignment_of(std::uint64_t bits) {
   return std::int32_t{1} << __builtin_ctzll(bits | 16U);

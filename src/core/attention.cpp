@@ -30,7 +30,7 @@ struct Frame {
         kv(axes_of(layout, packed_k)),
         q_names(axis_names(layout, packed_q)),
         kv_names(axis_names(layout, packed_k)) {
-    if (layout != Layout::bshd && layout != Layout::bhsd) check.fail("layout is unknown");
+    check.layout(layout);
     if (packed_q && packed_k && layout == Layout::bhsd) {
       check.fail("layout is bhsd, but packed arrays are always [tokens, heads, dim]");
     }

@@ -84,6 +84,10 @@ void Checks::floating(Named array) const { dtype(array, {DType::f16, DType::bf16
 
 void Checks::integral(Named array) const { dtype(array, {DType::i32, DType::i64}); }
 
+void Checks::layout(Layout layout) const {
+  if (layout != Layout::bshd && layout != Layout::bhsd) fail("layout is unknown");
+}
+
 void Checks::rank(Named array, int rank, const char* axes) const {
   if (array.view && array.view.rank != rank) {
     fail(array.name, " has shape ", array.view.sizes(), "; expected ", axes);

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "core/text.h"
-#include "foveal/tensor.h"
+#include "foveal/attention.h"
 
 namespace foveal::core {
 
@@ -51,6 +51,7 @@ class Checks {
   /// int32 or int64.
   void integral(Named array) const;
 
+  void layout(Layout layout) const;
   /// `axes` says what the axes mean, as in "[batch, heads]".
   void rank(Named array, int rank, const char* axes) const;
   void shape(Named array, Shape shape, const char* axes) const;

@@ -11,6 +11,9 @@ using portable::Array;
 using portable::MatmulProblem;
 
 constexpr Checks check("matmul");
+/// The largest m, n or k; and the most tiles in one launch, so that an i32 can count them.
+constexpr std::int32_t kMaxMatmulSize = 1 << 30;
+constexpr std::int32_t kSmallestTile = 8;
 
 /// In the order of BatchAxis::strides.
 constexpr std::array kBatched = {&MatmulProblem::a, &MatmulProblem::b, &MatmulProblem::out,
@@ -18,7 +21,7 @@ constexpr std::array kBatched = {&MatmulProblem::a, &MatmulProblem::b, &MatmulPr
 
 void check_tile_count(std::int64_t tiles) {
   if (tiles > kMaxMatmulSize) {
-    check.fail("out has ", tiles, " tiles of 16 x 16; the limit is ", kMaxMatmulSize);
+    check.fail("out has ", tiles, " tiles of 8 x 8; the limit is ", kMaxMatmulSize);
   }
 }
 
@@ -77,7 +80,7 @@ struct Operands {
     if (!column) shape[rank++] = n;
     const TensorView view =
         TensorView::row_major(nullptr, a.dtype, std::span(shape).first(rank), a.device);
-    check_tile_count(view.elements() / 256);
+    check_tile_count(view.elements() / (kSmallestTile * kSmallestTile));
     return view;
   }
 
@@ -137,7 +140,8 @@ void fold_batch(MatmulCall& call) {
   fold_into_rows(p, axes);
   if (axes.size() > 2) std::ranges::stable_sort(axes, {}, &BatchAxis::size);
 
-  std::int64_t tiles = std::int64_t{portable::ceil_div(p.m, 16)} * portable::ceil_div(p.n, 16);
+  std::int64_t tiles =
+      std::int64_t{portable::ceil_div(p.m, kSmallestTile)} * portable::ceil_div(p.n, kSmallestTile);
   const auto take = [&](std::int32_t& size, std::int64_t Array::*stride) {
     if (axes.empty()) return;
     tiles *= axes.back().size;
@@ -164,16 +168,6 @@ void fold_batch(MatmulCall& call) {
 void orient(Array& matrix, std::int32_t rows, std::int32_t columns) {
   if (columns == 1 && matrix.seq == 1) matrix.dim = 0;
   if (rows == 1 && matrix.dim != 1) matrix.seq = 1;
-}
-
-bool is_same_view(const TensorView& a, const TensorView& b) {
-  if (a.data != b.data || a.dtype != b.dtype || !std::ranges::equal(a.sizes(), b.sizes())) {
-    return false;
-  }
-  for (int axis = 0; axis < a.rank; ++axis) {
-    if (stride_on(a, axis) != stride_on(b, axis)) return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -240,7 +234,7 @@ MatmulCall validate(const MatmulArgs& args, const MatmulOptions& options) {
 void check_addresses(const MatmulArgs& args) {
   const auto arrays = named_arrays(args);
   check.addresses(arrays);
-  const bool in_place = is_same_view(args.out, args.c);
+  const bool in_place = same_elements(args.out, args.c);
   check.apart({"out", args.out}, std::span(arrays).first(arrays.size() - (in_place ? 1 : 0)));
 }
 

@@ -10,9 +10,6 @@
 
 namespace foveal::core {
 
-/// The largest m, n or k, and the most tiles of 16 x 16 in one launch.
-inline constexpr std::int32_t kMaxMatmulSize = 1 << 30;
-
 struct BatchAxis {
   std::int64_t size = 1;
   std::array<std::int64_t, 4> strides{};  ///< Of a, b, out and c.

@@ -1,7 +1,6 @@
 #include "plan/select.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -19,8 +18,6 @@ using portable::AttentionProblem;
 using portable::MatmulProblem;
 
 constexpr int kMaxComputeUnits = 1 << 16;
-/// With this bound on rows, or on 8x8 blocks of a matmul's result, any count of tiles fits an int.
-constexpr double kMaxTiles = 1 << 30;
 /// Up to this many query rows for each KV head, a prefill tile is mostly padding. Both kernels are
 /// then predicted near the memory floor, too close to rank, so decode runs whenever it can.
 constexpr int kDecodeOnlyRows = 16;
@@ -34,8 +31,7 @@ struct Operation;
 template <>
 struct Operation<AttentionProblem> {
   using Search = AttentionSearch;
-  static constexpr const char* kName = "attention";
-  static constexpr const char* kSizeLimit = "batch x heads x q_len must be at most 2^30";
+  static constexpr core::Checks kCheck{"attention"};
 
   static void offer(BackendKind backend, Search& search) {
     const auto with_decode = [&](void (*offer_prefill)(Search&)) {
@@ -62,10 +58,6 @@ struct Operation<AttentionProblem> {
   }
 
   static bool invariant(const AttentionProblem& p) { return p.batch_invariant != 0; }
-  static double most_tiles(const AttentionProblem& p) {
-    const double batch = p.batch;
-    return p.heads * (p.cu_seqlens_q ? batch + p.q_extent : batch * p.q_len);
-  }
   /// Each row keeps its maximum and its sum beside its values.
   static std::size_t slot_floats(const AttentionProblem& p, Tile tile) {
     return static_cast<std::size_t>(tile.rows) * static_cast<std::size_t>(p.v_dim + 2);
@@ -75,8 +67,7 @@ struct Operation<AttentionProblem> {
 template <>
 struct Operation<MatmulProblem> {
   using Search = MatmulSearch;
-  static constexpr const char* kName = "matmul";
-  static constexpr const char* kSizeLimit = "the result must have at most 2^30 blocks of 8x8";
+  static constexpr core::Checks kCheck{"matmul"};
 
   static void offer(BackendKind backend, Search& search) {
     switch (backend) {
@@ -94,38 +85,26 @@ struct Operation<MatmulProblem> {
   }
 
   static bool invariant(const MatmulProblem& /*p*/) { return false; }
-  static double most_tiles(const MatmulProblem& p) {
-    return std::ceil(p.m / 8.0) * std::ceil(p.n / 8.0) * p.outer_batch * p.inner_batch;
-  }
   static std::size_t slot_floats(const MatmulProblem& /*p*/, Tile tile) {
     return static_cast<std::size_t>(tile.rows) * static_cast<std::size_t>(tile.columns);
   }
 };
 
-[[noreturn]] void fail(const char* operation, const std::string& message) {
-  throw InvalidArgument(std::string(operation) + ": " + message);
-}
-
 /// In the order to try them.
-std::vector<BackendKind> backends_for(const char* operation, const DeviceModel& device,
+std::vector<BackendKind> backends_for(const core::Checks& check, const DeviceModel& device,
                                       BackendKind forced) {
   std::vector<BackendKind> backends{device.backend};
   if (device.backend == BackendKind::hopper) backends.push_back(BackendKind::cuda);
   if (forced == BackendKind::automatic) return backends;
   if (std::find(backends.begin(), backends.end(), forced) == backends.end()) {
-    fail(operation, "backend is '" + std::string(to_string(forced)) + "', which cannot run on " +
-                        device.name + "; expected '" + std::string(to_string(device.backend)) +
-                        "'");
+    check.fail("backend is '", to_string(forced), "', which cannot run on ", device.name,
+               "; expected '", to_string(device.backend), "'");
   }
   return {forced};
 }
 
 /// Each compute unit keeps its rate.
-DeviceModel resized(const char* operation, DeviceModel device, const PlanOptions& options) {
-  if (device.compute_units < 1 || device.compute_units > kMaxComputeUnits) {
-    fail(operation, "the device model has " + std::to_string(device.compute_units) +
-                        " compute_units; expected 1 to " + std::to_string(kMaxComputeUnits));
-  }
+DeviceModel resized(DeviceModel device, const PlanOptions& options) {
   const int units = options.compute_units.value_or(device.compute_units);
   const double ratio = static_cast<double>(units) / device.compute_units;
   device.compute_units = units;
@@ -164,23 +143,17 @@ std::size_t chosen_index(const PlanOptions& options) {
 template <class Problem>
 auto ranked(const Problem& problem, const DeviceModel& whole_device, const PlanOptions& options) {
   using Op = Operation<Problem>;
-  check_options(Op::kName, options);
-  const DeviceModel device = resized(Op::kName, whole_device, options);
-  if (Op::most_tiles(problem) > kMaxTiles) fail(Op::kName, Op::kSizeLimit);
-  if (Op::invariant(problem) && options.schedule == Schedule::stream_k) {
-    fail(Op::kName,
-         "schedule is 'stream_k', whose cuts depend on the whole batch; with batch_invariant, "
-         "expected 'auto', 'data_parallel' or 'split_k'");
-  }
+  check_options(Op::kCheck, options);
+  const DeviceModel device = resized(whole_device, options);
 
   typename Op::Search search{problem, device, options};
-  for (const BackendKind backend : backends_for(Op::kName, device, options.backend)) {
+  for (const BackendKind backend : backends_for(Op::kCheck, device, options.backend)) {
     if (search.choices.empty()) Op::offer(backend, search);
   }
-  if (search.choices.empty()) fail(Op::kName, why_nothing_runs(search));
+  if (search.choices.empty()) Op::kCheck.fail(why_nothing_runs(search));
   if (chosen_index(options) >= search.choices.size()) {
-    fail(Op::kName, "candidate is " + std::to_string(options.candidate.value_or(0)) +
-                        "; expected 0 to " + std::to_string(search.choices.size() - 1));
+    Op::kCheck.fail("candidate is ", chosen_index(options), "; expected 0 to ",
+                    search.choices.size() - 1);
   }
   std::stable_sort(search.choices.begin(), search.choices.end(), [](const auto& a, const auto& b) {
     return a.summary.predicted_us < b.summary.predicted_us;
@@ -218,7 +191,7 @@ PlanReport report_on(const Problem& problem, const DeviceModel& device,
                      const PlanOptions& options) {
   using Op = Operation<Problem>;
   const auto choices = ranked(problem, device, options);
-  PlanReport report{resized(Op::kName, device, options)};
+  PlanReport report{resized(device, options)};
   for (const auto& choice : choices) report.candidates.push_back(choice.summary);
   report.chosen = options.candidate.value_or(0);
 
@@ -235,30 +208,49 @@ PlanReport report_on(const Problem& problem, const DeviceModel& device,
 
 }  // namespace
 
-void check_options(const char* operation, const PlanOptions& options) {
-  const auto check = [&](bool right, const char* name, int value, const std::string& expected) {
-    if (right) return;
-    fail(operation, std::string(name) + " is " + std::to_string(value) + "; expected " + expected);
-  };
+void check_options(const core::Checks& check, const PlanOptions& options) {
   if (to_string(options.schedule) == "unknown") {
-    fail(operation, "schedule must be 'auto', 'data_parallel', 'split_k' or 'stream_k'");
+    check.fail("schedule must be 'auto', 'data_parallel', 'split_k' or 'stream_k'");
   }
   if (to_string(options.backend) == "unknown") {
-    fail(operation, "backend must be 'auto', 'cpu', 'hopper', 'cuda' or 'sycl'");
+    check.fail("backend must be 'auto', 'cpu', 'hopper', 'cuda' or 'sycl'");
   }
   if (options.splits && options.schedule != Schedule::split_k) {
-    fail(operation, "splits needs schedule 'split_k', but schedule is '" +
-                        std::string(to_string(options.schedule)) + "'");
+    check.fail("splits needs schedule 'split_k', but schedule is '", to_string(options.schedule),
+               "'");
   }
   if (options.tile && (options.tile->rows < 1 || options.tile->columns < 1)) {
-    fail(operation, "tile is " + describe(*options.tile) + "; expected positive sizes");
+    check.fail("tile is ", describe(*options.tile), "; expected positive sizes");
   }
-  if (const auto splits = options.splits) check(*splits >= 1, "splits", *splits, "1 or more");
-  if (const auto index = options.candidate) check(*index >= 0, "candidate", *index, "0 or more");
-  if (const auto units = options.compute_units) {
-    check(*units >= 1 && *units <= kMaxComputeUnits, "compute_units", *units,
-          "1 to " + std::to_string(kMaxComputeUnits));
+  if (const int splits = options.splits.value_or(1); splits < 1) {
+    check.fail("splits is ", splits, "; expected 1 or more");
   }
+  if (const int index = options.candidate.value_or(0); index < 0) {
+    check.fail("candidate is ", index, "; expected 0 or more");
+  }
+  if (const int units = options.compute_units.value_or(1); units < 1 || units > kMaxComputeUnits) {
+    check.fail("compute_units is ", units, "; expected 1 to ", kMaxComputeUnits);
+  }
+}
+
+void check_model(const core::Checks& check, const DeviceModel& device) {
+  const auto require = [&](const char* name, auto value, double low, double high) {
+    if (const auto number = static_cast<double>(value); number >= low && number <= high) return;
+    check.fail("device's ", name, " is ", value, "; expected ", low, " to ", high);
+  };
+  // Far beyond any device either way, and near enough that every predicted time is finite.
+  constexpr double kLeastRate = 1e-6;
+  constexpr double kMost = 1e12;
+  if (to_string(device.backend) == "unknown") check.fail("device's backend is unknown");
+  require("compute_units", device.compute_units, 1, kMaxComputeUnits);
+  require("shared_memory_bytes", device.shared_memory_bytes, 0, 1 << 30);
+  require("registers", device.registers, 0, kMost);
+  require("l2_bytes", device.l2_bytes, 0, kMost);
+  require("clock_ghz", device.clock_ghz, kLeastRate, kMost);
+  require("matrix_tflops", device.matrix_tflops, kLeastRate, kMost);
+  require("vector_tflops", device.vector_tflops, kLeastRate, kMost);
+  require("memory_gbps", device.memory_gbps, kLeastRate, kMost);
+  require("launch_us", device.launch_us, 0, kMost);
 }
 
 AttentionChoice select(const AttentionProblem& problem, const DeviceModel& device,

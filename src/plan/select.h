@@ -4,14 +4,17 @@
 
 #include <vector>
 
+#include "core/checks.h"
 #include "plan/choice.h"
 
 namespace foveal::planner {
 
-/// Throws InvalidArgument, naming `operation`, if the options are wrong whatever the problem.
-void check_options(const char* operation, const PlanOptions& options);
+/// Fails if the options are wrong whatever the problem.
+void check_options(const core::Checks& check, const PlanOptions& options);
+/// Fails if no plan could be made from the figures of a caller's own model.
+void check_model(const core::Checks& check, const DeviceModel& device);
 
-/// The problem's result is not empty. Throws InvalidArgument if the options are wrong, or if no
+/// The problem is valid and not empty. Throws InvalidArgument if the options are wrong, or if no
 /// kernel can run the problem on `device` under them; the message lists each kernel's reason.
 AttentionChoice select(const portable::AttentionProblem& problem, const DeviceModel& device,
                        const PlanOptions& options);

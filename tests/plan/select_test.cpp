@@ -180,12 +180,8 @@ TEST(Select, NamesTheOptionThatIsWrong) {
   refused(p, {.candidate = -1}, "candidate is -1");
   refused(p, {.compute_units = 0}, "compute_units is 0");
   refused(p, {static_cast<Schedule>(9)}, "schedule must be");
-  p.batch_invariant = 1;
-  refused(p, {Schedule::stream_k}, "batch_invariant");
   p.head_dim = p.v_dim = 1 << 14;
   refused(p, {}, "generic: no tile");
-  refused(attention(1 << 16, 1 << 16, 1, 1, 1), {}, "at most 2^30");
-  refused(matmul(1 << 30, 1 << 30, 1), {}, "matmul: the result must have at most");
   EXPECT_THAT([] { device_model("h1000"); },
               ThrowsMessage<InvalidArgument>(HasSubstr("mi355x (gfx950)")));
 }

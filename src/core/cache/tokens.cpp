@@ -73,7 +73,7 @@ void set_table(const Checks& check, const Rope& rope, portable::Transfer& t) {
 
 Tokens::Tokens(const Checks& check, Named array, Layout layout)
     : check_(check), array_(array), axes_(axes_of(layout, array.view.rank == 3)) {
-  check_layout(check, layout);
+  check.layout(layout);
   check.required(array);
   if (array.view.rank != 3 && array.view.rank != 4) {
     check.fail(array.name, " has shape ", array.view.sizes(), "; expected ",
@@ -115,10 +115,6 @@ void Tokens::set_scale(portable::Rows& rows, Named scale) const {
   check_.writable({scale.name, written});
 }
 
-void check_layout(const Checks& check, Layout layout) {
-  if (layout != Layout::bshd && layout != Layout::bhsd) check.fail("layout is not a Layout");
-}
-
 void check_rotatable(const Checks& check, Named array) {
   check.dtype(array, {DType::f16, DType::bf16, DType::f32, DType::f64});
 }
@@ -156,13 +152,6 @@ void check_row_count(const Checks& check, const portable::Transfer& t) {
   const std::int64_t heads = check.bounded(
       "layers x heads", std::int64_t{t.layers} * t.keys.heads + t.values.heads, kMaxCount);
   check.bounded("tokens x layers x heads", tokens * heads, kMaxCount);
-}
-
-bool same_elements(const TensorView& a, const TensorView& b) {
-  for (int axis = 0; axis < a.rank; ++axis) {
-    if (stride_on(a, axis) != stride_on(b, axis)) return false;
-  }
-  return a.data == b.data && a.dtype == b.dtype;
 }
 
 }  // namespace foveal::core

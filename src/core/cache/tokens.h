@@ -39,8 +39,6 @@ class Tokens {
   Axes axes_;
 };
 
-void check_layout(const Checks& check, Layout layout);
-
 /// float16, bfloat16, float32 or float64.
 void check_rotatable(const Checks& check, Named array);
 
@@ -52,8 +50,5 @@ void set_rotation(const Checks& check, const Rope& rope, CheckedTransfer& checke
 
 /// The transfer's rows can be counted in 32 bits.
 void check_row_count(const Checks& check, const portable::Transfer& transfer);
-
-/// Whether two views of one shape name the same elements in the same order.
-bool same_elements(const TensorView& a, const TensorView& b);
 
 }  // namespace foveal::core

@@ -64,18 +64,9 @@ bool offer_tile(Search& search, const Tiling& tiling, Tile tile, const TileWork&
   return true;
 }
 
-template <class Search>
-bool has_rates(Search& search) {
-  const DeviceModel& d = search.device;
-  if (d.matrix_tflops > 0 && d.vector_tflops > 0 && d.memory_gbps > 0) return true;
-  search.refuse("generic: needs positive matrix_tflops, vector_tflops and memory_gbps");
-  return false;
-}
-
 }  // namespace
 
 void offer_generic_attention(AttentionSearch& search) {
-  if (!has_rates(search)) return;
   const portable::AttentionProblem& p = search.problem;
   const double channels = p.head_dim + p.v_dim;
   bool fits = false;
@@ -98,7 +89,6 @@ void offer_generic_attention(AttentionSearch& search) {
 }
 
 void offer_generic_matmul(MatmulSearch& search) {
-  if (!has_rates(search)) return;
   const portable::MatmulProblem& p = search.problem;
   bool fits = false;
   for (const int rows : {256, 128, 64, 16}) {
