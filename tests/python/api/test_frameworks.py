@@ -101,15 +101,30 @@ def test_read_only_and_misaligned_numpy_arrays():
 
 
 def test_jax():
-    jnp = pytest.importorskip("jax.numpy")
+    jax = pytest.importorskip("jax")
     arrays = normals(BF16, *SHAPES)
-    q, k, v = map(jnp.asarray, arrays)
+    q, k, v = (jax.device_put(x, jax.devices("cpu")[0]) for x in arrays)
     first, second = foveal.attention(q, k, v), foveal.attention(q, k, -v)
     assert type(first) is type(q)
     reference.assert_close(np.asarray(first), reference.attention(*arrays)[0], BF16)
     assert (second == -first).all()
     with pytest.raises(ValueError, match="out is read-only"):
         foveal.attention(q, k, v, out=first)
+
+
+@pytest.mark.backends("cuda")
+def test_jax_on_a_gpu(backend, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA plug-in")
+    arrays = normals(BF16, *SHAPES)
+    q, k, v = map(jax.numpy.asarray, arrays)
+    options = {"return_lse": True, "schedule": "split_k", "splits": 2}
+    first, second = (foveal.attention(q, k, values, **options) for values in (v, -v))
+    assert first[0].device == q.device
+    reference.assert_attention_close([*map(np.asarray, first)], reference.attention(*arrays), BF16)
+    assert (second[0] == -first[0]).all()
 
 
 @pytest.mark.backends("hopper", "cuda")

@@ -1,4 +1,4 @@
-"""Two and four processes on gloo, over the loopback interface."""
+"""Two and four processes on gloo, and one on NCCL, over the loopback interface."""
 
 import os
 import socket
@@ -7,6 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import torch.distributed as dist
+
+import foveal
+from foveal.integrations import distributed
 
 HERE = Path(__file__).parent
 
@@ -25,6 +30,20 @@ def test_every_scenario(tmp_path):
     done = run(HERE / "ranks.py", tmp_path)
     verdicts = [line.split()[1] for line in done.stdout.splitlines() if line.endswith("ed")]
     assert verdicts == ["passed"] * 15, done.stdout + done.stderr
+
+
+@pytest.mark.backends("cuda")
+def test_one_rank_on_nccl(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    q, k, v = torch.randn(3, 2, 300, 2, 64, dtype=torch.bfloat16, device=backend.device)
+    expected = foveal.attention(q, k, v, causal=True)
+    dist.init_process_group("nccl", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        prefill = distributed.unshard(distributed.ring_attention(q, k, v, causal=True))
+        decode = distributed.decode_attention(q[:, -1:], k, v)
+    finally:
+        dist.destroy_process_group()
+    torch.testing.assert_close((prefill, decode), (expected, expected[:, -1:]), rtol=0, atol=2e-2)
 
 
 @pytest.mark.full
