@@ -148,5 +148,7 @@ def add_layer(
     for form, request, causal in itertools.product(forms, _requests(), (True, False)):
         arrays, options = _call(layer, form, page_size, *request)
         for scales in _scale_forms(layer, arrays[1]):
-            call = planning_arguments(device, arrays, {**options, **scales, "causal": causal})
-            kernels.add_attention(*call, True)
+            for invariant in (False, True):
+                flags = {"causal": causal, "batch_invariant": invariant}
+                call = planning_arguments(device, arrays, options | scales | flags)
+                kernels.add_attention(*call, not invariant)  # An invariant call's choice is fixed.

@@ -71,7 +71,9 @@ def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
         batch, queries, keys = (int(2 ** rng.uniform(0, bits)) for bits in (8, 13, 17))
         arrays, options = _warm._call(layer, form, 16, batch, queries, keys)
         options |= rng.choice(_warm._scale_forms(layer, arrays[1]))
-        options |= {flag: rng.random() < 0.5 for flag in ("causal", "return_lse")}
+        options |= {
+            flag: rng.random() < 0.5 for flag in ("causal", "return_lse", "batch_invariant")
+        }
         kernels.add_attention(*planning_arguments(model, arrays, options), False)
         assert len(kernels) == listed, (batch, queries, keys, options)
 
