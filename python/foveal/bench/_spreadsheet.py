@@ -6,6 +6,7 @@ import difflib
 import io
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, fields
 from decimal import Decimal
@@ -159,7 +160,9 @@ def _shape(header: _Header, columns: dict[int, tuple[str, object]], cells: list[
     return header.kind(**values)
 
 
-def read_shapes(data: bytes, source: str, warn: Callable[[str], None] = print) -> list[Shape]:
+def read_shapes(
+    data: bytes, source: str, warn: Callable[[str], None] = warnings.warn
+) -> list[Shape]:
     """The header's columns, the fields of a shape, say which operation the file is for."""
     try:
         header = _find_header(_decode(data))

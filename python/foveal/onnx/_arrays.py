@@ -9,10 +9,9 @@ import onnx_ir as ir
 
 from ._block import Block
 from ._builder import Builder
-from ._chains import Folded, Folder, Link, Operand, is_plain
+from ._chains import ChainFolder, Folded, Link, Operand, is_plain, shape_of
 from ._graph import Unproved
 from ._masks import combine_masks
-from ._match import shape_of
 from ._sizes import padded
 from ._views import Reshape, View
 
@@ -40,7 +39,7 @@ class Arrays:
 
 def fold_arrays(
     block: Block,
-    folder: Folder,
+    chains: ChainFolder,
     build: Builder,
     fits: Callable[[str, View], bool],
     mask_in_own_type: bool,
@@ -51,12 +50,12 @@ def fold_arrays(
         shape = shape_of(operand, facts)
         if len(shape) < len(block.shape):
             operand = operand.then(Reshape(padded(shape, len(block.shape))))
-        return folder.source(operand, follows, lambda view: fits(name, view))
+        return chains.source(operand, follows, lambda view: fits(name, view))
 
     q = fold("q", block.q, lambda link: True)
     k = fold("k", block.k, lambda link: True)
     v = fold("v", block.v, lambda link: link.factor == 1)
-    out = folder.destination(block.shape, block.result, lambda view: fits("out", view))
+    out = chains.destination(block.shape, block.result, lambda view: fits("out", view))
     scale = block.scale * q.factor * k.factor
     limits = np.finfo(np.float32)
     if not all(limits.tiny <= x <= limits.max for x in (scale, block.softcap or 1.0)):

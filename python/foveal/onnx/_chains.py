@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from ._graph import FLOATS, Unproved, is_private, kind, optional_input, readers, required_input
 from ._inference import Facts
-from ._shape_rules import cuts, measured_on, transpose_order
-from ._sizes import Shape, product
+from ._shape_rules import cuts, transpose_order
+from ._sizes import Shape, measured_on, product
 from ._views import Expand, Reshape, Slice, Step, Symbols, Transpose, View, undone
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -50,6 +50,16 @@ class Folded:
     @property
     def factor(self) -> float:
         return math.prod(link.factor for link in self.links)
+
+
+def shape_of(operand: Operand, facts: Facts) -> Shape:
+    shape = facts.shape(operand.value)
+    for step in operand.steps:
+        if isinstance(step, Transpose):
+            shape = tuple(shape[axis] for axis in step.order)
+        elif isinstance(step, Reshape | Expand):
+            shape = step.shape
+    return shape
 
 
 def link_into(value: ir.Value, facts: Facts) -> Link | None:
@@ -140,7 +150,7 @@ def is_plain(link: Link) -> bool:
     return link.factor == 1 and not link.casts
 
 
-class Folder:
+class ChainFolder:
     """Folds as much of a chain as gives a view that `fits`."""
 
     def __init__(self, facts: Facts) -> None:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from . import _content_rules, _shape_rules
 from ._fact import MAX_CONTENTS, Array, Fact, Operands, as_contents
 from ._graph import Unproved, attribute, kind, subgraphs
-from ._sizes import Dim, Measured, Shape, Size
+from ._sizes import Dim, Measured, Shape, Size, measured_on
 
 
 class Facts:
@@ -126,7 +126,7 @@ class Facts:
             shape = None
             if None not in (one.shape, other.shape) and one.rank == other.rank:
                 shape = tuple(
-                    a if a == b and not _shape_rules.measured_on(a) & inner else None
+                    a if a == b and not measured_on(a) & inner else None
                     for a, b in zip(one.dims, other.dims, strict=True)
                 )
             results.append(Fact(one.dtype or other.dtype, shape))

@@ -4,14 +4,12 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from ._block import Added, Block, Chosen
-from ._chains import Link, Operand, link_into
+from ._chains import Link, Operand, link_into, shape_of
 from ._graph import (
-    FLOATS,
     Unproved,
     attribute,
     describe,
@@ -21,32 +19,21 @@ from ._graph import (
     required_input,
 )
 from ._inference import Facts
-from ._shape_rules import einsum_labels
+from ._products import PRODUCTS, read_product, swap_last
 from ._sizes import Shape, padded, product
-from ._views import Expand, Reshape, Step, Transpose
+from ._views import Expand, Reshape
 
-_PRODUCTS = ("MatMul", "Einsum")
 _MAX_NODES = 32  # From one product to the next.
-
-
-@dataclass(frozen=True)
-class _Product:
-    """[..., m, k] times [..., n, k] transposed; `steps` lead from [..., m, n] to the result."""
-
-    left: Operand
-    right: Operand
-    shape: Shape
-    steps: tuple[Step, ...] = ()
 
 
 def looks_like_attention(softmax: ir.Node) -> bool:
     """Whether it has a product close by on both sides, unlike a classifier's or a router's."""
     before, after = {softmax}, {softmax}
     for _ in range(8):
-        before |= {p for n in before if kind(n) not in _PRODUCTS for p in n.predecessors()}
+        before |= {p for n in before if kind(n) not in PRODUCTS for p in n.predecessors()}
     for _ in range(4):
-        after |= {s for n in after if kind(n) not in _PRODUCTS for s in n.successors()}
-    return all(any(kind(node) in _PRODUCTS for node in side) for side in (before, after))
+        after |= {s for n in after if kind(n) not in PRODUCTS for s in n.successors()}
+    return all(any(kind(node) in PRODUCTS for node in side) for side in (before, after))
 
 
 def match(softmax: ir.Node, facts: Facts) -> Block:
@@ -62,15 +49,15 @@ def match(softmax: ir.Node, facts: Facts) -> Block:
     if any(value.graph is not softmax.graph for value in (*inner, weighting.outputs[0])):
         raise Unproved("it is spread over two graphs")
 
-    first = _read_product(path[0].producer(), None, facts)
-    second = _read_product(weighting, tail[-1], facts)
+    first = read_product(path[0].producer(), None, facts)
+    second = read_product(weighting, tail[-1], facts)
     if first.steps or second.left.steps:
         raise Unproved("the scores are not laid out as [..., queries, keys]")
     rank = len(second.shape)
     block = Block(
         q=first.left,
         k=first.right,
-        v=second.right.then(_swap_last(_rank(second.right, facts))),
+        v=second.right.then(swap_last(_rank(second.right, facts))),
         result=Operand(weighting.outputs[0], second.steps),
         shape=second.shape,
         keys=facts.shape(tail[-1])[-1],
@@ -95,26 +82,12 @@ def match(softmax: ir.Node, facts: Facts) -> Block:
     return block
 
 
-def shape_of(operand: Operand, facts: Facts) -> Shape:
-    shape = facts.shape(operand.value)
-    for step in operand.steps:
-        if isinstance(step, Transpose):
-            shape = tuple(shape[axis] for axis in step.order)
-        elif isinstance(step, Reshape | Expand):
-            shape = step.shape
-    return shape
-
-
 def _rank(operand: Operand, facts: Facts) -> int:
     return len(shape_of(operand, facts))
 
 
 def _same(a: Shape, b: Shape) -> bool:
     return padded(a, len(b)) == padded(b, len(a))
-
-
-def _swap_last(rank: int) -> Transpose:
-    return Transpose((*range(rank - 2), rank - 1, rank - 2))
 
 
 def _regroup(operand: Operand, old: Shape, new: Shape, facts: Facts) -> Operand:
@@ -136,7 +109,7 @@ def _follow_probabilities(value: ir.Value, facts: Facts) -> tuple[list[ir.Value]
             value, guarded = zeroed, True
         elif not is_private(value):
             raise Unproved("the probabilities are used elsewhere")
-        elif kind(nodes[0]) in _PRODUCTS:
+        elif kind(nodes[0]) in PRODUCTS:
             return values, nodes[0], guarded
         else:
             link = link_into(nodes[0].outputs[0], facts)
@@ -165,7 +138,7 @@ def _paths_to_product(value: ir.Value, facts: Facts, budget: int) -> Iterator[li
         raise Unproved("the scores do not come from a product")
     if not is_private(value):
         raise Unproved("the scores are used elsewhere")
-    if kind(node) in _PRODUCTS:
+    if kind(node) in PRODUCTS:
         yield [value]
         return
     if link := link_into(value, facts):
@@ -249,42 +222,3 @@ def _read_mask(node: ir.Node, scores: ir.Value, facts: Facts) -> Added | Chosen:
     if fill is None or math.isnan(fill):
         raise Unproved(f"{describe(node)} does not fill with one constant")
     return Chosen(required_input(node, 0), keeps, fill, facts.dtype(scores))
-
-
-def _read_product(node: ir.Node | None, left: ir.Value | None, facts: Facts) -> _Product:
-    """If `left` is given, the product must have it on the left, or be free to."""
-    assert node is not None
-    values = [required_input(node, index) for index in range(len(node.inputs))]
-    if len(values) != 2 or min(len(facts.shape(value)) for value in values) < 2:
-        raise Unproved(f"{describe(node)} is not a product of two matrices")
-    if facts.dtype(values[0]) not in FLOATS:
-        raise Unproved(f"{describe(node)} is not a product of floats")
-    shape = facts.shape(node.outputs[0])
-    if kind(node) == "MatMul":
-        if left not in (None, values[0]):
-            raise Unproved(f"{describe(node)} does not sum over the keys")
-        right = Operand(values[1], (_swap_last(len(facts.shape(values[1]))),))
-        return _Product(Operand(values[0]), right, shape)
-
-    (a, b), result = einsum_labels(facts.operands(node))
-    if (left is None and result[-1:] not in b) or left is values[1]:
-        a, b, values = b, a, values[::-1]
-    summed, rows, columns = set(a) - set(result), set(a) - set(b), set(b) - set(a)
-    outer = [label for label in a if label in b and label in result]
-    outer = outer if left else [label for label in result if label in outer]
-    if any(len(labels) != 1 for labels in (summed, rows, columns)) or len(a) != len(outer) + 2:
-        raise Unproved(f"{describe(node)} is not a batched product of matrices")
-    own = [*outer, *rows, *columns]
-    lengths = {facts.shape(v)[t.find(min(summed))] for v, t in zip(values, (a, b), strict=True)}
-    if len(b) != len(a) or sorted(own) != sorted(result) or len(lengths) != 1:
-        raise Unproved(f"{describe(node)} is not a batched product of matrices")
-    return _Product(
-        Operand(values[0], _reorder(a, [*outer, *rows, *summed])),
-        Operand(values[1], _reorder(b, [*outer, *columns, *summed])),
-        tuple(shape[result.index(label)] for label in own),
-        _reorder("".join(own), list(result)),
-    )
-
-
-def _reorder(labels: str, wanted: list[str]) -> tuple[Step, ...]:
-    return () if list(labels) == wanted else (Transpose(tuple(map(labels.index, wanted))),)

@@ -9,7 +9,7 @@ from onnx_ir.passes.common import InlinePass
 
 from . import _opset, _target_foveal, _target_onnx
 from ._builder import Builder
-from ._chains import Folder
+from ._chains import ChainFolder
 from ._graph import DOMAIN, OPERATOR_VERSION, Unproved, describe, kind
 from ._inference import Facts
 from ._match import looks_like_attention, match
@@ -35,7 +35,7 @@ def run(
         ir.external_data.set_base_dir(model.graph, folder)
     facts = Facts(model)
     opset = max(facts.opset, _opset.ATTENTION_OPSET) if target == "onnx" else facts.opset
-    build, chains = Builder(model, facts, opset), Folder(facts)
+    build, chains = Builder(model, facts, opset), ChainFolder(facts)
     lines, changed = [], False
     for node in list(model.graph.all_nodes()):
         if node.domain == "com.microsoft" and node.op_type.endswith("Attention"):
@@ -72,7 +72,7 @@ def _is_candidate(node: ir.Node, target: str) -> bool:
     return kind(node) in ("Softmax", "Attention")
 
 
-def _rewrite(node: ir.Node, target: str, chains: Folder, build: Builder) -> str:
+def _rewrite(node: ir.Node, target: str, chains: ChainFolder, build: Builder) -> str:
     assert node.graph is not None
     build.graph = node.graph
     if kind(node) == "RotaryEmbedding":

@@ -8,7 +8,6 @@ import onnx_ir as ir
 from ._fact import Fact, Operands
 from ._graph import Unproved
 from ._sizes import (
-    Broadcast,
     Dim,
     Measured,
     Size,
@@ -23,18 +22,6 @@ from ._sizes import (
 )
 
 _TO_THE_END = 2**31 - 1  # Exporters write the largest 32-bit or 64-bit integer.
-
-
-def measured_on(dim: Dim) -> set[ir.Value]:
-    """The values whose shapes must be read to compute `dim`."""
-    found = set()
-    for symbol in factors(dim)[1]:
-        if isinstance(symbol, Measured):
-            found.add(symbol.value)
-        else:
-            for part in symbol.parts if isinstance(symbol, Broadcast) else symbol.terms:
-                found |= measured_on(part)
-    return found
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,18 @@ def sole_symbol(dim: Dim) -> Symbol | None:
     return symbols[0] if coefficient == 1 and len(symbols) == 1 else None
 
 
+def measured_on(dim: Dim) -> set[ir.Value]:
+    """The values whose shapes must be read to compute `dim`."""
+    found = set()
+    for symbol in factors(dim)[1]:
+        if isinstance(symbol, Measured):
+            found.add(symbol.value)
+        else:
+            for part in symbol.parts if isinstance(symbol, Broadcast) else symbol.terms:
+                found |= measured_on(part)
+    return found
+
+
 def broadcast_dims(a: Dim, b: Dim) -> Dim:
     """The length that broadcasting gives, on a run where it does not fail."""
     if a == b or b == 1:

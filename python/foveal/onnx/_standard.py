@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from ._block import Added, Band, Block, Chosen
 from ._builder import Builder
-from ._chains import Operand
+from ._chains import Operand, shape_of
 from ._graph import Unproved, attribute, optional_input, required_input, used_output
-from ._match import shape_of
 from ._sizes import Dim, quotient
 from ._views import SWAP_HEADS, Expand, Reshape, Step, Transpose
 

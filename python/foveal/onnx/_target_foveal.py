@@ -9,7 +9,7 @@ from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
 from ._arrays import commit, fold_arrays, summary
 from ._block import Block
 from ._builder import Builder
-from ._chains import Folded, Folder, Operand, is_plain
+from ._chains import ChainFolder, Folded, Operand, is_plain
 from ._fact import Fact
 from ._graph import DOMAIN, OPERATOR_VERSION, Unproved, is_private, kind, readers, required_input
 from ._masks import drop_proved_masks
@@ -19,7 +19,7 @@ _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _CACHE_RANK = 4
 
 
-def write_block(block: Block, folder: Folder, build: Builder) -> str:
+def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
     facts = build.facts
     drop_proved_masks(block, facts, lambda block, band: True)
 
@@ -28,7 +28,7 @@ def write_block(block: Block, folder: Folder, build: Builder) -> str:
         *_, rows, columns = view.axes
         return len(columns) <= 1 and (len(rows) <= 1 or not (block.band or name in ("k", "v")))
 
-    arrays = fold_arrays(block, folder, build, fits, mask_in_own_type=True)
+    arrays = fold_arrays(block, chains, build, fits, mask_in_own_type=True)
     _check_type(arrays.dtype)
     if arrays.mask and facts.dtype(arrays.mask.value) != ir.DataType.BOOL:
         _check_type(facts.dtype(arrays.mask.value))
@@ -36,9 +36,9 @@ def write_block(block: Block, folder: Folder, build: Builder) -> str:
         if isinstance(dim, int) and not 0 < dim <= limit:
             raise Unproved(f"its head size is {dim}, and the kernels take 1 to {limit}")
 
-    extent = folder.symbols.extent
+    extent = chains.symbols.extent
     texts = {f"{name}_view": str(array.view.index_map) for name, array in arrays.named()}
-    texts["out_shape"] = str(View.whole(folder.symbols, facts.shape(arrays.out.value)).index_map)
+    texts["out_shape"] = str(View.whole(chains.symbols, facts.shape(arrays.out.value)).index_map)
     attributes: dict[str, Any] = {"version": OPERATOR_VERSION, "scale": arrays.scale}
     if block.softcap:
         attributes["softcap"] = block.softcap
@@ -51,13 +51,13 @@ def write_block(block: Block, folder: Folder, build: Builder) -> str:
     sources = {"k": arrays.k.value, "v": arrays.v.value}
     joins = {}
     for name, array in ("k", arrays.k), ("v", arrays.v):
-        if join := _fold_past(array, folder, build):
+        if join := _fold_past(array, chains, build):
             joins[name], new = join
             sources[name] = new.value
             texts[f"new_{name}_view"] = str(new.view.index_map)
             attributes[f"past_{name}_axis"] = facts.operands(joins[name]).axis()
             array.links = [*new.links, *array.links]
-    texts, sizes = folder.symbols.renumber(texts)
+    texts, sizes = chains.symbols.renumber(texts)
     inputs = [
         arrays.q.value,
         *sources.values(),
@@ -97,7 +97,7 @@ def _check_type(dtype: ir.DataType) -> None:
         raise Unproved(f"the kernels do not take {dtype.name}")
 
 
-def _fold_past(array: Folded, folder: Folder, build: Builder) -> tuple[ir.Node, Folded] | None:
+def _fold_past(array: Folded, chains: ChainFolder, build: Builder) -> tuple[ir.Node, Folded] | None:
     """The Concat of a past and new keys, if the operator saves a copy by doing it itself."""
     present, facts = array.value, build.facts
     concat = present.producer()
@@ -111,7 +111,7 @@ def _fold_past(array: Folded, folder: Folder, build: Builder) -> tuple[ir.Node, 
         return None
     if facts.operands(concat).axis() not in (1, 2):
         return None
-    new = folder.source(
+    new = chains.source(
         Operand(required_input(concat, 1)),
         is_plain,
         lambda view: all(len(axis) <= 1 for axis in view.axes),

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ._arrays import Arrays, commit, copies_folded, fold_arrays, summary
 from ._block import Band, Block
 from ._builder import Builder
-from ._chains import Folder
+from ._chains import ChainFolder
 from ._fact import Fact
 from ._graph import Unproved
 from ._masks import drop_proved_masks
@@ -33,12 +33,12 @@ class _Form:
         return sum(copies(self.steps[name]) for name in names or self.steps)
 
 
-def write_block(block: Block, folder: Folder, build: Builder) -> str:
+def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
     facts = build.facts
     if not block.standard:
         drop_proved_masks(block, facts, _runtimes_agree)
     arrays = fold_arrays(
-        block, folder, build, lambda _, view: view.steps() is not None, mask_in_own_type=False
+        block, chains, build, lambda _, view: view.steps() is not None, mask_in_own_type=False
     )
     if arrays.dtype == ir.DataType.DOUBLE and block.guarded:
         raise Unproved("in float64, ONNX Runtime's Attention gives NaN for a row with no key")

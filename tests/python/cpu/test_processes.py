@@ -1,4 +1,4 @@
-"""What only a fresh process shows: the choice of instruction set, and threads after a fork."""
+"""What only a fresh process shows: the choice of instruction set, peak memory, and a fork."""
 
 import os
 import subprocess
@@ -23,6 +23,19 @@ def test_the_instruction_set_can_be_capped():
     assert run(code, FOVEAL_CPU_ISA="portable").stdout.strip().endswith("(portable)")
     refusal = run(code, FOVEAL_CPU_ISA="sse9").stderr
     assert "ValueError: FOVEAL_CPU_ISA is 'sse9'; expected portable, avx2" in refusal
+
+
+def test_memory_grows_with_the_length_and_not_its_square():
+    code = """
+import numpy, foveal
+def peak_kib(length):
+    x = numpy.ones((1, length, 1, 8), numpy.float32)
+    assert numpy.allclose(foveal.attention(x, x, x, causal=True), 1)
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(-peak_kib(4096) + peak_kib(40960))
+"""
+    # The input and the result are 1.3 MB each. The scores would be 6.7 GB.
+    assert int(run(code, OMP_NUM_THREADS="2").stdout) < 16 << 10
 
 
 @pytest.mark.usefixtures("torch")
