@@ -35,6 +35,14 @@ CONFIGS = {
     | {"decoder_start_token_id": 0},
 }
 DECODERS = ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"]
+OTHER_DECODERS = """biogpt cohere2 exaone4 gemma gemma3_text glm4 gpt_neox granite lfm2 llama4_text
+    mixtral olmo2 olmo3 opt phi phi3 qwen2 qwen3 qwen3_moe smollm3 starcoder2"""
+OTHER_SIZES = {
+    **dict.fromkeys(("moe_intermediate_size", "intermediate_size_mlp", "ffn_dim"), 16),
+    **dict.fromkeys(("num_experts", "num_local_experts", "attention_chunk_size"), 4),
+    "num_experts_per_tok": 2,
+    "word_embed_proj_dim": 32,
+}
 PADDING = {
     "none": [[1] * 9] * 3,
     "left": [[1] * 9, [0] * 3 + [1] * 6, [0] * 7 + [1] * 2],
@@ -100,6 +108,17 @@ def test_generation(kind, beams, padding, cache, device, calls):
         10 if (cache, beams) == ("beam", 3) else 0
     )
     assert padding == "holes" or not any("mask" in call for call in calls)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", OTHER_DECODERS.split())
+def test_other_decoders(kind, calls, monkeypatch):
+    names = transformers.AutoConfig.for_model(kind).to_dict()
+    sizes = {name: size for name, size in (WINDOWED | OTHER_SIZES).items() if name in names}
+    monkeypatch.setitem(CONFIGS, kind, sizes)
+    cache = {"past_key_values": BeamCache()}
+    assert_same_generation(*pair_of(kind), batch("left"), cache, num_beams=2)
+    assert len(calls) == 12
 
 
 @pytest.mark.parametrize("padding", ["none", "right", "holes"])
