@@ -98,8 +98,10 @@ class MatmulWorker {
       const Operand a = block_of_a(step);
       const i64 pitch = pitch_for(a.depth());
       kernels_.f32.gather(a.lines, left_, pitch, a.depth());
-      Prefetcher none;  // The lines are long enough for the processor's own.
-      stream_.multiply(left_, pitch, rows_.size(), block_of_b(step), none, sums, pitch_);
+      const Operand b = block_of_b(step);
+      // As many lines ahead as the kernel reads together.
+      Prefetcher ahead(b.lines.some(b.along_depth ? 4 : 16, b.lines.count));
+      stream_.multiply(left_, pitch, rows_.size(), b, ahead, sums, pitch_);
     }
   }
 

@@ -103,10 +103,16 @@ class AttentionWorker {
   }
 
   /// Joins the sink and the parts, in order, into part 0. The parts come from other cores' caches,
-  /// so each is read straight through.
+  /// so each is read straight through while the next is fetched.
   template <class ResultOf>
   void merge(i32 parts, const ResultOf& result_of) const {
     const PartialResult all = result_of(0);
+    for (i32 part = 0; part < parts; ++part) {
+      for (i32 row = 0; row < rows_.count(); row += kBlock) {
+        __builtin_prefetch(result_of(part).maximum + row);
+        __builtin_prefetch(result_of(part).sum + row);
+      }
+    }
     for (i32 row = 0; row < rows_.count(); ++row) {
       SoftmaxPart top{sink_of(row).maximum};
       for (i32 part = 0; part < parts; ++part) {
@@ -119,7 +125,9 @@ class AttentionWorker {
     }
     for (i32 index = 1; index < parts; ++index) {
       const PartialResult part = result_of(index);
+      const float* next = result_of(std::min(index + 1, parts - 1)).values;
       for (i32 row = 0; row < rows_.count(); ++row) {
+        for (i32 at = 0; at < p_.v_dim; at += kBlock) __builtin_prefetch(next + row * pitch_ + at);
         const float weight = SoftmaxPart{part.maximum[row]}.weight_in({all.maximum[row]});
         all.sum[row] += part.sum[row] * weight;
         kernels_.blend(all.values + row * pitch_, 1, part.values + row * pitch_, weight, p_.v_dim);

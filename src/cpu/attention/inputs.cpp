@@ -132,13 +132,23 @@ CacheReader::CacheReader(Arena& arena, const AttentionProblem& problem, Role rol
 
 void CacheReader::locate(const portable::Sequence& sequence, Range keys) {
   keys_ = keys.size();
+  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_) {
+    // The lines are evenly spaced, so one list serves every step of every tile.
+    const portable::KeySlot at = slot_of(p_, sequence, keys.begin, page_size_);
+    offset_ = array_.offset(at.row, 0, at.slot) * bytes_;
+    const i32 lines = by_channel_ ? channels_ : keys_;
+    if (lines > listed_) {
+      list(address_of(array_, 0), (by_channel_ ? array_.dim : array_.seq) * bytes_, lines, starts_);
+      listed_ = lines;
+    }
+    return;
+  }
   // A run is keys that lie evenly spaced: all of them, a page's, or one of a beam's.
   for (i32 index = 0; index < keys_;) {
     const portable::KeySlot at = slot_of(p_, sequence, keys.begin + index, page_size_);
     // Table entries were checked before the call; this only keeps a racing writer in bounds.
     const i32 row = std::max(at.row, 0);
     const char* first = address_of(array_, array_.offset(row, 0, at.slot));
-    if (by_channel_) return list(first, array_.dim * bytes_, channels_, starts_);
     const i32 run = p_.beam_table ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
     list(first, array_.seq * bytes_, run, starts_ + index);
     if (scale_) list(scale_.offset(row, 0, at.slot), scale_.seq, run, scale_offsets_ + index);
@@ -147,7 +157,7 @@ void CacheReader::locate(const portable::Sequence& sequence, Range keys) {
 }
 
 Lines CacheReader::lines(i32 kv_head) const {
-  const i64 offset = kv_head * array_.head * bytes_;
+  const i64 offset = offset_ + kv_head * array_.head * bytes_;
   if (by_channel_) return {starts_, offset, channels_, keys_, 1, array_.dtype, nullptr};
   return {starts_, offset, keys_, channels_, array_.dim, array_.dtype, nullptr};
 }

@@ -94,6 +94,8 @@ class CacheReader {
   i64* scale_offsets_;
   float* scales_;
   i32 keys_ = 0;
+  i32 listed_ = 0;  ///< Of evenly spaced lines.
+  i64 offset_ = 0;  ///< In bytes, from their starts to the step.
 };
 
 }  // namespace foveal::cpu

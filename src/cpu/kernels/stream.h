@@ -5,36 +5,56 @@
 
 namespace foveal::cpu {
 
-/// How many vectors of the lines a register tile of `kRows` rows takes at once.
+/// How many vectors of the lines a register tile of `kRows` rows takes at once: its sums fill half
+/// of the registers, or fewer.
 template <class V, i32 kRows>
-inline constexpr i32 kStreamVectors = kRows == 4 && V::kRegisters < 32 ? 2 : 4;
+inline constexpr i32 kStreamVectors = lesser(V::kRegisters / 2 / kRows, 4);
 
-/// The lines that sum_lines() crosses together: few enough to stay in L1 at any stride.
-inline constexpr i32 kSumLines = 16;
+/// With one vector at a time, loads would outnumber products.
+template <class V>
+inline constexpr i32 kMostStreamRows = kStreamVectors<V, 8> > 1 ? 8 : 4;
 
-/// Calls visit.operator()<rows>(first_row) for tiles of 4, 2 and 1 rows.
-template <class Visit>
-FOVEAL_INLINE void for_each_tile(i32 rows, const Visit& visit) {
-  i32 row = 0;
-  for (; row + 4 <= rows; row += 4) visit.template operator()<4>(row);
-  if ((rows & 2) != 0) visit.template operator()<2>(row);
-  if ((rows & 1) != 0) visit.template operator()<1>(rows - 1);
+/// How many lines sum_lines() crosses together. Long ones are each a stream to the processor's
+/// prefetcher, which loses track of more than about 16.
+FOVEAL_INLINE i32 lines_together(const Lines& lines) { return lines.length <= 256 ? 32 : 16; }
+
+/// Calls visit.operator()<rows>(first_row) for tiles of a power of two rows, the largest first.
+template <i32 kRows, class Visit>
+FOVEAL_INLINE void for_each_tile(i32 row, i32 rows, const Visit& visit) {
+  for (; row + kRows <= rows; row += kRows) visit.template operator()<kRows>(row);
+  if constexpr (kRows > 1) for_each_tile<kRows / 2>(row, rows, visit);
 }
 
-/// Prefetches as much as one round of a tile reads. Only the first rows' tile does, as the others
-/// read the same lines again.
-template <i32 kRead>
-FOVEAL_INLINE void keep_pace(Prefetcher& ahead, i32 row) {
-  if (row != 0) return;
-  FOVEAL_UNROLL for (i32 at = 0; at < kRead; at += kCacheLine) {
-    ahead.advance(lesser(kRead, kCacheLine));
+/// Prefetches as fast as the lines are used up. Each tile of rows reads them all, so each does a
+/// share: memory would otherwise be idle for all tiles but one.
+template <class V>
+class Pacer {
+ public:
+  FOVEAL_INLINE Pacer(const Prefetcher& ahead, i32 rows) : ahead_(ahead) {
+    const i32 tiles = rows / kMostStreamRows<V> + __builtin_popcount(rows % kMostStreamRows<V>);
+    line_share_ = ceil_div(kCacheLine, tiles);
   }
-}
+
+  /// For each `kBytes` that a tile reads.
+  template <i32 kBytes>
+  FOVEAL_INLINE void keep_pace() {
+    constexpr u32 kReadsOfLine = ceil_div(kCacheLine, kBytes);
+    FOVEAL_UNROLL for (i32 at = 0; at < kBytes; at += kCacheLine) {
+      ahead_.advance((line_share_ + kReadsOfLine - 1) / kReadsOfLine);
+    }
+  }
+
+  [[nodiscard]] FOVEAL_INLINE const Prefetcher& prefetcher() const { return ahead_; }
+
+ private:
+  Prefetcher ahead_;
+  portable::u64 line_share_ = 0;
+};
 
 /// Adds the dot products of `kRows` rows with four lines.
 template <class V, Scalar kType, i32 kRows>
 FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (&lines)[4],
-                            i32 length, float* to, Prefetcher& ahead) {
+                            i32 length, float* to, Pacer<V>& pacer) {
   using Floats = typename V::Floats;
   constexpr i32 kLines = kStreamVectors<V, kRows>;
   constexpr i32 kBytes = portable::bytes_of(kType);
@@ -42,7 +62,7 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
   Floats sums[kRows][4] = {};
   FOVEAL_UNROLL for (i32 first = 0; first < 4; first += kLines) {
     const auto add = [&](i64 at, i32 count) __attribute__((always_inline)) {
-      keep_pace<kLines * V::kLanes * kBytes>(ahead, row);
+      pacer.template keep_pace<kLines * V::kLanes * kBytes>();
       Floats line[kLines];
       FOVEAL_UNROLL for (i32 j = 0; j < kLines; ++j) {
         line[j] = widen<V, kType>(lines[first + j] + at * kBytes, count);
@@ -66,24 +86,24 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
 
 template <class V, Scalar kType>
 void dot_lines_of(const StreamProduct p, const Lines lines) {
-  Prefetcher ahead = *p.ahead;
+  Pacer<V> pacer(*p.ahead, p.row_count);
   for (i32 first = 0; first < lines.count; first += 4) {
     // Past the last line, it is read again; those sums land in the padding.
     const char* four[4];
     FOVEAL_UNROLL for (i32 j = 0; j < 4; ++j) four[j] = line_at(lines, first + j);
-    for_each_tile(
-        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
-          dot_tile<V, kType, kRows>(p, row, four, lines.length, p.sums + first, ahead);
+    for_each_tile<kMostStreamRows<V>>(
+        0, p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+          dot_tile<V, kType, kRows>(p, row, four, lines.length, p.sums + first, pacer);
         });
   }
-  *p.ahead = ahead;
+  *p.ahead = pacer.prefetcher();
 }
 
 /// Adds the weighted lines `span` to `kVectors` vectors of `kRows` rows. A vector takes `count`
 /// elements.
 template <class V, Scalar kType, i32 kRows, i32 kVectors>
 FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable::Range span,
-                            i32 row, i64 column, i32 count, Prefetcher& ahead) {
+                            i32 row, i64 column, i32 count, Pacer<V>& pacer) {
   using Floats = typename V::Floats;
   constexpr i32 kBytes = portable::bytes_of(kType);
   const float* weights = p.rows + row * p.pitch;
@@ -91,7 +111,7 @@ FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable
 
   Floats sums[kRows][kVectors] = {};
   for (i64 j = span.begin; j < span.end; ++j) {
-    keep_pace<kVectors * V::kLanes * kBytes>(ahead, row);
+    pacer.template keep_pace<kVectors * V::kLanes * kBytes>();
     Floats line[kVectors];
     FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {
       line[v] = widen<V, kType>(lines.starts[j] + offset + v * V::kLanes * kBytes, count);
@@ -113,22 +133,23 @@ FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable
 
 template <class V, Scalar kType>
 void sum_lines_of(const StreamProduct p, const Lines lines) {
-  Prefetcher ahead = *p.ahead;
-  for (i32 first = 0; first < lines.count; first += kSumLines) {
-    const portable::Range span{first, lesser(first + kSumLines, lines.count)};
-    for_each_tile(
-        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+  Pacer<V> pacer(*p.ahead, p.row_count);
+  const i32 together = lines_together(lines);
+  for (i32 first = 0; first < lines.count; first += together) {
+    const portable::Range span{first, lesser(first + together, lines.count)};
+    for_each_tile<kMostStreamRows<V>>(
+        0, p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
           constexpr i32 kVectors = kStreamVectors<V, kRows>;
           i64 at = 0;
           for (; at + kVectors * V::kLanes <= lines.length; at += kVectors * V::kLanes) {
-            sum_tile<V, kType, kRows, kVectors>(p, lines, span, row, at, V::kLanes, ahead);
+            sum_tile<V, kType, kRows, kVectors>(p, lines, span, row, at, V::kLanes, pacer);
           }
           for (; at < lines.length; at += V::kLanes) {
-            sum_tile<V, kType, kRows, 1>(p, lines, span, row, at, lines.length - at, ahead);
+            sum_tile<V, kType, kRows, 1>(p, lines, span, row, at, lines.length - at, pacer);
           }
         });
   }
-  *p.ahead = ahead;
+  *p.ahead = pacer.prefetcher();
 }
 
 template <class V>
