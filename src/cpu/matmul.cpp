@@ -16,11 +16,6 @@ using portable::Range;
 using portable::round_up;
 using portable::WorkItem;
 
-char* address_of(const Array& array, const MatmulTile& tile, i32 row, i32 column) {
-  return static_cast<char*>(array.data) +
-         array.offset(tile.outer, tile.inner, row, column) * portable::bytes_of(array.dtype);
-}
-
 class MatmulWorker {
  public:
   MatmulWorker(Arena& arena, const portable::MatmulProblem& problem,
@@ -72,13 +67,17 @@ class MatmulWorker {
     return {first, first + std::min(config_.step_depth, p_.k - first)};
   }
 
+  [[nodiscard]] char* address_in(const Array& matrix, i32 row, i32 column) const {
+    return address_of(matrix, matrix.offset(tile_.outer, tile_.inner, row, column));
+  }
+
   /// A block of `matrix`, as its rows or as its columns.
   Lines lines_of(const Array& matrix, Range rows, Range columns, bool as_rows,
                  const char** starts) const {
     const i32 count = as_rows ? rows.size() : columns.size();
     const i32 length = as_rows ? columns.size() : rows.size();
     const i64 apart = (as_rows ? matrix.seq : matrix.dim) * portable::bytes_of(matrix.dtype);
-    const char* first = address_of(matrix, tile_, rows.begin, columns.begin);
+    const char* first = address_in(matrix, rows.begin, columns.begin);
     for (i32 line = 0; line < count; ++line) starts[line] = first + line * apart;
     return {starts, 0, count, length, as_rows ? matrix.dim : matrix.seq, matrix.dtype, nullptr};
   }
@@ -183,8 +182,8 @@ class MatmulWorker {
         add(line_, p_.beta);
       }
       if (p_.bias) add(bias_, 1);
-      kernels_.store(sums, factor, length, address_of(p_.out, tile_, row, columns_.begin),
-                     p_.out.dim, p_.out.dtype);
+      kernels_.store(sums, factor, length, address_in(p_.out, row, columns_.begin), p_.out.dim,
+                     p_.out.dtype);
     }
   }
 

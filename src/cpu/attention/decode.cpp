@@ -13,13 +13,11 @@ Decode::Decode(Arena& arena, const AttentionProblem& problem, const AttentionTil
       rows_(rows),
       kernels_(kernels()),
       capacity_(std::min(rows.capacity(), rows.kv_heads() * portable::kCpuFewRows)),
-
       q_pitch_(pitch_for(p_.head_dim)),
       scores_pitch_(pitch_for(tiling.step_keys.value)),
       multiplier_(arena, std::max({p_.head_dim, p_.v_dim, tiling.step_keys.value})),
       k_reader_(arena, p_, CacheReader::Role::keys, tiling.step_keys.value),
       v_reader_(arena, p_, CacheReader::Role::values, tiling.step_keys.value),
-
       q_(arena.take<float>(capacity_ * q_pitch_)),
       scores_(arena.take<float>(capacity_ * scores_pitch_)),
       bias_(arena.take<float>(p_.mask || p_.alibi ? capacity_ * scores_pitch_ : 0)),
@@ -92,7 +90,7 @@ void Decode::weigh(Range keys, bool biased, const PartialResult& result) {
   kernels_.softmax_rows(
       {scores_, scores_pitch_, keys.size(), count, 1, result.maximum, result.sum, keep_});
   for (i32 row = 0; row < count; ++row) {
-    float* values = result.values + row * result.pitch;
+    float* values = result.values_of(row);
     if (keep_[row] != 1) kernels_.blend(values, 0, values, keep_[row], p_.v_dim);
   }
 }

@@ -5,7 +5,8 @@
 // a tile takes several KV heads, so that the cache is read in order.
 #pragma once
 
-#include "cpu/attention/inputs.h"
+#include "cpu/attention/cache_reader.h"
+#include "cpu/attention/result.h"
 
 namespace foveal::cpu {
 

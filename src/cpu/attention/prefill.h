@@ -7,7 +7,8 @@
 // Q; and in the last, their own rows of the output, which is written panel by panel.
 #pragma once
 
-#include "cpu/attention/inputs.h"
+#include "cpu/attention/cache_reader.h"
+#include "cpu/attention/result.h"
 
 namespace foveal::cpu {
 

@@ -1,7 +1,7 @@
 // How kernels are pointed at a caller's data, and how they fetch it ahead of its use.
 #pragma once
 
-#include "portable/base.h"
+#include "portable/arrays.h"
 
 namespace foveal::cpu {
 
@@ -10,6 +10,11 @@ using portable::i64;
 using portable::Scalar;
 
 inline constexpr i32 kCacheLine = 64;
+
+/// Of the element at `offset`.
+FOVEAL_INLINE char* address_of(const portable::Array& array, i64 offset) {
+  return static_cast<char*>(array.data) + offset * portable::bytes_of(array.dtype);
+}
 
 /// Equally long runs of a caller's elements, which lie anywhere, with any alignment.
 struct Lines {

@@ -3,7 +3,9 @@
 
 #include "cpu/kernels/move.h"
 #include "cpu/kernels/panel.h"
+#include "cpu/kernels/scores.h"
 #include "cpu/kernels/softmax.h"
+#include "cpu/kernels/spin.h"
 #include "cpu/kernels/stream.h"
 
 namespace foveal::cpu {

@@ -1,7 +1,7 @@
-// How an attention tile finds its queries, keys, values and biases, whatever their layout.
+// How an attention tile finds its queries, biases and outputs, whatever their layout.
 #pragma once
 
-#include "cpu/product.h"
+#include "cpu/arena.h"
 #include "portable/attention_tiles.h"
 
 namespace foveal::cpu {
@@ -9,14 +9,6 @@ namespace foveal::cpu {
 using portable::AttentionProblem;
 using portable::AttentionTiling;
 using portable::Range;
-
-/// A tile's unnormalised result over some of its keys.
-struct PartialResult {
-  float* maximum;
-  float* sum;
-  float* values;  ///< [row, channel]
-  i64 pitch;
-};
 
 /// The rows of the tile in hand.
 ///
@@ -63,39 +55,6 @@ class TileRows {
   const char** out_starts_;
   float* scales_;
   portable::AttentionTile tile_;
-};
-
-/// Reads one step of K or V, from any kind of cache.
-class CacheReader {
- public:
-  enum class Role { keys, values };
-
-  CacheReader(Arena& arena, const AttentionProblem& problem, Role role, i32 step_keys);
-
-  /// Looks up where the keys are, once for all heads.
-  void locate(const portable::Sequence& sequence, Range keys);
-  /// The depth of K is its channels, and that of V its keys.
-  Operand operand(i32 kv_head);
-  /// Over what was located. Several heads must lie side by side.
-  [[nodiscard]] Prefetcher prefetcher(i32 first_kv_head, i32 kv_heads) const;
-  /// Without their scales.
-  [[nodiscard]] Lines lines(i32 kv_head) const;
-
- private:
-  const AttentionProblem& p_;
-  Role role_;
-  const portable::Array& array_;
-  const portable::Array& scale_;
-  i32 channels_;
-  i32 bytes_;
-  bool by_channel_;
-  portable::Divisor page_size_;
-  const char** starts_;
-  i64* scale_offsets_;
-  float* scales_;
-  i32 keys_ = 0;
-  i32 listed_ = 0;  ///< Of evenly spaced lines.
-  i64 offset_ = 0;  ///< In bytes, from their starts to the step.
 };
 
 }  // namespace foveal::cpu
