@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -124,7 +125,15 @@ def race(
     for name, set_up in racing.items():
         field.enter_peer(name, set_up, result)
 
-    times = time_calls(field.entrants | case.yardsticks(), case.sets, replays)
+    entrants = field.entrants | case.yardsticks()
+    limits: list[float] = []
+    if device == "cpu" and result.limit_us is not None:
+        # A shared host's speed drifts by a third within seconds, so the peak takes turns too.
+        entrants["limit"] = lambda _: limits.append(limit_us(shape, device) or 0)
+    times = time_calls(entrants, case.sets, replays)
+    if limits:
+        del times["limit"]
+        result.limit_us = statistics.median(limits)
     for name, us in sorted(times.items(), key=lambda item: item[1]):
         if name == "foveal":
             result.ours = Timing(us, field.errors[name])
