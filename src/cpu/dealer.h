@@ -30,11 +30,11 @@ class alignas(64) TaperedDealer {
   }
 
  private:
-  /// At most two thirds of a fair share of what is left: on a busy host, the slowest core runs at
-  /// about that much of the mean speed. The rest of a unit is cut evenly.
+  /// At most a fair share of what is left, with the rest of a unit cut evenly. Each portion packs
+  /// its operands again, and on a Xeon smaller ones lost more by that than they gained.
   [[nodiscard]] int portion(std::int64_t left, std::int64_t left_in_unit) const {
     using portable::ceil_div;
-    const std::int64_t most = ceil_div(2 * left, 3 * workers_);
+    const std::int64_t most = ceil_div(left, workers_);
     return static_cast<int>(ceil_div(left_in_unit, ceil_div(left_in_unit, most)));
   }
 

@@ -31,7 +31,7 @@ TEST(TaperedDealer, DealsEachSliceOnce) {
 }
 
 TEST(TaperedDealer, CutsOnlyTheLastUnits) {
-  EXPECT_EQ(portions(5, 8, 2), (std::vector{8, 8, 8, 4, 4, 3, 2, 1, 1, 1}));
+  EXPECT_EQ(portions(5, 8, 2), (std::vector{8, 8, 8, 8, 4, 2, 1, 1}));
 }
 
 }  // namespace

@@ -55,10 +55,6 @@ i32 TileRows::first_live(Range steps) const {
   return step;
 }
 
-i64 TileRows::offset_in(const portable::Array& array, i32 row) const {
-  return array.offset(sequence().batch, heads_[row], sequence().q_base + queries_[row]);
-}
-
 Lines TileRows::q_lines(bool scaled) {
   for (i32 row = 0; row < count(); ++row) {
     q_starts_[row] = address_of(p_.q, offset_in(p_.q, row));

@@ -33,7 +33,9 @@ class TileRows {
   /// The first of `steps` with keys that a prepared mask does not hide, or else their end.
   [[nodiscard]] i32 first_live(Range steps) const;
   /// In elements, where a row starts in an array that is indexed as q is.
-  [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const;
+  [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const {
+    return array.offset(sequence().batch, heads_[row], sequence().q_base + queries_[row]);
+  }
   /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
   Lines q_lines(bool scaled);
   Lines out_lines(Range rows);

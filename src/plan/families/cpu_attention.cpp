@@ -60,6 +60,15 @@ double share_not_skipped(const AttentionProblem& p, const Shape& shape) {
   return seen / (seen + edges * std::min(shape.queries, p.q_len) / 2.0);
 }
 
+/// A sequence's last tile may be short. That saves time if each core has several tiles to do.
+double share_filled(const AttentionSearch& search, const Shape& shape) {
+  const AttentionProblem& p = search.problem;
+  const double blocks = ceil_div(p.q_len, shape.queries);
+  const double tiles = blocks * p.batch * p.heads / shape.pack;
+  if (tiles < 2 * search.device.compute_units) return 1;
+  return p.q_len / (blocks * std::min(shape.queries, p.q_len));
+}
+
 ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
   const AttentionProblem& p = search.problem;
   const CpuCore core = core_for(search);
@@ -80,7 +89,8 @@ ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
     costs.step_us = std::max(products, reading) + std::min(products, reading) / 3 +
                     core.pass(rows * (keys + 64), 8);
   } else {
-    const double scores = round_up(rows, core.lanes()) * keys * share_not_skipped(p, shape);
+    const double scores = round_up(rows, core.lanes()) * keys * share_not_skipped(p, shape) *
+                          share_filled(search, shape);
     costs.step_us =
         core.panel_products(scores * channels) + core.pass(scores, 6) + kPackingCost * read;
   }
@@ -118,8 +128,13 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
 
 /// As many of a group's heads as fit, and the queries that then fill `rows`.
 Shape prefill_shape(const AttentionSearch& search, int rows) {
-  const int pack = largest_divisor(search.problem.group(), rows);
-  return {pack, rows / pack, core_for(search).amx() ? 2 * kPrefillKeys : kPrefillKeys};
+  const AttentionProblem& p = search.problem;
+  const int pack = largest_divisor(p.group(), rows);
+  const CpuCore core = core_for(search);
+  if (core.amx()) return {pack, rows / pack, 2 * kPrefillKeys};
+  // L2 holds this step's K and V and the next's, beside the rows.
+  const double step_bytes = kPrefillKeys * (p.head_dim + p.v_dim) * core.packed_bytes();
+  return {pack, rows / pack, kPrefillKeys / (2 * step_bytes > core.cache_bytes() / 4 ? 2 : 1)};
 }
 
 Shape decode_shape(const AttentionProblem& p, int kv_heads) {
