@@ -12,6 +12,14 @@ from foveal._rope import Rope
 _Array = TypeVar("_Array")
 
 
+def _parts(name: str, parts: Iterable[_Array]) -> list[_Array]:
+    try:
+        iterator = iter(parts)
+    except TypeError:
+        raise TypeError(f"merge: {name} is {parts!r}; expected a list of arrays") from None
+    return list(iterator)
+
+
 def merge(
     outs: Iterable[_Array],
     lses: Iterable[Any],
@@ -28,10 +36,7 @@ def merge(
         out, lse: Where to write. Each may be one of the parts.
         out_dtype: By default the first part's.
     """
-    for name, parts in (("outs", outs), ("lses", lses)):
-        if not isinstance(parts, Iterable):
-            raise TypeError(f"merge: {name} is {parts!r}; expected a list of arrays")
-    return _core.merge(list(outs), list(lses), layout, out, lse, out_dtype)
+    return _core.merge(_parts("outs", outs), _parts("lses", lses), layout, out, lse, out_dtype)
 
 
 def append(

@@ -75,7 +75,7 @@ def _show(shape: AttentionShape, device: str) -> bool:
         f"  error  {error:.1e} against float64 (at most {tolerance:.0e}): "
         f"{'ok' if right else 'WRONG'}\n"
         f"  speed  {seconds * 1e3:.3g} ms, {shape.flops / seconds / 1e12:.3g} TFLOP/s, "
-        f"{shape.bytes / seconds / 1e9:.0f} GB/s"
+        f"{shape.bytes / seconds / 1e9:.4g} GB/s"
     )
     return right
 
