@@ -11,6 +11,9 @@ using portable::MatmulProblem;
 using Extents = std::array<std::int64_t, 4>;
 
 constexpr std::int64_t kRowAlignment = 16;
+/// TMA is fastest on rows that start on a cache line, which a long row can afford.
+constexpr std::int64_t kLongRow = 1024;
+constexpr std::int64_t kLongRowAlignment = 128;
 constexpr std::size_t kCopyAlignment = 256;
 
 bool named(const std::vector<std::string>& names, std::string_view name) {
@@ -22,7 +25,8 @@ void add_copy(Repacking<Problem>& plan, Array Problem::*argument, Extents extent
               bool before = true, bool after = false) {
   Array& array = plan.problem.*argument;
   const std::int64_t element = portable::bytes_of(array.dtype);
-  std::int64_t size = portable::round_up(extents[3], kRowAlignment / element);
+  const std::int64_t pitch = extents[3] * element >= kLongRow ? kLongRowAlignment : kRowAlignment;
+  std::int64_t size = portable::round_up(extents[3], pitch / element);
   const auto lay_out = [&size](portable::i64& stride, std::int64_t& extent) {
     if (stride == 0) {
       extent = std::min<std::int64_t>(extent, 1);
@@ -82,8 +86,19 @@ Repacking<MatmulProblem> repack(const MatmulProblem& p, const std::vector<std::s
   const auto matrices = [&p](std::int64_t rows, std::int64_t columns) {
     return Extents{p.outer_batch, p.inner_batch, rows, columns};
   };
-  if (named(names, "a")) add_copy(plan, &MatmulProblem::a, matrices(p.m, p.k));
-  if (named(names, "b")) add_copy(plan, &MatmulProblem::b, matrices(p.k, p.n));
+  // The kernels read an operand either way round, so its contiguous axis stays so.
+  const auto copy_operand = [&](Array MatmulProblem::*operand, int rows, int columns) {
+    Array& array = plan.problem.*operand;
+    if (array.seq != 1 || array.dim == 0 || array.dim == 1) {
+      return add_copy(plan, operand, matrices(rows, columns));
+    }
+    array = transposed(array);
+    add_copy(plan, operand, matrices(columns, rows));
+    array = transposed(array);
+    plan.copies.back().by_columns = true;
+  };
+  if (named(names, "a")) copy_operand(&MatmulProblem::a, p.m, p.k);
+  if (named(names, "b")) copy_operand(&MatmulProblem::b, p.k, p.n);
   if (named(names, "c")) add_copy(plan, &MatmulProblem::c, matrices(p.m, p.n));
   if (named(names, "out")) {
     add_copy(plan, &MatmulProblem::out, matrices(p.m, p.n), /*before=*/false, /*after=*/true);

@@ -27,6 +27,7 @@ struct Repacking {
     std::size_t offset;                   ///< In the workspace.
     bool before;                          ///< Whether it is filled before the kernel runs.
     bool after;                           ///< Whether it is copied back afterwards.
+    bool by_columns = false;  ///< Whether `extents` and the padding are the transpose's.
   };
 
   Problem problem;  ///< As the kernel sees it. The copies' addresses are null.

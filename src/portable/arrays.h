@@ -21,6 +21,11 @@ struct Array {
   }
 };
 
+/// With `seq` and `dim` exchanged.
+FOVEAL_INLINE constexpr Array transposed(const Array& x) {
+  return {x.data, x.batch, x.head, x.dim, x.seq, x.dtype, x.alignment};
+}
+
 /// An int32 or int64 array of one or two axes, naturally aligned. Its values are not trusted.
 struct Indices {
   const void* data = nullptr;

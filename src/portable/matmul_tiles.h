@@ -59,15 +59,12 @@ FOVEAL_INLINE constexpr Patch first_wave(const MatmulTiling& t, i32 workers) {
 
 /// The same product with rows and columns exchanged: out' = b' a'. The bias then lies on `seq`.
 FOVEAL_INLINE constexpr MatmulProblem transposed(const MatmulProblem& p) {
-  const auto flipped = [](const Array& x) {
-    return Array{x.data, x.batch, x.head, x.dim, x.seq, x.dtype, x.alignment};
-  };
   MatmulProblem t = p;
-  t.a = flipped(p.b);
-  t.b = flipped(p.a);
-  t.out = flipped(p.out);
-  t.c = flipped(p.c);
-  t.bias = flipped(p.bias);
+  t.a = transposed(p.b);
+  t.b = transposed(p.a);
+  t.out = transposed(p.out);
+  t.c = transposed(p.c);
+  t.bias = transposed(p.bias);
   t.m = p.n;
   t.n = p.m;
   return t;

@@ -46,6 +46,16 @@ TEST(Repack, ValuesWithinKeysShareTheirCopy) {
   EXPECT_EQ(repack(problem, {"k"}).problem.v_within_k, 0);
 }
 
+TEST(Repack, AnOperandKeepsItsContiguousAxis) {
+  const portable::MatmulProblem problem{
+      .b = {.seq = 1, .dim = 1027, .dtype = Scalar::f16, .alignment = 16}, .n = 5, .k = 1027};
+  const auto plan = repack(problem, {"b"});
+  EXPECT_EQ(plan.problem.b.seq, 1);
+  EXPECT_EQ(plan.problem.b.dim, 1088);  // Whole lines of 128 bytes.
+  EXPECT_TRUE(plan.copies.at(0).by_columns);
+  EXPECT_EQ(plan.copies.at(0).extents, (std::array<std::int64_t, 4>{1, 1, 5, 1027}));
+}
+
 TEST(Repack, TheResultIsCopiedBack) {
   const portable::MatmulProblem problem{
       .out = {.seq = 1, .dim = 7, .dtype = Scalar::f32}, .m = 7, .n = 3};

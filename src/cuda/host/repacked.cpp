@@ -14,7 +14,8 @@ using portable::StridedCopyParams;
 
 constexpr StridedCopyConfig kConfig;
 
-/// With `pad`, the rows of `to` are filled up with zeros to a multiple of 16 bytes.
+/// With `pad`, the rows of `to` are aligned, and are filled up with zeros to a multiple of 16
+/// bytes.
 void launch(const Kernel& kernel, const Array& from, const Array& to,
             const std::array<std::int64_t, 4>& extents, bool pad, void* stream) {
   const std::int64_t vector = pad ? 16 / portable::bytes_of(from.dtype) : 1;
@@ -24,11 +25,13 @@ void launch(const Kernel& kernel, const Array& from, const Array& to,
                                  .length = extents[2],
                                  .rows = extents[0] * extents[1] * extents[2],
                                  .columns = extents[3],
-                                 .padded_columns = portable::round_up(extents[3], vector)};
-  const std::int64_t tiles = params.tiles(kConfig.side);
+                                 .padded_columns = portable::round_up(extents[3], vector),
+                                 .by_chunks = pad && from.dim == 1};
+  const std::int64_t tiles = params.tiles(kConfig);
   if (tiles == 0) return;
   const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(tiles, 1 << 20));
-  kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads}, params, stream);
+  kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads, .overlap_previous = true},
+                params, stream);
 }
 
 template <class Problem>
@@ -50,7 +53,11 @@ class Repacked final : public planner::Executable<Problem> {
       Array& packed = repacked.*copy.argument = plan_.problem.*copy.argument;
       packed.data = workspace + copy.offset;
       if (copy.before) {
-        launch(kernel_, given.*copy.argument, packed, copy.extents, /*pad=*/true, context.stream);
+        const auto turned = [&](const Array& array) {
+          return copy.by_columns ? transposed(array) : array;
+        };
+        launch(kernel_, turned(given.*copy.argument), turned(packed), copy.extents, /*pad=*/true,
+               context.stream);
       }
     }
     inner_->run(repacked,

@@ -29,10 +29,8 @@ constexpr std::array<Arrangement, 3> kArrangements{
     {{{128, 128}, 2, 2}, {{64, 64}, 2, 2}, {{16, 64}, 1, 4}}};
 
 /// Whether an operand can be read where it lies only down its columns. A copy goes along its rows.
-bool read_down(Array matrix) {
-  if (has_aligned_rows(matrix)) return false;
-  std::swap(matrix.seq, matrix.dim);
-  return has_aligned_rows(matrix);
+bool read_down(const Array& matrix) {
+  return !has_aligned_rows(matrix) && has_aligned_rows(transposed(matrix));
 }
 
 int blocks_of(const Config& c, const Multiprocessor& unit) {
@@ -75,6 +73,7 @@ void offer_general_matmul(MatmulSearch& search) {
   if (!has_aligned_rows(p.a) && !read_down(p.a)) copies.emplace_back("a");
   if (!has_aligned_rows(p.b) && !read_down(p.b)) copies.emplace_back("b");
 
+  const Repacking<MatmulProblem> repacking = repack(p, copies);
   bool fits = false;
   for (const auto& [tile, row_warps, column_warps] : kArrangements) {
     // The split operands of f32 leave no room for a patch of 64 x 64.
@@ -84,8 +83,8 @@ void offer_general_matmul(MatmulSearch& search) {
                                               .columns = tile.columns,
                                               .row_warps = row_warps,
                                               .column_warps = column_warps * (halves_patch ? 2 : 1),
-                                              .a_transposed = read_down(p.a),
-                                              .b_transposed = !read_down(p.b)},
+                                              .a_transposed = read_down(repacking.problem.a),
+                                              .b_transposed = !read_down(repacking.problem.b)},
                                              unit);
     if (!config) continue;
     fits = true;
@@ -95,7 +94,7 @@ void offer_general_matmul(MatmulSearch& search) {
                     .tile = tile,
                     .stages = config->stages},
         .tiling = portable::tile_matmul(p, tile.rows, tile.columns, config->depth, kBand),
-        .costs = {.launch_us = repack(p, copies).time_us(search.device),
+        .costs = {.launch_us = repacking.time_us(search.device),
                   .floor_us = memory_floor_us(p, search.device)},
         .copies = copies};
     estimate(build, *config, unit);

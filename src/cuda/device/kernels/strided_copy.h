@@ -1,21 +1,42 @@
 // Copies an array of any strides to any other. A tile passes through shared memory, so that each
-// side is walked along whichever of its rows and columns lies closer together.
+// side is walked along whichever of its rows and columns lies closer together. Rows that
+// only lack alignment go straight across, 16 bytes at a time.
 #pragma once
 
+#include "cuda/device/ptx/cluster.h"
 #include "portable/configs/strided_copy.h"
 
 namespace foveal::cuda {
 
-template <portable::StridedCopyConfig kConfig>
+/// Bytes `first` to `first` + 15 of a row of `size` bytes, with zeros past its end.
+FOVEAL_INLINE uint4 load_chunk(const u8* row, i64 first, i64 size) {
+  const u32 skew = reinterpret_cast<u64>(row) % 4;
+  u32 x[5] = {};
+  // The words that hold the chunk are read whole only if they lie within the row.
+  if (skew == 0 ? first + 16 <= size : first > 0 && first + 20 <= size) {
+    const auto* words = reinterpret_cast<const u32*>(row + first - skew);
+#pragma unroll
+    for (int i = 0; i < 5; ++i) x[i] = i < 4 || skew != 0 ? words[i] : 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) x[i] = __funnelshift_r(x[i], x[i + 1], 8 * skew);
+  } else {
+    const int count = static_cast<int>(lesser<i64>(size - first, 16));
+#pragma unroll
+    for (int i = 0; i < 16; ++i) x[i / 4] |= (i < count ? row[first + i] : 0U) << (i % 4 * 8);
+  }
+  return {x[0], x[1], x[2], x[3]};
+}
+
+template <StridedCopyConfig kConfig>
 struct CopyTile {
   static constexpr int kSide = kConfig.side;
 
-  portable::i64 from_rows[kSide];
-  portable::i64 to_rows[kSide];
+  i64 from_rows[kSide];
+  i64 to_rows[kSide];
   unsigned elements[kSide][kSide + 1];
 
   template <class Visit>
-  FOVEAL_INLINE static void walk(const portable::Array& array, Visit visit) {
+  FOVEAL_INLINE static void walk(const Array& array, Visit visit) {
     const bool down = array.seq != 0 && llabs(array.seq) < llabs(array.dim);
 #pragma unroll
     for (int first = 0; first < kSide; first += kConfig.threads / kSide) {
@@ -25,15 +46,34 @@ struct CopyTile {
     }
   }
 
+  FOVEAL_INLINE void copy_chunks(const StridedCopyParams& p, i64 rows, i64 first) const {
+    constexpr int kRowsAtOnce = kConfig.threads / kConfig.chunks;
+    const int bytes = bytes_of(p.from.dtype);
+    const i64 at = first * bytes + threadIdx.x % kConfig.chunks * 16;
+    if (at >= p.columns * bytes) return;
+    const int top = threadIdx.x / kConfig.chunks;
+    uint4 chunks[kSide / kRowsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kSide / kRowsAtOnce; ++i) {
+      const int row = top + i * kRowsAtOnce;
+      const u8* from = static_cast<const u8*>(p.from.data) + from_rows[row] * bytes;
+      if (row < rows) chunks[i] = load_chunk(from, at, p.columns * bytes);
+    }
+#pragma unroll
+    for (int i = 0; i < kSide / kRowsAtOnce; ++i) {
+      const int row = top + i * kRowsAtOnce;
+      u8* to = static_cast<u8*>(p.to.data) + to_rows[row] * bytes + at;
+      if (row < rows) *reinterpret_cast<uint4*>(to) = chunks[i];
+    }
+  }
+
   template <class T>
-  FOVEAL_INLINE void copy(const portable::StridedCopyParams& p, portable::i64 rows,
-                          portable::i64 first) {
-    const T* __restrict__ from = static_cast<const T*>(p.from.data);
-    T* __restrict__ to = static_cast<T*>(p.to.data);
+  FOVEAL_INLINE void copy(const StridedCopyParams& p, i64 rows, i64 first) {
+    const T* from = static_cast<const T*>(p.from.data);
+    T* to = static_cast<T*>(p.to.data);
     walk(p.from, [&](int row, int column) {
       const bool present = row < rows && first + column < p.columns;
-      elements[row][column] =
-          present ? __ldg(from + from_rows[row] + (first + column) * p.from.dim) : 0;
+      elements[row][column] = present ? from[from_rows[row] + (first + column) * p.from.dim] : 0;
     });
     __syncthreads();
     walk(p.to, [&](int row, int column) {
@@ -44,23 +84,31 @@ struct CopyTile {
   }
 };
 
-template <portable::StridedCopyConfig kConfig>
-FOVEAL_INLINE void strided_copy(const portable::StridedCopyParams& p) {
-  using portable::i64;
+template <StridedCopyConfig kConfig>
+FOVEAL_INLINE void strided_copy(const StridedCopyParams& p) {
   __shared__ CopyTile<kConfig> tile;
-  const i64 across = portable::ceil_div<i64>(p.padded_columns, kConfig.side);
-  for (i64 index = blockIdx.x; index < p.tiles(kConfig.side); index += gridDim.x) {
+  admit_next_kernel();
+  const i64 across = ceil_div(p.padded_columns, p.tile_columns(kConfig));
+  for (i64 index = blockIdx.x; index < p.tiles(kConfig); index += gridDim.x) {
     const i64 first_row = index / across * kConfig.side;
-    const i64 first_column = index % across * kConfig.side;
+    const i64 first_column = index % across * p.tile_columns(kConfig);
     if (threadIdx.x < kConfig.side) {
       tile.from_rows[threadIdx.x] = p.row_offset(p.from, first_row + threadIdx.x);
       tile.to_rows[threadIdx.x] = p.row_offset(p.to, first_row + threadIdx.x);
     }
+    wait_for_earlier_kernels();
     __syncthreads();
-    const int bytes = portable::bytes_of(p.from.dtype);
-    if (bytes == 1) tile.template copy<portable::u8>(p, p.rows - first_row, first_column);
-    if (bytes == 2) tile.template copy<portable::u16>(p, p.rows - first_row, first_column);
-    if (bytes == 4) tile.template copy<portable::u32>(p, p.rows - first_row, first_column);
+    const int bytes = bytes_of(p.from.dtype);
+    const i64 rows = p.rows - first_row;
+    if (p.by_chunks) {
+      tile.copy_chunks(p, rows, first_column);
+    } else if (bytes == 1) {
+      tile.template copy<u8>(p, rows, first_column);
+    } else if (bytes == 2) {
+      tile.template copy<u16>(p, rows, first_column);
+    } else {
+      tile.template copy<u32>(p, rows, first_column);
+    }
     __syncthreads();
   }
 }
