@@ -17,6 +17,7 @@ _ROTATED_BYTES = 160e6  # Three times an H100's L2.
 _MOST_SETS = 96
 _LEAST_CALLS = 4
 _PAUSE_CYCLES = 2_000_000  # A millisecond, at 2 GHz.
+_LONGEST_REST_SECONDS = 1.0
 _CPU_TURN_SECONDS = 0.02
 
 
@@ -74,8 +75,11 @@ def _gpu_turns(
         events[1].record()
         return events
 
+    started = time.perf_counter()
     rounds = [[turn(graph) for graph in graphs] for _ in range(replays)]
     torch.cuda.synchronize()
+    # A GPU that met its power limit stays slow for a while, which the next shape must not pay for.
+    time.sleep(min(time.perf_counter() - started, _LONGEST_REST_SECONDS))
     return [[1e3 * begin.elapsed_time(end) / len(calls) for begin, end in r] for r in rounds]
 
 
