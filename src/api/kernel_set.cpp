@@ -96,7 +96,7 @@ KernelSet::~KernelSet() = default;
 void KernelSet::add(const AttentionArgs& args, const AttentionOptions& options,
                     const DeviceModel& device, bool all_candidates) {
   impl_->add(core::validate(args, options), options.plan, device, all_candidates);
-  if (args.mask_blocks) impl_->add({cuda::mask_scan_source()}, device);
+  if (args.mask) impl_->add({cuda::mask_scan_source()}, device);
 }
 
 void KernelSet::add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,

@@ -43,6 +43,9 @@ inline bool has_few_queries(const portable::AttentionProblem& problem) {
 /// The section width for tile_attention(): as many heads as keep their keys and values in L2.
 int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack);
 
+/// A broadcast axis counts once.
+double stored_bytes(const portable::Array& array, int batch, int heads, int rows, int columns);
+
 /// The time to read q, k and v and write the result once, at the device's bandwidth.
 double memory_floor_us(const portable::AttentionProblem& problem, const DeviceModel& device);
 double memory_floor_us(const portable::MatmulProblem& problem, const DeviceModel& device);

@@ -37,7 +37,8 @@ struct Operation<AttentionProblem> {
     const auto with_decode = [&](void (*offer_prefill)(Search&)) {
       // Under batch_invariant the first to offer wins, so the better suited goes first.
       const AttentionProblem& p = search.problem;
-      const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows;
+      const bool short_prompts = p.q_len > 1 && p.kv_len <= p.q_len;
+      const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
       const bool decode_first = has_few_queries(p) || (thin && !invariant(p));
       if (decode_first) offer_decode(search);
       if (!thin || search.choices.empty()) offer_prefill(search);

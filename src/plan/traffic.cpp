@@ -12,11 +12,6 @@ using portable::Array;
 /// A broadcast axis is read once.
 double stored(portable::i64 stride, int size) { return stride == 0 ? std::min(size, 1) : size; }
 
-double stored_bytes(const Array& array, int batch, int heads, int rows, int columns) {
-  return stored(array.batch, batch) * stored(array.head, heads) * stored(array.seq, rows) *
-         stored(array.dim, columns) * portable::bytes_of(array.dtype);
-}
-
 double transfer_us(double bytes, const DeviceModel& device) {
   return device.memory_gbps > 0 ? bytes / (device.memory_gbps * 1e3) : 0;
 }
@@ -33,6 +28,11 @@ int largest_divisor(int of, double limit) {
 }
 
 }  // namespace
+
+double stored_bytes(const Array& array, int batch, int heads, int rows, int columns) {
+  return stored(array.batch, batch) * stored(array.head, heads) * stored(array.seq, rows) *
+         stored(array.dim, columns) * portable::bytes_of(array.dtype);
+}
 
 int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack) {
   const int span = portable::section_span(problem, pack);

@@ -48,8 +48,9 @@ Workload::Workload(const AttentionProblem& problem, const portable::AttentionTil
       may_be_ragged_(!problem.uniform() && problem.batch > 1),
       step_bytes_(bytes_per_key(problem) * tiling.step_keys.value) {
   const AttentionProblem p = with_assumed_lengths(problem);
-  const auto assumed = portable::tile_attention(p, tiling.pack, tiling.queries.value,
-                                                tiling.step_keys.value, /*width=*/1);
+  auto assumed = portable::tile_attention(p, tiling.pack, tiling.queries.value,
+                                          tiling.step_keys.value, /*width=*/1);
+  assumed.spare_run = tiling.spare_run;
   count_ = assumed.count;
   runs_ = assumed.blocks;
   while (ceil_div(runs_.value, 1 << shift_) > kMaxSamples) ++shift_;

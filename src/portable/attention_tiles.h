@@ -18,6 +18,9 @@ struct AttentionTiling {
   Divisor blocks;      ///< Of queries: in a sequence, or in the whole batch if packed.
   Divisor head_tiles;  ///< heads / pack.
   Divisor width;
+  /// A sequence's first tile gives up as many runs of so many queries as its last would have left
+  /// empty. Under causal, that moves the idle rows from the longest tile to the shortest.
+  Divisor spare_run;
 };
 
 /// In a packed batch, sequence b's blocks start at block q_base / queries + b. That wastes at
@@ -42,7 +45,8 @@ FOVEAL_INLINE constexpr AttentionTiling tile_attention(const AttentionProblem& p
           Divisor(step_keys),
           Divisor(blocks),
           Divisor(head_tiles),
-          Divisor(width)};
+          Divisor(width),
+          Divisor(queries)};
 }
 
 struct AttentionTile {
@@ -73,8 +77,11 @@ class AttentionTiles {
     tile.sequence = sequence_of(p_, batch);
     if (p_.cu_seqlens_q) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
     if (block < 0 || block > t_.queries.quotient(tile.sequence.q_len)) return tile;
-    const i32 first = block * t_.queries.value;
-    tile.queries = {first, lesser(first + t_.queries.value, tile.sequence.q_len)};
+    const i32 rest = t_.queries.remainder(tile.sequence.q_len);
+    const i32 spare = rest == 0 ? 0 : t_.spare_run.quotient(t_.queries.value - rest);
+    const i32 start = block * t_.queries.value - spare * t_.spare_run.value;
+    const i32 first = greater(start, 0);
+    tile.queries = {first, lesser(start + t_.queries.value, tile.sequence.q_len)};
 
     const Range keys = keys_seen_by_any(p_, tile.sequence, first, tile.queries.end - 1);
     if (tile.queries.size() == 0 || keys.size() == 0) return tile;

@@ -109,12 +109,33 @@ TEST(HopperAttention, ALargePackedBatchKeepsItsTilesWhole) {
   EXPECT_EQ(planned(p).summary.schedule, Schedule::data_parallel);
 }
 
-TEST(HopperAttention, LeavesTinyPagesToTheGeneralKernel) {
-  const auto kernel = [](int page_size) {
-    return planned(testing::with_pages(prefill(4096, 128), page_size)).summary.kernel;
+TEST(HopperAttention, GathersOnlyWhatTmaCannotLoad) {
+  const auto gathers = [](int page_size) {
+    return config_of(planned(testing::with_pages(prefill(4096, 128), page_size))).gathered;
   };
-  EXPECT_EQ(kernel(1), "general_attention");
-  EXPECT_EQ(kernel(8), "hopper_attention");
+  EXPECT_TRUE(gathers(1));
+  EXPECT_FALSE(gathers(16));
+}
+
+TEST(HopperAttention, ManyShortSequencesShareEachSm) {
+  EXPECT_EQ(config_of(planned(testing::decode_problem({512, 12, 12, 16, 16, 64, 64}))).blocks, 3);
+  EXPECT_EQ(config_of(planned(prefill(4096, 64))).blocks, 1);
+}
+
+TEST(HopperAttention, ScansAMaskOnlyWhereThatCanPay) {
+  const auto scans = [](const AttentionProblem& p) { return config_of(planned(p)).sparse; };
+  AttentionProblem p = with_mask(prefill(4096, 128), Scalar::bf16);
+  EXPECT_TRUE(scans(p));
+  EXPECT_FALSE(scans(with_mask(prefill(256, 128), Scalar::bf16)));
+  p.mask.head = p.mask.seq * p.q_len;
+  EXPECT_FALSE(scans(p));
+}
+
+TEST(HopperAttention, CopiesAnUnalignedMaskUnlessItWouldGrow) {
+  AttentionProblem p = with_mask(prefill(20001, 128), Scalar::bf16);
+  EXPECT_EQ(planned(p).copies, Names{"mask"});
+  p.mask.seq = -1;  // Toeplitz.
+  EXPECT_EQ(planned(p).copies, Names{});
 }
 
 TEST(HopperAttention, TakesAForcedTileThatItWouldNotOffer) {

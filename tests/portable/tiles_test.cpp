@@ -56,6 +56,7 @@ struct RandomProblem {
     int width = pick(random, 1, span);
     while (span % width != 0) --width;
     tiling = tile_attention(p, pack, pick(random, 1, 6), pick(random, 1, 7), width);
+    if (coin()) tiling.spare_run = Divisor(pick(random, 1, tiling.queries.value));
   }
 
   void add_sequences(std::mt19937& random) {
@@ -187,6 +188,18 @@ TEST(AttentionTiles, PutTheLongestOfASectionFirst) {
   std::ranges::generate(steps,
                         [&, i = 0]() mutable { return AttentionTiles(p, tiling).steps(i++); });
   EXPECT_EQ(steps, (std::vector{3, 3, 2, 2, 1, 1, 3, 3, 2, 2, 1, 1}));
+}
+
+TEST(AttentionTiles, CanLeaveTheirSpareRowsInTheFirst) {
+  const AttentionProblem p{
+      .batch = 1, .heads = 1, .kv_heads = 1, .q_len = 1000, .kv_len = 1000, .right = 0};
+  AttentionTiling tiling = tile_attention(p, 1, 192, 64, 1);
+  tiling.spare_run = Divisor(64);
+  const AttentionTiles tiles(p, tiling);
+  EXPECT_EQ(tiles.at(0).queries.begin, 832);
+  EXPECT_EQ(tiles.at(0).queries.end, 1000);
+  EXPECT_EQ(tiles.at(5).queries.begin, 0);
+  EXPECT_EQ(tiles.at(5).queries.end, 64);
 }
 
 TEST(KeySlot, LeavesOutKeysWithBadTableEntries) {

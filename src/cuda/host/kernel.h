@@ -33,6 +33,8 @@ class Kernel {
     launch_with(shape, &params, stream);
   }
 
+  [[nodiscard]] int device() const { return device_; }
+
   /// How many blocks of this shape the device holds at once. The grid is not read.
   [[nodiscard]] int resident_blocks(const LaunchShape& shape) const;
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cuda/host/kernel.h"
-
 namespace foveal::cuda {
 namespace {
 
@@ -21,11 +19,15 @@ KernelSource mask_scan_source() {
                                            kConfig);
 }
 
+void scan_mask(const portable::MaskScan& scan, const Kernel& kernel, void* stream) {
+  const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(scan.count, 1 << 20));
+  kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads, .overlap_previous = true},
+                scan, stream);
+}
+
 void scan_mask(const portable::MaskScan& scan, int device, void* stream) {
   static const KernelSource kSource = mask_scan_source();
-  const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(scan.count, 1 << 20));
-  Kernel(kSource, device)
-      .launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads}, scan, stream);
+  scan_mask(scan, Kernel(kSource, device), stream);
 }
 
 }  // namespace foveal::cuda

@@ -1,7 +1,7 @@
 // Prepares a mask on a CUDA GPU.
 #pragma once
 
-#include "cuda/host/kernel_source.h"
+#include "cuda/host/kernel.h"
 #include "portable/mask_scan.h"
 
 namespace foveal::cuda {
@@ -10,5 +10,7 @@ KernelSource mask_scan_source();
 
 /// The mask has at least one block.
 void scan_mask(const portable::MaskScan& scan, int device, void* stream);
+/// `kernel` is mask_scan_source(), loaded.
+void scan_mask(const portable::MaskScan& scan, const Kernel& kernel, void* stream);
 
 }  // namespace foveal::cuda

@@ -9,6 +9,7 @@
 #include "plan/families.h"
 #include "plan/families/hopper_attention/parts.h"
 #include "plan/repack.h"
+#include "portable/mask_scan.h"
 
 namespace foveal::planner {
 namespace {
@@ -18,26 +19,32 @@ using portable::ceil_div;
 using portable::round_up;
 using prefill::Config;
 
-/// ptxas keeps the first 24 registers out of wgmma's operands, and spills with under 8 more.
+/// ptxas keeps the first 24 registers out of wgmma's operands, and spills with under 8 more. It
+/// also wants each instruction to fit the registers that a thread starts with.
 bool fits_registers(const Config& c) {
   const int bytes = portable::bytes_of(c.dtype);
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
   const int extra = (c.alibi ? 8 : 0) + (strided_mask ? 24 : 0);
-  return operands + extra + 32 <= c.consumer_registers();
+  const int widest_product = std::max(c.v_dim, c.own_keys()) / 2;
+  return operands + extra + 32 <= c.consumer_registers() &&
+         widest_product + 32 <= c.launch_registers();
 }
 
 /// Takes the deepest rings that shared memory holds. False if it does not hold the shallowest.
 bool fit_stages(Config& c, const DeviceModel& device) {
+  constexpr int kReservedBytes = 1024;  // By the system, for each block.
+  const std::int64_t room =
+      (device.shared_memory_bytes + kReservedBytes) / c.blocks - kReservedBytes;
   const auto attempt = [&](const auto& change) {
     Config changed = c;
     change(changed);
-    if (changed.shared_bytes() <= device.shared_memory_bytes) c = changed;
+    if (changed.shared_bytes() <= room) c = changed;
   };
   c.q_stages = 1;
   c.kv_stages = 2;
-  if (c.shared_bytes() > device.shared_memory_bytes) return false;
+  if (c.shared_bytes() > room) return false;
   attempt([](Config& d) {
     d.q_stages = 2;
     // A transposed tile mixes the warps' queries, so no warp could reuse its share alone.
@@ -68,26 +75,34 @@ int best_pack(const AttentionProblem& p, const Config& c) {
 }
 
 std::string variant_of(const Config& c, int pack) {
-  const std::string groups =
-      c.key_groups > 1 ? "2 warpgroups halve the keys" : core::join(c.row_groups, " x 64 rows");
+  const std::string groups = c.blocks > 1       ? core::join(c.blocks, " blocks on each SM")
+                             : c.key_groups > 1 ? "2 warpgroups halve the keys"
+                                                : core::join(c.row_groups, " x 64 rows");
   return pack > 1 ? core::join(groups, ", ", pack, " heads packed") : groups;
 }
 
 class Builds {
  public:
   explicit Builds(AttentionSearch& search)
-      : search_(search), p_(search.problem), copies_(prefill::copies_for(p_)) {
+      : search_(search),
+        p_(search.problem),
+        copies_(prefill::copies_for(p_)),
+        scans_(prefill::scans_mask(p_, search.device)) {
+    if (scans_) p_.mask_blocks = portable::result_of(portable::mask_scan_of(p_));
     const auto repacked = repack(p_, copies_);
     features_ = prefill::features_of(repacked.problem);
-    repack_us_ = repacked.time_us(search.device);
+    prelude_us_ =
+        repacked.time_us(search.device) + (scans_ ? prefill::scan_us(p_, search.device) : 0);
   }
 
   /// The build with these warpgroups and this step, if there is one.
-  [[nodiscard]] std::optional<Config> find(int row_groups, int key_groups, int keys) const {
+  [[nodiscard]] std::optional<Config> find(int row_groups, int key_groups, int keys,
+                                           int blocks = 1) const {
     Config c = features_;
     c.row_groups = row_groups;
     c.key_groups = key_groups;
     c.keys = keys;
+    c.blocks = blocks;
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
@@ -121,28 +136,39 @@ class Builds {
     }
   }
 
+  /// A job of one or two steps is mostly latency, which other blocks on the SM can fill.
+  void offer_for_short_jobs(int keys) {
+    std::optional<Config> c = find(1, 1, keys, 3);
+    if (!c || c->q_stages < 2) c = find(1, 1, keys, 2);
+    offer(c);
+  }
+
   void offer(const std::optional<Config>& c) {
     if (!c) return;
     const int pack = best_pack(p_, *c);
     const int queries = Config::kWarpgroupRows / pack * c->row_groups;
     AttentionChoice build;
     build.summary = {.kernel = "hopper_attention",
-                     .variant = variant_of(*c, pack),
+                     .variant = variant_of(*c, pack) + (scans_ ? ", mask scanned first" : ""),
                      .tile = {c->rows(), c->keys},
                      .stages = c->kv_stages};
-    build.summary.workers = search_.device.compute_units;
+    build.summary.workers = search_.device.compute_units * c->blocks;
     build.tiling = portable::tile_attention(p_, pack, queries, c->keys,
                                             section_width(p_, search_.device, pack));
+    if (p_.right != portable::kOpen) {
+      build.tiling.spare_run = portable::Divisor(queries / c->row_groups);
+    }
     build.dealt_on_demand =
         std::int64_t{build.tiling.count} * search_.options.splits.value_or(1) < kMostDealtOnDemand;
     build.costs = prefill::costs_of(p_, *c, build.tiling, search_.device);
-    build.costs.launch_us += repack_us_;
+    build.costs.launch_us += prelude_us_;
     build.config = *c;
     build.copies = copies_;
     // Stream-K cuts by steps, and only the device knows which ones a prepared mask hides. Packed
     // self-attention has no tile long enough to need sharing, and loses a tenth by it in L2.
     const bool packed_alone = p_.cu_seqlens_k && p_.kv_extent <= p_.q_extent;
-    const int waves = build.tiling.count / search_.device.compute_units;
+    const int waves = build.tiling.count / build.summary.workers;
+    if (c->blocks > 1) return search_.offer(build, Schedule::data_parallel);
     const bool only_whole = search_.options.schedule == Schedule::automatic &&
                             ((c->sparse && waves >= 2) || (packed_alone && waves >= 8));
     search_.offer(build, only_whole ? Schedule::data_parallel : Schedule::automatic);
@@ -152,7 +178,9 @@ class Builds {
   static constexpr int kWidestStep = 256;
   static constexpr int kMostDealtOnDemand = 1 << 22;
 
-  [[nodiscard]] int key_multiple() const { return features_.narrow() ? 32 : 16; }
+  [[nodiscard]] int key_multiple() const {
+    return features_.narrow() || features_.gathered ? 32 : 16;
+  }
 
   [[nodiscard]] int widest_step(int row_groups, int most) const {
     while (most > 0 && !find(row_groups, 1, most)) most -= key_multiple();
@@ -160,10 +188,11 @@ class Builds {
   }
 
   AttentionSearch& search_;
-  const AttentionProblem& p_;
+  AttentionProblem p_;  ///< With the blocks that a scan would make.
   std::vector<std::string> copies_;
+  bool scans_;
   Config features_;
-  double repack_us_;
+  double prelude_us_;  ///< Of the copies and the scan.
 };
 
 }  // namespace
@@ -179,6 +208,8 @@ void offer_hopper_attention(AttentionSearch& search) {
   builds.offer_widths(1, 128);
   builds.offer(builds.find(1, 2, 128));
   if (search.problem.head_dim <= 64) builds.offer(builds.find(1, 2, 256));
+  builds.offer_for_short_jobs(64);
+  builds.offer_for_short_jobs(32);
 
   // A tile that the caller asks for need not be one of those.
   const std::optional<Tile>& tile = search.options.tile;

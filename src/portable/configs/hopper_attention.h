@@ -13,7 +13,8 @@ struct HopperAttentionConfig {
   static constexpr i32 kJobSlots = 4;
   static constexpr i32 kControlBytes = 2048;  ///< Barriers, jobs and notes.
 
-  Scalar dtype = Scalar::none;  ///< f16, bf16 or e4m3.
+  Scalar dtype = Scalar::none;     ///< f16, bf16 or e4m3.
+  Scalar kv_dtype = Scalar::none;  ///< The same, or 8 bits under 16.
   Scalar out_dtype = Scalar::none;
   Scalar mask_dtype = Scalar::none;
   i32 head_dim = 0;  ///< Rounded up to 32 bytes.
@@ -21,6 +22,7 @@ struct HopperAttentionConfig {
 
   i32 row_groups = 1;  ///< Warpgroups with rows of their own: 1 to 3.
   i32 key_groups = 1;  ///< 2 if a pair of warpgroups has one set of rows, and halves each step.
+  i32 blocks = 1;      ///< On an SM. Several, of one warpgroup each, get through short jobs faster.
   i32 keys = 0;        ///< In a step. A warpgroup's share is a multiple of 32 bytes.
   i32 q_stages = 0;
   i32 kv_stages = 0;
@@ -32,13 +34,13 @@ struct HopperAttentionConfig {
   bool q_in_registers = false;
 
   bool vector_stores = false;  ///< The result's rows are whole, aligned 16-byte chunks.
-  bool staged_stores = false;  ///< They also leave by TMA, from where the job's queries were.
+  bool staged_stores = false;  ///< They also leave by TMA, through shared memory.
   bool softcap = false;
   bool alibi = false;
 
   bool natural_scores = false;  ///< Scores are scaled before the softmax, and not within it.
   bool sinks = false;
-  bool paged = false;
+  bool paged = false;   ///< Keys are found through a table, of pages or of `beams`.
   bool ragged = false;  ///< A step can reach stored keys that are not the sequence's.
 
   bool sparse = false;       ///< The mask is prepared, and steps that it hides are left out.
@@ -46,6 +48,16 @@ struct HopperAttentionConfig {
   bool turns = false;        ///< Warpgroups issue their products in strict rotation.
   bool looks_ahead = false;  ///< A step tests the next one's barriers while its products run.
 
+  bool gathered = false;      ///< K and V are copied key by key, and not by TMA.
+  bool token_scales = false;  ///< Each gathered key is scaled as it is widened.
+  bool beams = false;
+  bool unused = false;  ///< A config has no padding.
+
+  [[nodiscard]] FOVEAL_INLINE constexpr bool widens() const { return kv_dtype != dtype; }
+  /// Whether a job has scales of its own.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const { return bytes_of(kv_dtype) == 1; }
+  /// Whether V is loaded in one place and rewritten to another.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool rewrites_v() const { return narrow() || widens(); }
   [[nodiscard]] FOVEAL_INLINE constexpr bool narrow() const { return dtype == Scalar::e4m3; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const { return row_groups * key_groups; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return 128 * (warpgroups() + 1); }
@@ -53,12 +65,20 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 own_keys() const { return keys / key_groups; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 rows() const { return kWarpgroupRows * row_groups; }
 
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups_on_sm() const {
+    return warpgroups() * blocks;
+  }
+
   /// The warpgroups of an SM share 512 registers a lane, and none can name more than 255.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 launch_registers() const {
+    return 512 / (blocks * (warpgroups() + 1)) / 8 * 8;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 producer_registers() const {
-    return warpgroups() == 3 ? 32 : 40;
+    return warpgroups_on_sm() == 3 ? 32 : 40;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 consumer_registers() const {
-    return lesser((512 - producer_registers()) / warpgroups(), 255) / 8 * 8;
+    const i32 pool = launch_registers() * (warpgroups() + 1);
+    return lesser((pool - producer_registers()) / warpgroups(), 255) / 8 * 8;
   }
 
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape q_shape() const {
@@ -67,8 +87,11 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape k_shape() const {
     return {dtype, keys, head_dim, k_transposed};
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr TileShape loaded_k_shape() const {
+    return {kv_dtype, keys, head_dim, k_transposed};
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape loaded_v_shape() const {
-    return {dtype, v_dim, keys, !v_transposed};
+    return {kv_dtype, v_dim, keys, !v_transposed};
   }
   /// wgmma cannot transpose 8-bit operands, so those are loaded elsewhere and transposed into this.
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape v_shape() const {
@@ -77,11 +100,16 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape mask_shape() const {
     return {mask_stages > 0 ? mask_dtype : dtype, kWarpgroupRows, keys, false};
   }
+  /// Of any 16-bit type.
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape out_shape() const {
-    return {out_dtype, kWarpgroupRows, v_dim, false};
+    return {Scalar::bf16, kWarpgroupRows, v_dim, false};
+  }
+  /// Whether a result waits where its queries were. For e4m3 it has the carried sum's place.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool stages_over_queries() const {
+    return staged_stores && !narrow();
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 q_slot_bytes() const {
-    return greater(q_shape().bytes(), staged_stores ? out_shape().bytes() : 0);
+    return greater(q_shape().bytes(), stages_over_queries() ? out_shape().bytes() : 0);
   }
   /// One warp's partial result: for each lane, two bases, two sums and its share of the values.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warp_part_bytes() const {
@@ -89,14 +117,20 @@ struct HopperAttentionConfig {
   }
 
   // Shared memory holds Q, and then these in order.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 k_offset() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 staging_offset() const {
     return q_stages * row_groups * q_slot_bytes();
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 k_offset() const {
+    return staging_offset() + (narrow() ? row_groups * out_shape().bytes() : 0);
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 loaded_k_offset() const {
+    return k_offset() + (widens() ? kv_stages * k_shape().bytes() : 0);
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 v_offset() const {
-    return k_offset() + kv_stages * k_shape().bytes();
+    return loaded_k_offset() + kv_stages * loaded_k_shape().bytes();
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 loaded_v_offset() const {
-    return v_offset() + (narrow() ? kv_stages * v_shape().bytes() : 0);
+    return v_offset() + (rewrites_v() ? kv_stages * v_shape().bytes() : 0);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_offset() const {
     return loaded_v_offset() + kv_stages * loaded_v_shape().bytes();
@@ -105,8 +139,11 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 handover_offset() const {
     return mask_offset() + mask_stages * row_groups * mask_shape().bytes();
   }
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 control_offset() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 scales_offset() const {
     return handover_offset() + (key_groups - 1) * row_warps() * warp_part_bytes();
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 control_offset() const {
+    return scales_offset() + (token_scales ? kv_stages * 2 * keys * 4 : 0);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
     return control_offset() + kControlBytes;
@@ -126,14 +163,12 @@ struct HopperAttentionParams {
   i32 warpgroup_queries = 0;
   i32 box_keys = 0;         ///< If paged: how many keys always lie together.
   i32 snake_rounds = 0;     ///< Units after so many rounds are dealt on demand.
-  i32 carry_steps = 0;      ///< For e4m3: how many steps are summed on the tensor cores alone.
   float softcap_scale = 0;  ///< From a product to tanh's argument.
   float natural_scale = 0;  ///< From a product, or from tanh's result, to a score.
   float unit = 0;           ///< From what the softmax is given to powers of two.
   u64 counter_tag = 0;
   u64* counters = nullptr;  ///< The dealer's, then one for each warp of each split tile.
   void* parts = nullptr;
-  void* carries = nullptr;  ///< For e4m3: one part for each computing warp.
 };
 
 }  // namespace foveal::portable

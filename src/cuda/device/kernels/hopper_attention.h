@@ -2,7 +2,7 @@
 //
 //   warpgroup 0, warp 0       takes work from the partitioner, posts it as jobs, and loads Q
 //                warp 1       loads K, the mask and V, in the order that they are used
-//                warps 2, 3   clean and transpose V, if it needs either
+//                warps 2, 3   clean or transpose V, or pass gathered K and V on, if there is need
 //   warpgroups 1 and up       each compute 64 rows of every job
 //
 // Jobs, Q, K, V and the mask each pass through a ring in shared memory (rings.h). The rings never
@@ -19,15 +19,17 @@ namespace foveal::cuda {
 template <HopperAttentionConfig kConfig>
 FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
   using namespace prefill;
-  constexpr bool kTradesRegisters = kConfig.warpgroups() > 1;
+  constexpr bool kTradesRegisters = kConfig.warpgroups_on_sm() > 1;
 
   const Rings<kConfig> rings;
   const int warp = warp_uniform(static_cast<int>(threadIdx.x / 32));
   if (warp == 0 && elect_one()) rings.init();
   if (warp == 1 && elect_one()) {
     prefetch_map(params.q);
-    prefetch_map(params.k);
-    prefetch_map(params.v);
+    if constexpr (!kConfig.gathered) {
+      prefetch_map(params.k);
+      prefetch_map(params.v);
+    }
     if constexpr (kConfig.staged_stores) prefetch_map(params.out);
   }
   admit_next_kernel();
@@ -39,6 +41,8 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
       dispatch(params, rings);
     } else if (warp == 1) {
       load_steps(params, rings);
+    } else if constexpr (kConfig.gathered) {
+      warp == 2 ? pass_gathered<kConfig, true>(rings) : pass_gathered<kConfig, false>(rings);
     } else if constexpr (Rings<kConfig>::kPreparesValues) {
       prepare_values(rings, warp - 2);
     }

@@ -30,6 +30,9 @@ struct Pipeline {
   /// Returns at once on the first lap.
   FOVEAL_INLINE void wait_emptied() const { emptied().wait(parity ^ 1U); }
 
+  /// The same place in another ring.
+  FOVEAL_INLINE Pipeline on(Pipeline other) const { return {other.barriers, stage, parity}; }
+
   /// Whether the stage after this one is filled already.
   FOVEAL_INLINE bool next_is_filled() const {
     Pipeline next = *this;

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "cuda/host/launcher.h"
+#include "cuda/host/mask_scan.h"
 #include "cuda/host/tensor_map.h"
 
 namespace foveal::cuda {
@@ -16,9 +18,6 @@ using portable::AttentionProblem;
 using portable::Divisor;
 using Config = portable::HopperAttentionConfig;
 using Params = portable::HopperAttentionParams;
-
-/// docs/kernels/prefill.md has the error that this leaves, and what a shorter run would cost.
-constexpr int kCarryKeys = 2048;
 
 struct Axis {
   std::int64_t extent;
@@ -57,10 +56,9 @@ class Launch final : public planner::AttentionExecutable {
     params_.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
     params_.box_keys = p.page_table ? std::gcd(p.kv_extent, config_.keys) : config_.keys;
     // Known lengths come longest first, and for two rounds a snake deals those as well as any.
-    params_.snake_rounds = !choice.dealt_on_demand         ? INT32_MAX
-                           : p.uniform() && !p.mask_blocks ? 2
-                                                           : 1;
-    params_.carry_steps = portable::ceil_div(kCarryKeys, config_.keys);
+    params_.snake_rounds = !choice.dealt_on_demand          ? INT32_MAX
+                           : p.uniform() && !config_.sparse ? 2
+                                                            : 1;
     params_.softcap_scale = config_.softcap ? p.scale / p.softcap : 0;
     params_.natural_scale = config_.softcap ? p.softcap : p.scale;
     params_.unit = portable::kLog2E * (config_.natural_scores ? 1 : params_.natural_scale);
@@ -71,10 +69,13 @@ class Launch final : public planner::AttentionExecutable {
     const std::size_t counters = 1 + warps * choice.partition.counters(choice.tiling.count);
     parts_offset_ = portable::round_up<std::size_t>(counters * sizeof(portable::u64), 256);
     const std::size_t parts = warps * choice.partition.slots(choice.tiling.count);
-    const std::size_t carries = config_.narrow() ? warps * choice.partition.workers : 0;
-    carries_offset_ = parts_offset_ + parts * config_.warp_part_bytes();
-    if (parts + carries > 0 || choice.dealt_on_demand) {
-      workspace_bytes_ = carries_offset_ + carries * config_.warp_part_bytes();
+    if (parts > 0 || choice.dealt_on_demand) {
+      workspace_bytes_ = parts_offset_ + parts * config_.warp_part_bytes();
+    }
+    if (config_.sparse && !p.mask_blocks) {
+      mask_scan_.emplace(mask_scan_source(), kernel.device());
+      blocks_offset_ = workspace_bytes_;
+      workspace_bytes_ += static_cast<std::size_t>(portable::mask_scan_of(p).count);
     }
     shape_ = {.grid = {static_cast<std::uint32_t>(choice.partition.workers), 1, 1},
               .threads = static_cast<std::uint32_t>(config_.threads()),
@@ -90,14 +91,20 @@ class Launch final : public planner::AttentionExecutable {
     params.q = encode_tensor_map(q_, p.q.data);
     // With no keys there is nothing to describe, and no step that would load any.
     const bool has_keys = p.kv_len > 0 && p.kv_rows > 0;
-    params.k = has_keys ? encode_tensor_map(k_, p.k.data) : params.q;
-    params.v = has_keys ? encode_tensor_map(v_, p.v.data) : params.q;
+    const bool maps_keys = has_keys && !config_.gathered;
+    params.k = maps_keys ? encode_tensor_map(k_, p.k.data) : params.q;
+    params.v = maps_keys ? encode_tensor_map(v_, p.v.data) : params.q;
     if (has_keys && config_.mask_stages > 0) params.mask = encode_tensor_map(mask_, p.mask.data);
     if (config_.staged_stores) params.out = encode_tensor_map(out_, p.out.data);
     if (workspace_bytes_ > 0) {
       params.counters = static_cast<portable::u64*>(context.workspace);
       params.parts = static_cast<std::byte*>(context.workspace) + parts_offset_;
-      params.carries = static_cast<std::byte*>(context.workspace) + carries_offset_;
+    }
+    if (mask_scan_) {
+      portable::MaskScan scan = portable::mask_scan_of(p);
+      scan.blocks = static_cast<portable::u8*>(context.workspace) + blocks_offset_;
+      scan_mask(scan, *mask_scan_, context.stream);
+      params.problem.mask_blocks = portable::result_of(scan);
     }
     kernel_.launch(shape_, params, context.stream);
   }
@@ -144,10 +151,11 @@ class Launch final : public planner::AttentionExecutable {
   Params params_{};
   Config config_;
   Kernel kernel_;
+  std::optional<Kernel> mask_scan_;  ///< If each call prepares its own mask.
   LaunchShape shape_;
   TensorMapLayout q_, k_, v_, mask_, out_;
   std::size_t parts_offset_ = 0;
-  std::size_t carries_offset_ = 0;
+  std::size_t blocks_offset_ = 0;
   std::size_t workspace_bytes_ = 0;
 };
 
@@ -158,7 +166,8 @@ KernelSource source(const AttentionChoice& choice) {
                                 .function = "cuda::hopper_attention",
                                 .config_type = "portable::HopperAttentionConfig",
                                 .params_type = "portable::HopperAttentionParams",
-                                .threads = config.threads()},
+                                .threads = config.threads(),
+                                .blocks_per_unit = config.blocks},
                                config);
 }
 

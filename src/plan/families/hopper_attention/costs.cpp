@@ -75,10 +75,18 @@ double step(const Config& c, int groups, double tensor_slowdown) {
                   latency * kLatencyWeight);
 }
 
-/// The loader looks a step's pages up, and then issues their boxes one at a time.
+/// The loader looks a step's pages up, and then issues their boxes, or their keys, one at a time.
 double gathers(const AttentionProblem& p, const Config& c) {
   constexpr double kLookUp = 750;
   constexpr double kBox = 57;
+  constexpr double kGatheredKey = 20;
+  constexpr double kGatheredPanelRow = 2.2;
+  constexpr double kWidenedChannel = 0.145;
+  if (c.gathered) {
+    const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
+    const double widening = c.widens() ? kWidenedChannel * (c.head_dim + c.v_dim) : 0;
+    return c.keys * std::max(kGatheredKey + kGatheredPanelRow * panels, widening);
+  }
   if (!c.paged) return 0;
   const int boxes = c.keys / std::gcd(p.kv_extent, c.keys);
   return kLookUp + kBox * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
@@ -94,26 +102,28 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
   const double row = odd_rows ? kPartPanelRow : kPanelRow;
-  const double loads = std::max(c.keys * panels * row, gathers(p, c));
+  const double loads = std::max(c.blocks * c.keys * panels * row, gathers(p, c));
 
-  // In a sequence's last tile some warpgroups may have no rows. Over many waves that evens out.
+  // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
   const int group_queries = tiling.queries.value / c.row_groups;
   const int tiles = portable::ceil_div(p.q_len, tiling.queries.value);
-  const int last_rows =
+  const int part_rows =
       portable::ceil_div(p.q_len - (tiles - 1) * tiling.queries.value, group_queries);
-  const int last_groups = std::min(last_rows, c.row_groups) * c.key_groups;
-  const int waves = tiling.count / device.compute_units;
-  const double last_share = tiles == 1 || waves >= 2 ? 1.0 / tiles : 0;
+  const int part_groups = std::min(part_rows, c.row_groups) * c.key_groups;
+  const int waves = tiling.count / (device.compute_units * c.blocks);
+  // Under causal that tile comes first, and has the fewest steps.
+  const bool is_shortest = p.right != portable::kOpen && p.kv_len < 2 * p.q_len;
+  const double part_share = tiles == 1 || waves >= 2 ? std::pow(tiles, is_shortest ? -2 : -1) : 0;
   const auto mean_step = [&](double slowdown, double least) {
-    return std::lerp(soft_max(step(c, c.warpgroups(), slowdown), least),
-                     soft_max(step(c, last_groups, slowdown), least), last_share);
+    return std::lerp(soft_max(step(c, c.warpgroups_on_sm(), slowdown), least),
+                     soft_max(step(c, part_groups * c.blocks, slowdown), least), part_share);
   };
 
   const double result = c.v_dim * (c.staged_stores ? kStagedColumn : kDirectColumn);
-  double item = kJob +
-                kFirstSoftmax * softmax(c) * std::pow(c.warpgroups(), kFirstSoftmaxContention) +
-                result;
-  item += kQueryRowWeight * c.rows() * panels * row;
+  double item =
+      kJob + kFirstSoftmax * softmax(c) * std::pow(c.warpgroups_on_sm(), kFirstSoftmaxContention) +
+      result;
+  item += kQueryRowWeight * c.blocks * c.rows() * panels * row;
   if (c.key_groups > 1) item += kHandover;
   const double step_clocks = mean_step(kBusyTensorSlowdown, loads);
   // The first warpgroups of a causal tile sit out its first steps, and the others run faster.
@@ -128,7 +138,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
           .launch_us = kLaunchUs + kFillSteps * step_clocks * us,
           .floor_us = memory_floor_us(problem, device) / kBandwidthShare,
           .lone_step_us = mean_step(kIdleTensorSlowdown, gathers(p, c)) * us,
-          .steps_vary = c.sparse || (last_groups < c.warpgroups() && tiles > 1)};
+          .steps_vary = c.sparse || (part_groups < c.warpgroups() && tiles > 1)};
 }
 
 }  // namespace foveal::planner::prefill

@@ -5,6 +5,7 @@
 // one while the others are in their softmax.
 #pragma once
 
+#include "cuda/device/kernels/hopper_attention/carry.h"
 #include "cuda/device/kernels/hopper_attention/parts.h"
 #include "cuda/device/kernels/hopper_attention/result.h"
 #include "cuda/device/kernels/hopper_attention/scores.h"
@@ -19,6 +20,7 @@ class Consumer {
       : params_(params),
         rings_(rings),
         scores_(params, rings, warp),
+        carry_(rings, warp),
         warp_(warp),
         group_(warp / 4),
         jobs_(rings.jobs()),
@@ -45,8 +47,7 @@ class Consumer {
       step_.key = warp_uniform(share.key);
       steps_left_ = steps - idle_steps;
 
-      if (kConfig.key_groups == 1 && weighed && !is_part && !has_carried() && works &&
-          idle_steps == 0) {
+      if (kConfig.key_groups == 1 && weighed && !is_part && works && idle_steps == 0) {
         start_while_finishing(job);
       } else {
         if (unwritten) finish(weighed, is_part);
@@ -58,17 +59,15 @@ class Consumer {
         queries_.wait_filled();
         unwritten = true;
         weighed = works;
-        is_part = kConfig.merges && warp_uniform(share.parts) > 1;
         if (!works) {
-          if constexpr (!kConfig.staged_stores) release(spent_queries_);
+          is_part = has_parts(job);
+          if constexpr (!kConfig.stages_over_queries()) release(spent_queries_);
           continue;
         }
         start(job);
       }
-      is_part = kConfig.merges && warp_uniform(job.item.parts) > 1;
-      open(job);
-#pragma unroll 1
-      for (bool ready = false; steps_left_ > 0;) ready = step(job, ready);
+      is_part = has_parts(job);
+      run_steps(job);
     }
     // No barrier is left half arrived.
     if (group_ == 0) take_turn();
@@ -77,11 +76,19 @@ class Consumer {
  private:
   using Values = Accumulator<kConfig.v_dim>;
 
+  /// Whether a stage of Q is free after its last product. If it is the only one, the next job
+  /// waits.
+  static constexpr bool kHoldsQueries = !kConfig.q_in_registers && !kConfig.stages_over_queries();
+
   FOVEAL_INLINE int row_group() const { return kConfig.key_groups > 1 ? 0 : group_; }
   FOVEAL_INLINE int row_warp() const { return kConfig.key_groups > 1 ? warp_ % 4 : warp_; }
   FOVEAL_INLINE bool writes() const { return kConfig.key_groups == 1 || group_ == 1; }
   FOVEAL_INLINE int own_first_key() const {
     return kConfig.key_groups > 1 ? group_ * kConfig.own_keys() : 0;
+  }
+
+  FOVEAL_INLINE static bool has_parts(const Job& job) {
+    return kConfig.merges && warp_uniform(job.item.parts) > 1;
   }
 
   FOVEAL_INLINE void start(const Job& job) {
@@ -97,9 +104,11 @@ class Consumer {
   FOVEAL_INLINE void start_while_finishing(const Job& job) {
     queries_.wait_filled();
     read_queries();
-    issue_both(false);
+    await_inputs();
+    issue_both();
     scores_.start(job);
     await_values<1>();
+    carry_.give_back(o_, softmax_, unit_);
     softmax_.finish();
     write(o_);
     o_ = {};
@@ -108,36 +117,55 @@ class Consumer {
     store_pending_ = true;
   }
 
-  /// The softmax of a job's first step.
-  FOVEAL_INLINE void open(const Job& job) {
-    float factor[2];
+  /// From the products of a job's first step to the weights of its last.
+  FOVEAL_INLINE void run_steps(const Job& job) {
     unit_ = Scores<kConfig>::unit_of(params_, job);
+    float factor[2];
     scores_.form(s_, job, step_);
-    has_carried_ = false;
-    steps_to_carry_ = params_.carry_steps;
     softmax_.reset();
-    softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/true);
+    weigh_surely(job, factor);
     if (store_pending_) release_staging();
     store_pending_ = false;
+
+    carry_.start();
+#pragma unroll 1
+    for (int carry_at = carry_.due_at(steps_left_); steps_left_ > 0;) {
+      if (kConfig.narrow() && steps_left_ == carry_at) {
+        carry_.take(o_, softmax_, unit_);
+        carry_at = carry_.due_at(steps_left_);
+      }
+      if (!run_plain_steps(job, carry_at)) {
+        weigh_surely(job, factor);
+        o_.scale_rows(factor);
+      }
+    }
+    if constexpr (kHoldsQueries && kConfig.q_stages > 1) release(spent_queries_);
   }
 
-  /// Returns whether the next step's keys and values are known to be there.
-  FOVEAL_INLINE bool step(const Job& job, bool inputs_ready) {
-    step_.key -= kConfig.keys;
-    issue_both(inputs_ready);
-    const bool next_ready =
-        kConfig.looks_ahead &&
-        __all_sync(kFullWarp, values_.next_is_filled() & keys_.next_is_filled());
-    await_values<1>();
-    await_scores();
-    if (kConfig.narrow() && --steps_to_carry_ == 0) carry();
-    scores_.form(s_, job, step_);
-    float factor[2];
-    if (softmax_.weigh_hopefully(p_, s_, unit_, factor, /*fresh=*/false)) {
-      o_.scale_rows(factor);
-      moved_since_carry_ = true;
+  FOVEAL_INLINE void weigh_surely(const Job& job, float (&factor)[2]) {
+    if (scores_.hides(step_)) scores_.hide(s_, job, step_);
+    softmax_.weigh_surely(p_, s_, unit_, factor);
+  }
+
+  /// The loop that takes nearly all the time. It leaves for anything unusual, so that no branch
+  /// within it is taken. Returns whether its last step's scores have been weighed.
+  FOVEAL_INLINE bool run_plain_steps(const Job& job, int until) {
+    const u32 baseless = softmax_.baseless_lanes(unit_);
+    await_inputs();
+#pragma unroll 1
+    while (true) {
+      step_.key -= kConfig.keys;
+      issue_both();
+      const bool goes_on = !kConfig.looks_ahead ||
+                           __all_sync(kFullWarp, values_.next_is_filled() & keys_.next_is_filled());
+      await_values<1>();
+      await_scores();
+      scores_.form(s_, job, step_);
+      if (baseless != 0 || scores_.hides(step_)) return false;
+      if (!softmax_.weigh_hopefully(p_, s_, unit_)) return false;
+      if (steps_left_ == until || !goes_on) return true;
+      if constexpr (!kConfig.looks_ahead) await_inputs();
     }
-    return next_ready;
   }
 
   /// Each kind of result has its own accumulator, and so its own copy of the code that writes it:
@@ -148,7 +176,7 @@ class Consumer {
       values_.wait_filled();
       issue_values();
       await_values<0>();
-      if (has_carried()) carried().add_to(o_, softmax_, unit_);
+      carry_.give_back(o_, softmax_, unit_);
       softmax_.finish();
       deliver(job, o_, is_part);
     } else {
@@ -202,29 +230,6 @@ class Consumer {
     }
   }
 
-  FOVEAL_INLINE Part<kConfig> carried() const {
-    return {params_.carries, blockIdx.x * 4 * kConfig.warpgroups() + warp_};
-  }
-
-  /// An e4m3 product truncates its running sum, which biases a long one. So now and then the sum
-  /// is carried to float32 in memory, and starts again.
-  FOVEAL_INLINE void carry() {
-    const OnlineSoftmax bases{{softmax_.base[0], softmax_.base[1]}, {0, 0}};
-    if (!has_carried_) {
-      carried().store(o_, bases);
-    } else if (moved_since_carry_) {
-      carried().take_in(o_, bases, unit_);
-    } else {
-      carried().take_in_unscaled(o_);
-    }
-    o_ = {};
-    has_carried_ = true;
-    moved_since_carry_ = false;
-    steps_to_carry_ = params_.carry_steps;
-  }
-
-  FOVEAL_INLINE bool has_carried() const { return kConfig.narrow() && has_carried_; }
-
   FOVEAL_INLINE void write(const Values& o) {
     write_result(params_, rings_, rings_.job(jobs_.stage), row_warp(), o, softmax_, unit_,
                  spent_queries_.stage);
@@ -233,7 +238,8 @@ class Consumer {
   FOVEAL_INLINE void release_staging() {
     if constexpr (kConfig.staged_stores) {
       tma_wait_store_reads();
-      release(spent_queries_);
+      __syncwarp();
+      if constexpr (kConfig.stages_over_queries()) release(spent_queries_);
     }
   }
 
@@ -247,15 +253,16 @@ class Consumer {
                     tile.chunk_address(row, 2 * i) ^ (lane_index() / 16 * 16));
       }
       q_.pin();
-      if constexpr (!kConfig.staged_stores) release(spent_queries_);
+      if constexpr (!kConfig.stages_over_queries()) release(spent_queries_);
     }
   }
 
-  FOVEAL_INLINE void issue_both(bool inputs_ready) {
-    if (!inputs_ready) {
-      values_.wait_filled();
-      keys_.wait_filled();
-    }
+  FOVEAL_INLINE void await_inputs() const {
+    values_.wait_filled();
+    keys_.wait_filled();
+  }
+
+  FOVEAL_INLINE void issue_both() {
     take_turn();
     issue_values();
     issue_scores();
@@ -292,9 +299,7 @@ class Consumer {
     wgmma_wait<0>();
     s_.pin();
     release(keys_);
-    if (--steps_left_ == 0 && !kConfig.q_in_registers && !kConfig.staged_stores) {
-      release(spent_queries_);
-    }
+    if (--steps_left_ == 0 && kHoldsQueries && kConfig.q_stages == 1) release(spent_queries_);
   }
 
   template <int kPending>
@@ -316,6 +321,7 @@ class Consumer {
   const Params& params_;
   const Rings<kConfig>& rings_;
   Scores<kConfig> scores_;
+  Carry<kConfig> carry_;
   int warp_;
   int group_;
   typename Rings<kConfig>::JobRing jobs_;
@@ -327,9 +333,6 @@ class Consumer {
 
   StepNote step_{0, false, true};
   int steps_left_ = 0;
-  int steps_to_carry_ = 0;
-  bool has_carried_ = false;
-  bool moved_since_carry_ = false;
   bool store_pending_ = false;
   float unit_ = params_.unit;
   OnlineSoftmax softmax_;

@@ -48,12 +48,14 @@ FOVEAL_INLINE void describe_tile(const Params& params, const AttentionTile& tile
   job.kv_head = params.group.quotient(tile.head);
   job.queries = tile.queries;
   job.top_key = tile.first_key + (job.item.steps.end - 1) * kConfig.keys;
-  if constexpr (kConfig.narrow()) {
+  if constexpr (kConfig.scaled()) {
     const AttentionProblem& p = params.problem;
     const i32 batch = tile.sequence.batch;
-    job.product_scale =
-        scale_of(p.q_scale, batch, job.head) * scale_of(p.k_scale, batch, job.kv_head);
-    job.value_scale = scale_of(p.v_scale, batch, job.kv_head);
+    const auto of_cache = [&](const Array& scales) {
+      return kConfig.token_scales ? 1.0F : scale_of(scales, batch, job.kv_head);
+    };
+    job.product_scale = scale_of(p.q_scale, batch, job.head) * of_cache(p.k_scale);
+    job.value_scale = of_cache(p.v_scale);
   }
 }
 
@@ -86,7 +88,6 @@ FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, in
   return {steps,
           idle,
           top_key - idle * kConfig.keys,
-          job.item.parts,
           {open.begin, open.end - kConfig.own_keys() + 1},
           queries};
 }
@@ -108,7 +109,7 @@ FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& ring
   const bool split = kConfig.merges && job.item.parts > 1;
 #pragma unroll 1
   for (int group = 0; group < kConfig.row_groups; ++group) {
-    position.barriers = rings.queries(group).barriers;
+    position = position.on(rings.queries(group));
     position.wait_emptied();
     if (elect_one()) {
       if (job.shares[group].idle_steps < job.shares[group].steps || kConfig.key_groups > 1) {
@@ -128,8 +129,8 @@ FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& ring
       merge_counter<kConfig>(params, job.item, lane_index()).start();
     }
     __syncwarp();
-    position.barriers = rings.queries(lane_index()).barriers;
-    if (lane_index() < kConfig.row_groups) position.filled().arrive();
+    if (lane_index() < kConfig.row_groups)
+      position.on(rings.queries(lane_index())).filled().arrive();
   }
   position.advance();
 }
@@ -137,7 +138,7 @@ FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& ring
 template <Config kConfig>
 FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
   // If it takes no reading of memory, the first job is found while the last kernel still runs.
-  if (kConfig.sparse || kConfig.narrow() || !params.problem.uniform()) wait_for_earlier_kernels();
+  if (kConfig.sparse || kConfig.scaled() || !params.problem.uniform()) wait_for_earlier_kernels();
   const int worker = static_cast<int>(blockIdx.x);
   const AttentionTiles tiles(params.problem, params.tiling);
   Partition partition = params.partition;

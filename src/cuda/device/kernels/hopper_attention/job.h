@@ -14,10 +14,9 @@ using Params = HopperAttentionParams;
 
 /// One warpgroup's view of a job, worked out for it so that it loses no time between jobs.
 struct alignas(16) Share {
-  i32 steps;       ///< Negative when there are no more jobs.
-  i32 idle_steps;  ///< The first so many hold only keys that none of its queries see.
-  i32 key;         ///< Its first, in the first step that it works on.
-  i32 parts;
+  i32 steps;        ///< Negative when there are no more jobs.
+  i32 idle_steps;   ///< The first so many hold only keys that none of its queries see.
+  i32 key;          ///< Its first, in the first step that it works on.
   Range open_keys;  ///< If its first key of a step is in here, its queries see all of them.
   Range queries;    ///< It may be empty, or end before it begins.
 };
@@ -36,7 +35,7 @@ struct Job {
   i32 kv_head;
   Range queries;        ///< Of the whole tile.
   i32 top_key;          ///< The first key of the last step, whether or not the mask hides it.
-  float product_scale;  ///< For e4m3: q's scale times k's.
+  float product_scale;  ///< For 8 bits: q's scale times k's.
   float value_scale;
   bool wants_notice;  ///< The dispatcher waits to hear that only kNoticeSteps are left to load.
   WorkItem item;

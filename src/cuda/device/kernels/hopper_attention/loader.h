@@ -1,7 +1,7 @@
 // The warp that loads K, the mask and V.
 #pragma once
 
-#include "cuda/device/kernels/hopper_attention/rings.h"
+#include "cuda/device/kernels/hopper_attention/gather.h"
 
 namespace foveal::cuda::prefill {
 
@@ -53,13 +53,13 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
 /// This lane's box of a paged step. One with no valid key, or with a bad table entry, is read from
 /// out of bounds, as zeros.
 template <Config kConfig>
-FOVEAL_INLINE KeySlot find_box(const Params& params, const Job& job, StepNote& step) {
+FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& table, const Job& job,
+                               StepNote& step) {
   const int row = lane_index() * params.box_keys;
   const Range valid = job.sequence.keys;
   const bool needed = row < kConfig.keys && step.key + row + params.box_keys > valid.begin &&
                       step.key + row < valid.end;
-  KeySlot box;
-  if (needed) box = slot_of(params.problem, job.sequence, step.key + row, params.page_size);
+  const KeySlot box = table.find(step.key + row, needed);
   step.has_holes = __any_sync(kFullWarp, needed && box.row < 0);
   return box;
 }
@@ -110,44 +110,65 @@ FOVEAL_INLINE void load_mask(const Params& params, const Rings<kConfig>& rings, 
 
 template <Config kConfig>
 FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings) {
-  auto keys = rings.keys();
+  const AttentionProblem& p = params.problem;
+  auto keys = rings.loaded_keys();
   auto masks = rings.masks();
   bool first = true;
   for_each_job(rings, [&](const Job& job, int steps) {
     if (first) {
-      if (!kConfig.paged && steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
+      if constexpr (!kConfig.paged && !kConfig.gathered) {
+        if (steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
+      }
       wait_for_earlier_kernels();
       rings.first_queries_sent().sync();
       first = false;
     }
+    const KeyTable<kConfig> table(params, job);
 #pragma unroll 1
     for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
       if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {
         rings.job_wanted().arrive();
       }
       StepNote step = walk.next(params, job);
-      const KeySlot box = kConfig.paged ? find_box<kConfig>(params, job, step) : KeySlot{};
+      const u32 stage = keys.stage;
+      const auto values = keys.on(rings.loaded_values());
+      // What is not rewritten elsewhere keeps its place busy until the warpgroups have used it.
+      const auto await_key_room = [&] {
+        (kConfig.widens() ? keys : keys.on(rings.keys())).wait_emptied();
+      };
+      const auto load_mask_and_await_value_room = [&] {
+        if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
+        (kConfig.rewrites_v() ? values : keys.on(rings.values())).wait_emptied();
+      };
 
-      keys.wait_emptied();
-      load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
-                                                rings.k(keys.stage), keys.filled(), [&] {
-                                                  if constexpr (kConfig.sparse || kConfig.paged)
-                                                    rings.note(keys.stage) = step;
-                                                });
-      if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
-
-      auto values = keys;
-      // 16-bit values are cleaned where they land, and that place is busy until they are used.
-      values.barriers = (kConfig.narrow() ? rings.loaded_values() : rings.values()).barriers;
-      values.wait_emptied();
-      values.barriers = rings.loaded_values().barriers;
-      load_stage<kConfig, kConfig.v_transposed>(
-          params, params.v, job, step.key, box, rings.loaded_v(keys.stage), values.filled(), [&] {
-            if constexpr (kConfig.ragged) {
-              const Range valid = job.sequence.keys;
-              rings.valid_values(keys.stage) = {valid.begin - step.key, valid.end - step.key};
-            }
-          });
+      if constexpr (kConfig.gathered) {
+        const Gather<kConfig> gather(table, job, step);
+        await_key_room();
+        if (lane_index() == 0) rings.loaded_note(stage) = step;
+        gather.template copy_rows<kConfig.head_dim>(p.k, rings.loaded_k(stage));
+        gather.copy_scales(p.k_scale, rings.k_scales(stage));
+        arrive_after_gather(keys.filled());
+        load_mask_and_await_value_room();
+        gather.template copy_rows<kConfig.v_dim>(p.v, rings.loaded_v(stage));
+        gather.copy_scales(p.v_scale, rings.v_scales(stage));
+        arrive_after_gather(values.filled());
+      } else {
+        const KeySlot box = kConfig.paged ? find_box(params, table, job, step) : KeySlot{};
+        await_key_room();
+        load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
+                                                  rings.k(stage), keys.filled(), [&] {
+                                                    if constexpr (kConfig.sparse || kConfig.paged)
+                                                      rings.note(stage) = step;
+                                                  });
+        load_mask_and_await_value_room();
+        load_stage<kConfig, kConfig.v_transposed>(
+            params, params.v, job, step.key, box, rings.loaded_v(stage), values.filled(), [&] {
+              if constexpr (kConfig.ragged) {
+                const Range valid = job.sequence.keys;
+                rings.valid_values(stage) = {valid.begin - step.key, valid.end - step.key};
+              }
+            });
+      }
     }
   });
 }

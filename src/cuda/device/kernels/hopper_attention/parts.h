@@ -1,4 +1,4 @@
-// Partial results of a computing warp's 16 rows: stored, taken in, and merged.
+// Partial results of a computing warp's 16 rows: stored, and merged.
 #pragma once
 
 #include "cuda/device/kernels/hopper_attention/job.h"
@@ -25,34 +25,6 @@ class Part {
   }
 
   FOVEAL_INLINE void add_to(Values& o, OnlineSoftmax& softmax, float unit) const {
-    combine(o, softmax, unit, [&](int i, float4 sum) {
-      o.r[i] = sum.x;
-      o.r[i + 1] = sum.y;
-      o.r[i + 2] = sum.z;
-      o.r[i + 3] = sum.w;
-    });
-  }
-
-  /// The same sum, left in memory.
-  FOVEAL_INLINE void take_in(const Values& o, OnlineSoftmax softmax, float unit) const {
-    combine(o, softmax, unit, [&](int i, float4 sum) { lane_[32 + 8 * i] = sum; });
-    lane_[0] = {softmax.base[0], softmax.base[1], softmax.sum[0], softmax.sum[1]};
-  }
-
-  /// The same if the bases are equal, without waiting to read. No other lane adds here, so the
-  /// order is fixed.
-  FOVEAL_INLINE void take_in_unscaled(const Values& o) const {
-#pragma unroll
-    for (int i = 0; i < o.kSize; i += 4) {
-      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(lane_ + 32 + 8 * i),
-                   "f"(o.r[i]), "f"(o.r[i + 1]), "f"(o.r[i + 2]), "f"(o.r[i + 3])
-                   : "memory");
-    }
-  }
-
- private:
-  template <class Keep>
-  FOVEAL_INLINE void combine(const Values& o, OnlineSoftmax& softmax, float unit, Keep keep) const {
     const float4 state = lane_[0];
     float kept[2];
     float added[2];
@@ -60,12 +32,14 @@ class Part {
 #pragma unroll
     for (int i = 0; i < o.kSize; i += 4) {
       const float4 v = lane_[32 + 8 * i];
-      keep(i,
-           {fmaf(v.x, added[0], o.r[i] * kept[0]), fmaf(v.y, added[0], o.r[i + 1] * kept[0]),
-            fmaf(v.z, added[1], o.r[i + 2] * kept[1]), fmaf(v.w, added[1], o.r[i + 3] * kept[1])});
+      o.r[i] = fmaf(v.x, added[0], o.r[i] * kept[0]);
+      o.r[i + 1] = fmaf(v.y, added[0], o.r[i + 1] * kept[0]);
+      o.r[i + 2] = fmaf(v.z, added[1], o.r[i + 2] * kept[1]);
+      o.r[i + 3] = fmaf(v.w, added[1], o.r[i + 3] * kept[1]);
     }
   }
 
+ private:
   float4* lane_;
 };
 

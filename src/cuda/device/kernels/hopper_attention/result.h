@@ -119,7 +119,7 @@ FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& ring
     SoftmaxPart& part = parts[half];
     part = {softmax.base[half] * (kConfig.natural_scores ? 1.0F : unit * kLn2),
             softmax.sum[half] / kGain};
-    factor[half] = kConfig.narrow() ? job.value_scale / kGain : 1.0F;
+    factor[half] = kConfig.scaled() ? job.value_scale / kGain : 1.0F;
     if constexpr (kConfig.sinks) {
       const i32 head = row_of(params, job, warp, lane_row(half)).head;
       const SoftmaxPart whole =
@@ -131,8 +131,7 @@ FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& ring
   }
 
   if constexpr (kConfig.staged_stores) {
-    const SharedTile<kConfig.out_shape()> tile{rings.q(warp / 4, q_stage).address};
-    store_through(params, rings, job, warp, o, factor, tile);
+    store_through(params, rings, job, warp, o, factor, rings.staging(warp / 4, q_stage));
     if (!p.lse) return;
   }
 #pragma unroll

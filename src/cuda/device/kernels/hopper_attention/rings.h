@@ -18,13 +18,13 @@ class Rings {
   using MaskRing = Pipeline<greater(kConfig.mask_stages, 1)>;
 
   /// Whether V passes through values.h on its way from the loader to the warpgroups.
-  static constexpr bool kPreparesValues = kConfig.ragged || kConfig.narrow();
+  static constexpr bool kPreparesValues = (kConfig.ragged || kConfig.narrow()) && !kConfig.gathered;
 
   FOVEAL_INLINE Rings() : base_(address_in_shared(prefill_memory)) {}
 
   FOVEAL_INLINE void init() const {
     constexpr int kWarps = 4 * kConfig.warpgroups();
-    jobs().init(1, kWarps + (kPreparesValues ? 3 : 1));
+    jobs().init(1, kWarps + (kPreparesValues || kConfig.gathered ? 3 : 1));
 #pragma unroll
     for (int group = 0; group < kConfig.row_groups; ++group) {
       queries(group).init(1, 4 * kConfig.key_groups);
@@ -32,6 +32,10 @@ class Rings {
     keys().init(1, kWarps);
     values().init(kPreparesValues ? 2 : 1, kWarps);
     if constexpr (kPreparesValues) loaded_values().init(1, 2);
+    if constexpr (kConfig.gathered) {
+      loaded_keys().init(32 + 1, 1);
+      loaded_values().init(32 + 1, 1);
+    }
     if constexpr (kConfig.mask_stages > 0) masks().init(1, kWarps);
     if constexpr (kConfig.key_groups > 1) handovers().init(4, 4);
     job_wanted().init(1);
@@ -44,8 +48,12 @@ class Rings {
   }
   FOVEAL_INLINE KeyRing keys() const { return {address_in_shared(control().keys)}; }
   FOVEAL_INLINE KeyRing values() const { return {address_in_shared(control().values)}; }
+  FOVEAL_INLINE KeyRing loaded_keys() const {
+    return kConfig.gathered ? KeyRing{address_in_shared(control().loaded_keys)} : keys();
+  }
   FOVEAL_INLINE KeyRing loaded_values() const {
-    return kPreparesValues ? KeyRing{address_in_shared(control().loaded_values)} : values();
+    return kPreparesValues || kConfig.gathered ? KeyRing{address_in_shared(control().loaded_values)}
+                                               : values();
   }
   FOVEAL_INLINE MaskRing masks() const { return {address_in_shared(control().masks)}; }
   FOVEAL_INLINE Pipeline<1> handovers() const { return {address_in_shared(control().handovers)}; }
@@ -58,6 +66,14 @@ class Rings {
 
   FOVEAL_INLINE Job& job(u32 stage) const { return control().job[stage]; }
   FOVEAL_INLINE StepNote& note(u32 stage) const { return control().note[stage]; }
+  FOVEAL_INLINE StepNote& loaded_note(u32 stage) const {
+    return kConfig.widens() ? control().loaded_note[stage] : note(stage);
+  }
+  FOVEAL_INLINE static float* k_scales(u32 stage) {
+    return reinterpret_cast<float*>(prefill_memory + kConfig.scales_offset()) +
+           2 * stage * kConfig.keys;
+  }
+  FOVEAL_INLINE static float* v_scales(u32 stage) { return k_scales(stage) + kConfig.keys; }
   /// Which keys of a loaded stage of V are the sequence's.
   FOVEAL_INLINE Range& valid_values(u32 stage) const { return control().valid_values[stage]; }
 
@@ -65,8 +81,17 @@ class Rings {
     const u32 slot = stage * kConfig.row_groups + row_group;
     return SharedTile<kConfig.q_shape()>{base_ + slot * kConfig.q_slot_bytes()};
   }
+  /// What a result passes through. `q_stage` held its job's queries.
+  FOVEAL_INLINE auto staging(int row_group, u32 q_stage) const {
+    using Tile = SharedTile<kConfig.out_shape()>;
+    return kConfig.narrow() ? Tile{base_ + kConfig.staging_offset()}[row_group]
+                            : Tile{q(row_group, q_stage).address};
+  }
   FOVEAL_INLINE auto k(u32 stage) const {
     return SharedTile<kConfig.k_shape()>{base_ + kConfig.k_offset()}[stage];
+  }
+  FOVEAL_INLINE auto loaded_k(u32 stage) const {
+    return SharedTile<kConfig.loaded_k_shape()>{base_ + kConfig.loaded_k_offset()}[stage];
   }
   FOVEAL_INLINE auto v(u32 stage) const {
     return SharedTile<kConfig.v_shape()>{base_ + kConfig.v_offset()}[stage];
@@ -91,12 +116,14 @@ class Rings {
     u8 queries[kConfig.row_groups * QueryRing::kBytes];
     u8 keys[KeyRing::kBytes];
     u8 values[KeyRing::kBytes];
+    u8 loaded_keys[KeyRing::kBytes];
     u8 loaded_values[KeyRing::kBytes];
     u8 masks[MaskRing::kBytes];
     u8 handovers[Pipeline<1>::kBytes];
     u8 job_wanted[Barrier::kBytes];
     Job job[Config::kJobSlots];
     StepNote note[kConfig.kv_stages];
+    StepNote loaded_note[kConfig.kv_stages];
     Range valid_values[kConfig.kv_stages];
   };
   static_assert(sizeof(Control) <= Config::kControlBytes);

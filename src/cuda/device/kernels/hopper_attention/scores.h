@@ -84,7 +84,7 @@ class Scores {
   }
 
   FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
-    if constexpr (kConfig.narrow() && !kFoldsScale) scale(s, job.product_scale);
+    if constexpr (kConfig.scaled() && !kFoldsScale) scale(s, job.product_scale);
     if constexpr (kConfig.softcap) {
 #pragma unroll
       for (float& score : s.r) score = fast_tanh(score * params_.softcap_scale);
@@ -99,10 +99,16 @@ class Scores {
       }
     }
     if constexpr (kConfig.alibi) add_alibi(s, step.key);
-    if (!open_keys_.contains(step.key) || step.has_holes) {
-      if (kFoldsScale && job.product_scale < 0) scale(s, -1.0F);
-      hide_keys(s, job, step.key, step.has_holes);
-    }
+  }
+
+  /// Whether form() must be followed by hide().
+  [[nodiscard]] FOVEAL_INLINE bool hides(const StepNote& step) const {
+    return !open_keys_.contains(step.key) || step.has_holes;
+  }
+
+  FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
+    if (kFoldsScale && job.product_scale < 0) scale(s, -1.0F);
+    hide_keys(s, job, step.key, step.has_holes);
   }
 
   /// For a step that this warpgroup sits out.
@@ -116,9 +122,9 @@ class Scores {
  private:
   static constexpr Scalar kMask = kConfig.mask_dtype;
   static constexpr bool kAdditive = kMask != Scalar::none && kMask != Scalar::boolean;
-  /// Whether e4m3's scales can wait for the softmax's own multiplication.
+  /// Whether a job's scales can wait for the softmax's own multiplication.
   static constexpr bool kFoldsScale =
-      kConfig.narrow() && !kConfig.softcap && !kConfig.natural_scores && kMask == Scalar::none;
+      kConfig.scaled() && !kConfig.softcap && !kConfig.natural_scores && kMask == Scalar::none;
 
   FOVEAL_INLINE static void scale(Block& s, float factor) { s.scale_rows({factor, factor}); }
 

@@ -71,8 +71,7 @@ FOVEAL_INLINE void prepare_values(const Rings<kConfig>& rings, int warp) {
   for_each_job(rings, [&](const Job& /*job*/, int steps) {
 #pragma unroll 1
     for (; steps > 0; --steps, loaded.advance()) {
-      auto ready = loaded;
-      ready.barriers = rings.values().barriers;
+      const auto ready = loaded.on(rings.values());
       loaded.wait_filled();
       if constexpr (kConfig.ragged) {
         const Range valid = rings.valid_values(loaded.stage);
