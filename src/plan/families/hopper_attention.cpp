@@ -9,6 +9,7 @@
 #include "plan/families.h"
 #include "plan/families/hopper_attention/parts.h"
 #include "plan/repack.h"
+#include "plan/workload.h"
 #include "portable/mask_scan.h"
 
 namespace foveal::planner {
@@ -208,8 +209,7 @@ void offer_hopper_attention(AttentionSearch& search) {
   builds.offer_widths(1, 128);
   builds.offer(builds.find(1, 2, 128));
   if (search.problem.head_dim <= 64) builds.offer(builds.find(1, 2, 256));
-  builds.offer_for_short_jobs(64);
-  builds.offer_for_short_jobs(32);
+  builds.offer_for_short_jobs(with_assumed_lengths(search.problem).kv_len <= 32 ? 32 : 64);
 
   // A tile that the caller asks for need not be one of those.
   const std::optional<Tile>& tile = search.options.tile;
