@@ -49,31 +49,21 @@ void Prefill::start(Range steps, const PartialResult& result) {
   std::fill_n(begun_, panels(), false);
   q_lines_ = rows_.q_lines(multiplier_.kernels().per_word == 1);
   step_ = {};
-  i32 index = rows_.first_live(steps);
-  if (index == steps.end) return;
-
-  const i32 kv_head = rows_.first_kv_head();
-  locate(index);
-  for (bool is_first = true;; is_first = false) {
-    step_ = {rows_.keys_of_step(index), is_first,
-             multiplier_.pack_left(k_reader_.operand(kv_head), k_),
-             multiplier_.pack_left(v_reader_.operand(kv_head), v_)};
+  for (i32 index = rows_.first_live(steps); index < steps.end;) {
+    pack_step(index);
     index = rows_.first_live({index + 1, steps.end});
-    if (index == steps.end) return;
-    locate(index);
-    step_.during_k[0] = multiplier_.spread(k_reader_.lines(kv_head), panels(), step_.keys.size());
-    step_.during_v[0] = multiplier_.spread(v_reader_.lines(kv_head), panels(), p_.v_dim);
-    for (i32 panel = 0; panel < panels(); ++panel) attend(panel);
+    for (i32 panel = 0; index < steps.end && panel < panels(); ++panel) attend(panel, {});
   }
 }
 
 void Prefill::finish(i32 panel, float* values, bool is_output) {
   const Range rows = rows_of(panel);
-  if (is_output && step_.keys.size() > 0) {
-    step_.during_k[0] = multiplier_.spread(rows_.out_lines(rows), 1, step_.keys.size());
-    step_.during_k[0].to_write = true;
+  if (step_.keys.size() > 0) {
+    Lookahead output;
+    if (is_output) output = multiplier_.spread(rows_.out_lines(rows), 1, step_.keys.size());
+    output.to_write = true;
+    attend(panel, output);
   }
-  if (step_.keys.size() > 0) attend(panel);
   if (begun_[panel]) {
     kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows.size(), values,
                        result_.pitch);
@@ -83,23 +73,25 @@ void Prefill::finish(i32 panel, float* values, bool is_output) {
   for (i32 row = rows.begin; row < rows.end; ++row) result_.maximum[row] *= softmax_scale_;
 }
 
-void Prefill::locate(i32 step) {
-  const Range keys = rows_.keys_of_step(step);
-  k_reader_.locate(rows_.sequence(), keys);
-  v_reader_.locate(rows_.sequence(), keys);
+void Prefill::pack_step(i32 index) {
+  const Range keys = rows_.keys_of_step(index);
+  const auto pack = [&](CacheReader& reader, float* to) {
+    reader.locate(rows_.sequence(), keys);
+    return multiplier_.pack_left(reader.operand(rows_.first_kv_head()), to);
+  };
+  step_ = {keys, /*is_first=*/step_.keys.size() == 0, pack(k_reader_, k_), pack(v_reader_, v_)};
 }
 
-/// Packs one panel, and has its product fetch the next.
-void Prefill::pack_queries(i32 panel) {
+Lookahead Prefill::pack_queries(i32 panel) {
   const Range rows = rows_of(panel);
   Lines lines = q_lines_.some(rows.begin, width_);
   lines.following = 0;
   multiplier_.pack_right({lines, true}, q_ + panel * multiplier_.panel_size(p_.head_dim));
-  step_.during_k[1] = multiplier_.spread(q_lines_.some(rows.end, width_), 1, step_.keys.size());
+  return multiplier_.spread(q_lines_.some(rows.end, width_), 1, step_.keys.size());
 }
 
-void Prefill::attend(i32 panel) {
-  if (step_.is_first) pack_queries(panel);
+void Prefill::attend(i32 panel, const Lookahead& output) {
+  Lookaheads ahead{output, step_.is_first ? pack_queries(panel) : Lookahead{}};
   const Range rows = rows_of(panel);
   const Range seen =
       keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
@@ -113,7 +105,7 @@ void Prefill::attend(i32 panel) {
   PackedLeft k = step_.k;
   k.words += skipped * k.row_stride;
   multiplier_.multiply(k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(),
-                       p_.head_dim, rows.size(), nullptr, scores_, width_, step_.during_k);
+                       p_.head_dim, rows.size(), nullptr, scores_, width_, ahead);
   if (bias == BiasEffect::some) {
     kernels_.transpose(bias_rows_, bias_pitch_, rows.size(), keys.size(), bias_, width_);
   }
@@ -133,7 +125,7 @@ void Prefill::attend(i32 panel) {
   v.words += multiplier_.words(skipped) * v.depth_stride;
   multiplier_.multiply(v, scores_, p_.v_dim, keys.size(), rows.size(),
                        begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_,
-                       step_.during_v);
+                       ahead);
   begun_[panel] = true;
 }
 

@@ -3,8 +3,9 @@
 // Everything is transposed, so that a vector runs across queries: scores are K @ Q', and the result
 // is V' @ weights. Q is packed into panels once; K and V are only widened, a step at a time; and
 // the softmax never reduces across a vector. One panel's scores stay in L1 from their product to
-// the next. The products prefetch the next step's K and V; in the first step, also the next panel's
-// Q; and in the last, their own rows of the output, which is written panel by panel.
+// the next. In the first step a panel's products prefetch the next panel's Q, and in the last its
+// own rows of the output. K and V are not fetched a step ahead: L2 holds strided lines badly, and
+// it was no faster.
 #pragma once
 
 #include "cpu/attention/cache_reader.h"
@@ -34,13 +35,12 @@ class Prefill {
     bool is_first;
     PackedLeft k;
     PackedLeft v;
-    Lookaheads during_k;
-    Lookaheads during_v;
   };
 
-  void locate(i32 step);
-  void pack_queries(i32 panel);
-  void attend(i32 panel);
+  void pack_step(i32 index);
+  /// Gives what fetches the next panel's.
+  Lookahead pack_queries(i32 panel);
+  void attend(i32 panel, const Lookahead& output);
   void hide_unseen(Range rows, Range keys);
 
   const AttentionProblem& p_;

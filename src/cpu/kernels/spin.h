@@ -7,7 +7,8 @@ namespace foveal::cpu {
 
 template <class V>
 i64 spin(i64 rounds) {
-  constexpr i32 kChains = 12;
+  // Well over the 8 to 10 that the FMA units have in flight.
+  constexpr i32 kChains = V::kRegisters * 3 / 4;
   typename V::Floats sums[kChains];
   FOVEAL_UNROLL for (i32 chain = 0; chain < kChains; ++chain) sums[chain] = V::splat(chain);
   const auto factor = V::splat(0.999F);

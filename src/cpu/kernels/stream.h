@@ -5,33 +5,32 @@
 
 namespace foveal::cpu {
 
-/// How many vectors of the lines a register tile of `kRows` rows takes at once: its sums fill half
-/// of the registers, or fewer.
-template <class V, i32 kRows>
-inline constexpr i32 kStreamVectors = lesser(V::kRegisters / 2 / kRows, 4);
+/// The rows of the largest register tile. Eight were no faster, on AVX2 or AVX-512.
+inline constexpr i32 kStreamRows = 4;
 
-/// With one vector at a time, loads would outnumber products.
-template <class V>
-inline constexpr i32 kMostStreamRows = kStreamVectors<V, 8> > 1 ? 8 : 4;
+/// How many vectors of the lines a register tile of `kRows` rows takes at once.
+template <class V, i32 kRows>
+inline constexpr i32 kStreamVectors = kRows == 4 && V::kRegisters < 32 ? 2 : 4;
 
 /// How many lines sum_lines() crosses together. Long ones are each a stream to the processor's
 /// prefetcher, which loses track of more than about 16.
 FOVEAL_INLINE i32 lines_together(const Lines& lines) { return lines.length <= 256 ? 32 : 16; }
 
-/// Calls visit.operator()<rows>(first_row) for tiles of a power of two rows, the largest first.
-template <i32 kRows, class Visit>
-FOVEAL_INLINE void for_each_tile(i32 row, i32 rows, const Visit& visit) {
-  for (; row + kRows <= rows; row += kRows) visit.template operator()<kRows>(row);
-  if constexpr (kRows > 1) for_each_tile<kRows / 2>(row, rows, visit);
+/// Calls visit.operator()<rows>(first_row) for tiles of 4, 2 and 1 rows.
+template <class Visit>
+FOVEAL_INLINE void for_each_tile(i32 rows, const Visit& visit) {
+  i32 row = 0;
+  for (; row + kStreamRows <= rows; row += kStreamRows) visit.template operator()<kStreamRows>(row);
+  if ((rows & 2) != 0) visit.template operator()<2>(row);
+  if ((rows & 1) != 0) visit.template operator()<1>(rows - 1);
 }
 
 /// Prefetches as fast as the lines are used up. Each tile of rows reads them all, so each does a
 /// share: memory would otherwise be idle for all tiles but one.
-template <class V>
 class Pacer {
  public:
   FOVEAL_INLINE Pacer(const Prefetcher& ahead, i32 rows) : ahead_(ahead) {
-    const i32 tiles = rows / kMostStreamRows<V> + __builtin_popcount(rows % kMostStreamRows<V>);
+    const i32 tiles = rows / kStreamRows + __builtin_popcount(rows % kStreamRows);
     line_share_ = ceil_div(kCacheLine, tiles);
   }
 
@@ -54,7 +53,7 @@ class Pacer {
 /// Adds the dot products of `kRows` rows with four lines.
 template <class V, Scalar kType, i32 kRows>
 FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (&lines)[4],
-                            i32 length, float* to, Pacer<V>& pacer) {
+                            i32 length, float* to, Pacer& pacer) {
   using Floats = typename V::Floats;
   constexpr i32 kLines = kStreamVectors<V, kRows>;
   constexpr i32 kBytes = portable::bytes_of(kType);
@@ -62,7 +61,7 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
   Floats sums[kRows][4] = {};
   FOVEAL_UNROLL for (i32 first = 0; first < 4; first += kLines) {
     const auto add = [&](i64 at, i32 count) __attribute__((always_inline)) {
-      pacer.template keep_pace<kLines * V::kLanes * kBytes>();
+      pacer.keep_pace<kLines * V::kLanes * kBytes>();
       Floats line[kLines];
       FOVEAL_UNROLL for (i32 j = 0; j < kLines; ++j) {
         line[j] = widen<V, kType>(lines[first + j] + at * kBytes, count);
@@ -86,13 +85,13 @@ FOVEAL_INLINE void dot_tile(const StreamProduct& p, i32 row, const char* const (
 
 template <class V, Scalar kType>
 void dot_lines_of(const StreamProduct p, const Lines lines) {
-  Pacer<V> pacer(*p.ahead, p.row_count);
+  Pacer pacer(*p.ahead, p.row_count);
   for (i32 first = 0; first < lines.count; first += 4) {
     // Past the last line, it is read again; those sums land in the padding.
     const char* four[4];
     FOVEAL_UNROLL for (i32 j = 0; j < 4; ++j) four[j] = line_at(lines, first + j);
-    for_each_tile<kMostStreamRows<V>>(
-        0, p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+    for_each_tile(
+        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
           dot_tile<V, kType, kRows>(p, row, four, lines.length, p.sums + first, pacer);
         });
   }
@@ -103,7 +102,7 @@ void dot_lines_of(const StreamProduct p, const Lines lines) {
 /// elements.
 template <class V, Scalar kType, i32 kRows, i32 kVectors>
 FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable::Range span,
-                            i32 row, i64 column, i32 count, Pacer<V>& pacer) {
+                            i32 row, i64 column, i32 count, Pacer& pacer) {
   using Floats = typename V::Floats;
   constexpr i32 kBytes = portable::bytes_of(kType);
   const float* weights = p.rows + row * p.pitch;
@@ -111,7 +110,7 @@ FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable
 
   Floats sums[kRows][kVectors] = {};
   for (i64 j = span.begin; j < span.end; ++j) {
-    pacer.template keep_pace<kVectors * V::kLanes * kBytes>();
+    pacer.keep_pace<kVectors * V::kLanes * kBytes>();
     Floats line[kVectors];
     FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {
       line[v] = widen<V, kType>(lines.starts[j] + offset + v * V::kLanes * kBytes, count);
@@ -133,12 +132,12 @@ FOVEAL_INLINE void sum_tile(const StreamProduct& p, const Lines& lines, portable
 
 template <class V, Scalar kType>
 void sum_lines_of(const StreamProduct p, const Lines lines) {
-  Pacer<V> pacer(*p.ahead, p.row_count);
+  Pacer pacer(*p.ahead, p.row_count);
   const i32 together = lines_together(lines);
   for (i32 first = 0; first < lines.count; first += together) {
     const portable::Range span{first, lesser(first + together, lines.count)};
-    for_each_tile<kMostStreamRows<V>>(
-        0, p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
+    for_each_tile(
+        p.row_count, [&]<i32 kRows>(i32 row) __attribute__((always_inline)) {
           constexpr i32 kVectors = kStreamVectors<V, kRows>;
           i64 at = 0;
           for (; at + kVectors * V::kLanes <= lines.length; at += kVectors * V::kLanes) {

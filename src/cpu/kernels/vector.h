@@ -9,7 +9,7 @@
 #include "cpu/kernels/kernels.h"
 #include "portable/convert.h"
 
-#define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+#define FOVEAL_UNROLL _Pragma("GCC unroll 32")
 
 namespace foveal::cpu {
 

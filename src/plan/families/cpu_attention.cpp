@@ -132,7 +132,7 @@ Shape prefill_shape(const AttentionSearch& search, int rows) {
   const int pack = largest_divisor(p.group(), rows);
   const CpuCore core = core_for(search);
   if (core.amx()) return {pack, rows / pack, 2 * kPrefillKeys};
-  // L2 holds this step's K and V and the next's, beside the rows.
+  // Beside the rows, L2 holds a step's K and V twice: as they lie, and packed.
   const double step_bytes = kPrefillKeys * (p.head_dim + p.v_dim) * core.packed_bytes();
   return {pack, rows / pack, kPrefillKeys / (2 * step_bytes > core.cache_bytes() / 4 ? 2 : 1)};
 }
