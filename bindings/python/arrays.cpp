@@ -5,8 +5,6 @@
 #include <limits>
 #include <string>
 
-#include "torch.h"
-
 namespace foveal::python {
 namespace {
 
@@ -191,6 +189,7 @@ void Call::ask_for_stream() {
 
 TensorView Call::view_of(const Argument& array, Access access) {
   if (array.value.is_none()) return {};
+  const bool first = !first_;
   const auto [tensor, dtype] = import(array, access);
   if (dtype == DType::none) {
     const nb::str name(nb::getattr(array.value, "dtype", nb::str("unknown")));
@@ -199,7 +198,7 @@ TensorView Call::view_of(const Argument& array, Access access) {
                       "float32, float8_e4m3fn, int8, int32, int64 or bool, as the argument needs");
   }
   const TensorView view = to_view(array, tensor, dtype);
-  if (!first_view_) first_view_ = view;
+  if (first) device_ = view.device;
   return view;
 }
 
@@ -224,8 +223,8 @@ TensorView Call::read_or_fill(nb::handle value, const char* name) {
 nb::object Call::allocate(TensorView& view) {
   nb::object array;
   if (first_kind_.is_torch) {
-    array = new_torch_tensor(
-        first_, TensorView::row_major(nullptr, view.dtype, view.sizes(), first_view_.device));
+    if (!torch_) torch_.emplace(first_, device_);
+    array = torch_->allocate(TensorView::row_major(nullptr, view.dtype, view.sizes()));
   } else {
     nb::list shape;
     for (const std::int64_t size : view.sizes()) shape.append(size);
@@ -241,9 +240,9 @@ void Call::use_workspace(nb::handle array) {
   const Argument argument{operation_, "workspace", array};
   const DLTensor tensor = import(argument, Access::write).tensor;
   const TensorView view = to_view(argument, tensor, DType::i8);
-  if (view.device != first_view_.device) {
+  if (view.device != device_) {
     throw InvalidArgument(argument.title() + " is on " + to_string(view.device) + "; expected " +
-                          to_string(first_view_.device));
+                          to_string(device_));
   }
   if (!view.is_row_major()) throw InvalidArgument(argument.title() + " must be contiguous");
   context_.workspace_bytes = static_cast<std::size_t>(view.elements()) * tensor.dtype.bits / 8;
@@ -259,7 +258,7 @@ void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {
     kept_.push_back(allocate(view));
     return view.data;
   }
-  DLTensor prototype{nullptr, dlpack_device(first_view_.device), 1, {kDLUInt, 8, 1}, &size};
+  DLTensor prototype{nullptr, dlpack_device(device_), 1, {kDLUInt, 8, 1}, &size};
   DLManagedTensorVersioned* tensor = nullptr;
   std::string reason;
   const auto note = [](void* text, const char* /*kind*/, const char* message) {

@@ -4,11 +4,13 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <vector>
 
 #include "foveal/context.h"
 #include "foveal/tensor.h"
 #include "gil.h"
+#include "torch.h"
 #include "values.h"
 
 namespace foveal::python {
@@ -49,7 +51,7 @@ class Call {
     Context context = context_;
     context.allocator = &scratch;
     work(context);
-    if (waits_) synchronize(first_view_.device, context.stream);
+    if (waits_) synchronize(device_, context.stream);
   }
 
  private:
@@ -85,7 +87,8 @@ class Call {
   const char* operation_;
   nb::handle first_;
   Kind first_kind_;
-  TensorView first_view_;
+  Device device_;
+  std::optional<TorchAllocator> torch_;
   Context context_;
   bool waits_ = false;
   std::vector<nb::object> kept_;

@@ -58,7 +58,6 @@ nb::object tuple_of(std::span<const std::int64_t> values) {
   return tuple;
 }
 
-/// Null unless the direct way gives what like.new_empty() would.
 nb::handle direct_allocator(nb::handle like, Device device) {
   const Torch& t = torch();
   if (!like.type().is(t.tensor_type)) return {};
@@ -87,14 +86,15 @@ void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
   }
 }
 
-nb::object new_torch_tensor(nb::handle like, const TensorView& wanted) {
+TorchAllocator::TorchAllocator(nb::handle like, Device device)
+    : like_(like), direct_(direct_allocator(like, device)) {}
+
+nb::object TorchAllocator::allocate(const TensorView& wanted) const {
   const Torch& t = torch();
   const nb::object shape = tuple_of(wanted.sizes());
   const nb::handle dtype = t.dtypes[static_cast<std::size_t>(wanted.dtype)];
-  if (const nb::handle allocate = direct_allocator(like, wanted.device)) {
-    return allocate(shape, tuple_of(std::span(wanted.strides).first(wanted.rank)), dtype);
-  }
-  const std::array arguments{like.ptr(), shape.ptr(), dtype.ptr()};
+  if (direct_) return direct_(shape, tuple_of(std::span(wanted.strides).first(wanted.rank)), dtype);
+  const std::array arguments{like_.ptr(), shape.ptr(), dtype.ptr()};
   return checked(unless_exiting([&] {
     return PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, t.dtype_keyword.ptr());
   }));

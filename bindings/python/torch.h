@@ -10,9 +10,19 @@ namespace foveal::python {
 /// DLPack passes over two things that change what a tensor means: a gradient and a lazy negation.
 void check_torch_tensor(const Argument& array, const DLTensor& tensor);
 
-/// A tensor laid out as `wanted`, which is row-major and on the device of `like`.
+/// Makes tensors like a given one, which outlives it.
 ///
-/// The exchange API could make one too, but in a foreign storage, which record_stream() ignores.
-nb::object new_torch_tensor(nb::handle like, const TensorView& wanted);
+/// The exchange API could make them too, but in a foreign storage, which record_stream() ignores.
+class TorchAllocator {
+ public:
+  TorchAllocator(nb::handle like, Device device);
+
+  /// `wanted` is row-major.
+  [[nodiscard]] nb::object allocate(const TensorView& wanted) const;
+
+ private:
+  nb::handle like_;
+  nb::handle direct_;  ///< Null unless the direct way gives what like.new_empty() would.
+};
 
 }  // namespace foveal::python

@@ -1,6 +1,8 @@
 # The C++ package: find_package(foveal) gives the target foveal::foveal.
 configure_file(cmake/exports.map.in exports.map @ONLY)
 target_link_options(foveal PRIVATE LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map)
+# Its calls to its own exported functions then go straight to them.
+target_link_options(foveal PRIVATE LINKER:-Bsymbolic-functions)
 set_property(TARGET foveal APPEND PROPERTY LINK_DEPENDS ${PROJECT_BINARY_DIR}/exports.map)
 if(NOT FOVEAL_BUILD_PYTHON)  # A wheel cannot hold the links that go with a versioned name.
   set_target_properties(foveal PROPERTIES VERSION ${PROJECT_VERSION}
