@@ -18,35 +18,35 @@ enum class Causal : std::int32_t { none, bottom_right, top_left };
 
 /// Inclusive distances from a query's position. An absent side is open.
 struct Window {
-  std::optional<std::int64_t> left;
-  std::optional<std::int64_t> right;
+  std::optional<std::int64_t> left{};
+  std::optional<std::int64_t> right{};
 };
 
 /// The arrays of a call. All but q, k, v and out are optional; out and lse are written.
 struct AttentionArgs {
-  TensorView q, k, v, out;
-  TensorView lse;  ///< float32, [batch, heads, q_len], or [heads, tokens] if packed.
-  TensorView mask;
-  TensorView alibi;
-  TensorView sinks;
-  TensorView q_offset;  ///< [batch]. AttentionOptions::q_offset is one value for all.
-  TensorView cu_seqlens_q, cu_seqlens_k;
-  TensorView kv_lens, kv_starts;
-  TensorView page_table, beam_table;
-  TensorView q_scale, k_scale, v_scale;
-  TensorView mask_blocks;  ///< From prepare_mask(), in mask.h.
+  TensorView q{}, k{}, v{}, out{};
+  TensorView lse{};  ///< float32, [batch, heads, q_len], or [heads, tokens] if packed.
+  TensorView mask{};
+  TensorView alibi{};
+  TensorView sinks{};
+  TensorView q_offset{};  ///< [batch]. AttentionOptions::q_offset is one value for all.
+  TensorView cu_seqlens_q{}, cu_seqlens_k{};
+  TensorView kv_lens{}, kv_starts{};
+  TensorView page_table{}, beam_table{};
+  TensorView q_scale{}, k_scale{}, v_scale{};
+  TensorView mask_blocks{};  ///< From prepare_mask(), in mask.h.
 };
 
 struct AttentionOptions {
   Layout layout = Layout::bshd;
-  std::optional<double> scale;
+  std::optional<double> scale{};
   Causal causal = Causal::none;
-  Window window;
-  std::optional<std::int64_t> q_offset;
-  std::optional<double> softcap;
-  std::optional<std::int64_t> max_seqlen_q, max_seqlen_k;
+  Window window{};
+  std::optional<std::int64_t> q_offset{};
+  std::optional<double> softcap{};
+  std::optional<std::int64_t> max_seqlen_q{}, max_seqlen_k{};
   bool batch_invariant = false;
-  PlanOptions plan;
+  PlanOptions plan{};
 };
 
 /// Row-major views, with no addresses, of what a call writes.

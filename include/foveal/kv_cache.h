@@ -17,13 +17,14 @@ namespace foveal {
 
 /// k, k_cache and slots are required. The caches are written, and so are a token's own scales.
 struct AppendArgs {
-  TensorView k, v;              ///< As attention's q: with a batch axis, or packed.
-  TensorView k_cache, v_cache;  ///< As attention's k and v: contiguous caches or pools of pages.
+  TensorView k{}, v{};  ///< As attention's q: with a batch axis, or packed.
+  TensorView k_cache{},
+      v_cache{};  ///< As attention's k and v: contiguous caches or pools of pages.
   /// [batch, seq] or [tokens]: page * page_size + slot in the page. -1 is skipped.
-  TensorView slots;
+  TensorView slots{};
   /// With fp8 or int8 caches, as attention's. One that has an entry for each slot is a token's own.
-  TensorView k_scale, v_scale;
-  TensorView positions;  ///< With a Rope. Broadcasts to the shape of `slots`.
+  TensorView k_scale{}, v_scale{};
+  TensorView positions{};  ///< With a Rope. Broadcasts to the shape of `slots`.
 };
 
 /// Writes new tokens to their slots in one launch, the keys rotated if `rope` is not null.
@@ -37,11 +38,11 @@ struct KVCacheConfig {
   std::int64_t layers = 1;
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
-  std::optional<std::int64_t> v_dim;       ///< By default head_dim.
-  std::optional<std::int64_t> max_length;  ///< Of one sequence. By default all the slots.
+  std::optional<std::int64_t> v_dim{};       ///< By default head_dim.
+  std::optional<std::int64_t> max_length{};  ///< Of one sequence. By default all the slots.
   /// With e4m3 or i8, each head of each token has a float32 scale of its own.
   DType dtype = DType::bf16;
-  Device device;
+  Device device{};
 };
 
 /// A batch of sequences in pages, which they share until one of them writes.

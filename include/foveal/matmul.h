@@ -12,8 +12,8 @@ namespace foveal {
 
 /// c and bias are optional; out is written, and may be c itself.
 struct MatmulArgs {
-  TensorView a, b, out;
-  TensorView c, bias;
+  TensorView a{}, b{}, out{};
+  TensorView c{}, bias{};
 };
 
 struct MatmulOptions {
@@ -21,7 +21,7 @@ struct MatmulOptions {
   double beta = 0.0;
   /// If false, the parts of a split tile may add in any order.
   bool deterministic = true;
-  PlanOptions plan;
+  PlanOptions plan{};
 };
 
 /// A row-major view, with no address, of the shape and default dtype of `args.out`.

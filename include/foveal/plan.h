@@ -31,16 +31,16 @@ struct Tile {
 /// Narrows the planner's choice. If no legal candidate is left, the call is an error.
 struct PlanOptions {
   Schedule schedule = Schedule::automatic;
-  std::optional<std::int32_t> splits;  ///< With Schedule::split_k only.
-  std::optional<Tile> tile;
+  std::optional<std::int32_t> splits{};  ///< With Schedule::split_k only.
+  std::optional<Tile> tile{};
   BackendKind backend = BackendKind::automatic;
-  std::optional<std::int32_t> candidate;  ///< An index into PlanReport::candidates.
+  std::optional<std::int32_t> candidate{};  ///< An index into PlanReport::candidates.
   /// Plans for this many compute units in place of the device's, to leave some to other work.
-  std::optional<std::int32_t> compute_units;
+  std::optional<std::int32_t> compute_units{};
 };
 
 struct DeviceModel {
-  std::string name;
+  std::string name{};
   /// Whose kernels run there; `automatic` for a device that can only be planned for.
   BackendKind backend = BackendKind::automatic;
   std::int32_t architecture = 0;  ///< 10 x the compute capability on NVIDIA GPUs.

@@ -25,23 +25,23 @@ struct YarnScaling {
   std::int64_t original_length = 0;
   double beta_fast = 32;
   double beta_slow = 1;
-  bool truncate = true;             ///< Whether the ramp starts and ends on whole pairs.
-  std::optional<double> magnitude;  ///< By default 1 + 0.1 ln(factor).
+  bool truncate = true;               ///< Whether the ramp starts and ends on whole pairs.
+  std::optional<double> magnitude{};  ///< By default 1 + 0.1 ln(factor).
 };
 
 /// The angle of each pair of channels at each position, from `frequencies` or from a table.
 /// The pairs fill the start of a head; the channels after them are not rotated.
 struct FOVEAL_API Rope {
   /// Radians a position, one for each pair, 256 at most.
-  std::vector<double> frequencies;
+  std::vector<double> frequencies{};
   /// With `frequencies`: a factor on cos and sin. A move leaves it out.
   double magnitude = 1;
   /// With `frequencies`, if they hold only for positions in [0, position_limit).
-  std::optional<std::int64_t> position_limit;
+  std::optional<std::int64_t> position_limit{};
 
   /// In place of `frequencies`: [positions, pairs], of any float type, on the data's device.
   /// apply_rope without positions also takes [batch, seq, pairs].
-  TensorView cos, sin;
+  TensorView cos{}, sin{};
 
   /// Whether neighbours pair up (GPT-J), rather than channels i and i + pairs (NeoX).
   bool interleaved = false;
@@ -61,13 +61,13 @@ FOVEAL_API void apply_rope(const TensorView& x, const TensorView& positions, con
 
 struct MoveArgs {
   /// One array for each layer, alike in all but address, shaped as apply_rope's `x`. Written.
-  std::span<const TensorView> keys;
+  std::span<const TensorView> keys{};
   /// Both broadcast to the shape of `slots`, or without it to [batch, seq] or [tokens].
-  TensorView old_positions, new_positions;
+  TensorView old_positions{}, new_positions{};
   /// Optional: the tokens to move, each as page * page_size + slot in the page. -1 is skipped.
-  TensorView slots;
+  TensorView slots{};
   /// Optional, with fp8 or int8 keys: one array for each layer. A token's own scale is written.
-  std::span<const TensorView> k_scale;
+  std::span<const TensorView> k_scale{};
 };
 
 /// Undoes each key's rotation at its old position and redoes it at its new one, in one rounding.
