@@ -1,7 +1,6 @@
 #include "foveal/attention.h"
 
-#include <list>
-
+#include "api/host_indices.h"
 #include "api/prepared.h"
 #include "core/indices.h"
 
@@ -42,15 +41,11 @@ using PreparedAttention = api::Prepared<AttentionProblem>;
 
 void check_indices(AttentionProblem problem, const AttentionOptions& options, Device device,
                    void* stream) {
-  std::list<api::HostCopy> copies;
+  api::HostIndices host(device, stream);
   for (const auto& field : api::Operation<AttentionProblem>::kIndices) {
     portable::Indices& indices = problem.*field.member;
-    if (!indices || device.kind == DeviceKind::cpu) continue;
     const bool bounds = &indices == &problem.cu_seqlens_q || &indices == &problem.cu_seqlens_k;
-    const TensorView view(indices.data, static_cast<DType>(indices.dtype),
-                          {problem.batch + (bounds ? 1 : 0), indices.columns},
-                          {indices.row, indices.column}, device);
-    indices.data = copies.emplace_back(view, stream).data();
+    host.fetch(indices, problem.batch + (bounds ? 1 : 0));
   }
   core::check_indices(problem, options);
 }

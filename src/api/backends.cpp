@@ -1,7 +1,5 @@
 #include "api/backends.h"
 
-#include "core/environment.h"
-#include "core/overlap.h"
 #include "core/text.h"
 #include "cpu/backend.h"
 #include "cuda/host/backend.h"
@@ -24,20 +22,6 @@ const planner::Backend& backend_for(Device device) {
                                      ") is not present: this machine has ", count, " of its kind"));
   }
   return backend;
-}
-
-bool checks_indices(Device device) {
-  return device.kind == DeviceKind::cpu || core::environment("FOVEAL_CHECK") == "1";
-}
-
-HostCopy::HostCopy(const TensorView& view, void* stream) {
-  const core::ByteRange range = core::byte_range(view);
-  bytes_.resize(range.end - range.begin);
-  origin_ = -range.begin;
-  if (bytes_.empty()) return;
-  backend_for(view.device)
-      .download(bytes_.data(), static_cast<const std::byte*>(view.data) + range.begin,
-                bytes_.size(), view.device.index, stream);
 }
 
 }  // namespace foveal::api

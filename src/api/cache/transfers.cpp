@@ -1,8 +1,6 @@
 // RoPE, moves and appends: validate, check the indices where that is done, launch.
-#include <list>
-
-#include "api/backends.h"
 #include "api/cache/dispatch.h"
+#include "api/host_indices.h"
 #include "foveal/kv_cache.h"
 #include "foveal/rope.h"
 
@@ -10,12 +8,9 @@ namespace foveal {
 namespace {
 
 void check_indices(const core::Checks& check, portable::Transfer t, Device device, void* stream) {
-  std::list<api::HostCopy> copies;
+  api::HostIndices host(device, stream);
   for (portable::Indices* indices : {&t.to_slots, &t.old_positions, &t.new_positions}) {
-    if (device.kind == DeviceKind::cpu || !*indices) continue;
-    const TensorView view(indices->data, static_cast<DType>(indices->dtype), {t.batch, t.seq},
-                          {indices->row, indices->column}, device);
-    indices->data = copies.emplace_back(view, stream).data();
+    host.fetch(*indices, t.batch);
   }
   core::check_indices(check, t);
 }

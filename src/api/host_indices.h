@@ -1,0 +1,30 @@
+// A call's index arrays where the host can read them, so that their values can be checked.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "foveal/tensor.h"
+#include "portable/arrays.h"
+
+namespace foveal::api {
+
+/// Whether a call's index arrays are checked: always on the CPU, elsewhere under FOVEAL_CHECK=1.
+bool checks_indices(Device device);
+
+class HostIndices {
+ public:
+  HostIndices(Device device, void* stream) : device_(device), stream_(stream) {}
+
+  /// Points `indices`, which may be absent, at host memory that lives as long as this object. On
+  /// any device but the CPU that is a copy, which waits for the stream.
+  void fetch(portable::Indices& indices, std::int64_t rows);
+
+ private:
+  Device device_;
+  void* stream_;
+  std::vector<std::vector<std::byte>> copies_;
+};
+
+}  // namespace foveal::api
