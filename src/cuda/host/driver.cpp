@@ -35,8 +35,6 @@ Driver bind_driver(const SharedLibrary& library) {
   library.bind(d.module_function, "cuModuleGetFunction");
   library.bind(d.function_attribute, "cuFuncGetAttribute");
   library.bind(d.set_function_attribute, "cuFuncSetAttribute");
-  library.bind(d.resident_blocks, "cuOccupancyMaxActiveBlocksPerMultiprocessor");
-  library.bind(d.resident_clusters, "cuOccupancyMaxActiveClusters");
   library.bind(d.launch, "cuLaunchKernelEx");
   library.bind(d.create_pool, "cuMemPoolCreate");
   library.bind(d.set_pool_attribute, "cuMemPoolSetAttribute");

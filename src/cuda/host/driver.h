@@ -81,8 +81,6 @@ struct Driver {
   Result (*module_function)(void** function, void* module, const char* name);
   Result (*function_attribute)(int* value, FunctionAttribute attribute, void* function);
   Result (*set_function_attribute)(void* function, FunctionAttribute attribute, int value);
-  Result (*resident_blocks)(int* blocks, void* function, int threads, std::size_t shared_bytes);
-  Result (*resident_clusters)(int* clusters, void* function, const LaunchConfig* config);
   Result (*launch)(const LaunchConfig* config, void* function, const void** params, void** extra);
 
   Result (*create_pool)(void** pool, const PoolProperties* properties);

@@ -53,28 +53,6 @@ void* load(const KernelSource& source, int device) {
   return function;
 }
 
-/// Points into itself.
-struct Launch {
-  std::array<LaunchAttribute, 2> attributes;
-  LaunchConfig config;
-
-  Launch(const LaunchShape& shape, int architecture, void* stream)
-      : config{{shape.grid[0], shape.grid[1], shape.grid[2]},
-               {shape.threads, 1, 1},
-               shape.shared_bytes,
-               stream,
-               attributes.data(),
-               0} {
-    using Id = LaunchAttribute::Id;
-    unsigned& count = config.attribute_count;
-    if (shape.cluster > 1) attributes[count++] = {Id::cluster_shape, {shape.cluster, 1, 1}};
-    if (shape.overlap_previous && architecture >= kHopper) {
-      attributes[count++] = {Id::overlap_previous, {1}};
-    }
-  }
-  Launch(const Launch&) = delete;
-};
-
 }  // namespace
 
 Kernel::Kernel(const KernelSource& source, int device)
@@ -85,26 +63,22 @@ Kernel::Kernel(const KernelSource& source, int device)
   function_ = entry.function;
 }
 
-int Kernel::resident_blocks(const LaunchShape& shape) const {
-  const DeviceScope scope(device_);
-  int count = 0;
-  if (shape.cluster == 1) {
-    check(driver().resident_blocks(&count, function_, static_cast<int>(shape.threads),
-                                   shape.shared_bytes),
-          "query a kernel's occupancy");
-    return count * model_of(device_).compute_units;
-  }
-  const Launch launch({{shape.cluster, 1, 1}, shape.threads, shape.shared_bytes, shape.cluster},
-                      architecture_, nullptr);
-  check(driver().resident_clusters(&count, function_, &launch.config),
-        "query a kernel's occupancy");
-  return count * static_cast<int>(shape.cluster);
-}
-
 void Kernel::launch_with(const LaunchShape& shape, const void* params, void* stream) const {
   const DeviceScope scope(device_);
-  const Launch launch(shape, architecture_, stream);
-  check(driver().launch(&launch.config, function_, &params, nullptr), "launch a kernel");
+  using Id = LaunchAttribute::Id;
+  std::array<LaunchAttribute, 2> attributes;
+  unsigned count = 0;
+  if (shape.cluster > 1) attributes[count++] = {Id::cluster_shape, {shape.cluster, 1, 1}};
+  if (shape.overlap_previous && architecture_ >= kHopper) {
+    attributes[count++] = {Id::overlap_previous, {1}};
+  }
+  const LaunchConfig config{{shape.grid[0], shape.grid[1], shape.grid[2]},
+                            {shape.threads, 1, 1},
+                            shape.shared_bytes,
+                            stream,
+                            attributes.data(),
+                            count};
+  check(driver().launch(&config, function_, &params, nullptr), "launch a kernel");
 }
 
 std::uint64_t counter_tag() {

@@ -35,9 +35,6 @@ class Kernel {
 
   [[nodiscard]] int device() const { return device_; }
 
-  /// How many blocks of this shape the device holds at once. The grid is not read.
-  [[nodiscard]] int resident_blocks(const LaunchShape& shape) const;
-
  private:
   void launch_with(const LaunchShape& shape, const void* params, void* stream) const;
 

@@ -9,19 +9,8 @@
 namespace foveal::cuda {
 namespace {
 
-/// A CUtensorMapDataType.
-int element_code(const TensorMapLayout& layout) {
-  switch (layout.arithmetic) {
-    case portable::Scalar::f16:
-      return 6;
-    case portable::Scalar::f32:
-      return 7;
-    case portable::Scalar::bf16:
-      return 9;
-    default:
-      return layout.element_bytes / 2;
-  }
-}
+/// The CUtensorMapDataType of unsigned integers of that size: a copy needs to know no more.
+int element_code(int bytes) { return bytes / 2; }
 
 /// The driver numbers a choice of 0, `least`, 2 * `least` or 4 * `least` bytes from 0 to 3.
 int size_code(int bytes, int least) {
@@ -43,8 +32,8 @@ portable::TensorMap encode_tensor_map(const TensorMapLayout& layout, const void*
   }
   portable::TensorMap map;
   const Result result = driver().encode_tensor_map(
-      &map, element_code(layout), layout.rank, data, extents.data(), &stride_bytes[1], box.data(),
-      kSteps.data(), /*interleave=*/0, size_code(layout.swizzle_bytes, 32),
+      &map, element_code(layout.element_bytes), layout.rank, data, extents.data(), &stride_bytes[1],
+      box.data(), kSteps.data(), /*interleave=*/0, size_code(layout.swizzle_bytes, 32),
       size_code(layout.l2_promotion_bytes, 64), /*fill=*/0);
   if (result != Result::success) {
     std::array<std::int64_t, kMaxRank> wide_box{};

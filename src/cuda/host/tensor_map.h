@@ -20,8 +20,6 @@ struct TensorMapLayout {
   std::array<std::int32_t, kMaxRank> box{};  ///< At most 256 on each axis.
   int swizzle_bytes = 128;                   ///< 0, 32, 64 or 128.
   int l2_promotion_bytes = 128;              ///< 0, 64, 128 or 256.
-  /// What a reducing store adds as. With none, elements are unsigned integers.
-  portable::Scalar arithmetic = portable::Scalar::none;
 };
 
 /// `data` is aligned to 16 bytes, and the device's context is current. Cheap enough for each run.

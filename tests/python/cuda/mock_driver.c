@@ -42,8 +42,6 @@ int cuModuleLoadData(long* module, const char* image) {
 int cuModuleGetFunction(long* function, long module, char* name) { return *function = module, 0; }
 int cuFuncGetAttribute(int* value, int attribute, long function) { return *value = 0, 0; }
 int cuFuncSetAttribute(long function, int attribute, int value) { return in_context(); }
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 1, in_context(); }
-int cuOccupancyMaxActiveClusters(int* clusters) { return *clusters = 1, in_context(); }
 
 int cuLaunchKernelEx(void* config, long function, void** params, void** extra) {
   ++launches;
