@@ -23,7 +23,7 @@ using portable::Array;
 using portable::ceil_div;
 using portable::MatmulMerge;
 using portable::MatmulProblem;
-using portable::MatmulStore;
+using portable::MatmulAccess;
 using portable::Scalar;
 using Config = portable::HopperMatmulConfig;
 
@@ -73,23 +73,31 @@ Config config_for_layout(const MatmulProblem& p, bool transposed) {
           .bias = p.bias.dtype,
           .transposed = transposed,
           .a_by_columns = p.k > 0 && !has_box_rows(p.a, p.m, p.k),
-          .b_by_rows = p.k > 0 && !has_box_columns(p.b, p.k, p.n),
-          .c_in_pairs = has_pairs(p.c, p)};
+          .b_by_rows = p.k > 0 && !has_box_columns(p.b, p.k, p.n)};
 }
 
-MatmulStore store_for(const MatmulProblem& p, const Config& config) {
+MatmulAccess store_for(const MatmulProblem& p, const Config& config) {
   // Narrow tiles have too little to store to repay a trip through shared memory.
   if (config.columns > 32 && config.merge != MatmulMerge::second_launch) {
     // TMA clips a store along the contiguous axis only to a multiple of 16 bytes.
-    if (p.n % 8 == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulStore::row_boxes;
-    if (p.m % 8 == 0 && has_box_columns(p.out, p.m, p.n)) return MatmulStore::column_boxes;
+    if (p.n % 8 == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulAccess::row_boxes;
+    if (p.m % 8 == 0 && has_box_columns(p.out, p.m, p.n)) return MatmulAccess::column_boxes;
   }
-  return has_pairs(p.out, p) ? MatmulStore::pairs : MatmulStore::elements;
+  return has_pairs(p.out, p) ? MatmulAccess::pairs : MatmulAccess::elements;
+}
+
+MatmulAccess c_access_for(const MatmulProblem& p, const Config& config) {
+  // The producer cannot know which part of a split tile will need c.
+  if (p.c && config.columns > 32 && config.merge == MatmulMerge::none && config.cluster_depth == 1) {
+    if (has_box_rows(p.c, p.m, p.n)) return MatmulAccess::row_boxes;
+    if (has_box_columns(p.c, p.m, p.n)) return MatmulAccess::column_boxes;
+  }
+  return has_pairs(p.c, p) ? MatmulAccess::pairs : MatmulAccess::elements;
 }
 
 /// The limits are where ptxas starts to spill.
 bool fits_registers(const Config& config) {
-  const bool plain = config.c == Scalar::none && config.bias == Scalar::none &&
+  const bool plain = (config.c == Scalar::none || is_boxes(config.c_access)) &&
                      config.merge == MatmulMerge::none && config.stores_boxes() &&
                      config.cluster_depth == 1;
   if (config.warpgroups() == 3) return config.accumulators() <= (plain ? 100 : 96);
@@ -106,8 +114,9 @@ int depth_for(const Config& config, int k) {
 /// Gives a config that has all else its store and its shared memory, if the device can hold it.
 std::optional<Config> completed(Config config, const MatmulProblem& p, int shared_bytes) {
   config.store = store_for(p, config);
+  config.c_access = c_access_for(p, config);
   if (!fits_registers(config)) return std::nullopt;
-  const bool needs_buffers = config.stores_boxes() && config.persistent != 0;
+  const bool needs_buffers = config.stores_boxes() && config.persistent;
   config.box_buffers = needs_buffers ? 1 : 0;
   config.stages = kMostStages;
   while (config.stages > 0 && config.shared_bytes() > shared_bytes) --config.stages;
@@ -249,7 +258,7 @@ class Family {
 
     if (build.config.cluster_depth > 1) {
       if (fill == 0 || options.splits) return;
-      build.config.persistent = 0;
+      build.config.persistent = false;
       weigh(split_, build, MatmulMerge::none, 1);
       if (most_parts > 1) weigh(split_, build, MatmulMerge::second_launch, most_parts);
       return;
@@ -267,7 +276,7 @@ class Family {
       weigh_split(2);
     }
     weigh(streamed_, build, by_last_part, 0);
-    build.config.persistent = fill == 0 ? 1 : 0;
+    build.config.persistent = fill == 0;
     weigh(whole_, build, MatmulMerge::none, 1);
   }
 

@@ -9,6 +9,7 @@
 namespace foveal::planner {
 namespace {
 
+using portable::MatmulAccess;
 using portable::MatmulMerge;
 using portable::MatmulProblem;
 using portable::Scalar;
@@ -103,13 +104,14 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   return std::sqrt(std::sqrt(load_squared * load_squared + tensor_squared * tensor_squared));
 }
 
-double direct_us_per_mb(bool in_pairs) { return in_pairs ? kPairsPerMb : kElementsPerMb; }
+double access_us_per_mb(MatmulAccess access) {
+  if (is_boxes(access)) return kBoxesPerMb;
+  return access == MatmulAccess::pairs ? kPairsPerMb : kElementsPerMb;
+}
 
 /// Loads of c are taken to cost what stores of the same shape do.
 double finish_us_per_mb(const Config& c) {
-  const double store =
-      c.stores_boxes() ? kBoxesPerMb : direct_us_per_mb(c.store == portable::MatmulStore::pairs);
-  return store + (c.c != Scalar::none ? direct_us_per_mb(c.c_in_pairs) : 0);
+  return access_us_per_mb(c.store) + (c.c != Scalar::none ? access_us_per_mb(c.c_access) : 0);
 }
 
 }  // namespace

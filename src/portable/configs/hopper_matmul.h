@@ -19,13 +19,17 @@ enum class MatmulMerge : i32 {
   second_launch  ///< By the whole device, in order. For Split-K only.
 };
 
-/// How the result leaves the registers.
-enum class MatmulStore : i32 {
+/// How the result leaves the registers, or c reaches them.
+enum class MatmulAccess : i32 {
   elements,   ///< Any strides.
   pairs,      ///< Two neighbouring columns at a time.
-  row_boxes,  ///< By TMA, to a 16-bit result whose rows are contiguous.
+  row_boxes,  ///< By TMA, for a 16-bit array whose rows are contiguous.
   column_boxes
 };
+
+FOVEAL_INLINE constexpr bool is_boxes(MatmulAccess access) {
+  return access == MatmulAccess::row_boxes || access == MatmulAccess::column_boxes;
+}
 
 struct HopperMatmulConfig {
   static constexpr i32 kBlockRows = 64;  ///< Of one wgmma.
@@ -45,15 +49,15 @@ struct HopperMatmulConfig {
   i32 cluster_rows = 1;
   i32 cluster_columns = 1;
   i32 cluster_depth = 1;
-  /// 0 if every worker has just one item, as a pair must. Such a build needs no box buffers.
-  i32 persistent = 1;
   MatmulMerge merge = MatmulMerge::none;
-  MatmulStore store = MatmulStore::elements;
+  MatmulAccess store = MatmulAccess::elements;
+  MatmulAccess c_access = MatmulAccess::elements;
   i32 box_buffers = 0;  ///< For each warpgroup, if the result leaves in boxes.
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
-  bool c_in_pairs = false;
+  /// False if every worker has just one item, as a pair must. Such a build needs no box buffers.
+  bool persistent = true;
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster_tiles() const {
     return cluster_rows * cluster_columns;
@@ -61,12 +65,13 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster() const {
     return cluster_tiles() * cluster_depth;
   }
-  /// Those that multiply. Each takes row_blocks() x 64 rows and all the columns.
+  /// Those that multiply. Each takes some of the rows, and all the columns.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const {
     return rows == 256 ? 2 : rows / kBlockRows;
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroup_rows() const { return rows / warpgroups(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_blocks() const {
-    return rows / kBlockRows / warpgroups();
+    return warpgroup_rows() / kBlockRows;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 accumulators() const {
     return row_blocks() * columns / 2;
@@ -85,9 +90,7 @@ struct HopperMatmulConfig {
     return warpgroups() * 128 + (trades_registers() ? 128 : 32);
   }
 
-  [[nodiscard]] FOVEAL_INLINE constexpr bool stores_boxes() const {
-    return store == MatmulStore::row_boxes || store == MatmulStore::column_boxes;
-  }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool stores_boxes() const { return is_boxes(store); }
   /// Of one warpgroup. The last box of each row block may be narrow.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes() const {
     return row_blocks() * ceil_div(columns, kBoxColumns);
@@ -103,11 +106,19 @@ struct HopperMatmulConfig {
     return a_shape().bytes() + b_shape().bytes();
   }
 
-  // Shared memory: a's stages, b's stages, the box buffers, two barriers for each stage.
+  // Shared memory: a's stages, b's stages, the box buffers, the bias, two barriers for each stage.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 b_offset() const { return stages * a_shape().bytes(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes_offset() const { return stages * stage_bytes(); }
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 barriers_offset() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 bias_offset() const {
     return boxes_offset() + warpgroups() * box_buffers * kBoxBytes;
+  }
+  /// Of each warpgroup's float32 copy.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 bias_length() const {
+    if (bias == Scalar::none || merge == MatmulMerge::second_launch) return 0;
+    return transposed ? warpgroup_rows() : columns;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 barriers_offset() const {
+    return bias_offset() + warpgroups() * bias_length() * 4;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
     return barriers_offset() + stages * 16;
@@ -150,6 +161,7 @@ struct HopperMatmulParams {
   MatmulOperand b;
   TensorMap out;
   TensorMap narrow_out;  ///< For the columns past the last multiple of 64.
+  TensorMap c;
   MatmulProblem problem;
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
   Partition partition;

@@ -6,8 +6,9 @@
 // warpgroup w's own, and barrier 4 joins the consumers.
 #pragma once
 
+#include "cuda/device/kernels/hopper_matmul/addends.h"
 #include "cuda/device/kernels/hopper_matmul/box_writer.h"
-#include "cuda/device/kernels/hopper_matmul/epilogue.h"
+#include "cuda/device/kernels/hopper_matmul/lane_view.h"
 #include "cuda/device/kernels/hopper_matmul/parts.h"
 #include "cuda/device/kernels/hopper_matmul/producer.h"
 #include "cuda/device/tile/product.h"
@@ -37,6 +38,7 @@ class Consumer {
       const Part<kConfig> part(p_, item, warpgroup_);
       const bool merges = kMergesHere && item.parts > 1;
       if (merges) part.announce();
+      if constexpr (kHasBias) bias_.fetch(p_.problem, start_of(item));
       Sums<kConfig> sums;
       multiply_steps(sums, item.steps.size());
       if constexpr (kConfig.cluster_depth > 1) {
@@ -47,12 +49,14 @@ class Consumer {
         part.store(sums);
       } else {
         const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
-        // A pair has just synchronised.
-        if (stages_are_idle && kConfig.cluster_depth == 1) Consumers{4}.sync();
+        // Before a merge, which not every warpgroup comes back from. A pair has just synchronised.
+        if (stages_are_idle && kMergesHere) Consumers{4}.sync();
         if (merges && !part.merge(sums)) continue;
-        write(sums, block_tile<kConfig>(p_, item.tile, blockIdx.x), stages_are_idle);
+        scale_and_add(sums);
+        if (stages_are_idle && !kMergesHere && kConfig.cluster_depth == 1) Consumers{4}.sync();
+        write(sums, start_of(item), stages_are_idle);
       }
-      if constexpr (kConfig.persistent == 0) break;
+      if constexpr (!kConfig.persistent) break;
     }
     if constexpr (kConfig.stores_boxes()) boxes_.drain();
   }
@@ -60,19 +64,19 @@ class Consumer {
  private:
   using Consumers = NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>;
 
-  static constexpr i32 kRows = kConfig.row_blocks() * Config::kBlockRows;
+  static constexpr bool kHasBias = kConfig.bias_length() > 0;
   static constexpr bool kMergesHere =
       kConfig.merge == MatmulMerge::in_order || kConfig.merge == MatmulMerge::in_any_order;
   /// By this step of a tile, the boxes of the one before have left their buffers.
   static constexpr i32 kStepForHeldBoxes = 3;
 
   FOVEAL_INLINE void multiply_steps(Sums<kConfig>& sums, i32 steps) {
-    const auto a = SharedTile<kConfig.a_shape()>{shared_}.from(warpgroup_ * kRows);
+    const auto a = SharedTile<kConfig.a_shape()>{shared_}.from(warpgroup_ * kConfig.warpgroup_rows());
     const SharedTile<kConfig.b_shape()> b{shared_ + kConfig.b_offset()};
     Barrier previous{};
     // The first step overwrites the sums. Yet ptxas spills in a loop over items unless they are set
     // here, and serialises wgmma outside such a loop if they are.
-    if (kConfig.persistent != 0 || steps == 0) {
+    if (kConfig.persistent || steps == 0) {
 #pragma unroll
       for (auto& block : sums) block.fill(0);
     }
@@ -118,12 +122,41 @@ class Consumer {
     if constexpr (kConfig.stores_boxes()) boxes_.send_held();
   }
 
-  FOVEAL_INLINE void write(Sums<kConfig>& sums, MatmulTile at, bool stages_are_idle) {
-    at.row += warpgroup_ * kRows;
+  /// Where this warpgroup's rows of the item's tile start.
+  FOVEAL_INLINE MatmulTile start_of(const WorkItem& item) const {
+    MatmulTile at = block_tile<kConfig>(p_, item.tile, blockIdx.x);
+    at.row += warpgroup_ * kConfig.warpgroup_rows();
+    return at;
+  }
+
+  /// sums = alpha * sums + bias, and + beta * c if that comes through the ring.
+  FOVEAL_INLINE void scale_and_add(Sums<kConfig>& sums) {
+    const MatmulProblem& problem = p_.problem;
+    if constexpr (kHasBias) {
+      bias_.apply(sums, problem.alpha, shared_, warpgroup_);
+    } else {
+#pragma unroll
+      for (auto& block : sums) block.scale_rows({problem.alpha, problem.alpha});
+    }
+    if constexpr (is_boxes(kConfig.c_access)) {
+#pragma unroll
+      for (i32 part = 0; part < StagedC<kConfig>::kStages; ++part, ring_.advance()) {
+        ring_.wait_filled();
+        StagedC<kConfig>::add(sums, problem.beta, part, shared_, ring_.stage, warpgroup_);
+        fence_async_proxy();
+        __syncwarp();
+        release(ring_.emptied());
+      }
+    }
+  }
+
+  FOVEAL_INLINE void write(Sums<kConfig>& sums, const MatmulTile& at, bool stages_are_idle) {
     MatmulTile first = first_element(at, thread_in_warpgroup());
 #pragma unroll
     for (auto& block : sums) {
-      finish<kConfig>(block, p_.problem, first);
+      if constexpr (kConfig.c != Scalar::none && !is_boxes(kConfig.c_access)) {
+        add_c<kConfig>(block, p_.problem, first);
+      }
       if constexpr (!kConfig.stores_boxes()) {
         store_from_registers<kConfig>(block, p_.problem, first);
       }
@@ -137,6 +170,7 @@ class Consumer {
   i32 warpgroup_;
   Pipeline<kConfig.stages> ring_;
   BoxWriter<kConfig> boxes_;
+  StagedBias<kConfig> bias_;
 };
 
 }  // namespace matmul
@@ -159,6 +193,7 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
     prefetch_map(p.b.map);
     prefetch_map(p.a.edge_map);
     prefetch_map(p.b.edge_map);
+    if constexpr (is_boxes(kConfig.c_access)) prefetch_map(p.c);
   }
   __syncwarp();
   if constexpr (kConfig.cluster_tiles() > 1) {

@@ -14,7 +14,7 @@ using portable::Array;
 using portable::ceil_div;
 using portable::MatmulMerge;
 using portable::MatmulProblem;
-using portable::MatmulStore;
+using portable::MatmulAccess;
 using Config = portable::HopperMatmulConfig;
 using Params = portable::HopperMatmulParams;
 
@@ -56,7 +56,7 @@ void encode(portable::MatmulOperand& operand, const MatmulProblem& p, const Arra
 }
 
 TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int width) {
-  const bool by_columns = config.store == MatmulStore::column_boxes;
+  const bool by_columns = config.store == MatmulAccess::column_boxes;
   TensorMapLayout layout = box_layout(
       p, p.out, p.m, p.n, by_columns,
       {by_columns ? Config::kBlockRows : width, by_columns ? width : Config::kBlockRows});
@@ -71,7 +71,7 @@ class Launch final : public planner::MatmulExecutable {
     const portable::MatmulTiling& tiling = choice.tiling;
     params_.tiling = tiling;
     params_.partition = choice.partition;
-    if (config_.persistent == 0) params_.partition.workers = choice.partition.units();
+    if (!config_.persistent) params_.partition.workers = choice.partition.units();
     params_.counter_tag = counter_tag();
     plan_loads();
     slots_bytes_ = kQuadBytes * config_.slot_quads() * choice.partition.slots(tiling.count);
@@ -124,6 +124,12 @@ class Launch final : public planner::MatmulExecutable {
     if (p.k > 0) {
       encode(params.a, p, p.a, p.m, config_.a_shape());
       encode(params.b, p, portable::transposed(p).a, p.n, config_.b_shape());
+    }
+    if (is_boxes(config_.c_access)) {
+      const bool by_columns = config_.c_access == MatmulAccess::column_boxes;
+      params.c = encode_tensor_map(
+          box_layout(p, p.c, p.m, p.n, by_columns, {Config::kBoxColumns, Config::kBlockRows}),
+          p.c.data);
     }
     if (!config_.stores_boxes()) return;
     params.out = encode_tensor_map(result_layout(p, config_, Config::kBoxColumns), p.out.data);

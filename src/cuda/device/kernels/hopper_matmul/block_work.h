@@ -17,6 +17,13 @@ using Sums = Accumulator<kConfig.columns>[kConfig.row_blocks()];
 
 FOVEAL_INLINE i32 thread_in_warpgroup() { return threadIdx.x % kWarpgroupThreads; }
 
+/// Where register 0 of a warpgroup's thread lies, in the 64 rows from `block` on.
+FOVEAL_INLINE MatmulTile first_element(MatmulTile block, i32 thread) {
+  block.row += thread / 32 * 16 + thread % 32 / 4;
+  block.column += thread % 4 * 2;
+  return block;
+}
+
 /// A cluster's ranks count down its tiles, then across them, then over the halves of a step.
 template <Config kConfig>
 FOVEAL_INLINE i32 tile_in_cluster() {
@@ -67,7 +74,7 @@ class BlockWork {
 
   /// Whether next() would return false.
   FOVEAL_INLINE bool is_done() const {
-    if constexpr (kConfig.persistent == 0) return true;
+    if constexpr (!kConfig.persistent) return true;
     BlockWork rest = *this;
     WorkItem item;
     return !rest.next(item);

@@ -6,8 +6,7 @@
 // stages for buffers.
 #pragma once
 
-#include "cuda/device/kernels/hopper_matmul/block_work.h"
-#include "cuda/device/tile/shared_tile.h"
+#include "cuda/device/kernels/hopper_matmul/boxes.h"
 
 namespace foveal::cuda::matmul {
 
@@ -25,7 +24,7 @@ class BoxWriter {
 #pragma unroll
     for (i32 box = 0; box < kBoxes; ++box) {
       Box rounded;
-      round(rounded, values[box / kBoxesAcross], box);
+      round(rounded, values[Grid::row_block(box)], box);
       if (box >= kBoxes - kHeld) held_[box - (kBoxes - kHeld)] = rounded;
       if (box < kBoxes - kHeld || stages_are_idle) send(rounded, box, stages_are_idle);
     }
@@ -45,10 +44,10 @@ class BoxWriter {
   }
 
  private:
-  static constexpr i32 kBoxes = kConfig.boxes();
-  static constexpr i32 kBoxesAcross = kBoxes / kConfig.row_blocks();
+  using Grid = Boxes<kConfig, kConfig.store>;
+
+  static constexpr i32 kBoxes = Grid::kCount;
   static constexpr i32 kBuffers = kConfig.box_buffers;
-  static constexpr bool kByColumns = kConfig.store == MatmulStore::column_boxes;
 
   struct Box {
     static constexpr i32 kRegisters = Config::kBoxColumns / 4;
@@ -61,38 +60,22 @@ class BoxWriter {
       (kConfig.consumer_registers() - kConfig.accumulators() - kOtherRegisters) / Box::kRegisters,
       0, clamped(kBoxes - kBuffers, 0, kBuffers));
 
-  FOVEAL_INLINE static constexpr i32 first_column(i32 box) {
-    return box % kBoxesAcross * Config::kBoxColumns;
-  }
-  FOVEAL_INLINE static constexpr i32 width(i32 box) {
-    return lesser(kConfig.columns - first_column(box), i32{Config::kBoxColumns});
-  }
-
   FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.columns>& from, i32 box) {
 #pragma unroll
     for (i32 i = 0; i < Box::kRegisters; ++i) {
-      const float* pair = from.r + first_column(box) / 2 + 2 * i;
-      to.pairs[i] = i < width(box) / 4 ? pack_pair<kConfig.out>(pair[0], pair[1]) : 0;
+      const float* pair = from.r + Grid::first_column(box) / 2 + 2 * i;
+      to.pairs[i] = i < Grid::width(box) / 4 ? pack_pair<kConfig.out>(pair[0], pair[1]) : 0;
     }
-  }
-
-  /// Where this lane's row of an 8 x 8 matrix goes. A narrow box of rows is not swizzled.
-  FOVEAL_INLINE static u32 matrix_row(i32 box, i32 column_group) {
-    const i32 row_group = thread_in_warpgroup() / 32 * 2 + lane_index() / 8 % 2;
-    if constexpr (kByColumns) return swizzled(column_group * 8 + lane_index() % 8, row_group);
-    const i32 row = row_group * 8 + lane_index() % 8;
-    if (width(box) == Config::kBoxColumns) return swizzled(row, column_group);
-    return (row * width(box) + column_group * 8) * 2;
   }
 
   FOVEAL_INLINE static void fill(u32 buffer, const Box& from, i32 box) {
 #pragma unroll
     for (i32 group = 0; group < Config::kBoxColumns / 8; group += 2) {
-      if (group * 8 >= width(box)) break;
+      if (group * 8 >= Grid::width(box)) break;
       // An odd group at the end is written twice.
-      const i32 next = (group + 1) * 8 < width(box) ? 1 : 0;
+      const i32 next = (group + 1) * 8 < Grid::width(box) ? 1 : 0;
       const u32* pairs = from.pairs + 2 * group;
-      store_matrices<kByColumns>(buffer + matrix_row(box, group + lane_index() / 16 * next),
+      store_matrices<Grid::kByColumns>(buffer + Grid::matrix_row(group + lane_index() / 16 * next, Grid::width(box)),
                                  pairs[0], pairs[1], pairs[2 * next], pairs[2 * next + 1]);
     }
   }
@@ -114,10 +97,7 @@ class BoxWriter {
     fence_async_proxy();
     warpgroup.sync();
     if (!leads) return;
-    const i32 row = at_.row + box / kBoxesAcross * Config::kBlockRows;
-    const i32 column = at_.column + first_column(box);
-    tma_store(width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out,
-              {kByColumns ? row : column, kByColumns ? column : row, at_.inner, at_.outer}, buffer);
+    tma_store(Grid::width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out, Grid::coordinates(at_, box), buffer);
     tma_commit_stores();
   }
 

@@ -5,7 +5,7 @@
 // 64 rows in the cluster's tile, each group of 8 columns, and each thread, one quad.
 #pragma once
 
-#include "cuda/device/kernels/hopper_matmul/epilogue.h"
+#include "cuda/device/kernels/hopper_matmul/lane_view.h"
 #include "cuda/device/ptx/barrier.h"
 #include "cuda/device/tile/counter.h"
 
@@ -184,7 +184,9 @@ FOVEAL_INLINE void merge_split_tiles(const Params& p) {
     for (float& sum : sums.r) sum += __shfl_xor_sync(kFullWarp, sum, distance);
   }
   if (first_part != 0) return;
-  finish<kConfig>(sums, p.problem, at);
+  sums.scale_rows({p.problem.alpha, p.problem.alpha});
+  if constexpr (kConfig.bias != Scalar::none) add_bias<kConfig>(sums, p.problem, at);
+  if constexpr (kConfig.c != Scalar::none) add_c<kConfig>(sums, p.problem, at);
   store_from_registers<kConfig>(sums, p.problem, at);
 }
 

@@ -1,9 +1,7 @@
-// The one thread of a block that loads a and b.
+// The one thread of a block that loads a and b, and c if it comes in boxes.
 #pragma once
 
-#include "cuda/device/kernels/hopper_matmul/block_work.h"
-#include "cuda/device/tile/pipeline.h"
-#include "cuda/device/tile/shared_tile.h"
+#include "cuda/device/kernels/hopper_matmul/addends.h"
 
 namespace foveal::cuda::matmul {
 
@@ -116,6 +114,7 @@ FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item) {
 
 template <Config kConfig>
 FOVEAL_INLINE void produce(const Params& p, u32 shared) {
+  using C = StagedC<kConfig>;
   const SharedTile<kConfig.a_shape()> a{shared};
   const SharedTile<kConfig.b_shape()> b{shared + kConfig.b_offset()};
   Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
@@ -131,8 +130,9 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
   // The merge loads nothing until this kernel has ended, so it may as well be ready.
   if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 
-  for (; has_item; has_item = kConfig.persistent != 0 && work.next(item)) {
-    const TileLoader<kConfig> loader(p, block_tile<kConfig>(p, item.tile, blockIdx.x));
+  for (; has_item; has_item = kConfig.persistent && work.next(item)) {
+    const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
+    const TileLoader<kConfig> loader(p, tile);
 #pragma unroll 1
     for (i32 i = 0; i < item.steps.size(); ++i, ring.advance()) {
       const i32 step = step_of<kConfig>(p, item, i);
@@ -140,6 +140,12 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
       ring.filled().arrive_expecting(loader.a.step_bytes() + loader.b.step_bytes());
       loader.a.load(a[ring.stage], step, ring.filled(), i);
       loader.b.load(b[ring.stage], step, ring.filled(), i);
+      if constexpr (C::kStages > 0) C::prefetch(p, tile, item.steps.size() - i);
+    }
+#pragma unroll 1
+    for (i32 part = 0; part < C::kStages; ++part, ring.advance()) {
+      ring.wait_emptied();
+      C::load(p, tile, part, shared, ring);
     }
   }
   // Any sooner, and the next kernel's prefetches would compete with these loads.

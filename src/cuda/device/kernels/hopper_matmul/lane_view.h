@@ -1,4 +1,4 @@
-// From sums in registers to the result: alpha, bias and c, then the stores that need no TMA.
+// The bias, c and the result, straight between global memory and the registers of the sums.
 #pragma once
 
 #include "cuda/device/kernels/hopper_matmul/block_work.h"
@@ -75,13 +75,6 @@ class LaneView {
   i32 columns_;
 };
 
-/// Where register 0 of a warpgroup's thread lies, in the 64 rows from `block` on.
-FOVEAL_INLINE MatmulTile first_element(MatmulTile block, i32 thread) {
-  block.row += thread / 32 * 16 + thread % 32 / 4;
-  block.column += thread % 4 * 2;
-  return block;
-}
-
 /// Calls visit(i) for each even register i, but stops at the result's edge. The test between runs
 /// of kRun registers also keeps ptxas from starting so many loads at once that it spills.
 template <int kColumns, int kRun, class Visit>
@@ -93,34 +86,31 @@ FOVEAL_INLINE void for_pairs(const MatmulProblem& problem, const MatmulTile& fir
   }
 }
 
-/// sums = alpha * sums + bias + beta * c
 template <Config kConfig, int kColumns>
-FOVEAL_INLINE void finish(Accumulator<kColumns>& sums, const MatmulProblem& problem,
-                          const MatmulTile& first) {
-  sums.scale_rows({problem.alpha, problem.alpha});
-  if constexpr (kConfig.bias != Scalar::none) {
-    const LaneView<kConfig.bias, false> bias(problem.bias, problem, first);
-    // Registers that share a column of the caller's result share a load.
-    const auto at = [&](i32 i) { return bias.load_element(kConfig.transposed ? i & 2 : i & ~2); };
-    for_pairs<kColumns, kConfig.transposed ? kColumns : 32>(problem, first, [&](i32 i) {
-      sums.r[i] += at(i);
-      sums.r[i + 1] += at(i + 1);
-    });
-  }
-  if constexpr (kConfig.c != Scalar::none) {
-    const LaneView<kConfig.c, kConfig.c_in_pairs> c(problem.c, problem, first);
-    for_pairs<kColumns, kConfig.c_in_pairs ? 32 : 16>(problem, first, [&](i32 i) {
-      const float2 pair = c.load_pair(i);
-      sums.r[i] = fmaf(problem.beta, pair.x, sums.r[i]);
-      sums.r[i + 1] = fmaf(problem.beta, pair.y, sums.r[i + 1]);
-    });
-  }
+FOVEAL_INLINE void add_bias(Accumulator<kColumns>& sums, const MatmulProblem& problem,
+                            const MatmulTile& first) {
+  const LaneView<kConfig.bias, false> bias(problem.bias, problem, first);
+#pragma unroll
+  for (i32 i = 0; i < kColumns / 2; ++i) sums.r[i] += bias.load_element(i);
+}
+
+/// sums += beta * c
+template <Config kConfig, int kColumns>
+FOVEAL_INLINE void add_c(Accumulator<kColumns>& sums, const MatmulProblem& problem,
+                         const MatmulTile& first) {
+  constexpr bool kInPairs = kConfig.c_access == MatmulAccess::pairs;
+  const LaneView<kConfig.c, kInPairs> c(problem.c, problem, first);
+  for_pairs<kColumns, kInPairs ? 32 : 16>(problem, first, [&](i32 i) {
+    const float2 pair = c.load_pair(i);
+    sums.r[i] = fmaf(problem.beta, pair.x, sums.r[i]);
+    sums.r[i + 1] = fmaf(problem.beta, pair.y, sums.r[i + 1]);
+  });
 }
 
 template <Config kConfig, int kColumns>
 FOVEAL_INLINE void store_from_registers(const Accumulator<kColumns>& values,
                                         const MatmulProblem& problem, const MatmulTile& first) {
-  const LaneView<kConfig.out, kConfig.store == MatmulStore::pairs> out(problem.out, problem, first);
+  const LaneView<kConfig.out, kConfig.store == MatmulAccess::pairs> out(problem.out, problem, first);
   for_pairs<kColumns, 32>(problem, first,
                           [&](i32 i) { out.store_pair(i, values.r[i], values.r[i + 1]); });
 }
