@@ -22,6 +22,7 @@ using portable::bytes_of;
 using portable::ceil_div;
 using portable::DecodeConfig;
 using portable::DecodeLayout;
+using portable::DecodeProduct;
 using portable::Scalar;
 
 constexpr int kHopper = 90;
@@ -30,6 +31,8 @@ constexpr int kMostQueries = 32;
 constexpr int kMostRows = 64;
 /// Rows times channels: 64 registers of each of 256 threads.
 constexpr int kMostSums = 16384;
+/// Up to this many rows, mma.sync keeps up with memory, and wgmma has more latency.
+constexpr int kFewRows = 16;
 constexpr int kMostKeyChannels = 576;
 constexpr int kMostValueChannels = 512;
 /// A step's fixed latency is a quarter of the time that this much takes to arrive.
@@ -97,12 +100,13 @@ bool varies_within_tile(const AttentionProblem& p, const portable::Array& scale)
 }
 
 /// All but how it uses shared memory.
-DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, Rows rows) {
+DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, Rows rows, DecodeProduct product) {
   DecodeConfig c{
       .q = p.q.dtype,
       .cache = p.k.dtype,
       .out = p.out.dtype,
       .mask = p.mask.dtype,
+      .product = product,
       .head_dim = p.head_dim,
       .v_dim = p.v_dim,
       .rows = rows.padded(),
@@ -117,6 +121,7 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
       .packed = p.cu_seqlens_q || p.cu_seqlens_k,
       .shifted = p.kv_starts || p.q_offsets,
       .overlaps = device.architecture >= kHopper};
+  if (c.wgmma()) c.rows = portable::round_up(c.rows, 16);
   if (p.mask) c.mask_rows = c.mask_per_head ? c.rows : c.rows / rows.pack;
   c.warps = c.rows > 16 || c.rows * c.v_dim > 2048 ? 8 : 4;
   return c;
@@ -127,10 +132,13 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
 std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p, int most_stages,
                                       std::int64_t most_bytes) {
   const auto fitting = static_cast<unsigned>(kStageBytes / bytes_per_key(p));
-  const int most_keys = std::min(static_cast<int>(std::bit_floor(fitting)), DecodeConfig::kMaxKeys);
+  const int least_keys = c.wgmma() ? 64 : 16;
+  // Under wgmma, the scores of many rows have registers for no more than the least keys.
+  const int most_keys = std::clamp(static_cast<int>(std::bit_floor(fitting)), least_keys,
+                                   c.wgmma() && c.rows > 80 ? least_keys : DecodeConfig::kMaxKeys);
   for (const int least_stages : {3, 2}) {
-    for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, 16); c.keys /= 2) {
-      for (c.item_slots = 2; c.item_slots >= 1; --c.item_slots) {
+    for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, least_keys); c.keys /= 2) {
+      for (c.item_slots = c.rows <= kFewRows ? 4 : 2; c.item_slots >= 1; c.item_slots /= 2) {
         for (c.stages = most_stages; c.stages >= least_stages; --c.stages) {
           if (DecodeLayout(c).bytes > most_bytes) continue;
           c.prefetch_steps = c.overlaps ? kPrefetchSteps : 0;
@@ -172,6 +180,11 @@ std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem&
 double step_clocks(const DecodeConfig& c) {
   const double row_blocks = c.rows / 8.0;
   const double slices = c.k_slices() + c.v_slices();
+  if (c.wgmma()) {
+    const double scores = c.k_slices() * (32 + 2 * row_blocks);
+    const double values = 2 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks) / 2;
+    return 600 + c.keys / 64.0 * (scores + values + 50 * row_blocks);
+  }
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
   const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
   const double conversions = c.quantised() ? 4 * slices : 0;
@@ -204,7 +217,7 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   const AttentionProblem& p = search.problem;
   AttentionChoice build;
   build.summary = {.kernel = "decode",
-                   .variant = std::to_string(rows.pack) + " heads packed" +
+                   .variant = std::to_string(rows.pack) + " heads packed" + (c.wgmma() ? ", by wgmma" : "") +
                               (c.cluster_merge ? ", merged in clusters" : ""),
                    .tile = {c.rows, c.keys},
                    .stages = c.stages,
@@ -219,16 +232,16 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
 /// Parts can be merged in clusters if each worker has one part.
 void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   constexpr int kCluster = DecodeConfig::kCluster;
-  // The cluster's barrier waits for the scheduler to exit, which needs a slot to say that it has.
-  if (c.item_slots < 2 || 4 * c.part_floats() > DecodeLayout(c).slots) return;
+  if (4 * c.part_floats() > DecodeLayout(c).slots) return;
   c.cluster_merge = true;
   AttentionChoice build = build_of(c, search, rows);
 
-  // A cluster lies within one group of compute units, and the groups are unequal. So clusters
-  // cannot fill the device, and beyond half of it those that may share a unit begin to.
+  // A cluster lies within one group of compute units, and the groups are unequal. So only pairs
+  // can fill the device, and beyond half of it clusters that may share a unit begin to.
   const int units = search.device.compute_units;
   const int workers = c.blocks_per_unit > 1 ? units / 2 : units * 6 / 7;
-  const int most = std::min(workers / build.tiling.count, ceil_div(search.problem.kv_len, c.keys));
+  const int pairs = c.blocks_per_unit == 1 && 2 * build.tiling.count <= units ? 2 : 0;
+  const int most = std::min(std::max(workers / build.tiling.count, pairs), ceil_div(search.problem.kv_len, c.keys));
   const auto offer = [&](int splits) {
     if (splits == search.options.splits.value_or(splits))
       search.offer(build, Schedule::split_k, splits);
@@ -253,31 +266,50 @@ void charge_idle_units(AttentionChoice& choice, const DeviceModel& device) {
   choice.summary.predicted_us += kLossIfAllIdle * idle * choice.costs.floor_us;
 }
 
+/// False if no build fits.
+bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
+  const AttentionProblem& p = search.problem;
+  const DeviceModel& device = search.device;
+  const DecodeConfig features = features_of(p, device, rows, product);
+  const auto sharing = sharing_unit(features, p, device);
+  const auto config = sharing ? sharing : alone_on_unit(features, p, device);
+  if (!config) return false;
+  const std::size_t others = search.choices.size();
+  search.offer(build_of(*config, search, rows));
+  if (device.architecture == kHopper && p.batch_invariant == 0) offer_clusters(search, *config, rows);
+  if (sharing) return true;
+  for (auto& choice : std::span(search.choices).subspan(others)) charge_idle_units(choice, device);
+  return true;
+}
+
+/// As many as ptxas finds registers for.
+int most_rows_for(const AttentionProblem& p, DecodeProduct product) {
+  if (product == DecodeProduct::wgmma) return p.v_dim <= 128 ? 2 * kMostRows : kMostRows;
+  return kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
+}
+
 }  // namespace
 
 void offer_decode(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
-  const DeviceModel& device = search.device;
   if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
 
   const int q_len = with_assumed_lengths(p).q_len;
-  const int rows_in_registers = kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
-  for (int most_rows = rows_in_registers; most_rows >= 8; most_rows /= 2) {
-    const Rows rows = fewest_tiles(p, q_len, most_rows);
-    const DecodeConfig features = features_of(p, device, rows);
-    const auto sharing = sharing_unit(features, p, device);
-    const auto config = sharing ? sharing : alone_on_unit(features, p, device);
-    if (!config) continue;
-    const std::size_t others = search.choices.size();
-    search.offer(build_of(*config, search, rows));
-    if (device.architecture == kHopper && p.batch_invariant == 0)
-      offer_clusters(search, *config, rows);
-    if (sharing) return;
-    for (auto& choice : std::span(search.choices).subspan(others))
-      charge_idle_units(choice, device);
-    return;
+  const auto offer_tallest = [&](DecodeProduct product, int too_few_rows) {
+    for (int most_rows = most_rows_for(p, product); most_rows >= 8; most_rows /= 2) {
+      const Rows rows = fewest_tiles(p, q_len, most_rows);
+      if (rows.padded() <= too_few_rows) break;
+      if (offer_builds(search, rows, product)) return true;
+    }
+    return false;
+  };
+  // Under batch_invariant the first to offer wins.
+  if (search.device.architecture == kHopper && bytes_of(p.k.dtype) == 2) {
+    offer_tallest(DecodeProduct::wgmma, kFewRows);
   }
-  search.refuse("decode: two steps of keys do not fit in shared memory");
+  if (!offer_tallest(DecodeProduct::mma_sync, 0)) {
+    search.refuse("decode: two steps of keys do not fit in shared memory");
+  }
 }
 
 }  // namespace foveal::planner

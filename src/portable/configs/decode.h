@@ -3,22 +3,36 @@
 
 #include "portable/attention_tiles.h"
 #include "portable/partition.h"
+#include "portable/tile_shape.h"
 
 namespace foveal::portable {
 
 /// Rows of 16-byte chunks, placed so that one chunk of eight neighbouring rows covers all banks.
 struct ChunkedRows {
-  i32 chunks = 0;
+  static constexpr i32 kLine = TileShape::kRowBytes;
 
-  [[nodiscard]] FOVEAL_INLINE constexpr bool swizzled() const { return chunks % 8 == 0; }
+  i32 chunks = 0;
+  /// If positive, there are this many rows, and they are cut into panels as in a TileShape.
+  i32 panel_rows = 0;
+
+  [[nodiscard]] FOVEAL_INLINE constexpr bool swizzled() const {
+    return panel_rows > 0 || chunks % 8 == 0;
+  }
+  /// The bytes that a row takes.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 pitch() const {
-    return 16 * (swizzled() ? chunks : chunks | 1);
+    return 16 * (swizzled() ? round_up(chunks, 8) : chunks | 1);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 offset(i32 row, i32 chunk) const {
     if (!swizzled()) return row * pitch() + 16 * chunk;
-    return row * pitch() + 16 * (chunk & ~7) + 16 * ((chunk ^ row) & 7);
+    const i32 in_line = 16 * ((chunk ^ row) & 7);
+    if (panel_rows > 0) return row * kLine + 16 * (chunk & ~7) * panel_rows + in_line;
+    return row * pitch() + 16 * (chunk & ~7) + in_line;
   }
 };
+
+/// The instruction of both products. wgmma needs two warpgroups, a 16-bit cache, and rows and keys
+/// in multiples of 16 and 64.
+enum class DecodeProduct : i32 { mma_sync, wgmma };
 
 struct DecodeConfig {
   static constexpr i32 kMaxKeys = 128;
@@ -29,6 +43,7 @@ struct DecodeConfig {
   Scalar cache = Scalar::none;
   Scalar out = Scalar::none;
   Scalar mask = Scalar::none;
+  DecodeProduct product = DecodeProduct::mma_sync;
   i32 head_dim = 0;
   i32 v_dim = 0;
   i32 rows = 0;             ///< Of a tile: a multiple of 8.
@@ -53,7 +68,11 @@ struct DecodeConfig {
   bool overlaps = false;       ///< Whether it starts while the kernel before it still runs.
   bool cluster_merge = false;  ///< Whether each worker has one part, and merges in a cluster.
 
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return 32 * (warps + stages + 1); }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool wgmma() const { return product == DecodeProduct::wgmma; }
+  /// Under wgmma the other warps are a whole warpgroup, which gives up registers.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const {
+    return 32 * (warps + (wgmma() ? 4 : stages + 1));
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr bool quantised() const { return bytes_of(cache) == 1; }
   /// What the tensor cores multiply. f16 holds every e4m3 and int8 value, and is the cheapest to
   /// convert them to.
@@ -65,17 +84,27 @@ struct DecodeConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 v_slices() const { return ceil_div(v_dim, 16); }
   /// For the scores, warps form a grid of key_warps by row_warps.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 key_warps() const {
+    if (wgmma()) return 4;
     // With many rows, a warp's queries must be few enough to stay in its registers.
     return lesser(rows > 32 && !quantised() ? warps / 4 : warps, keys / 16);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_warps() const { return warps / key_warps(); }
 
-  [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows q_rows() const { return {2 * k_slices()}; }
+  [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows q_rows() const { return {2 * k_slices(), wgmma() ? rows : 0}; }
   [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows k_rows() const {
-    return {bytes_of(cache) * k_slices()};
+    return {bytes_of(cache) * k_slices(), wgmma() ? keys : 0};
   }
   [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows v_rows() const {
-    return v_within_k ? k_rows() : ChunkedRows{bytes_of(cache) * v_slices()};
+    return v_within_k ? k_rows() : ChunkedRows{bytes_of(cache) * v_slices(), wgmma() ? keys : 0};
+  }
+  /// Of one step.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 weight_bytes() const {
+    return 2 * keys * (wgmma() ? round_up(rows, 64) : rows);
+  }
+  /// Whether a step's weights overwrite the keys' last channels, which are no part of the values.
+  /// Latent attention has no other room for them.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool weights_in_keys() const {
+    return wgmma() && v_within_k && keys * (k_rows().pitch() - 2 * round_up(v_dim, 64)) >= weight_bytes();
   }
   /// In floats. The padding spreads a warp's reads over the banks.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_pitch() const { return keys + 4; }
@@ -128,6 +157,7 @@ struct DecodeLayout {
   i32 slots, weights, maxima, sums, row_values, first_item, barriers, is_last, bytes;
 
   FOVEAL_INLINE constexpr explicit DecodeLayout(const DecodeConfig& c) {
+    const i32 alignment = c.wgmma() ? 1024 : 128;  // The swizzle's period.
     i32 end = c.keys * c.k_rows().pitch();
     const auto take = [&end](i64 size) {
       const i32 start = end;
@@ -139,16 +169,16 @@ struct DecodeLayout {
     k_scales = take(c.token_scales ? 4 * c.keys : 0);
     v_scales = take(c.token_scales ? 4 * c.keys : 0);
     header = take(sizeof(DecodeStageHeader));
-    stage_bytes = round_up(end, 128);
+    stage_bytes = round_up(end, alignment);
 
     end = c.rows * c.q_rows().pitch();
     rows = take(c.rows * i64{sizeof(DecodeRow)});
     item = take(sizeof(DecodeItem));
-    slot_bytes = round_up(end, 128);
+    slot_bytes = round_up(end, alignment);
 
     end = c.stages * stage_bytes;
     slots = take(i64{c.item_slots} * slot_bytes);
-    weights = take(2 * 2L * c.rows * c.keys);
+    weights = take(c.weights_in_keys() ? 0 : 2L * c.weight_bytes());
     maxima = take(4L * c.rows * c.key_warps());
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);

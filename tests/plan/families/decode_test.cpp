@@ -53,7 +53,6 @@ void expect_legal(const AttentionProblem& problem, const DeviceModel& device) {
     EXPECT_EQ(choice.partition.workers, choice.partition.units());
     const int splits = choice.partition.splits.value;
     EXPECT_TRUE(splits <= DecodeConfig::kCluster || splits % DecodeConfig::kCluster == 0);
-    EXPECT_EQ(config.item_slots, 2);
     EXPECT_LE(4 * config.part_floats(), layout.slots);
   }
 }

@@ -59,6 +59,7 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
     scores.post_sums();
     Shared::sync();
     Result<kConfig>(params, slot).write(values, scale.unit());
+    if constexpr (kConfig.cluster_merge) return;
     slot.emptied().arrive();
     Shared::sync();
   }
@@ -66,11 +67,11 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void init_barriers() {
-  // Each lane of a loader arrives twice: when its copies land, and for what it stored itself.
+  // A lane that fills a ring arrives twice: when its copies land, and for what it stored itself.
   Stage<kConfig>().init(2 * 32, 32 * kConfig.warps);
 #pragma unroll
   for (u32 i = 0; i < kConfig.stages; ++i) Stage<kConfig>(i).values_landed().init(32);
-  ItemSlot<kConfig>().init(32, 32 * (kConfig.warps + kConfig.stages));
+  ItemSlot<kConfig>().init(2 * 32, 32 * (kConfig.warps + kConfig.stages));
 #pragma unroll
   for (u32 i = 0; i < kConfig.item_slots; ++i) ItemSlot<kConfig>(i).posted().init(1);
 }
@@ -84,12 +85,16 @@ FOVEAL_INLINE void decode(const DecodeParams& params) {
 
   const int warp = warp_uniform(threadIdx.x / 32);
   if (warp < kConfig.warps) {
+    if constexpr (kConfig.wgmma()) grow_registers<208>();
     if constexpr (kConfig.overlaps) decoding::prefetch_first_keys<kConfig>(params);
     decoding::attend<kConfig>(params, warp);
-  } else if (warp < kConfig.warps + kConfig.stages) {
-    decoding::load_stage<kConfig>(params, warp - kConfig.warps);
   } else {
-    decoding::schedule<kConfig>(params);
+    if constexpr (kConfig.wgmma()) shrink_registers<88>();
+    if (warp < kConfig.warps + kConfig.stages) {
+      decoding::load_stage<kConfig>(params, warp - kConfig.warps);
+    } else if (!kConfig.wgmma() || warp == kConfig.warps + kConfig.stages) {
+      decoding::schedule<kConfig>(params);
+    }
   }
 }
 

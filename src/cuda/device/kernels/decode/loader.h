@@ -203,6 +203,7 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
       if constexpr (kConfig.mask_rows > 0) block.stage_mask(stage);
       stage.filled().arrive();
     }
+    if constexpr (kConfig.cluster_merge) break;
     step -= item.work.steps.size();
   }
   // This worker's last loads are on their way; the next kernel's can follow them without a gap.

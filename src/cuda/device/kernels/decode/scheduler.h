@@ -89,9 +89,11 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
     slot.rows()[row] = described;
   }
   start_counters<kConfig>(params, item.work);
-  wait_for_copies<0>();
-  __syncwarp();
-  if constexpr (kConfig.quantised()) convert_queries(slot);
+  if constexpr (kConfig.quantised()) {
+    wait_for_copies<0>();
+    __syncwarp();
+    convert_queries(slot);
+  }
 }
 
 /// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
@@ -126,8 +128,9 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       guessing = false;
       if (!stands) break;
       if (item.rows > 0) prepare_item(params, item, slot);
+      arrive_after_copies(slot.filled().address);
       slot.filled().arrive();
-      if (item.rows == 0) return;
+      if (item.rows == 0 || kConfig.cluster_merge) return wait_for_copies<0>();
     }
   }
 }

@@ -1,12 +1,14 @@
 // The first half of a step: scores, and the softmax's weights.
 //
 // The product is transposed. Keys take the 16 side of a matrix instruction and rows the 8 side, so
-// four rows waste half of it and not most. Warps divide the keys, and then the rows.
+// four rows waste half of it and not most. Warps divide the keys, and then the rows. wgmma leaves
+// its sums in the same registers as four warps' mma.sync do.
 #pragma once
 
 #include "cuda/device/kernels/decode/softmax.h"
 #include "cuda/device/ptx/mma.h"
 #include "cuda/device/ptx/widen.h"
+#include "cuda/device/tile/product.h"
 
 namespace foveal::cuda::decoding {
 
@@ -33,39 +35,17 @@ class Scores {
   }
 
   FOVEAL_INLINE void multiply(const Stage<kConfig>& stage) {
-    if (!has_block(0)) return;
-    // A warp with one product sums it in two chains, to halve its latency.
-    constexpr int kChains = kKeyBlocks * kRowBlocks == 1 ? 2 : 1;
-    float chains[kChains][kKeyBlocks][kRowBlocks][4] = {};
-#pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      u32 keys[kKeyBlocks][4];
-#pragma unroll
-      for (int a = 0; a < kKeyBlocks; ++a) load_keys(keys[a], stage, first_key(a), slice);
-#pragma unroll
-      for (int b = 0; b < kRowBlocks; ++b) {
-        if (!has_block(b)) continue;
-        u32(&q)[2] = q_[b][slice];
-        if constexpr (!kHoldsQueries) load_queries(q, b, slice);
-#pragma unroll
-        for (int a = 0; a < kKeyBlocks; ++a) {
-          mma_16x8x16<kConfig.operand()>(chains[slice % kChains][a][b], keys[a], q[0], q[1]);
-        }
-      }
+    if constexpr (kConfig.wgmma()) {
+      multiply_in_warpgroup(stage);
+    } else {
+      multiply_in_warp(stage);
     }
-    for_each_row([&](int b, int i, int /*row*/) {
-#pragma unroll
-      for (int n = 0; n < kLaneKeys; ++n) {
-        s_[b][i][n] = chains[0][n / 2][b][n % 2 * 2 + i];
-        if constexpr (kChains == 2) s_[b][i][n] += chains[1][n / 2][b][n % 2 * 2 + i];
-      }
-    });
   }
 
   /// Turns products into scores.
   FOVEAL_INLINE void form(const Stage<kConfig>& stage, i32 step_key, float softcap) {
     for_each_score([&](float& s, int b, int i, const DecodeRow& row, int key) {
-      s *= scale_[b][i];
+      s *= kRowScales ? scale_[b][i] : scale_[0][0];
       if constexpr (kConfig.token_scales) s *= stage.k_scales()[key];
       if constexpr (kConfig.softcap) s = softcap * tanhf(__fdividef(s, softcap));
       if constexpr (kConfig.alibi) {
@@ -129,11 +109,12 @@ class Scores {
           weights[i] = weight_under(base_[b][i], s_[b][i][n]);
           added_[b][i] = n == 0 ? weights[i] : added_[b][i] + weights[i];
         }
-        const i32 block = Shared::weights(buffer, row_block(b), lane_key(n) - lane_row(0));
-        shared_at<u32>(block)[lane_index()] =
+        const i32 chunk = stage.weights(buffer) + Shared::weights(row_block(b), lane_key(n));
+        shared_at<u32>(chunk)[lane_index() % 4] =
             pack_pair<kConfig.operand()>(weights[0] * factors[n], weights[1] * factors[n]);
       }
     }
+    if constexpr (kConfig.wgmma()) fence_async_proxy();
     bool outgrown = false;
     for_each_row(
         [&](int b, int i, int /*row*/) { outgrown |= lane_peak(b, i) - base_[b][i] > kHeadroom; });
@@ -164,14 +145,16 @@ class Scores {
   static constexpr int kKeyBlocks = kConfig.keys / 16 / kConfig.key_warps();
   static constexpr int kLaneKeys = 2 * kKeyBlocks;
   static constexpr int kRowBlocks = ceil_div(kConfig.rows / 8, kConfig.row_warps());
+  /// If not, a lane's rows share the scale of its first: padding comes after all real rows.
+  static constexpr bool kRowScales = kConfig.scales || kConfig.quantised();
   /// In registers, if they fit beside the sums of values.
-  static constexpr bool kHoldsQueries =
+  static constexpr bool kHoldsQueries = !kConfig.wgmma() &&
       2 * kRowBlocks * kSlices + kConfig.rows * ceil_div(kConfig.v_slices(), kConfig.warps) / 2 <=
       (kConfig.blocks_per_unit > 1 ? 64 : 80);
 
-  FOVEAL_INLINE int first_key(int a) const { return 16 * (key_warp_ * kKeyBlocks + a); }
+  FOVEAL_INLINE int first_key(int a) const { return 16 * (kConfig.wgmma() ? 4 * a + key_warp_ : key_warp_ * kKeyBlocks + a); }
   FOVEAL_INLINE int lane_key(int n) const { return first_key(n / 2) + lane_row(n % 2); }
-  FOVEAL_INLINE int row_block(int b) const { return b * kConfig.row_warps() + row_warp_; }
+  FOVEAL_INLINE int row_block(int b) const { return kConfig.wgmma() ? row_warp_ * kRowBlocks + b : b * kConfig.row_warps() + row_warp_; }
   FOVEAL_INLINE bool has_block(int b) const {
     return 8 * (b + 1) * kConfig.row_warps() <= kConfig.rows || 8 * row_block(b) < kConfig.rows;
   }
@@ -207,6 +190,57 @@ class Scores {
       value = join(value, __shfl_xor_sync(kFullWarp, value, lanes));
     }
     return value;
+  }
+
+  FOVEAL_INLINE void multiply_in_warp(const Stage<kConfig>& stage) {
+    if (!has_block(0)) return;
+    // A warp with one product sums it in two chains, to halve its latency.
+    constexpr int kChains = kKeyBlocks * kRowBlocks == 1 ? 2 : 1;
+    float chains[kChains][kKeyBlocks][kRowBlocks][4] = {};
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      u32 keys[kKeyBlocks][4];
+#pragma unroll
+      for (int a = 0; a < kKeyBlocks; ++a) load_keys(keys[a], stage, first_key(a), slice);
+#pragma unroll
+      for (int b = 0; b < kRowBlocks; ++b) {
+        if (!has_block(b)) continue;
+        u32(&q)[2] = q_[b][slice];
+        if constexpr (!kHoldsQueries) load_queries(q, b, slice);
+#pragma unroll
+        for (int a = 0; a < kKeyBlocks; ++a) {
+          mma_16x8x16<kConfig.operand()>(chains[slice % kChains][a][b], keys[a], q[0], q[1]);
+        }
+      }
+    }
+    for_each_row([&](int b, int i, int /*row*/) {
+#pragma unroll
+      for (int n = 0; n < kLaneKeys; ++n) {
+        s_[b][i][n] = chains[0][n / 2][b][n % 2 * 2 + i];
+        if constexpr (kChains == 2) s_[b][i][n] += chains[1][n / 2][b][n % 2 * 2 + i];
+      }
+    });
+  }
+
+  FOVEAL_INLINE void multiply_in_warpgroup(const Stage<kConfig>& stage) {
+    const SharedTile<TileShape{kConfig.cache, kConfig.keys, 16 * kSlices}> keys{stage.keys()};
+    const SharedTile<TileShape{kConfig.q, kConfig.rows, 16 * kSlices}> queries{slot_.queries()};
+    Accumulator<8 * kRowBlocks> products[kKeyBlocks];
+    fence_async_proxy();
+    wgmma_fence();
+#pragma unroll
+    for (int a = 0; a < kKeyBlocks; ++a) {
+      cuda::multiply(products[a], keys.from(64 * a), queries.from(8 * row_block(0)), false);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+#pragma unroll
+    for (auto& product : products) product.pin();
+    for_each_row([&](int b, int i, int /*row*/) {
+#pragma unroll
+      for (int n = 0; n < kLaneKeys; ++n) s_[b][i][n] = products[n / 2].r[4 * b + n % 2 * 2 + i];
+    });
+    if constexpr (kConfig.weights_in_keys()) Shared::sync();
   }
 
   FOVEAL_INLINE void load_queries(u32 (&q)[2], int b, int slice) const {

@@ -7,7 +7,7 @@
 
 namespace foveal::cuda::decoding {
 
-extern __shared__ __align__(128) u8 shared_memory[];
+extern __shared__ __align__(1024) u8 shared_memory[];
 
 template <class T>
 FOVEAL_INLINE T* shared_at(i32 offset) {
@@ -59,6 +59,11 @@ struct Stage : Ring<kConfig.stages> {
   FOVEAL_INLINE i32 start() const { return this->stage * kAt.stage_bytes; }
   FOVEAL_INLINE u32 keys() const { return shared_address(start()); }
   FOVEAL_INLINE u32 values() const { return shared_address(start() + kAt.values); }
+  /// Where the step's weights start. Steps alternate in two buffers.
+  FOVEAL_INLINE i32 weights(int buffer) const {
+    if constexpr (kConfig.weights_in_keys()) return start() + 2 * kConfig.keys * round_up(kConfig.v_dim, 64);
+    return kAt.weights + buffer * kConfig.weight_bytes();
+  }
   FOVEAL_INLINE float* mask() const { return shared_at<float>(start() + kAt.mask); }
   FOVEAL_INLINE float* k_scales() const { return shared_at<float>(start() + kAt.k_scales); }
   FOVEAL_INLINE float* v_scales() const { return shared_at<float>(start() + kAt.v_scales); }
@@ -93,9 +98,10 @@ struct Exchange {
   FOVEAL_INLINE static void sync() { NamedBarrier<32 * kConfig.warps>{1}.sync(); }
   FOVEAL_INLINE static bool any(bool vote) { return NamedBarrier<32 * kConfig.warps>{1}.any(vote); }
 
-  /// A step's weights: 16 bytes for each key in each block of 8 rows. Steps alternate in buffers.
-  FOVEAL_INLINE static i32 weights(int buffer, int row_block, int key) {
-    return kAt.weights + 16 * ((buffer * (kConfig.rows / 8) + row_block) * kConfig.keys + key);
+  /// Within a step's weights: they have 16 bytes for each key in each block of 8 rows.
+  FOVEAL_INLINE static i32 weights(int row_block, int key) {
+    if constexpr (kConfig.wgmma()) return ChunkedRows{kConfig.rows / 8, kConfig.keys}.offset(key, row_block);
+    return 16 * (row_block * kConfig.keys + key);
   }
   /// One value for each key warp.
   FOVEAL_INLINE static float* maxima(int row) {

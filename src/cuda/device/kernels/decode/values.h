@@ -7,6 +7,7 @@
 #include "cuda/device/kernels/decode/softmax.h"
 #include "cuda/device/ptx/mma.h"
 #include "cuda/device/ptx/widen.h"
+#include "cuda/device/tile/product.h"
 
 namespace foveal::cuda::decoding {
 
@@ -24,13 +25,45 @@ class Values {
     for (int b = 0; b < kRowBlocks; ++b) {
 #pragma unroll
       for (int n = 0; n < 4 * kSlices; ++n) {
-        sums_[n / 4][b][n % 4] *= Shared::corrections()[row_of(b, n)] * common;
+        sums_[n / 4].r[4 * b + n % 4] *= Shared::corrections()[row_of(b, n)] * common;
       }
     }
   }
 
   /// Once all warps have written their weights.
   FOVEAL_INLINE void accumulate(const Stage<kConfig>& stage, int buffer) {
+    if constexpr (kConfig.wgmma()) {
+      accumulate_in_warpgroup(stage, shared_address(stage.weights(buffer)));
+    } else {
+      accumulate_in_warp(stage, shared_address(stage.weights(buffer)));
+    }
+  }
+
+  /// Calls visit(channel, value) for what this lane holds of row_of(b, i).
+  template <class Visit>
+  FOVEAL_INLINE void for_each_channel(int b, int i, Visit visit) const {
+#pragma unroll
+    for (int n = 0; n < 2 * kSlices; ++n) {
+      const int within = kConfig.quantised() ? 2 * lane_row(0) + n % 2 : lane_row(n % 2);
+      const int channel = 16 * slice(n / 2) + within;
+      if (16 * kSlices * kConfig.warps == kConfig.v_dim || channel < kConfig.v_dim) {
+        visit(channel, sums_[n / 2].r[4 * b + n % 2 * 2 + i]);
+      }
+    }
+  }
+
+ private:
+  using Shared = Exchange<kConfig>;
+  static constexpr int kSlices = ceil_div(kConfig.v_slices(), kConfig.warps);
+
+  /// Under wgmma, warpgroups take turns at the panels of 64 channels.
+  FOVEAL_INLINE int panel(int j) const { return 2 * j + warp_ / 4; }
+  FOVEAL_INLINE int slice(int j) const { return kConfig.wgmma() ? 4 * panel(j) + warp_ % 4 : warp_ * kSlices + j; }
+  FOVEAL_INLINE bool has_slice(int j) const {
+    return kSlices * kConfig.warps == kConfig.v_slices() || slice(j) < kConfig.v_slices();
+  }
+
+  FOVEAL_INLINE void accumulate_in_warp(const Stage<kConfig>& stage, u32 all_weights) {
     if (!has_slice(0)) return;
     constexpr int kKeys = lesser(kConfig.keys, 32);  // Whose weights one instruction loads.
 #pragma unroll
@@ -46,39 +79,37 @@ class Values {
       for (int b = 0; b < kRowBlocks; ++b) {
         u32 weights[kKeys / 8];
         load_blocks_transposed(
-            weights, shared_address(Shared::weights(buffer, b, first + lane_index() % kKeys)));
+            weights, all_weights + Shared::weights(b, first + lane_index() % kKeys));
 #pragma unroll
         for (int n = 0; n < kSlices * kKeys / 16; ++n) {
           const int j = n % kSlices;
           const int a = n / kSlices;
           if (!has_slice(j)) continue;
-          mma_16x8x16<kConfig.operand()>(sums_[j][b], values[j][a], weights[2 * a],
+          mma_16x8x16<kConfig.operand()>(reinterpret_cast<float(&)[4]>(sums_[j].r[4 * b]), values[j][a], weights[2 * a],
                                          weights[2 * a + 1]);
         }
       }
     }
   }
 
-  /// Calls visit(channel, value) for what this lane holds of row_of(b, i).
-  template <class Visit>
-  FOVEAL_INLINE void for_each_channel(int b, int i, Visit visit) const {
+  FOVEAL_INLINE void accumulate_in_warpgroup(const Stage<kConfig>& stage, u32 all_weights) {
+    constexpr int kPanels = ceil_div(kConfig.v_dim, 64);
+    if (kPanels == 1 && panel(0) > 0) return;
+    const SharedTile<TileShape{kConfig.cache, 64 * kPanels, kConfig.keys, true}> values{stage.values()};
+    const SharedTile<TileShape{kConfig.cache, kConfig.rows, kConfig.keys, true}> weights{all_weights};
+    if constexpr (!kConfig.v_within_k) fence_async_proxy();
 #pragma unroll
-    for (int n = 0; n < 2 * kSlices; ++n) {
-      const int within = kConfig.quantised() ? 2 * lane_row(0) + n % 2 : lane_row(n % 2);
-      const int channel = 16 * slice(n / 2) + within;
-      if (16 * kSlices * kConfig.warps == kConfig.v_dim || channel < kConfig.v_dim) {
-        visit(channel, sums_[n / 2][b][n % 2 * 2 + i]);
-      }
+    for (auto& sums : sums_) sums.pin();
+    wgmma_fence();
+#pragma unroll
+    for (int j = 0; j < kSlices; ++j) {
+      // An odd panel at the end is multiplied twice: a branch would serialise the products.
+      multiply(sums_[j], values.from(64 * lesser(panel(j), kPanels - 1)), weights, true);
     }
-  }
-
- private:
-  using Shared = Exchange<kConfig>;
-  static constexpr int kSlices = ceil_div(kConfig.v_slices(), kConfig.warps);
-
-  FOVEAL_INLINE int slice(int j) const { return warp_ * kSlices + j; }
-  FOVEAL_INLINE bool has_slice(int j) const {
-    return kSlices * kConfig.warps == kConfig.v_slices() || slice(j) < kConfig.v_slices();
+    wgmma_commit();
+    wgmma_wait<0>();
+#pragma unroll
+    for (auto& sums : sums_) sums.pin();
   }
 
   /// Transposing 8-bit values in pairs leaves a lane with two neighbouring channels of two keys.
@@ -104,7 +135,7 @@ class Values {
   }
 
   int warp_;
-  float sums_[kSlices][kRowBlocks][4] = {};
+  Accumulator<kConfig.rows> sums_[kSlices] = {};
 };
 
 }  // namespace foveal::cuda::decoding
