@@ -100,7 +100,8 @@ bool varies_within_tile(const AttentionProblem& p, const portable::Array& scale)
 }
 
 /// All but how it uses shared memory.
-DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, Rows rows, DecodeProduct product) {
+DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, Rows rows,
+                         DecodeProduct product) {
   DecodeConfig c{
       .q = p.q.dtype,
       .cache = p.k.dtype,
@@ -182,7 +183,8 @@ double step_clocks(const DecodeConfig& c) {
   const double slices = c.k_slices() + c.v_slices();
   if (c.wgmma()) {
     const double scores = c.k_slices() * (32 + 2 * row_blocks);
-    const double values = 2 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks) / 2;
+    const double values =
+        2 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks) / 2;
     return 600 + c.keys / 64.0 * (scores + values + 50 * row_blocks);
   }
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
@@ -217,7 +219,8 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   const AttentionProblem& p = search.problem;
   AttentionChoice build;
   build.summary = {.kernel = "decode",
-                   .variant = std::to_string(rows.pack) + " heads packed" + (c.wgmma() ? ", by wgmma" : "") +
+                   .variant = std::to_string(rows.pack) + " heads packed" +
+                              (c.wgmma() ? ", by wgmma" : "") +
                               (c.cluster_merge ? ", merged in clusters" : ""),
                    .tile = {c.rows, c.keys},
                    .stages = c.stages,
@@ -241,7 +244,8 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   const int units = search.device.compute_units;
   const int workers = c.blocks_per_unit > 1 ? units / 2 : units * 6 / 7;
   const int pairs = c.blocks_per_unit == 1 && 2 * build.tiling.count <= units ? 2 : 0;
-  const int most = std::min(std::max(workers / build.tiling.count, pairs), ceil_div(search.problem.kv_len, c.keys));
+  const int most = std::min(std::max(workers / build.tiling.count, pairs),
+                            ceil_div(search.problem.kv_len, c.keys));
   const auto offer = [&](int splits) {
     if (splits == search.options.splits.value_or(splits))
       search.offer(build, Schedule::split_k, splits);
@@ -276,7 +280,8 @@ bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
   if (!config) return false;
   const std::size_t others = search.choices.size();
   search.offer(build_of(*config, search, rows));
-  if (device.architecture == kHopper && p.batch_invariant == 0) offer_clusters(search, *config, rows);
+  if (device.architecture == kHopper && p.batch_invariant == 0)
+    offer_clusters(search, *config, rows);
   if (sharing) return true;
   for (auto& choice : std::span(search.choices).subspan(others)) charge_idle_units(choice, device);
   return true;

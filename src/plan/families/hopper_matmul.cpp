@@ -21,9 +21,9 @@ namespace {
 
 using portable::Array;
 using portable::ceil_div;
+using portable::MatmulAccess;
 using portable::MatmulMerge;
 using portable::MatmulProblem;
-using portable::MatmulAccess;
 using portable::Scalar;
 using Config = portable::HopperMatmulConfig;
 
@@ -88,7 +88,8 @@ MatmulAccess store_for(const MatmulProblem& p, const Config& config) {
 
 MatmulAccess c_access_for(const MatmulProblem& p, const Config& config) {
   // The producer cannot know which part of a split tile will need c.
-  if (p.c && config.columns > 32 && config.merge == MatmulMerge::none && config.cluster_depth == 1) {
+  if (p.c && config.columns > 32 && config.merge == MatmulMerge::none &&
+      config.cluster_depth == 1) {
     if (has_box_rows(p.c, p.m, p.n)) return MatmulAccess::row_boxes;
     if (has_box_columns(p.c, p.m, p.n)) return MatmulAccess::column_boxes;
   }

@@ -68,7 +68,9 @@ struct DecodeConfig {
   bool overlaps = false;       ///< Whether it starts while the kernel before it still runs.
   bool cluster_merge = false;  ///< Whether each worker has one part, and merges in a cluster.
 
-  [[nodiscard]] FOVEAL_INLINE constexpr bool wgmma() const { return product == DecodeProduct::wgmma; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool wgmma() const {
+    return product == DecodeProduct::wgmma;
+  }
   /// Under wgmma the other warps are a whole warpgroup, which gives up registers.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const {
     return 32 * (warps + (wgmma() ? 4 : stages + 1));
@@ -90,7 +92,9 @@ struct DecodeConfig {
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_warps() const { return warps / key_warps(); }
 
-  [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows q_rows() const { return {2 * k_slices(), wgmma() ? rows : 0}; }
+  [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows q_rows() const {
+    return {2 * k_slices(), wgmma() ? rows : 0};
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr ChunkedRows k_rows() const {
     return {bytes_of(cache) * k_slices(), wgmma() ? keys : 0};
   }
@@ -104,7 +108,8 @@ struct DecodeConfig {
   /// Whether a step's weights overwrite the keys' last channels, which are no part of the values.
   /// Latent attention has no other room for them.
   [[nodiscard]] FOVEAL_INLINE constexpr bool weights_in_keys() const {
-    return wgmma() && v_within_k && keys * (k_rows().pitch() - 2 * round_up(v_dim, 64)) >= weight_bytes();
+    return wgmma() && v_within_k &&
+           keys * (k_rows().pitch() - 2 * round_up(v_dim, 64)) >= weight_bytes();
   }
   /// In floats. The padding spreads a warp's reads over the banks.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_pitch() const { return keys + 4; }

@@ -2,24 +2,17 @@
 // Each lets the next kernel start at once, and itself waits for the last before it reads anything.
 #pragma once
 
+#include "cuda/device/ptx/async_copy.h"
+#include "cuda/device/ptx/cluster.h"
 #include "portable/cache/merge.h"
 #include "portable/cache/transfer_lanes.h"
 
 namespace foveal::cuda {
 
-using namespace portable;
-
 struct WarpTeam {
   /// Into L2, which every write passes through: what it fetches cannot go stale.
-  static FOVEAL_INLINE void prefetch(const void* address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-  }
-
-  static FOVEAL_INLINE void wait_for_inputs() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-  }
+  static FOVEAL_INLINE void prefetch(const void* address) { prefetch_to_l2(address); }
+  static FOVEAL_INLINE void wait_for_inputs() { wait_for_earlier_kernels(); }
 
   static FOVEAL_INLINE u32 maximum(u32 value, i32 lanes) {
     const u32 first = threadIdx.x & 31U & ~static_cast<u32>(lanes - 1);
@@ -39,9 +32,7 @@ struct LaneIndex {
 FOVEAL_INLINE LaneIndex enter_lane(i32 lane_bits) {
   const LaneIndex index{blockIdx.x * (blockDim.x >> lane_bits) + (threadIdx.x >> lane_bits),
                         static_cast<i32>(threadIdx.x & ((1U << lane_bits) - 1))};
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+  admit_next_kernel();
   return index;
 }
 

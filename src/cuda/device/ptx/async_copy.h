@@ -21,12 +21,6 @@ struct L2Policy {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy.bits));
     return policy;
   }
-  /// For data that other blocks will read too.
-  FOVEAL_INLINE static L2Policy evict_last() {
-    L2Policy policy;
-    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy.bits));
-    return policy;
-  }
 };
 
 /// Reads `source_bytes` (0 to kBytes) and fills the rest of kBytes (4, 8 or 16) with zeros. Both

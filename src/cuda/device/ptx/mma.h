@@ -30,6 +30,15 @@ FOVEAL_INLINE void mma_16x8x16(float (&d)[4], const portable::u32 (&a)[4], porta
   }
 }
 
+/// d (16 x 8) += a (16 x 8) * b (8 x 8), keeping 11 bits of each f32 operand.
+FOVEAL_INLINE void mma_tf32(float (&d)[4], const portable::u32 (&a)[4], portable::u32 b0,
+                            portable::u32 b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 /// Loads four blocks. Lane l gives the 16-byte aligned address of row l % 8 of block l / 8.
 FOVEAL_INLINE void load_blocks(portable::u32 (&blocks)[4], portable::u32 row_address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -59,13 +68,6 @@ FOVEAL_INLINE void load_blocks_transposed(portable::u32 (&blocks)[2], portable::
                : "=r"(blocks[0]), "=r"(blocks[1])
                : "r"(row_address)
                : "memory");
-}
-
-/// Transposes a block that is in registers.
-FOVEAL_INLINE portable::u32 transposed_block(portable::u32 block) {
-  portable::u32 result;
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(block));
-  return result;
 }
 
 }  // namespace foveal::cuda

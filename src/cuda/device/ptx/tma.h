@@ -51,6 +51,15 @@ FOVEAL_INLINE void tma_prefetch(const TensorMap& map, Coordinates at) {
                : "memory");
 }
 
+/// The same, but the lines get the policy of the load that will follow.
+FOVEAL_INLINE void tma_prefetch(const TensorMap& map, Coordinates at, Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
+          &map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction))
+      : "memory");
+}
+
 FOVEAL_INLINE void tma_store(const TensorMap& map, Coordinates at, u32 from) {
   asm volatile(
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(

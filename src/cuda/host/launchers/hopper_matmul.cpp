@@ -12,9 +12,9 @@ namespace {
 using planner::MatmulChoice;
 using portable::Array;
 using portable::ceil_div;
+using portable::MatmulAccess;
 using portable::MatmulMerge;
 using portable::MatmulProblem;
-using portable::MatmulAccess;
 using Config = portable::HopperMatmulConfig;
 using Params = portable::HopperMatmulParams;
 

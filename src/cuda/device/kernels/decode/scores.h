@@ -148,13 +148,18 @@ class Scores {
   /// If not, a lane's rows share the scale of its first: padding comes after all real rows.
   static constexpr bool kRowScales = kConfig.scales || kConfig.quantised();
   /// In registers, if they fit beside the sums of values.
-  static constexpr bool kHoldsQueries = !kConfig.wgmma() &&
+  static constexpr bool kHoldsQueries =
+      !kConfig.wgmma() &&
       2 * kRowBlocks * kSlices + kConfig.rows * ceil_div(kConfig.v_slices(), kConfig.warps) / 2 <=
-      (kConfig.blocks_per_unit > 1 ? 64 : 80);
+          (kConfig.blocks_per_unit > 1 ? 64 : 80);
 
-  FOVEAL_INLINE int first_key(int a) const { return 16 * (kConfig.wgmma() ? 4 * a + key_warp_ : key_warp_ * kKeyBlocks + a); }
+  FOVEAL_INLINE int first_key(int a) const {
+    return 16 * (kConfig.wgmma() ? 4 * a + key_warp_ : key_warp_ * kKeyBlocks + a);
+  }
   FOVEAL_INLINE int lane_key(int n) const { return first_key(n / 2) + lane_row(n % 2); }
-  FOVEAL_INLINE int row_block(int b) const { return kConfig.wgmma() ? row_warp_ * kRowBlocks + b : b * kConfig.row_warps() + row_warp_; }
+  FOVEAL_INLINE int row_block(int b) const {
+    return kConfig.wgmma() ? row_warp_ * kRowBlocks + b : b * kConfig.row_warps() + row_warp_;
+  }
   FOVEAL_INLINE bool has_block(int b) const {
     return 8 * (b + 1) * kConfig.row_warps() <= kConfig.rows || 8 * row_block(b) < kConfig.rows;
   }

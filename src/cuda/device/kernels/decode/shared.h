@@ -61,7 +61,8 @@ struct Stage : Ring<kConfig.stages> {
   FOVEAL_INLINE u32 values() const { return shared_address(start() + kAt.values); }
   /// Where the step's weights start. Steps alternate in two buffers.
   FOVEAL_INLINE i32 weights(int buffer) const {
-    if constexpr (kConfig.weights_in_keys()) return start() + 2 * kConfig.keys * round_up(kConfig.v_dim, 64);
+    if constexpr (kConfig.weights_in_keys())
+      return start() + 2 * kConfig.keys * round_up(kConfig.v_dim, 64);
     return kAt.weights + buffer * kConfig.weight_bytes();
   }
   FOVEAL_INLINE float* mask() const { return shared_at<float>(start() + kAt.mask); }
@@ -100,7 +101,8 @@ struct Exchange {
 
   /// Within a step's weights: they have 16 bytes for each key in each block of 8 rows.
   FOVEAL_INLINE static i32 weights(int row_block, int key) {
-    if constexpr (kConfig.wgmma()) return ChunkedRows{kConfig.rows / 8, kConfig.keys}.offset(key, row_block);
+    if constexpr (kConfig.wgmma())
+      return ChunkedRows{kConfig.rows / 8, kConfig.keys}.offset(key, row_block);
     return 16 * (row_block * kConfig.keys + key);
   }
   /// One value for each key warp.

@@ -58,7 +58,9 @@ class Values {
 
   /// Under wgmma, warpgroups take turns at the panels of 64 channels.
   FOVEAL_INLINE int panel(int j) const { return 2 * j + warp_ / 4; }
-  FOVEAL_INLINE int slice(int j) const { return kConfig.wgmma() ? 4 * panel(j) + warp_ % 4 : warp_ * kSlices + j; }
+  FOVEAL_INLINE int slice(int j) const {
+    return kConfig.wgmma() ? 4 * panel(j) + warp_ % 4 : warp_ * kSlices + j;
+  }
   FOVEAL_INLINE bool has_slice(int j) const {
     return kSlices * kConfig.warps == kConfig.v_slices() || slice(j) < kConfig.v_slices();
   }
@@ -78,15 +80,15 @@ class Values {
 #pragma unroll
       for (int b = 0; b < kRowBlocks; ++b) {
         u32 weights[kKeys / 8];
-        load_blocks_transposed(
-            weights, all_weights + Shared::weights(b, first + lane_index() % kKeys));
+        load_blocks_transposed(weights,
+                               all_weights + Shared::weights(b, first + lane_index() % kKeys));
 #pragma unroll
         for (int n = 0; n < kSlices * kKeys / 16; ++n) {
           const int j = n % kSlices;
           const int a = n / kSlices;
           if (!has_slice(j)) continue;
-          mma_16x8x16<kConfig.operand()>(reinterpret_cast<float(&)[4]>(sums_[j].r[4 * b]), values[j][a], weights[2 * a],
-                                         weights[2 * a + 1]);
+          mma_16x8x16<kConfig.operand()>(reinterpret_cast<float(&)[4]>(sums_[j].r[4 * b]),
+                                         values[j][a], weights[2 * a], weights[2 * a + 1]);
         }
       }
     }
@@ -95,8 +97,10 @@ class Values {
   FOVEAL_INLINE void accumulate_in_warpgroup(const Stage<kConfig>& stage, u32 all_weights) {
     constexpr int kPanels = ceil_div(kConfig.v_dim, 64);
     if (kPanels == 1 && panel(0) > 0) return;
-    const SharedTile<TileShape{kConfig.cache, 64 * kPanels, kConfig.keys, true}> values{stage.values()};
-    const SharedTile<TileShape{kConfig.cache, kConfig.rows, kConfig.keys, true}> weights{all_weights};
+    const SharedTile<TileShape{kConfig.cache, 64 * kPanels, kConfig.keys, true}> values{
+        stage.values()};
+    const SharedTile<TileShape{kConfig.cache, kConfig.rows, kConfig.keys, true}> weights{
+        all_weights};
     if constexpr (!kConfig.v_within_k) fence_async_proxy();
 #pragma unroll
     for (auto& sums : sums_) sums.pin();

@@ -81,7 +81,8 @@ class StagedC {
   static constexpr i32 kTileBoxes = Grid::kCount * kConfig.warpgroups();
 
  public:
-  static constexpr i32 kStages = is_boxes(kConfig.c_access) ? ceil_div(Grid::kCount, kEachInStage) : 0;
+  static constexpr i32 kStages =
+      is_boxes(kConfig.c_access) ? ceil_div(Grid::kCount, kEachInStage) : 0;
 
   /// Sends for one box in each of a tile's last steps. All blocks end their tiles together, and
   /// memory could not deliver all their boxes at once.
@@ -125,7 +126,8 @@ class StagedC {
   FOVEAL_INLINE static u32 buffer(u32 shared, u32 stage, i32 place) {
     const u32 in_a = stage * kConfig.a_shape().bytes();
     const u32 in_b = kConfig.b_offset() + stage * kConfig.b_shape().bytes();
-    return shared + place * Config::kBoxBytes + (place < kInA ? in_a : in_b - kInA * Config::kBoxBytes);
+    return shared + place * Config::kBoxBytes +
+           (place < kInA ? in_a : in_b - kInA * Config::kBoxBytes);
   }
 
   FOVEAL_INLINE static void add_box(float* sums, float beta, i32 width, u32 from) {

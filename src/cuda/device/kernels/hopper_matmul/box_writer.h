@@ -75,8 +75,9 @@ class BoxWriter {
       // An odd group at the end is written twice.
       const i32 next = (group + 1) * 8 < Grid::width(box) ? 1 : 0;
       const u32* pairs = from.pairs + 2 * group;
-      store_matrices<Grid::kByColumns>(buffer + Grid::matrix_row(group + lane_index() / 16 * next, Grid::width(box)),
-                                 pairs[0], pairs[1], pairs[2 * next], pairs[2 * next + 1]);
+      store_matrices<Grid::kByColumns>(
+          buffer + Grid::matrix_row(group + lane_index() / 16 * next, Grid::width(box)), pairs[0],
+          pairs[1], pairs[2 * next], pairs[2 * next + 1]);
     }
   }
 
@@ -97,7 +98,8 @@ class BoxWriter {
     fence_async_proxy();
     warpgroup.sync();
     if (!leads) return;
-    tma_store(Grid::width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out, Grid::coordinates(at_, box), buffer);
+    tma_store(Grid::width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out,
+              Grid::coordinates(at_, box), buffer);
     tma_commit_stores();
   }
 

@@ -110,7 +110,8 @@ FOVEAL_INLINE void add_c(Accumulator<kColumns>& sums, const MatmulProblem& probl
 template <Config kConfig, int kColumns>
 FOVEAL_INLINE void store_from_registers(const Accumulator<kColumns>& values,
                                         const MatmulProblem& problem, const MatmulTile& first) {
-  const LaneView<kConfig.out, kConfig.store == MatmulAccess::pairs> out(problem.out, problem, first);
+  const LaneView<kConfig.out, kConfig.store == MatmulAccess::pairs> out(problem.out, problem,
+                                                                        first);
   for_pairs<kColumns, 32>(problem, first,
                           [&](i32 i) { out.store_pair(i, values.r[i], values.r[i + 1]); });
 }

@@ -5,15 +5,6 @@
 
 namespace foveal::cuda::matmul {
 
-/// As tma_prefetch(), but the lines get the policy of the load that will follow.
-FOVEAL_INLINE void prefetch_box(const TensorMap& map, Coordinates at, Eviction eviction) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
-          &map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "l"(static_cast<u64>(eviction))
-      : "memory");
-}
-
 /// One operand of one tile. The kSharers blocks that share it, kRankStride ranks apart, take turns
 /// to load it for all: whole boxes, unlike slices, put no constraint on the tile's size. What lies
 /// past the result's edge is left as it is in the stage: it reaches only sums that are not stored.
@@ -49,7 +40,7 @@ class OperandLoader {
   }
 
   FOVEAL_INLINE void prefetch(i32 step) const {
-    for_boxes(step, [&](i32 /*panel*/, Coordinates at) { prefetch_box(map_, at, eviction_); });
+    for_boxes(step, [&](i32 /*panel*/, Coordinates at) { tma_prefetch(map_, at, eviction_); });
   }
 
  private:
