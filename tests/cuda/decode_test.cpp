@@ -21,6 +21,11 @@ TEST(DecodeKernel, CompilesForHopper) {
   compile_decode(decode_problem({.batch = 1}), 90);
   compile_decode(with_pages(decode_problem({.batch = 32, .cache = Scalar::e4m3}), 16), 90);
   compile_decode(decode_problem({.heads = 16, .kv_heads = 1, .head_dim = 576, .v_dim = 512}), 90);
+  compile_decode(
+      with_pages(
+          decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+          64),
+      90);
 }
 
 TEST(DecodeKernel, CompilesForOtherArchitectures) {

@@ -153,6 +153,11 @@ TEST(HopperMatmul, CompilesCleanly) {
     testing::compile_planned(problem, device);
   }
 
+  MatmulProblem residual = linear(4096, 4096, 4096);
+  residual.c = residual.out;
+  residual.bias = {.dim = 1, .dtype = Scalar::bf16, .alignment = 16};
+  testing::compile_planned(residual, device);
+
   MatmulProblem everything = linear(4096, 4096, 4096);
   everything.a = by_columns(4096, Scalar::f16);
   everything.b = by_rows(4096, Scalar::f16);

@@ -41,6 +41,8 @@ constexpr int kStageBytes = 36 * 1024;
 constexpr int kPrefetchSteps = 3;
 /// A launch whose reads take less than this is short.
 constexpr double kShortUs = 15;
+/// One worker takes over 1 us for an item, however few its keys.
+constexpr double kShortItemUs = 2.5;
 /// The driver keeps this much shared memory for each block.
 constexpr int kReservedBytes = 1024;
 /// Storing a part and counting it in, with the first loads of the merge; and the same in a cluster.
@@ -77,13 +79,16 @@ struct Rows {
   int queries = 1;
 
   [[nodiscard]] int padded() const { return portable::round_up(pack * queries, 8); }
+  /// For each KV head of a sequence.
+  [[nodiscard]] int tiles(const AttentionProblem& p) const {
+    return p.group() / pack * ceil_div(with_assumed_lengths(p).q_len, queries);
+  }
 };
 
 /// The fewest tiles for each KV head, since each reads all its keys; and then the smallest.
-Rows fewest_tiles(const AttentionProblem& p, int q_len, int most_rows) {
-  const auto price = [&](Rows rows) {
-    return std::pair(p.group() / rows.pack * ceil_div(q_len, rows.queries), rows.padded());
-  };
+Rows fewest_tiles(const AttentionProblem& p, int most_rows) {
+  const int q_len = with_assumed_lengths(p).q_len;
+  const auto price = [&](Rows rows) { return std::pair(rows.tiles(p), rows.padded()); };
   Rows best;
   for (int pack = 1; pack <= std::min(p.group(), most_rows); ++pack) {
     if (p.group() % pack != 0) continue;
@@ -111,6 +116,7 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
       .head_dim = p.head_dim,
       .v_dim = p.v_dim,
       .rows = rows.padded(),
+      .aligned_out = has_aligned_rows(p.out) ? 1 : 0,
       .mask_per_head = p.mask && p.mask.head != 0,
       .v_within_k = p.v_within_k != 0,
       .scales = p.q_scale || p.k_scale || p.v_scale,
@@ -134,9 +140,11 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
                                       std::int64_t most_bytes) {
   const auto fitting = static_cast<unsigned>(kStageBytes / bytes_per_key(p));
   const int least_keys = c.wgmma() ? 64 : 16;
-  // Under wgmma, the scores of many rows have registers for no more than the least keys.
+  // The scores of many rows lack the registers for the longest steps, and short items the keys.
+  const bool halved =
+      c.wgmma() ? c.rows > 80 : c.blocks_per_unit > 1 && p.kv_len <= DecodeConfig::kMaxKeys / 2;
   const int most_keys = std::clamp(static_cast<int>(std::bit_floor(fitting)), least_keys,
-                                   c.wgmma() && c.rows > 80 ? least_keys : DecodeConfig::kMaxKeys);
+                                   DecodeConfig::kMaxKeys / (halved ? 2 : 1));
   for (const int least_stages : {3, 2}) {
     for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, least_keys); c.keys /= 2) {
       for (c.item_slots = c.rows <= kFewRows ? 4 : 2; c.item_slots >= 1; c.item_slots /= 2) {
@@ -165,11 +173,18 @@ std::optional<DecodeConfig> alone_on_unit(DecodeConfig c, const AttentionProblem
   return with_ring(c, p, c.warps == 4 ? 4 : 3, device.shared_memory_bytes);
 }
 
-/// A short launch gains more by starting beside the one before it.
+bool has_many_short_items(const AttentionProblem& p, const DeviceModel& device) {
+  const double items = 1.0 * p.batch * p.kv_heads;
+  return items > device.compute_units &&
+         memory_floor_us(p, device) * device.compute_units / items < kShortItemUs;
+}
+
+/// A short launch gains more by starting beside the one before it, and short items by hiding each
+/// other's latency.
 std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem& p,
                                          const DeviceModel& device) {
-  if (device.architecture != kHopper || c.warps > 4 || c.rows * c.v_dim > 2048 ||
-      p.batch_invariant != 0 || memory_floor_us(p, device) > kShortUs) {
+  if (device.architecture != kHopper || c.warps > 4 || p.batch_invariant != 0 ||
+      (memory_floor_us(p, device) > kShortUs && !has_many_short_items(p, device))) {
     return std::nullopt;
   }
   c.blocks_per_unit = 2;
@@ -184,7 +199,7 @@ double step_clocks(const DecodeConfig& c) {
   if (c.wgmma()) {
     const double scores = c.k_slices() * (32 + 2 * row_blocks);
     const double values =
-        2 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks) / 2;
+        portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks);
     return 600 + c.keys / 64.0 * (scores + values + 50 * row_blocks);
   }
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
@@ -193,16 +208,22 @@ double step_clocks(const DecodeConfig& c) {
   return 500 + 0.8 * c.keys / 16 * (reads + products + conversions);
 }
 
+int workers_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
+  return device.compute_units * (has_many_short_items(p, device) ? c.blocks_per_unit : 1);
+}
+
 /// Fitted to an H100.
-ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
+ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device,
+                   Rows rows) {
   /// It reaches 0.95; the prediction adds the rest, as arithmetic that loads do not hide.
   constexpr double kReachedBandwidth = 0.98;
   /// What one compute unit draws while memory is busy.
   constexpr double kBytesPerClock = 23;
   const double clock_us = 1e-3 / device.clock_ghz;
   const double bytes = bytes_per_key(p) * c.keys;
-  const double share_us =
-      bytes * device.compute_units / (kReachedBandwidth * 1e3 * device.memory_gbps);
+  // The tiles of one KV head run together, and all but one find its keys in L2.
+  const double share_us = bytes * workers_of(c, p, device) / rows.tiles(p) /
+                          (kReachedBandwidth * 1e3 * device.memory_gbps);
   const double lone_us = std::max(step_clocks(c), bytes / kBytesPerClock) * clock_us;
   const double part_bytes = 4.0 * std::min(c.rows, p.group() * p.q_len) * c.part_pitch();
   const bool overlapped = c.blocks_per_unit > 1;
@@ -224,10 +245,10 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
                               (c.cluster_merge ? ", merged in clusters" : ""),
                    .tile = {c.rows, c.keys},
                    .stages = c.stages,
-                   .workers = search.device.compute_units};
+                   .workers = workers_of(c, p, search.device)};
   build.tiling = portable::tile_attention(p, rows.pack, rows.queries, c.keys,
                                           section_width(p, search.device, rows.pack));
-  build.costs = costs_of(c, p, search.device);
+  build.costs = costs_of(c, p, search.device, rows);
   build.config = c;
   return build;
 }
@@ -299,10 +320,9 @@ void offer_decode(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
   if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
 
-  const int q_len = with_assumed_lengths(p).q_len;
   const auto offer_tallest = [&](DecodeProduct product, int too_few_rows) {
     for (int most_rows = most_rows_for(p, product); most_rows >= 8; most_rows /= 2) {
-      const Rows rows = fewest_tiles(p, q_len, most_rows);
+      const Rows rows = fewest_tiles(p, most_rows);
       if (rows.padded() <= too_few_rows) break;
       if (offer_builds(search, rows, product)) return true;
     }

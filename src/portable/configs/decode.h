@@ -55,6 +55,7 @@ struct DecodeConfig {
   i32 prefetch_steps = 0;   ///< Fetched into L2 while the kernel before still runs.
   i32 reserved_bytes = 0;   ///< Of shared memory: what it asks for, if it needs less.
   i32 blocks_per_unit = 1;  ///< With two, the next launch can start beside this one.
+  i32 aligned_out = 0;      ///< 1 if the result's rows are contiguous, and aligned to 16 bytes.
   bool mask_per_head = false;
   bool v_within_k = false;
   bool scales = false;
@@ -111,6 +112,10 @@ struct DecodeConfig {
     return wgmma() && v_within_k &&
            keys * (k_rows().pitch() - 2 * round_up(v_dim, 64)) >= weight_bytes();
   }
+  /// How many entries of the index arrays the scheduler has room for.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 copied_lengths() const {
+    return indexed && overlaps ? 512 : 0;
+  }
   /// In floats. The padding spreads a warp's reads over the banks.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_pitch() const { return keys + 4; }
 
@@ -159,7 +164,7 @@ struct DecodeLayout {
   // Within an item's slot, which starts with the queries.
   i32 rows, item, slot_bytes;
   // Within the whole, which starts with the stages.
-  i32 slots, weights, maxima, sums, row_values, first_item, barriers, is_last, bytes;
+  i32 slots, weights, maxima, sums, row_values, first_item, lengths, barriers, is_last, bytes;
 
   FOVEAL_INLINE constexpr explicit DecodeLayout(const DecodeConfig& c) {
     const i32 alignment = c.wgmma() ? 1024 : 128;  // The swizzle's period.
@@ -188,6 +193,7 @@ struct DecodeLayout {
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);
     first_item = take(sizeof(DecodeItem));
+    lengths = take(4L * c.copied_lengths());
     barriers = take(8L * 3 * (c.stages + c.item_slots));
     is_last = take(4);
     bytes = end;

@@ -62,6 +62,24 @@ def test_latent_attention(backend, kv_dtype, heads):
     )
 
 
+@pytest.mark.parametrize(
+    ("heads", "queries", "head_dim"), [(71, 1, 64), (8, 16, 128), (5, 9, 80), (12, 4, 256)]
+)
+@pytest.mark.parametrize("out_dtype", [F16, F32], ids=["f16", "f32"])
+def test_tall_tiles(backend, heads, queries, head_dim, out_dtype):
+    q, k, v = normals(F16, (3, queries, heads, head_dim), *[(3, 700, 1, head_dim)] * 2)
+    lengths = np.array([700, 3, 333])
+    check_decode(backend, q=q, k=k, v=v, kv_lens=lengths, causal=True, out_dtype=out_dtype)
+
+
+@pytest.mark.parametrize("batch", [200, 600])
+def test_many_short_sequences(backend, batch):
+    """The lengths of the larger batch do not fit in shared memory."""
+    q, k, v = normals(BF16, (batch, 1, 4, 64), *[(batch, 40, 2, 64)] * 2)
+    lengths = np.random.default_rng(0).integers(0, 41, batch)
+    check_decode(backend, q=q, k=k, v=v, kv_lens=lengths)
+
+
 def test_a_tree_of_draft_tokens(backend):
     q, k, v = normals(BF16, (2, 16, 8, 128), *[(2, 500, 2, 128)] * 2)
     mask = np.ones((16, 500), bool)
@@ -120,3 +138,24 @@ def test_a_launch_sees_what_the_one_before_it_wrote(backend, torch):
         actual = chain(lambda: None)
     graph.replay()
     assert torch.equal(actual, expected)
+
+
+def test_a_launch_sees_the_lengths_that_the_one_before_it_wrote(backend, torch):
+    """A product's second launch writes them, as floats: the bits of 1.0 are clamped to all keys."""
+    torch.manual_seed(0)
+    q, cache = torch.randn(2, 6, 300, 4, 128, device="cuda").bfloat16()
+    has_keys = torch.rand(20, 6, 1, device="cuda") < 0.5
+    rows = (has_keys / 65536).expand(20, 6, 65536).bfloat16()
+    ones = torch.ones(1, 65536, device="cuda").bfloat16().T
+    lengths = torch.zeros(6, 1, device="cuda")
+
+    def step(row):
+        foveal.matmul(row, ones, out=lengths, schedule="split_k", splits=64)
+        return foveal.attention(q[:, :1], cache, cache, kv_lens=lengths.view(torch.int32)[:, 0])
+
+    step(rows[0])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        actual = torch.stack([step(row) for row in rows])
+    graph.replay()
+    expected = foveal.attention(q[:, :1], cache, cache) * has_keys[..., None, None]
+    torch.testing.assert_close(actual, expected, atol=1e-2, rtol=1e-2)

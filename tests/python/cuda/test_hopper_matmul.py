@@ -46,6 +46,16 @@ def test_a_block_holds_boxes_from_one_tile_to_the_next(backend, k, lay_out):
     check_matmul(backend, a, b, bias=bias, out=out, tile=(128, 256), compute_units=1)
 
 
+@pytest.mark.parametrize(
+    ("tile", "k"), [((128, 256), 72), ((256, 104), 520), ((200, 192), 0), ((256, 400), 1096)]
+)
+@pytest.mark.parametrize("lay_out", [np.array, by_columns], ids=["rows", "columns"])
+def test_c_follows_each_tile_through_the_stages(backend, tile, k, lay_out):
+    a, b, c, bias = normals(BF16, (2, 392, k), (k, 776), (392, 776), (776,))
+    terms = {"c": lay_out(c), "beta": -3.0, "bias": bias, "alpha": 0.1}
+    check_matmul(backend, a, b, **terms, tile=tile, schedule="data_parallel", compute_units=5)
+
+
 @pytest.mark.parametrize("n", [129, 136])
 def test_the_padding_after_a_row_is_not_written(backend, n):
     a, w = normals(BF16, (128, 64), (n, 64))

@@ -62,7 +62,7 @@ struct MergeShare {
 /// Calls finish(row, channel, merged) for each of the thread's groups of kWidth channels. It loads
 /// kGroups of them from kParts parts at once.
 template <DecodeConfig kConfig, int kWidth, int kGroups, int kParts, class PartAt, class Finish>
-FOVEAL_INLINE void merge_parts(MergeShare share, int parts, PartAt part_at, Finish finish) {
+FOVEAL_INLINE void merge_in_batches(MergeShare share, int parts, PartAt part_at, Finish finish) {
   constexpr u32 kInRow = kConfig.v_dim / kWidth;
   const int groups = share.rows * kInRow;
 #pragma unroll 1
@@ -88,6 +88,25 @@ FOVEAL_INLINE void merge_parts(MergeShare share, int parts, PartAt part_at, Fini
       const u32 group = start + i * share.stride;
       if (group < groups) finish(group / kInRow, group % kInRow * kWidth, merged[i]);
     }
+  }
+}
+
+/// The same, by one block or, if kInCluster, by a block for each part. A thread loads several
+/// groups at once if it has several and the parts are few.
+template <DecodeConfig kConfig, int kWidth, bool kInCluster, class PartAt, class Finish>
+FOVEAL_INLINE void merge_parts(MergeShare share, int parts, PartAt part_at, Finish finish) {
+  constexpr int kLoads = 16;
+  constexpr int kMany = kInCluster ? DecodeConfig::kCluster : kLoads;
+  constexpr auto groups_for = [](int count) {
+    const int threads = 32 * kConfig.warps * (kInCluster ? count : 1);
+    return lesser(kLoads / count, ceil_div(kConfig.rows * kConfig.v_dim, kWidth * threads));
+  };
+  if (groups_for(2) > 4 && parts <= 2) {
+    merge_in_batches<kConfig, kWidth, groups_for(2), 2>(share, parts, part_at, finish);
+  } else if (kWidth > 1 && parts <= 4) {
+    merge_in_batches<kConfig, kWidth, groups_for(4), 4>(share, parts, part_at, finish);
+  } else {
+    merge_in_batches<kConfig, kWidth, groups_for(kMany), kMany>(share, parts, part_at, finish);
   }
 }
 

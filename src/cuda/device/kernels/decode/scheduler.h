@@ -2,6 +2,7 @@
 // for a length or a query.
 #pragma once
 
+#include "cuda/device/kernels/decode/lengths.h"
 #include "cuda/device/kernels/decode/merge.h"
 #include "cuda/device/kernels/decode/queries.h"
 #include "cuda/device/ptx/cluster.h"
@@ -18,7 +19,7 @@ FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
   if constexpr (!kConfig.indexed) p.kv_lens = p.page_table = {};
   if constexpr (!kConfig.packed) p.cu_seqlens_q = p.cu_seqlens_k = {};
   if constexpr (!kConfig.shifted) {
-    p.kv_starts = {};
+    p.kv_starts = p.q_offsets = {};
     p.offset_rule =
         p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
   }
@@ -111,22 +112,26 @@ FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void schedule(const DecodeParams& params) {
-  const AttentionProblem problem = as_built<kConfig>(params.problem);
-  const AttentionTiles tiles(problem, params.tiling);
+  const AttentionProblem given = as_built<kConfig>(params.problem);
+  const Lengths<kConfig> lengths(given);
+  const AttentionTiles tiles(lengths.problem(), params.tiling);
   ItemSlot<kConfig> slot;
   // One loop serves the guess and the real walk, so that the second finds its code in the cache.
   for (bool guessing = kConfig.overlaps;;) {
     for (Items items(params, tiles);; slot.advance()) {
       const DecodeItem item = items.next();
-      const bool stands = !(guessing && kConfig.indexed);
+      if (kConfig.indexed && guessing) {
+        start_after_earlier_kernel<kConfig>(item);
+        guessing = false;
+        if (lengths.refresh()) break;
+      }
       slot.wait_emptied();
-      if (stands && lane_index() == 0) {
+      if (lane_index() == 0) {
         slot.item() = item;
         slot.posted().arrive();
       }
-      if (guessing) start_after_earlier_kernel<kConfig>(item);
+      if (!kConfig.indexed && guessing) start_after_earlier_kernel<kConfig>(item);
       guessing = false;
-      if (!stands) break;
       if (item.rows > 0) prepare_item(params, item, slot);
       arrive_after_copies(slot.filled().address);
       slot.filled().arrive();
