@@ -15,6 +15,9 @@ constexpr i32 kMaxHeadsInFlight = 4;
 /// Work is spread over more threads until each compute unit has this many. On an H100, 512 tokens
 /// with 8 heads of 128 took 2.6, 2.2 and 2.5 us at 248, 124 and 62 threads to an SM.
 constexpr i64 kThreadsToFill = 96;
+/// The most heads take so many registers that few threads are resident, which pays only over
+/// several waves. At 2 and 4 heads, 8,192 such tokens took 12.8 and 13.3 us; 65,536, 99 and 96.
+constexpr i64 kThreadsForMostHeads = 2048;
 /// A merge's lanes take up to this many packs each, to share the work of finding the weights. On
 /// an H100, two parts of 65,536 x 8 rows of 128 took 246, 176 and 190 us at 1, 2 and 4.
 constexpr i32 kMaxMergedPacks = 2;
@@ -84,6 +87,9 @@ TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
 
   const i64 rows = i64{t.tokens()} * (i64{t.layers} * t.keys.heads + t.values.heads);
   i32 heads = sycl || rescale == Rescale::two_passes ? 1 : kMaxHeadsInFlight;
+  if (heads == kMaxHeadsInFlight &&
+      (rows << grid.lane_bits) / heads < kThreadsForMostHeads * device.compute_units)
+    heads /= 2;
   while (heads > 1 &&
          (t.keys.heads % heads != 0 || !fills(device, (rows << grid.lane_bits) / heads))) {
     heads /= 2;

@@ -291,6 +291,21 @@ void charge_idle_units(AttentionChoice& choice, const DeviceModel& device) {
   choice.summary.predicted_us += kLossIfAllIdle * idle * choice.costs.floor_us;
 }
 
+/// Stream-K insures against ragged lengths, at about 1.3 us. A short launch has less than that to
+/// gain: whatever its lengths, it takes no longer than at their bound.
+void drop_needless_stream_k(AttentionSearch& search, const DecodeConfig& c, std::size_t first) {
+  if (search.options.schedule != Schedule::automatic || c.packed || search.problem.uniform() ||
+      memory_floor_us(search.problem, search.device) > kShortUs)
+    return;
+  const auto streamed = [](const auto& choice) {
+    return choice.summary.schedule == Schedule::stream_k;
+  };
+  auto& choices = search.choices;
+  choices.erase(
+      std::remove_if(choices.begin() + static_cast<std::ptrdiff_t>(first), choices.end(), streamed),
+      choices.end());
+}
+
 /// False if no build fits.
 bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
   const AttentionProblem& p = search.problem;
@@ -303,7 +318,10 @@ bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
   search.offer(build_of(*config, search, rows));
   if (device.architecture == kHopper && p.batch_invariant == 0)
     offer_clusters(search, *config, rows);
-  if (sharing) return true;
+  if (sharing) {
+    drop_needless_stream_k(search, *config, others);
+    return true;
+  }
   for (auto& choice : std::span(search.choices).subspan(others)) charge_idle_units(choice, device);
   return true;
 }

@@ -92,6 +92,31 @@ TEST(DecodeFamily, RaggedLengthsAreBalancedByStreamK) {
   EXPECT_EQ(choice.summary.schedule, Schedule::stream_k);
 }
 
+TEST(DecodeFamily, AShortLaunchDoesWithoutStreamK) {
+  const auto problem = testing::with_pages(decode_problem({.batch = 16, .kv_len = 512}), 16);
+  EXPECT_EQ(select(problem, device_model("h100"), {}).summary.schedule, Schedule::data_parallel);
+}
+
+TEST(DecodeFamily, ShortItemsGetTwoWorkersOnEachUnit) {
+  const DeviceModel device = device_model("h100");
+  const auto capacity = [&](int kv_len) {
+    return select(decode_problem({.batch = 512, .kv_len = kv_len}), device, {}).summary.capacity;
+  };
+  EXPECT_EQ(capacity(40), 2 * device.compute_units);
+  EXPECT_EQ(capacity(400), device.compute_units);
+}
+
+TEST(DecodeFamily, TallTilesTakeWgmmaOnHopperAlone) {
+  const auto latent = testing::with_pages(
+      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+      64);
+  EXPECT_TRUE(config_of(select(latent, device_model("h100"), {})).wgmma());
+  EXPECT_FALSE(config_of(select(latent, device_model("a100"), {})).wgmma());
+
+  const auto prime_group = decode_problem({.heads = 71, .kv_heads = 1, .head_dim = 64});
+  EXPECT_EQ(select(prime_group, device_model("h100"), {}).tiling.pack, 71);
+}
+
 TEST(DecodeFamily, BatchInvariantBuildsAndCutsIgnoreTheBatch) {
   const auto chosen = [](int batch, int kv_len) {
     auto problem = testing::with_pages(decode_problem({.batch = batch, .kv_len = kv_len}), 16);

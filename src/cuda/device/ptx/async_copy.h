@@ -57,25 +57,14 @@ FOVEAL_INLINE portable::u32 as_lane_address(portable::u32 address) {
 
 /// Any part of `to` that the whole warp shares must come from as_lane_address(). If it lies in a
 /// uniform register, ptxas 13.0 emits an illegal instruction ("desc[UR1]" in the disassembly).
-/// With kWholeLine, L2 fetches all of the source's 128-byte line.
-template <bool kWholeLine = true>
 FOVEAL_INLINE void copy_async_or_zero(portable::u32 to, const void* from, bool present,
                                       L2Policy policy) {
-  if constexpr (kWholeLine) {
-    asm volatile(
-        "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
-        " cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, absent, %3; }"
-        :
-        : "r"(to), "l"(from), "r"(static_cast<int>(present)), "l"(policy.bits)
-        : "memory");
-  } else {
-    asm volatile(
-        "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
-        " cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, absent, %3; }"
-        :
-        : "r"(to), "l"(from), "r"(static_cast<int>(present)), "l"(policy.bits)
-        : "memory");
-  }
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
+      " cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, absent, %3; }"
+      :
+      : "r"(to), "l"(from), "r"(static_cast<int>(present)), "l"(policy.bits)
+      : "memory");
 }
 
 /// Closes a group: the copies that this thread started since the last one, if any.

@@ -125,9 +125,8 @@ class KeyBlock {
 #pragma unroll
       for (int first = 0; first < kRows.chunks; first += kLanesForKey) {
         if (first + lane >= kRows.chunks) continue;
-        copy_async_or_zero<kStored % 8 == 0>(to + kRows.offset(32 * group + holder, first + lane),
-                                             from + 16 * first, present && first + lane < kStored,
-                                             policy);
+        copy_async_or_zero(to + kRows.offset(32 * group + holder, first + lane), from + 16 * first,
+                           present && first + lane < kStored, policy);
       }
     }
   }
