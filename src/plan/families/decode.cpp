@@ -150,7 +150,8 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
       for (c.item_slots = c.rows <= kFewRows ? 4 : 2; c.item_slots >= 1; c.item_slots /= 2) {
         for (c.stages = most_stages; c.stages >= least_stages; --c.stages) {
           if (DecodeLayout(c).bytes > most_bytes) continue;
-          c.prefetch_steps = c.overlaps ? kPrefetchSteps : 0;
+          c.prefetch_steps =
+              c.overlaps ? (c.keys * bytes_per_key(p) > kStageBytes ? 1 : kPrefetchSteps) : 0;
           return c;
         }
       }
@@ -199,8 +200,8 @@ double step_clocks(const DecodeConfig& c) {
   if (c.wgmma()) {
     const double scores = c.k_slices() * (32 + 2 * row_blocks);
     const double values =
-        portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks);
-    return 600 + c.keys / 64.0 * (scores + values + 50 * row_blocks);
+        4 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks);
+    return 1000 + c.keys / 64.0 * (scores + values + 20 * row_blocks);
   }
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
   const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
@@ -226,9 +227,12 @@ ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const Devic
                           (kReachedBandwidth * 1e3 * device.memory_gbps);
   const double lone_us = std::max(step_clocks(c), bytes / kBytesPerClock) * clock_us;
   const double part_bytes = 4.0 * std::min(c.rows, p.group() * p.q_len) * c.part_pitch();
+  // Loading the queries, the first step's maxima, and writing the result.
+  const double rows_us =
+      c.rows > kFewRows ? c.rows * (0.03 + 2 * (c.head_dim + c.v_dim) / 22e3) : 0;
   const bool overlapped = c.blocks_per_unit > 1;
   return {.step_us = std::max(share_us, lone_us),
-          .item_us = c.item_slots > 1 ? 0.4 : 2.0,
+          .item_us = std::max(rows_us, c.item_slots > 1 ? 0.4 : 2.0),
           .store_part_us = kStorePartUs,
           .merge_part_us = part_bytes / kBytesPerClock * clock_us,
           .launch_us = device.launch_us + (overlapped ? 0.0 : 0.4),
@@ -271,7 +275,11 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
     if (splits == search.options.splits.value_or(splits))
       search.offer(build, Schedule::split_k, splits);
   };
-  const int in_one = std::min(search.options.splits.value_or(most), kCluster);
+  int in_one = std::min(search.options.splits.value_or(most), kCluster);
+  // A group holds no more clusters of seven than of eight.
+  if (in_one == kCluster - 1 && !search.options.splits &&
+      kCluster * build.tiling.count > units * 6 / 7)
+    --in_one;
   const double part_us = build.costs.merge_part_us;
   build.costs.store_part_us = kClusterMergeUs + part_us;
   build.costs.merge_part_us = 0;

@@ -212,8 +212,8 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
   wait_for_copies<0>();
 }
 
-/// Asks L2 for the first keys while the earlier kernel ends. That kernel may yet change them, or
-/// the indices that led to them; nothing that is read here reaches the result.
+/// Asks L2 for the first queries and keys while the earlier kernel ends. That kernel may yet change
+/// them, or the indices that led to them; nothing that is read here reaches the result.
 ///
 /// L2 is little faster than memory, so the keys are spread over more steps than they would fill:
 /// then memory is kept busy with the rest while they are read.
@@ -227,13 +227,17 @@ FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
   const int span =
       item.rows > 0 ? lesser(item.work.steps.size(), kSpread * kConfig.prefetch_steps) : 0;
   const int steps = lesser(span, kConfig.prefetch_steps);
-  const auto prefetch = [&](const Array& cache, KeySlot at, int channels) {
-    const u8* row = address_of<kConfig>(cache, item, at);
+  const auto prefetch_row = [](const u8* row, int bytes) {
 #pragma unroll
-    for (int byte = 0; byte < channels * bytes_of(kConfig.cache); byte += 128) {
-      prefetch_to_l2(row + byte);
-    }
+    for (int byte = 0; byte < bytes; byte += 128) prefetch_to_l2(row + byte);
   };
+  const auto prefetch = [&](const Array& cache, KeySlot at, int channels) {
+    prefetch_row(address_of<kConfig>(cache, item, at), channels * bytes_of(kConfig.cache));
+  };
+  // The queries go first: no step can start without them.
+  if (const int row = threadIdx.x; row < item.rows) {
+    prefetch_row(query_address<kConfig>(params, item, row), kConfig.head_dim * bytes_of(kConfig.q));
+  }
 #pragma unroll 1
   for (int n = threadIdx.x; n < steps * kConfig.keys; n += 32 * kConfig.warps) {
     const int run =

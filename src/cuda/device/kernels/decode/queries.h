@@ -21,6 +21,13 @@ FOVEAL_INLINE i64 offset_of(const Array& array, const DecodeItem& item, RowOwner
   return array.offset(item.sequence.batch, owner.head, item.sequence.q_base + owner.query);
 }
 
+template <DecodeConfig kConfig>
+FOVEAL_INLINE const u8* query_address(const DecodeParams& params, const DecodeItem& item, i32 row) {
+  const Array& q = params.problem.q;
+  return static_cast<const u8*>(q.data) +
+         bytes_of(kConfig.q) * offset_of(q, item, owner_of(params, item, row));
+}
+
 /// Rows past the item's last, and channels past the head's, become zeros. A slice of e4m3 queries
 /// lands in the first half of its place.
 template <DecodeConfig kConfig>
@@ -28,11 +35,9 @@ FOVEAL_INLINE void start_query_copies(const DecodeParams& params, const DecodeIt
                                       const ItemSlot<kConfig>& slot) {
   constexpr int kBytes = bytes_of(kConfig.q);
   constexpr int kChunks = kBytes * kConfig.k_slices();
-  const Array& q = params.problem.q;
 #pragma unroll 2
   for (int row = lane_index() / 8; row < kConfig.rows; row += 4) {
-    const u8* from =
-        static_cast<const u8*>(q.data) + kBytes * offset_of(q, item, owner_of(params, item, row));
+    const u8* from = query_address<kConfig>(params, item, row);
 #pragma unroll
     for (int first = 0; first < kChunks; first += 8) {
       const int chunk = first + lane_index() % 8;
