@@ -17,6 +17,9 @@ from foveal._model_config import ModelConfig
 CALL_FORMS = ("dense", "cached", "packed", "paged", "rope", "left-padded", "beams")
 USUAL_CALL_FORMS = CALL_FORMS[:5]
 
+_MANY_UNITS = 8192
+_Call = tuple[list[ArraySpec], dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -67,9 +70,7 @@ def layers_of(source: Any) -> list[Layer]:
     return layers
 
 
-def _call(
-    layer: Layer, form: str, page_size: int, batch: int, queries: int, keys: int
-) -> tuple[list[ArraySpec], dict[str, Any]]:
+def _call(layer: Layer, form: str, page_size: int, batch: int, queries: int, keys: int) -> _Call:
     """`form` is one of CALL_FORMS, or "packed-paged": packed queries over pages."""
     q_rows: tuple[int, ...] = (batch, queries)
     kv_rows: tuple[int, ...] = (batch, keys)
@@ -124,11 +125,24 @@ def _requests() -> Iterator[tuple[int, int, int]]:
     # Up to 32 queries, the count sets a decode tile's height, and the amount of work its form.
     query_counts = (*range(1, 34), 64, 197, 1024, 4096)
     yield from itertools.product((1,), query_counts, (1, 512, 515, 32768, 262147))
-    yield from itertools.product((64,), query_counts, (32768, 32771))
+    # The largest caches are too large to copy, which leaves them to other kernels.
+    yield from itertools.product((512,), query_counts, (24, 262144, 262147))
     # A few keys set a prefill tile's width.
     for keys in range(8, 1025, 8):
-        yield 8, 500, keys
-        yield 8, 500, keys - 3
+        for batch, queries in ((8, 500), (256, 4096)):
+            yield batch, queries, keys
+            yield batch, queries, keys - 3
+
+
+def _calls(layer: Layer, form: str, page_size: int) -> Iterator[_Call]:
+    for request in _requests():
+        yield _call(layer, form, page_size, *request)
+    # Some builds are for much work in fewer tiles than the device has units. Under a window, only
+    # a narrow range of batch sizes is like that, but on a far larger device a large batch is.
+    for queries, keys in itertools.product(range(1, 34), (32768, 32771)):
+        arrays, options = _call(layer, form, page_size, 64, queries, keys)
+        yield arrays, options
+        yield arrays, options | {"compute_units": _MANY_UNITS}
 
 
 def add_layer(
@@ -145,8 +159,8 @@ def add_layer(
     forms = tuple(form for form in forms if form != "rope")
     if "paged" in forms:
         forms = (*forms, "packed-paged")
-    for form, request, causal in itertools.product(forms, _requests(), (True, False)):
-        arrays, options = _call(layer, form, page_size, *request)
+    calls = (call for form in forms for call in _calls(layer, form, page_size))
+    for (arrays, options), causal in itertools.product(calls, (True, False)):
         for scales in _scale_forms(layer, arrays[1]):
             for invariant in (False, True):
                 flags = {"causal": causal, "batch_invariant": invariant}

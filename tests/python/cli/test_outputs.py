@@ -1,7 +1,6 @@
 """No command loses a file: not its input, and not an earlier output when it fails."""
 
 import os
-import resource
 import stat
 import subprocess
 import sys
@@ -100,9 +99,9 @@ def test_a_replaced_file_keeps_its_link_and_permissions():
 def test_a_disk_that_fills_up_leaves_the_earlier_output(command):
     Path("out").write_text("earlier")
     before = files()
+    script = "from resource import *; setrlimit(RLIMIT_FSIZE, (64, 64)); import foveal.__main__"
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "foveal", *COMMANDS[command][1].format("out").split()],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64)),
+        [sys.executable, "-B", "-c", script, *COMMANDS[command][1].format("out").split()],
         capture_output=True,
         text=True,
     )

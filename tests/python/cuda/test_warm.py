@@ -47,6 +47,7 @@ def test_each_models_names_for_its_sizes(config, sizes):
     ("device", "form", "layer"),
     [
         ("h100", "paged", _warm.Layer(32, 8, 128, 128)),
+        ("h100", "beams", _warm.Layer(8, 4, 256, 256, window=1024)),
         ("l4", "cached", _warm.Layer(9, 3, 64, 64, "f16")),
         *(
             pytest.param(device, form, layer, marks=pytest.mark.full)
@@ -55,7 +56,7 @@ def test_each_models_names_for_its_sizes(config, sizes):
             for layer in (
                 _warm.Layer(12, 12, 64, 64, mask="bool"),
                 _warm.Layer(12, 4, 80, 80, mask="f32", prepared_mask=True),
-                _warm.Layer(28, 4, 128, 128, kv_dtype="e4m3"),
+                _warm.Layer(28, 4, 128, 128, kv_dtype="e4m3", window=4096),
                 _warm.Layer(8, 4, 256, 256, window=1024, softcap=True),
             )
         ),
@@ -67,8 +68,8 @@ def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
     _warm.add_layer(kernels, layer, model, (form,), 16)
     listed = len(kernels)
     rng = random.Random(0)
-    for _ in range(300):
-        batch, queries, keys = (int(2 ** rng.uniform(0, bits)) for bits in (8, 13, 17))
+    for _ in range(2000):
+        batch, queries, keys = (int(2 ** rng.uniform(0, bits)) for bits in (9, 13, 18))
         arrays, options = _warm._call(layer, form, 16, batch, queries, keys)
         options |= rng.choice(_warm._scale_forms(layer, arrays[1]))
         options |= {
