@@ -129,9 +129,8 @@ def _requests() -> Iterator[tuple[int, int, int]]:
     yield from itertools.product((512,), query_counts, (24, 262144, 262147))
     # A few keys set a prefill tile's width.
     for keys in range(8, 1025, 8):
-        for batch, queries in ((8, 500), (256, 4096)):
-            yield batch, queries, keys
-            yield batch, queries, keys - 3
+        yield 1, 197, keys
+        yield 1, 197, keys - 3
 
 
 def _calls(layer: Layer, form: str, page_size: int) -> Iterator[_Call]:
@@ -152,6 +151,9 @@ def add_layer(
     forms: tuple[str, ...],
     page_size: int,
 ) -> None:
+    if layer.mask and not layer.prepared_mask and device.backend == "hopper":
+        # A large call prepares its own mask.
+        add_layer(kernels, replace(layer, prepared_mask=True), device, forms, page_size)
     if "rope" in forms:
         kernels.add_cache_kernels(
             device, DTYPES[layer.dtype], DTYPES[layer.kv_dtype or layer.dtype]

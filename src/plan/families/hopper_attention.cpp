@@ -128,7 +128,8 @@ class Builds {
     if (widest > 64) widths.push_back(widest / 64 * 64);
     // A length that changes with each request must not lead to a new kernel each time.
     constexpr int kShortLength = 1024;
-    if (p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 && p_.kv_len <= kShortLength) {
+    if (!features_.sparse && p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 &&
+        p_.kv_len <= kShortLength) {
       const int steps = ceil_div(p_.kv_len, widest_step(row_groups, kWidestStep));
       widths.push_back(std::max(round_up(ceil_div(p_.kv_len, steps), key_multiple()), 32));
     }

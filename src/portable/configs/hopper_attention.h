@@ -150,6 +150,13 @@ struct HopperAttentionConfig {
   }
 };
 
+/// A gather counts its way to a row in 32 bits, in runs of 2 to this power of elements.
+FOVEAL_INLINE constexpr i32 gather_shift(const Array& cache) {
+  i32 shift = 0;
+  while (shift < 16 && ((cache.batch | cache.head | cache.seq) >> shift & 1) == 0) ++shift;
+  return shift;
+}
+
 struct HopperAttentionParams {
   /// Axes: (dim, seq, head, batch) for k and v, and (dim, head, seq, batch) for q, the result and
   /// the mask, whose dim is the key. A transposed array has (seq, dim, head, batch).
@@ -161,7 +168,9 @@ struct HopperAttentionParams {
   Divisor pack;
   Divisor page_size;
   i32 warpgroup_queries = 0;
-  i32 box_keys = 0;         ///< If paged: how many keys always lie together.
+  i32 box_keys = 0;  ///< If paged: how many keys always lie together.
+  i32 k_shift = 0;   ///< If gathered: their gather_shift().
+  i32 v_shift = 0;
   i32 snake_rounds = 0;     ///< Units after so many rounds are dealt on demand.
   float softcap_scale = 0;  ///< From a product to tanh's argument.
   float natural_scale = 0;  ///< From a product, or from tanh's result, to a score.

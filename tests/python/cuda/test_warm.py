@@ -48,6 +48,7 @@ def test_each_models_names_for_its_sizes(config, sizes):
     [
         ("h100", "paged", _warm.Layer(32, 8, 128, 128)),
         ("h100", "beams", _warm.Layer(8, 4, 256, 256, window=1024)),
+        ("h100", "dense", _warm.Layer(64, 64, 64, 64, mask="bool")),
         ("l4", "cached", _warm.Layer(9, 3, 64, 64, "f16")),
         *(
             pytest.param(device, form, layer, marks=pytest.mark.full)

@@ -34,6 +34,19 @@ FOVEAL_INLINE float fast_tanh(float x) {
   return y;
 }
 
+/// The same value, computed by this point and not used before it, as far as the front end goes.
+FOVEAL_INLINE float pinned(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
+FOVEAL_INLINE u32 pinned(u32 x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
+/// ptxas moves no arithmetic across this. It only counts an event for a profiler.
+FOVEAL_INLINE void keep_order() { asm volatile("pmevent 0;"); }
+
 /// Rounds two values to f16 or bf16; `low` goes to the lower address.
 template <Scalar kType>
 FOVEAL_INLINE u32 pack_pair(float low, float high) {

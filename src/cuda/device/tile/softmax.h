@@ -12,12 +12,6 @@ namespace foveal::cuda {
 struct OnlineSoftmax {
   /// Weights stay below 2^kHeadroom, which f16 can hold.
   static constexpr float kHeadroom = 12.5F;
-  /// bf16 has the range of a float32, so real logits hardly ever move its base.
-  static constexpr float kWideHeadroom = 32.5F;
-  /// e4m3 spans only 2^-9 to 448, so its weights, and their sum, are 2^kNarrowGain times as large.
-  static constexpr float kNarrowGain = 6.0F;
-  static constexpr float kNarrowHeadroom = 8.8F - kNarrowGain;
-  static constexpr float kNarrowLimit = 432.0F;
   /// Past this, base * unit is too coarse (or overflows) to be folded into one FMA with the score.
   static constexpr float kFoldLimit = 65536.0F;
 
@@ -60,43 +54,9 @@ struct OnlineSoftmax {
     keep(added);
   }
 
-  /// Weighs by the present bases, which every lane has, and takes no maximum. If some weight may be
-  /// too large it returns false, and weigh_surely() must follow.
-  template <Scalar kType, int kKeys>
-  FOVEAL_INLINE bool weigh_hopefully(RegisterOperand<kType, kKeys>& p, const Accumulator<kKeys>& s,
-                                     float unit) {
-    float added[2];
-    Accumulator<kKeys> weights;
-    exponentiate(weights, s, unit, {base[0] * unit - kGain<kType>, base[1] * unit - kGain<kType>},
-                 added);
-    p.round_from(weights);
-    if (!__all_sync(kFullWarp, in_range<kType>(added))) return false;
-    keep(added);
-    return true;
-  }
-
-  /// Like weigh(), into rounded weights. `factor` is always set.
-  template <Scalar kType, int kKeys>
-  FOVEAL_INLINE void weigh_surely(RegisterOperand<kType, kKeys>& p, Accumulator<kKeys>& s,
-                                  float unit, float (&factor)[2]) {
-    constexpr bool kNarrow = kType == Scalar::e4m3;
-    float peak[2];
-    float shift[2];
-    float added[2];
-    lane_max(s, peak);
-    move_base(s, peak, unit, factor, shift,
-              kNarrow                 ? kNarrowHeadroom
-              : kType == Scalar::bf16 ? kWideHeadroom
-                                      : kHeadroom);
-    exponentiate(s, s, unit, {shift[0] - kGain<kType>, shift[1] - kGain<kType>}, added);
-    keep(added);
-    if constexpr (kNarrow) lift_base(s, added, unit, factor);
-    p.round_from(s);
-  }
-
-  /// Those with a row that has seen no key yet, or whose base cannot be folded.
-  FOVEAL_INLINE u32 baseless_lanes(float unit) const {
-    return __ballot_sync(kFullWarp, !foldable(base[0] * unit) || !foldable(base[1] * unit));
+  FOVEAL_INLINE void keep(const float (&added)[2]) {
+    sum[0] += added[0];
+    sum[1] += added[1];
   }
 
   /// Sums each row over its lanes.
@@ -124,48 +84,11 @@ struct OnlineSoftmax {
     return from == to ? 1.0F : fast_exp2((from - to) * unit);
   }
 
- private:
-  template <Scalar kType>
-  static constexpr float kGain = kType == Scalar::e4m3 ? kNarrowGain : 0.0F;
-
-  FOVEAL_INLINE void keep(const float (&added)[2]) {
-    sum[0] += added[0];
-    sum[1] += added[1];
-  }
-
+ protected:
   FOVEAL_INLINE static bool foldable(float shift) { return fabsf(shift) < kFoldLimit; }
 
   FOVEAL_INLINE bool outgrown(int half, float peak, float unit, float headroom = kHeadroom) const {
     return (peak - base[half]) * unit > headroom;
-  }
-
-  /// Each limit lies just under the headroom, so that a row which must move always fails.
-  template <Scalar kType>
-  FOVEAL_INLINE static bool in_range(const float (&added)[2]) {
-    return kType == Scalar::e4m3
-               ? fmaxf(added[0], added[1]) < kNarrowLimit
-               : added[0] + added[1] < (kType == Scalar::bf16 ? 0x1p32F : 0x1p12F);
-  }
-
-  /// With so little headroom, a base at one step's maximum would soon move again. So where it
-  /// moves, or a sum is too large, it rises to the step's sum. A power of two keeps equal weights
-  /// exact.
-  template <int kKeys>
-  FOVEAL_INLINE void lift_base(Accumulator<kKeys>& weights, const float (&added)[2], float unit,
-                               float (&factor)[2]) {
-    float drop[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const bool lifts = (factor[half] != 1) | (row_max(added[half]) >= kNarrowLimit);
-      const float powers = fmaxf(floorf(fast_log2(row_sum(added[half]))) - kNarrowGain, 0.0F);
-      const float lifted = fmaf(powers, fast_reciprocal(unit), base[half]);
-      const float moved = lifts && fabsf(lifted) < infinity() ? lifted : base[half];
-      drop[half] = rebased(base[half], moved, unit);
-      base[half] = moved;
-      factor[half] *= drop[half];
-      sum[half] *= drop[half];
-    }
-    weights.scale_rows(drop);
   }
 
   /// Two chains for each row, to keep the latency of one out of the way.

@@ -55,6 +55,8 @@ class Launch final : public planner::AttentionExecutable {
     params_.page_size = Divisor(std::max(p.kv_extent, 1));
     params_.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
     params_.box_keys = p.page_table ? std::gcd(p.kv_extent, config_.keys) : config_.keys;
+    params_.k_shift = portable::gather_shift(p.k);
+    params_.v_shift = portable::gather_shift(p.v);
     // Known lengths come longest first, and for two rounds a snake deals those as well as any.
     params_.snake_rounds = !choice.dealt_on_demand          ? INT32_MAX
                            : p.uniform() && !config_.sparse ? 2

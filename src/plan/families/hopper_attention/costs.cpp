@@ -6,6 +6,7 @@
 #include "plan/families/hopper_attention/parts.h"
 #include "plan/search.h"
 #include "plan/workload.h"
+#include "portable/mask_blocks.h"
 
 namespace foveal::planner::prefill {
 namespace {
@@ -93,6 +94,27 @@ double gathers(const AttentionProblem& p, const Config& c) {
 }
 
 }  // namespace
+
+double scan_us(const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kFixedUs = 6;  // On an H100, with the early start that the main kernel loses.
+  constexpr double kScanShare = 0.6;  // Of the bandwidth.
+  const double bytes = stored_bytes(p.mask, p.batch, p.heads, p.q_len, p.kv_len);
+  return kFixedUs + 1e-3 * bytes / (kScanShare * device.memory_gbps);
+}
+
+bool scans_mask(const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kMostShare = 0.1;  // Of a call's time, if the scan finds nothing to skip.
+  constexpr double kMaskedShareOfPeak = 0.5;
+  // An additive mask that differs by head is a bias. And a scan would change the build, and so a
+  // sequence's bits, with the size of its batch.
+  const bool bias = p.mask.dtype != Scalar::boolean && p.mask.head != 0;
+  if (!p.mask || p.mask_blocks || bias || p.batch_invariant != 0) return false;
+  if (p.kv_len <= portable::kMaskBlock) return false;
+  const double pairs = static_cast<double>(p.batch) * p.heads * p.q_len * p.kv_len;
+  const double flops = 2 * pairs * std::max(p.head_dim + p.v_dim, 128);
+  return scan_us(p, device) <
+         kMostShare * 1e-6 * flops / (kMaskedShareOfPeak * device.matrix_tflops);
+}
 
 ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                    const portable::AttentionTiling& tiling, const DeviceModel& device) {

@@ -14,8 +14,6 @@ using portable::round_up;
 using portable::Scalar;
 
 constexpr int kLargestHead = 256;
-/// A gather counts 16-byte chunks in 32 bits, and a copy's rows may be padded.
-constexpr double kLargestGather = 0x1p35;
 
 /// TMA needs one contiguous axis, and the other strides to be forward multiples of 16 bytes.
 bool tma_loads(const Array& array, std::int64_t contiguous, std::int64_t other) {
@@ -57,12 +55,18 @@ bool needs_gather(const AttentionProblem& p) {
          (p.page_table && p.kv_extent % (can_gather ? 16 : 8) != 0);
 }
 
+bool gather_reaches(const AttentionProblem& p, const Array& cache, int dim) {
+  constexpr double kMostRuns = 0x1p32 - 1;
+  // A copy's rows are aligned to 16 bytes, and padding them less than doubles it.
+  if (!loads_by_rows(cache)) {
+    return 2 * stored_bytes(cache, p.kv_rows, p.kv_heads, p.kv_extent, dim) < 16 * kMostRuns;
+  }
+  const int run_bytes = portable::bytes_of(cache.dtype) << portable::gather_shift(cache);
+  return spanned_bytes(cache, p.kv_rows, p.kv_heads, p.kv_extent, dim) < run_bytes * kMostRuns;
+}
+
 /// The mask's boxes start where steps do, which is anywhere if a sequence can.
 bool steps_are_aligned(const AttentionProblem& p) { return !p.kv_starts || p.page_table; }
-
-double mask_bytes(const AttentionProblem& p) {
-  return stored_bytes(p.mask, p.batch, p.heads, p.q_len, p.kv_len);
-}
 
 /// Copying a mask that TMA cannot load is faster than reading it element by element. But a view
 /// that repeats few elements, such as a Toeplitz bias, must not grow quadratic in memory.
@@ -70,31 +74,13 @@ bool copies_mask(const AttentionProblem& p) {
   constexpr double kSmallCopyBytes = 64 << 20;
   const Array& mask = p.mask;
   if (!mask || loads_by_rows(mask) || !steps_are_aligned(p)) return false;
-  const double copy_bytes = mask_bytes(p) * (mask.dim == 0 ? p.kv_len : 1);
+  const double copy_bytes =
+      stored_bytes(mask, p.batch, p.heads, p.q_len, p.kv_len) * (mask.dim == 0 ? p.kv_len : 1);
   return copy_bytes <=
          std::max(kSmallCopyBytes, spanned_bytes(mask, p.batch, p.heads, p.q_len, p.kv_len));
 }
 
 }  // namespace
-
-double scan_us(const AttentionProblem& p, const DeviceModel& device) {
-  constexpr double kFixedUs = 6;  // On an H100, with the early start that the main kernel loses.
-  constexpr double kBandwidthShare = 0.6;
-  return kFixedUs + 1e-3 * mask_bytes(p) / (kBandwidthShare * device.memory_gbps);
-}
-
-bool scans_mask(const AttentionProblem& p, const DeviceModel& device) {
-  constexpr double kMostShare = 0.1;  // Of a call's time, if the scan finds nothing to skip.
-  constexpr double kMaskedShareOfPeak = 0.5;
-  // An additive mask that differs by head is a bias. And a scan would change the build, and so a
-  // sequence's bits, with the size of its batch.
-  const bool bias = p.mask.dtype != Scalar::boolean && p.mask.head != 0;
-  if (!p.mask || p.mask_blocks || bias || p.batch_invariant != 0) return false;
-  const double pairs = static_cast<double>(p.batch) * p.heads * p.q_len * p.kv_len;
-  const double flops = 2 * pairs * std::max(p.head_dim + p.v_dim, 128);
-  return scan_us(p, device) <
-         kMostShare * 1e-6 * flops / (kMaskedShareOfPeak * device.matrix_tflops);
-}
 
 const char* refusal(const AttentionProblem& p) {
   if (p.q.dtype == Scalar::f32) return "needs f16, bf16 or e4m3 queries";
@@ -111,12 +97,8 @@ const char* refusal(const AttentionProblem& p) {
            "or page, and pages of a multiple of 8 keys";
   }
   if (p.head_dim % 16 != 0 || p.v_dim % 16 != 0) return "gathers only multiples of 16 channels";
-  const auto cache_bytes = [&](const Array& array, int dim) {
-    return std::max(spanned_bytes(array, p.kv_rows, p.kv_heads, p.kv_extent, dim),
-                    stored_bytes(array, p.kv_rows, p.kv_heads, p.kv_extent, dim));
-  };
-  if (std::max(cache_bytes(p.k, p.head_dim), cache_bytes(p.v, p.v_dim)) >= kLargestGather) {
-    return "gathers only from arrays under 32 GiB";
+  if (!gather_reaches(p, p.k, p.head_dim) || !gather_reaches(p, p.v, p.v_dim)) {
+    return "gathers only from arrays that span under 2^32 times their rows' alignment";
   }
   const auto is_16_bit = [](const Array& scales) { return scales && scales.dtype != Scalar::f32; };
   if (has_token_scales(p) && (is_16_bit(p.k_scale) || is_16_bit(p.v_scale))) {

@@ -15,11 +15,12 @@ using Config = portable::HopperAttentionConfig;
 const char* refusal(const portable::AttentionProblem& problem);
 /// The arguments that TMA cannot load where they lie.
 std::vector<std::string> copies_for(const portable::AttentionProblem& problem);
+/// All of a build that the problem, once repacked, decides.
+Config features_of(const portable::AttentionProblem& problem);
+
 /// Whether each call should first prepare its own mask, and how long that takes.
 bool scans_mask(const portable::AttentionProblem& problem, const DeviceModel& device);
 double scan_us(const portable::AttentionProblem& problem, const DeviceModel& device);
-/// All of a build that the problem, once repacked, decides.
-Config features_of(const portable::AttentionProblem& problem);
 
 ItemCosts costs_of(const portable::AttentionProblem& problem, const Config& build,
                    const portable::AttentionTiling& tiling, const DeviceModel& device);

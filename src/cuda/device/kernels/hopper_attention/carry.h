@@ -16,29 +16,28 @@ class Carry {
   FOVEAL_INLINE Carry(const Rings<kConfig>& rings, int warp) : rings_(rings), warp_(warp) {}
 
   /// The warp's last result has left its rows of the staging tile.
-  FOVEAL_INLINE void start() { used_ = false; }
+  FOVEAL_INLINE void start() { count_ = 0; }
 
   /// How many of `steps` will be left at the next carry. docs/kernels/prefill.md has the error.
   [[nodiscard]] FOVEAL_INLINE int due_at(int steps) const {
-    return kConfig.narrow() ? greater(steps - (used_ ? 4096 : 2048) / kConfig.keys, 0) : 0;
+    return kConfig.narrow() ? greater(steps - (count_ < 2 ? 2048 : 4096) / kConfig.keys, 0) : 0;
   }
 
-  /// It moves more than the accumulator has, so that a sum which goes on as before starts as far
-  /// to one side of zero as it ends on the other.
+  /// It moves more than the accumulator has, so that a sum which goes on as before passes through
+  /// zero, and can run twice as long. But the first keys, the latest, often outweigh the rest.
   FOVEAL_INLINE void take(Values& o, const OnlineSoftmax& softmax, float unit) {
-    constexpr float kAhead = 0.875F;  // With 1, a swing would never die down.
+    const float ahead = count_ > 0 ? 0.5F : 0.0F;
     const float worth[2] = {worth_of(0, softmax, unit), worth_of(1, softmax, unit)};
 #pragma unroll
     for (int i = 0; i < o.kSize; i += 8) {
       uint4 stored = {};
-      if (used_) stored = at(i);
+      if (count_ > 0) stored = at(i);
       u32 pairs[4] = {stored.x, stored.y, stored.z, stored.w};
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         float* const own = o.r + i + 2 * j;
         const float2 sum = added(own, pairs[j], worth[j % 2]);
-        pairs[j] =
-            pack_pair<Scalar::bf16>(fmaf(own[0], kAhead, sum.x), fmaf(own[1], kAhead, sum.y));
+        pairs[j] = pack_pair<Scalar::bf16>(fmaf(own[0], ahead, sum.x), fmaf(own[1], ahead, sum.y));
         const float2 moved = unpack_pair<Scalar::bf16>(pairs[j]);
         own[0] = sum.x - moved.x;
         own[1] = sum.y - moved.y;
@@ -47,12 +46,12 @@ class Carry {
     }
     base_[0] = softmax.base[0];
     base_[1] = softmax.base[1];
-    used_ = true;
+    ++count_;
   }
 
   /// Makes `o` the whole sum.
   FOVEAL_INLINE void give_back(Values& o, const OnlineSoftmax& softmax, float unit) const {
-    if (!kConfig.narrow() || !used_) return;
+    if (!kConfig.narrow() || count_ == 0) return;
     const float worth[2] = {worth_of(0, softmax, unit), worth_of(1, softmax, unit)};
 #pragma unroll
     for (int i = 0; i < o.kSize; i += 8) {
@@ -71,7 +70,7 @@ class Carry {
 
  private:
   FOVEAL_INLINE float worth_of(int half, const OnlineSoftmax& softmax, float unit) const {
-    return used_ ? OnlineSoftmax::rebased(base_[half], softmax.base[half], unit) : 0.0F;
+    return count_ > 0 ? OnlineSoftmax::rebased(base_[half], softmax.base[half], unit) : 0.0F;
   }
 
   FOVEAL_INLINE static float2 added(const float* own, u32 pair, float worth) {
@@ -87,7 +86,7 @@ class Carry {
 
   const Rings<kConfig>& rings_;
   int warp_;
-  bool used_ = false;
+  int count_ = 0;  ///< Of this job's carries.
   float base_[2];  ///< Of the part in shared memory.
 };
 

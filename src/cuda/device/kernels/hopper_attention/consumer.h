@@ -9,6 +9,7 @@
 #include "cuda/device/kernels/hopper_attention/parts.h"
 #include "cuda/device/kernels/hopper_attention/result.h"
 #include "cuda/device/kernels/hopper_attention/scores.h"
+#include "cuda/device/tile/hopeful_softmax.h"
 #include "cuda/device/tile/product.h"
 
 namespace foveal::cuda::prefill {
@@ -76,8 +77,7 @@ class Consumer {
  private:
   using Values = Accumulator<kConfig.v_dim>;
 
-  /// Whether a stage of Q is free after its last product. If it is the only one, the next job
-  /// waits.
+  /// Whether a stage of Q is busy up to its job's last Q K, and no longer.
   static constexpr bool kHoldsQueries = !kConfig.q_in_registers && !kConfig.stages_over_queries();
 
   FOVEAL_INLINE int row_group() const { return kConfig.key_groups > 1 ? 0 : group_; }
@@ -151,21 +151,27 @@ class Consumer {
   /// within it is taken. Returns whether its last step's scores have been weighed.
   FOVEAL_INLINE bool run_plain_steps(const Job& job, int until) {
     const u32 baseless = softmax_.baseless_lanes(unit_);
+    float added[2];
+    bool fits = false;
     await_inputs();
 #pragma unroll 1
     while (true) {
       step_.key -= kConfig.keys;
       issue_both();
-      const bool goes_on = !kConfig.looks_ahead ||
-                           __all_sync(kFullWarp, values_.next_is_filled() & keys_.next_is_filled());
+      const bool inputs_ready =
+          !kConfig.looks_ahead || (values_.next_is_filled() & keys_.next_is_filled());
       await_values<1>();
       await_scores();
       scores_.form(s_, job, step_);
       if (baseless != 0 || scores_.hides(step_)) return false;
-      if (!softmax_.weigh_hopefully(p_, s_, unit_)) return false;
-      if (steps_left_ == until || !goes_on) return true;
+      fits = softmax_.weigh_hopefully(p_, s_, unit_, added);
+      if (!__all_sync(kFullWarp, fits & inputs_ready & (steps_left_ != until))) break;
+      softmax_.keep(added);
       if constexpr (!kConfig.looks_ahead) await_inputs();
     }
+    if (!__all_sync(kFullWarp, fits)) return false;
+    softmax_.keep(added);
+    return true;
   }
 
   /// Each kind of result has its own accumulator, and so its own copy of the code that writes it:
@@ -299,6 +305,7 @@ class Consumer {
     wgmma_wait<0>();
     s_.pin();
     release(keys_);
+    // With one stage, the next job's queries wait for this.
     if (--steps_left_ == 0 && kHoldsQueries && kConfig.q_stages == 1) release(spent_queries_);
   }
 
@@ -335,7 +342,7 @@ class Consumer {
   int steps_left_ = 0;
   bool store_pending_ = false;
   float unit_ = params_.unit;
-  OnlineSoftmax softmax_;
+  HopefulSoftmax<kConfig.dtype, kConfig.own_keys()> softmax_;
   RegisterOperand<kConfig.dtype, kConfig.head_dim> q_;
   Accumulator<kConfig.own_keys()> s_;
   RegisterOperand<kConfig.dtype, kConfig.own_keys()> p_;

@@ -28,25 +28,24 @@ class Gather {
 
   /// Keys that are not the sequence's become zeros.
   template <int kChannels, class Tile>
-  FOVEAL_INLINE void copy_rows(const Array& array, Tile tile) const {
+  FOVEAL_INLINE void copy_rows(const Array& array, int shift, Tile tile) const {
     constexpr int kPerChunk = 16 / bytes_of(kConfig.kv_dtype);
     constexpr u32 kAbsent = ~0U;
-    const auto chunks = [](i64 stride) {
-      return static_cast<u32>(static_cast<u64>(stride) / kPerChunk);
-    };
+    const auto runs = [&](i64 stride) { return static_cast<u32>(stride >> shift); };
+    const u32 run_bytes = bytes_of(kConfig.kv_dtype) << shift;
     const int chunk = lane_index() % 8;
     const uint4* const from = static_cast<const uint4*>(array.data) + chunk;
     const u32 to = tile.chunk_address(lane_index() / 8, chunk);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const KeySlot key = slots_[i];
-      const u32 own = (key.row * chunks(array.batch) + head_ * chunks(array.head) +
-                       key.slot * chunks(array.seq)) |
-                      (key.row < 0 ? kAbsent : 0);
+      const u32 own =
+          (key.row * runs(array.batch) + head_ * runs(array.head) + key.slot * runs(array.seq)) |
+          (key.row < 0 ? kAbsent : 0);
 #pragma unroll
       for (int lane = 0; lane < 8; ++lane) {
         const u32 row = __shfl_sync(kFullWarp, own, lane, 8);
-        const uint4* const source = chunks_on(from, row);
+        const uint4* const source = advanced(from, row, run_bytes);
         const u32 place = (to ^ (lane % 2 * 64)) + (32 * i + 4 * lane) * TileShape::kRowBytes;
 #pragma unroll
         for (int panel = 0; panel < Tile::kPanels; ++panel) {
@@ -78,8 +77,8 @@ class Gather {
   static constexpr int kEach = ceil_div(kConfig.keys, 32);
 
   /// In one instruction. The compiler would take the sum apart, into four.
-  FOVEAL_INLINE static const uint4* chunks_on(const uint4* from, u32 chunks) {
-    asm("mad.wide.u32 %0, %1, 16, %0;" : "+l"(from) : "r"(chunks));
+  FOVEAL_INLINE static const uint4* advanced(const uint4* from, u32 runs, u32 run_bytes) {
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(from) : "r"(runs), "r"(run_bytes));
     return from;
   }
 

@@ -76,10 +76,15 @@ FOVEAL_INLINE void load_stage(const Params& params, const TensorMap& map, const 
   if constexpr (kConfig.paged) {
     // TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
     const int head = warp_uniform(job.kv_head);
+    const auto box_of = [&](int lane) {
+      return Coordinates{0, __shfl_sync(kFullWarp, box.slot, lane), head,
+                         __shfl_sync(kFullWarp, box.row, lane)};
+    };
+    Coordinates next = box_of(0);
 #pragma unroll 1
-    for (int lane = 0, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
-      const Coordinates at{0, __shfl_sync(kFullWarp, box.slot, lane), head,
-                           __shfl_sync(kFullWarp, box.row, lane)};
+    for (int lane = 1, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
+      const Coordinates at = next;
+      next = box_of(lane);
       if (elect_one()) tile.load(map, at, done, Eviction::normal, row);
     }
   }
@@ -145,11 +150,11 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         const Gather<kConfig> gather(table, job, step);
         await_key_room();
         if (lane_index() == 0) rings.loaded_note(stage) = step;
-        gather.template copy_rows<kConfig.head_dim>(p.k, rings.loaded_k(stage));
+        gather.template copy_rows<kConfig.head_dim>(p.k, params.k_shift, rings.loaded_k(stage));
         gather.copy_scales(p.k_scale, rings.k_scales(stage));
         arrive_after_gather(keys.filled());
         load_mask_and_await_value_room();
-        gather.template copy_rows<kConfig.v_dim>(p.v, rings.loaded_v(stage));
+        gather.template copy_rows<kConfig.v_dim>(p.v, params.v_shift, rings.loaded_v(stage));
         gather.copy_scales(p.v_scale, rings.v_scales(stage));
         arrive_after_gather(values.filled());
       } else {

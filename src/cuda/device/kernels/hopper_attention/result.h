@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/device/kernels/hopper_attention/rings.h"
-#include "cuda/device/tile/softmax.h"
+#include "cuda/device/tile/hopeful_softmax.h"
 #include "portable/softmax_merge.h"
 
 namespace foveal::cuda::prefill {
@@ -109,7 +109,7 @@ template <Config kConfig>
 FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& rings, const Job& job,
                                 int warp, const Accumulator<kConfig.v_dim>& o,
                                 const OnlineSoftmax& softmax, float unit, u32 q_stage) {
-  constexpr float kGain = kConfig.narrow() ? 1 << static_cast<int>(OnlineSoftmax::kNarrowGain) : 1;
+  constexpr float kGain = 1 << kWeightGain<kConfig.dtype>;
   const AttentionProblem& p = params.problem;
   const i32 batch = job.sequence.batch;
   SoftmaxPart parts[2];
