@@ -20,20 +20,13 @@ def chosen(backend):
     return report.candidates[report.chosen]
 
 
-def check_prefill(backend, **call):
-    """With the kernel's best build under each schedule, whatever the decode kernel offers."""
+def check_prefill(backend, q, k, v, **options):
+    """With the kernel's best build, whole and split, whatever the decode kernel offers."""
     plans = []
     for schedule in SCHEDULES[:2]:
-        kernels = [
-            one.kernel
-            for one in backend.explain(*map(call.get, "qkv"), **rest(call), **schedule).candidates
-        ]
+        kernels = [one.kernel for one in backend.explain(q, k, v, **options, **schedule).candidates]
         plans.append({**schedule, "candidate": kernels.index("hopper_attention")})
-    return check_attention(backend, **call, plans=plans)
-
-
-def rest(call):
-    return {name: value for name, value in call.items() if name not in ("q", "k", "v")}
+    return check_attention(backend, q, k, v, **options, plans=plans)
 
 
 def quantised_variant(seed):
@@ -93,3 +86,10 @@ def test_a_carried_fp8_sum_follows_the_maximum(backend, head_dim):
     q, k, v = (x.astype(FP8) for x in (q, k, v + 0.5))
     check_attention(backend, q, k, v, **FEW_UNITS)
     check_attention(backend, q, k, v, **FEW_UNITS, out_dtype=F32)
+
+
+@pytest.mark.parametrize(("tokens", "head_dim"), [(16, 64), (77, 64), (32, 128)])
+def test_blocks_that_share_an_sm_each_run_many_jobs(backend, tokens, head_dim):
+    q, k, v = normals(BF16, *[(40, tokens, 3, head_dim)] * 3)
+    check_attention(backend, q, k, v, causal=True, compute_units=2)
+    assert "blocks on each SM" in chosen(backend).variant

@@ -34,7 +34,9 @@ class Gather {
     const auto runs = [&](i64 stride) { return static_cast<u32>(stride >> shift); };
     const u32 run_bytes = bytes_of(kConfig.kv_dtype) << shift;
     const int chunk = lane_index() % 8;
-    const uint4* const from = static_cast<const uint4*>(array.data) + chunk;
+    // Shuffled, so that ptxas keeps it whole, and finds each row with one instruction.
+    const u64 from =
+        __shfl_sync(kFullWarp, reinterpret_cast<u64>(array.data) + 16 * chunk, lane_index());
     const u32 to = tile.chunk_address(lane_index() / 8, chunk);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -45,7 +47,7 @@ class Gather {
 #pragma unroll
       for (int lane = 0; lane < 8; ++lane) {
         const u32 row = __shfl_sync(kFullWarp, own, lane, 8);
-        const uint4* const source = advanced(from, row, run_bytes);
+        const auto* source = reinterpret_cast<const uint4*>(from + u64{row} * run_bytes);
         const u32 place = (to ^ (lane % 2 * 64)) + (32 * i + 4 * lane) * TileShape::kRowBytes;
 #pragma unroll
         for (int panel = 0; panel < Tile::kPanels; ++panel) {
@@ -75,12 +77,6 @@ class Gather {
 
  private:
   static constexpr int kEach = ceil_div(kConfig.keys, 32);
-
-  /// In one instruction. The compiler would take the sum apart, into four.
-  FOVEAL_INLINE static const uint4* advanced(const uint4* from, u32 runs, u32 run_bytes) {
-    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(from) : "r"(runs), "r"(run_bytes));
-    return from;
-  }
 
   FOVEAL_INLINE static int own_key(int i) {
     return 32 * i + lane_index() % 8 * 4 + lane_index() / 8;
