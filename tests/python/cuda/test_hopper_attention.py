@@ -91,5 +91,7 @@ def test_a_carried_fp8_sum_follows_the_maximum(backend, head_dim):
 @pytest.mark.parametrize(("tokens", "head_dim"), [(16, 64), (77, 64), (32, 128)])
 def test_blocks_that_share_an_sm_each_run_many_jobs(backend, tokens, head_dim):
     q, k, v = normals(BF16, *[(40, tokens, 3, head_dim)] * 3)
-    check_attention(backend, q, k, v, causal=True, compute_units=2)
-    assert "blocks on each SM" in chosen(backend).variant
+    options = {"causal": True, "compute_units": 2}
+    candidates = backend.explain(q, k, v, **options).candidates
+    (index,) = (i for i, one in enumerate(candidates) if "blocks on each SM" in one.variant)
+    check_attention(backend, q, k, v, **options, candidate=index)
