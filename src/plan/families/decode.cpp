@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "plan/clusters.h"
 #include "plan/families.h"
 #include "plan/repack.h"
 #include "plan/workload.h"
@@ -264,31 +265,32 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   c.cluster_merge = true;
   AttentionChoice build = build_of(c, search, rows);
 
-  // A cluster lies within one group of compute units, and the groups are unequal. So only pairs
-  // can fill the device, and beyond half of it clusters that may share a unit begin to.
-  const int units = search.device.compute_units;
-  const int workers = c.blocks_per_unit > 1 ? units / 2 : units * 6 / 7;
-  const int pairs = c.blocks_per_unit == 1 && 2 * build.tiling.count <= units ? 2 : 0;
-  const int most = std::min(std::max(workers / build.tiling.count, pairs),
-                            ceil_div(search.problem.kv_len, c.keys));
+  // Beyond half of the device, clusters that may share a unit begin to.
+  const auto fits = [&](int splits) {
+    const int size = std::min(splits, kCluster);
+    const int held = c.blocks_per_unit > 1 ? search.device.compute_units / 2 / size
+                                           : resident_clusters(size, search.device);
+    return splits <= ceil_div(search.problem.kv_len, c.keys) &&
+           splits / size <= held / build.tiling.count;
+  };
   const auto offer = [&](int splits) {
     if (splits == search.options.splits.value_or(splits))
       search.offer(build, Schedule::split_k, splits);
   };
-  int in_one = std::min(search.options.splits.value_or(most), kCluster);
-  // A group holds no more clusters of seven than of eight.
-  if (in_one == kCluster - 1 && !search.options.splits &&
-      kCluster * build.tiling.count > units * 6 / 7)
-    --in_one;
+  int in_one = std::min(search.options.splits.value_or(kCluster), kCluster);
+  while (in_one >= 2 && !fits(in_one)) --in_one;
   const double part_us = build.costs.merge_part_us;
   build.costs.store_part_us = kClusterMergeUs + part_us;
   build.costs.merge_part_us = 0;
-  if (in_one >= 2 && in_one <= most) offer(in_one);
+  if (in_one >= 2) offer(in_one);
 
-  const int clusters = search.options.splits.value_or(most) / kCluster;
+  int clusters = std::min(search.options.splits.value_or(search.device.compute_units),
+                          search.device.compute_units) /
+                 kCluster;
+  while (clusters >= 2 && !fits(clusters * kCluster)) --clusters;
   build.costs.store_part_us += kStorePartUs;
   build.costs.merge_part_us = part_us / (kCluster * kCluster);
-  if (clusters >= 2 && clusters * kCluster <= most) offer(clusters * kCluster);
+  if (clusters >= 2) offer(clusters * kCluster);
 }
 
 /// Enough workers to saturate memory still draw on it unevenly if they leave compute units idle:

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "plan/clusters.h"
 #include "plan/families.h"
 #include "plan/families/hopper_matmul_costs.h"
 #include "plan/repack.h"
@@ -32,8 +33,15 @@ constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 /// Blocks down, across and along k.
-constexpr std::array<std::array<int, 3>, 7> kClusters{
-    {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}}};
+constexpr std::array<std::array<int, 3>, 9> kClusters{{{1, 1, 1},
+                                                       {2, 1, 1},
+                                                       {1, 2, 1},
+                                                       {1, 1, 2},
+                                                       {2, 2, 1},
+                                                       {4, 1, 1},
+                                                       {1, 4, 1},
+                                                       {4, 2, 1},
+                                                       {2, 4, 1}}};
 
 /// Whether each matrix of `array` can be reached in aligned runs of `run` elements along its rows.
 bool has_runs(const Array& array, int rows, int columns, int run) {
@@ -129,20 +137,20 @@ std::optional<Config> completed(Config config, const MatmulProblem& p, int share
   return config;
 }
 
-/// A cluster lies within one group of units, and not every group has a multiple of four: an H100
-/// SXM holds 66 clusters of two, but 30 of four.
-int resident_clusters(const Config& config, const DeviceModel& device) {
-  const int units = config.cluster() > 2 ? device.compute_units * 10 / 11 : device.compute_units;
-  return units / config.cluster();
-}
-
-/// Bands are as tall as makes the tiles of one wave a square.
+/// Bands are as tall as makes the tiles of one wave a square. Small tiles are bound by L2, and
+/// gain more if the tiles of one group of units are.
 portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, int workers) {
+  constexpr int kSmallTile = 72;  ///< Its area over the sum of its edges is less.
   const int rows = config.rows * config.cluster_rows;
   const int columns = config.columns * config.cluster_columns;
-  const auto band = static_cast<int>(std::lround(std::sqrt(1.0 * workers * columns / rows)));
-  return portable::tile_matmul(p, rows, columns, config.depth * config.cluster_depth,
-                               std::max(band, 1));
+  const auto nearest = [](double x) { return std::max(static_cast<int>(std::lround(x)), 1); };
+  int band = nearest(std::sqrt(1.0 * workers * columns / rows));
+  if (config.cluster() == 1 && rows * columns < kSmallTile * (rows + columns)) {
+    const int row_blocks = ceil_div(p.m, rows);
+    band = nearest(std::sqrt(1.0 * kNeighbouringBlocks * columns / rows));
+    band = ceil_div(row_blocks, nearest(1.0 * row_blocks / band));
+  }
+  return portable::tile_matmul(p, rows, columns, config.depth * config.cluster_depth, band);
 }
 
 std::string variant_of(const Config& config) {
@@ -232,7 +240,7 @@ class Family {
 
  private:
   void weigh_tiles(Config config) {
-    const int resident = resident_clusters(config, search_.device);
+    const int resident = resident_clusters(config.cluster(), search_.device);
     if (resident == 0) return;
     // A size is of no use if the one below it covers the result in as few tiles.
     const auto useful = [&](int extent, int size, int step, int blocks) {

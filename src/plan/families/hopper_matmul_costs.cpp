@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace foveal::planner {
 namespace {
@@ -17,39 +18,44 @@ using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
 
 // A step on the tensor cores, as a share of the data sheet's time.
-constexpr double kTensorShare = 0.883;
-constexpr double kThrottling = 0.167;        ///< More, as the clock drops with every unit busy.
-constexpr double kMulticastStalls = 0.0155;  ///< More, if blocks wait for each other's stages.
+constexpr double kTensorShare = 0.939;
+constexpr double kThrottling = 0.179;      ///< More, as the clock drops with every unit busy.
+constexpr double kMulticastStalls = 0.01;  ///< More, if blocks wait for each other's stages.
 // A step's loop and loads.
-constexpr double kLoop = 0.07;
-constexpr double kWgmmaLatency = 0.00834;   ///< Of each instruction on one accumulator.
-constexpr double kFillPerMb = 2.32;         ///< Into one block's shared memory.
-constexpr double kMulticastRefill = 0.424;  ///< A shared stage's latency, over the spare stages.
-constexpr double kL2PerMb = 0.0976;         ///< Out of L2, over the whole device.
-constexpr double kSharersToHalve = 17.3;    ///< Fetches of one box at one time are partly merged.
-constexpr double kPairL2Factor = 1.33;      ///< A pair that splits k has no fetch in common.
-constexpr double kMemoryShare = 0.86;       ///< Of the data sheet's time.
-constexpr double kFewBlocks = 0.254;        ///< More, as the share of idle units goes to 1.
+constexpr double kLoop = 0.025;
+constexpr double kWgmmaLatency = 0.0088;    ///< Of each instruction on one accumulator.
+constexpr double kFillPerMb = 1.65;         ///< Into one block's shared memory.
+constexpr double kMulticastRefill = 0.482;  ///< A shared stage's latency, over the spare stages.
+constexpr double kL2PerMb = 0.15;           ///< Out of L2, over the whole device.
+constexpr double kSharersToHalve = 2.16;    ///< Neighbours' fetches of one box are partly merged.
+constexpr double kClusterL2Share = 0.55;    ///< So are clusters' fetches, by chance.
+constexpr double kMemoryShare = 0.88;       ///< Of the data sheet's time.
+constexpr double kFewBlocks = 0.064;        ///< More, as the share of idle units goes to 1.
+// More out of L2 for a box's row that straddles two lines, and for one that also splits a sector.
+constexpr double kStraddle = 0.606;
+constexpr double kSector = 0.493;
+constexpr double kMisalignedFill =
+    5.22;  ///< The same costs the block that fetches it this much more.
 // An item.
-constexpr double kItem = 0.156;
-constexpr double kBoxesPerMb = 3.59;  ///< Of sums, as are the other rates from here on.
-constexpr double kPairsPerMb = 11.4;
-constexpr double kElementsPerMb = 22.8;
-constexpr double kPairMerge = 0.367;
-constexpr double kPairMergePerMb = 18.1;
+constexpr double kItem = 0.05;
+constexpr double kBoxesPerMb = 6.31;  ///< Of sums, as are the other rates from here on.
+constexpr double kPairsPerMb = 12.4;
+constexpr double kElementsPerMb = 31.9;
+constexpr double kPairMerge = 0.371;
+constexpr double kPairMergePerMb = 25;
 // Parts.
-constexpr double kCountIn = 1.53;
-constexpr double kStorePartPerMb = 15.7;
-constexpr double kLoadPartPerMb = 14.1;
-constexpr double kSecondLaunch = 0.774;
-constexpr double kStoreAllPerMb = 37.6;   ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.292;  ///< Over the whole device.
+constexpr double kCountIn = 0.994;
+constexpr double kStorePartPerMb = 9.91;
+constexpr double kLoadPartPerMb = 15.9;
+constexpr double kSecondLaunch = 0.881;
+constexpr double kStoreAllPerMb = 14;     ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.325;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.01;
-constexpr double kClusterLaunch = 0.578;
-constexpr double kHotBoxPerSharer = 0.00467;  ///< All the sharers ask for the first box at once.
-constexpr double kFirstStagePerMb = 9.37;
-constexpr double kLastWavePerMb = 0.249;  ///< Of results, which no later work hides.
+constexpr double kLaunch = 1.4;
+constexpr double kClusterLaunch = 0.422;
+constexpr double kCrowded = 0.192;  ///< With over half the units, it cannot start beside its like.
+constexpr double kFirstStagePerMb = 5.52;
+constexpr double kLastWavePerMb = 0.055;  ///< Of results, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -64,8 +70,13 @@ double full_step_mb(const MatmulProblem& p, const Config& c) {
          step_mb(c.b_shape(), std::min(p.n, c.columns));
 }
 
-portable::Patch sharers_of(const HopperMatmulRun& run) {
-  return run.in_step ? first_wave(run.tiling, run.workers) : portable::Patch{};
+/// How much longer L2 takes over the rows of an operand's boxes than over whole lines. `array` has
+/// k on `dim`.
+double misalignment(const portable::Array& array, const TileShape& shape) {
+  constexpr portable::i64 kLine = TileShape::kRowBytes;
+  const portable::i64 elements = shape.transposed ? std::gcd(array.dim, shape.extent) : array.seq;
+  const portable::i64 alignment = std::gcd(elements * portable::bytes_of(shape.dtype), kLine);
+  return kStraddle * (1 - static_cast<double>(alignment) / kLine) + (alignment <= 16 ? kSector : 0);
 }
 
 /// Each resource alone would allow some time. The loads' delays compound, as a 2-norm, and hide
@@ -84,17 +95,24 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
                         (kTensorShare + kThrottling * busy + (multicasts ? kMulticastStalls : 0));
   const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
-  const double fill = kFillPerMb * full_step_mb(p, c);
+  const double a_extra = misalignment(p.a, c.a_shape());
+  const double b_extra = misalignment(portable::transposed(p).a, c.b_shape());
+  const double fill = kFillPerMb * (step_mb(c.a_shape(), std::min(p.m, c.rows)) *
+                                        (1 + kMisalignedFill * a_extra / c.cluster_columns) +
+                                    step_mb(c.b_shape(), std::min(p.n, c.columns)) *
+                                        (1 + kMisalignedFill * b_extra / c.cluster_rows));
   const double latency = multicasts ? kMulticastRefill / (c.stages - 2) : 0;
 
-  const portable::Patch wave = sharers_of(run);
-  const auto merged = [](int sharers) { return 1 + (sharers - 1) / kSharersToHalve; };
-  // A box that starts in the middle of a 128-byte line touches two lines for each of its rows.
-  const double straddling = c.b_by_rows && c.columns % 64 != 0 ? 1.5 : 1;
+  const portable::Patch group =
+      run.in_step ? first_wave(t, std::min(run.workers, kNeighbouringBlocks)) : portable::Patch{};
+  const auto unmerged = [&](int sharers) {
+    return c.cluster() > 1 && run.in_step ? kClusterL2Share
+                                          : 1 / (1 + (sharers - 1) / kSharersToHalve);
+  };
   const double l2 =
-      kL2PerMb * blocks * (c.cluster_depth > 1 ? kPairL2Factor : 1) *
-      (step_mb(c.a_shape(), rows) / c.cluster_columns / merged(wave.across) +
-       straddling * step_mb(c.b_shape(), columns) / c.cluster_rows / merged(wave.down));
+      kL2PerMb * blocks *
+      ((1 + a_extra) * step_mb(c.a_shape(), rows) / c.cluster_columns * unmerged(group.across) +
+       (1 + b_extra) * step_mb(c.b_shape(), columns) / c.cluster_rows * unmerged(group.down));
   const double memory = (kMemoryShare + kFewBlocks * (1 - blocks / device.compute_units)) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
@@ -128,8 +146,7 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .launch_us = kLaunch + kFirstStagePerMb * full_step_mb(problem, c) +
                                kLastWavePerMb * last_wave_mb,
                   .floor_us = run.floor_us};
-  const portable::Patch wave = sharers_of(run);
-  costs.launch_us += kHotBoxPerSharer * std::max(wave.down, wave.across);
+  if (2 * run.workers * c.cluster() > device.compute_units) costs.launch_us += kCrowded;
   if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
   if (c.cluster_depth > 1) costs.item_us += kPairMerge + kPairMergePerMb * sums_mb;
   if (c.merge == MatmulMerge::second_launch) {

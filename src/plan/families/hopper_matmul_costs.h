@@ -7,6 +7,10 @@
 
 namespace foveal::planner {
 
+/// About this many blocks in a row run in one group of units, whose fetches of one box are merged
+/// on their way to L2. Clusters are dealt round the groups instead.
+inline constexpr int kNeighbouringBlocks = 16;
+
 struct HopperMatmulRun {
   portable::HopperMatmulConfig config;
   portable::MatmulTiling tiling;

@@ -69,6 +69,11 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const {
     return rows == 256 ? 2 : rows / kBlockRows;
   }
+  /// How many arrivals from each warpgroup of the cluster empty a stage. One from another block
+  /// takes about 6 clocks, which a large cluster cannot afford for every warp.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroup_arrivals() const {
+    return cluster_tiles() > 4 ? 1 : 4;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroup_rows() const { return rows / warpgroups(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_blocks() const {
     return warpgroup_rows() / kBlockRows;

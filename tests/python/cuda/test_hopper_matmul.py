@@ -26,12 +26,13 @@ def by_columns(array):
 @pytest.mark.parametrize(
     ("tile", "words", "schedule"),
     [
-        ((256, 256), ["2x1 multicast"], SCHEDULES[0]),
+        ((256, 256), ["2x1 multicast"], {**SCHEDULES[0], "compute_units": 4}),
         ((128, 400), ["2x2 multicast"], SCHEDULES[2]),
         ((256, 136), ["4x1 multicast", "second launch"], SCHEDULES[1]),
+        ((256, 288), ["2x4 multicast"], SCHEDULES[0]),
         ((192, 72), ["in pairs"], {"schedule": "split_k"}),
     ],
-    ids=["pair", "square", "column", "depth"],
+    ids=["pair", "square", "column", "eight", "depth"],
 )
 def test_clusters_that_hang_over_the_edges(backend, tile, words, schedule):
     a, w = normals(BF16, (2, 264, 1096), (424, 1096))

@@ -23,7 +23,7 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   const u32 shared = address_in_shared(shared_memory);
   if (threadIdx.x == 0) {
     const Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
-    ring.init(1, kConfig.cluster_tiles() * kConfig.warpgroups() * kWarpgroupThreads / 32);
+    ring.init(1, kConfig.cluster_tiles() * kConfig.warpgroups() * kConfig.warpgroup_arrivals());
     fence_barrier_init();
   } else if (threadIdx.x == 32) {
     prefetch_map(p.a.map);

@@ -103,7 +103,11 @@ class Consumer {
     for (auto& block : sums) block.pin();
   }
 
-  FOVEAL_INLINE static void release(Barrier emptied) {
+  FOVEAL_INLINE void release(Barrier emptied) const {
+    if constexpr (kConfig.warpgroup_arrivals() == 1) {
+      NamedBarrier<kWarpgroupThreads>{1U + warpgroup_}.sync();
+      if (lane_index() % 4 != thread_in_warpgroup() / 32) return;
+    }
     if (lane_index() >= kConfig.cluster_tiles()) return;
     if constexpr (kConfig.cluster_tiles() > 1) {
       emptied.arrive_in(half_in_cluster<kConfig>() * kConfig.cluster_tiles() + lane_index());
