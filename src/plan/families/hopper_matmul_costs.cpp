@@ -18,44 +18,46 @@ using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
 
 // A step on the tensor cores, as a share of the data sheet's time.
-constexpr double kTensorShare = 0.939;
-constexpr double kThrottling = 0.179;      ///< More, as the clock drops with every unit busy.
-constexpr double kMulticastStalls = 0.01;  ///< More, if blocks wait for each other's stages.
+constexpr double kTensorShare = 0.927;
+constexpr double kThrottling = 0.051;       ///< More, as the clock drops with every unit busy.
+constexpr double kLoadThrottling = 10;      ///< Likewise, times the loads for each product.
+constexpr double kMulticastStalls = 0.025;  ///< More, if blocks wait for each other's stages.
 // A step's loop and loads.
-constexpr double kLoop = 0.025;
-constexpr double kWgmmaLatency = 0.0088;    ///< Of each instruction on one accumulator.
-constexpr double kFillPerMb = 1.65;         ///< Into one block's shared memory.
-constexpr double kMulticastRefill = 0.482;  ///< A shared stage's latency, over the spare stages.
-constexpr double kL2PerMb = 0.15;           ///< Out of L2, over the whole device.
-constexpr double kSharersToHalve = 2.16;    ///< Neighbours' fetches of one box are partly merged.
-constexpr double kClusterL2Share = 0.55;    ///< So are clusters' fetches, by chance.
-constexpr double kMemoryShare = 0.88;       ///< Of the data sheet's time.
-constexpr double kFewBlocks = 0.064;        ///< More, as the share of idle units goes to 1.
+constexpr double kLoop = 0.0228;
+constexpr double kWgmmaLatency = 0.0083;    ///< Of each instruction on one accumulator.
+constexpr double kFillPerMb = 2.3;          ///< Into one block's shared memory.
+constexpr double kMulticastRefill = 0.343;  ///< A shared stage's latency, over the spare stages.
+constexpr double kL2PerMb = 0.142;          ///< Out of L2, over the whole device.
+constexpr double kSharersToHalve = 2.5;     ///< Neighbours' fetches of one box are partly merged.
+constexpr double kClusterL2Share = 0.508;   ///< So are clusters' fetches, by chance.
+constexpr double kMemoryShare = 0.905;      ///< Of the data sheet's time.
+constexpr double kMulticastMemory = 0.05;   ///< More, as blocks wait for each other's loads.
+constexpr double kFewBlocks = 0.051;        ///< More, as the share of idle units goes to 1.
 // More out of L2 for a box's row that straddles two lines, and for one that also splits a sector.
-constexpr double kStraddle = 0.606;
-constexpr double kSector = 0.493;
-constexpr double kMisalignedFill =
-    5.22;  ///< The same costs the block that fetches it this much more.
+constexpr double kStraddle = 0.566;
+constexpr double kSector = 0.566;
+constexpr double kMisalignedFill = 3.36;  ///< Their weight in the block's own fill.
 // An item.
-constexpr double kItem = 0.05;
-constexpr double kBoxesPerMb = 6.31;  ///< Of sums, as are the other rates from here on.
-constexpr double kPairsPerMb = 12.4;
-constexpr double kElementsPerMb = 31.9;
-constexpr double kPairMerge = 0.371;
-constexpr double kPairMergePerMb = 25;
+constexpr double kItem = 0.0282;
+constexpr double kBoxesPerMb = 6.77;  ///< Of sums, as are the other rates from here on.
+constexpr double kPairsPerMb = 16.5;
+constexpr double kElementsPerMb = 31.5;
+constexpr double kPairMerge = 0.536;
+constexpr double kPairMergePerMb = 46;
 // Parts.
-constexpr double kCountIn = 0.994;
-constexpr double kStorePartPerMb = 9.91;
-constexpr double kLoadPartPerMb = 15.9;
-constexpr double kSecondLaunch = 0.881;
-constexpr double kStoreAllPerMb = 14;     ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.325;  ///< Over the whole device.
+constexpr double kCountIn = 1.09;
+constexpr double kStorePartPerMb = 12.2;
+constexpr double kLoadPartPerMb = 13.9;
+constexpr double kSecondLaunch = 0.836;
+constexpr double kStoreAllPerMb = 12.4;   ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.307;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.4;
-constexpr double kClusterLaunch = 0.422;
-constexpr double kCrowded = 0.192;  ///< With over half the units, it cannot start beside its like.
-constexpr double kFirstStagePerMb = 5.52;
-constexpr double kLastWavePerMb = 0.055;  ///< Of results, which no later work hides.
+constexpr double kLaunch = 1.37;
+constexpr double kClusterLaunch = 0.433;
+constexpr double kLargeClusterLaunch = 0.29;  ///< More, for one of eight.
+constexpr double kCrowded = 0.181;  ///< With over half the units, it cannot start beside its like.
+constexpr double kFirstStagePerMb = 5.83;
+constexpr double kLastWavePerMb = 0.0345;  ///< Of results, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -92,8 +94,10 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   // Under 64 columns, reading a from shared memory takes longer than multiplying it.
   const double flops = 2.0 * c.rows * std::max(c.columns, 32 + c.columns / 2) * c.depth;
   const double busy = blocks / device.compute_units * rows * columns / (c.rows * c.columns);
+  const double throttling =
+      kThrottling + kLoadThrottling * std::min(1.0 / c.rows + 1.0 / c.columns, 0.02);
   const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
-                        (kTensorShare + kThrottling * busy + (multicasts ? kMulticastStalls : 0));
+                        (kTensorShare + throttling * busy + (multicasts ? kMulticastStalls : 0));
   const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
   const double a_extra = misalignment(p.a, c.a_shape());
   const double b_extra = misalignment(portable::transposed(p).a, c.b_shape());
@@ -113,7 +117,8 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
       kL2PerMb * blocks *
       ((1 + a_extra) * step_mb(c.a_shape(), rows) / c.cluster_columns * unmerged(group.across) +
        (1 + b_extra) * step_mb(c.b_shape(), columns) / c.cluster_rows * unmerged(group.down));
-  const double memory = (kMemoryShare + kFewBlocks * (1 - blocks / device.compute_units)) *
+  const double memory = (kMemoryShare + (multicasts ? kMulticastMemory : 0) +
+                         kFewBlocks * (1 - blocks / device.compute_units)) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
   const double load_squared =
@@ -148,6 +153,7 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .floor_us = run.floor_us};
   if (2 * run.workers * c.cluster() > device.compute_units) costs.launch_us += kCrowded;
   if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
+  if (c.cluster() > 4) costs.launch_us += kLargeClusterLaunch;
   if (c.cluster_depth > 1) costs.item_us += kPairMerge + kPairMergePerMb * sums_mb;
   if (c.merge == MatmulMerge::second_launch) {
     costs.launch_us += kSecondLaunch;
