@@ -3,7 +3,7 @@
 // V has kLanes and kRegisters; the compiler's vector types Floats, Ints, Words and Halves; and
 // splat, fma, max (which gives its second argument if either is NaN), in_register, load<Scalar>,
 // store_f16, sum_each (four vectors to four sums) and transpose. It may have load_first<Scalar>,
-// and fraction with scale_by_floor, in place of the plain forms below.
+// and fraction with scale_by_floor, in place of the plain forms here and in exponential.h.
 #pragma once
 
 #include "cpu/kernels/kernels.h"
