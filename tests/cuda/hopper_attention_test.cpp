@@ -120,6 +120,8 @@ TEST(HopperAttention, GathersOnlyWhatTmaCannotLoad) {
 TEST(HopperAttention, ManyShortSequencesShareEachSm) {
   EXPECT_EQ(config_of(planned(testing::decode_problem({512, 12, 12, 16, 16, 64, 64}))).blocks, 3);
   EXPECT_EQ(config_of(planned(prefill(4096, 64))).blocks, 1);
+  // Each block would load these rows again, and TMA is slow on them.
+  EXPECT_EQ(config_of(planned(testing::decode_problem({40, 8, 8, 256, 256, 40, 40}))).blocks, 1);
 }
 
 TEST(HopperAttention, ScansAMaskOnlyWhereThatCanPay) {

@@ -28,6 +28,9 @@ constexpr double kBusyTensorSlowdown = 1.07;  ///< With all SMs at work, the clo
 constexpr double kIdleTensorSlowdown = 0.993;
 constexpr double kPanelRow = 2.69;  ///< TMA's time for 128 bytes.
 constexpr double kPartPanelRow = 4.02;
+/// For a whole row that ends within a 32-byte sector, when several blocks load at once. It was
+/// measured apart from the fit: 8.7 at head size 40, and 10 at 72.
+constexpr double kSplitSectorRow = 9;
 constexpr double kJob = 896;
 constexpr double kFirstSoftmax = 0.647;  ///< More for a job's first step, as a share of a softmax.
 constexpr double kFirstSoftmaxContention = 0.791;
@@ -123,7 +126,10 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   // Rows that end within a 128-byte panel take TMA longer.
   const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
-  const double row = odd_rows ? kPartPanelRow : kPanelRow;
+  double row = odd_rows ? kPartPanelRow : kPanelRow;
+  if (c.blocks > 1 && p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0) {
+    row = kSplitSectorRow / c.k_shape().panels();
+  }
   const double loads = std::max(c.blocks * c.keys * panels * row, gathers(p, c));
 
   // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
