@@ -1,4 +1,4 @@
-"""Runs clang-tidy once on each source of the library and its bindings that CMake builds."""
+"""Runs clang-tidy once on each source that CMake builds, the tests included."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = ("src", "bindings", "examples")
+FOLDERS = ("src", "bindings", "examples", "tests")
 
 
 def main() -> int:

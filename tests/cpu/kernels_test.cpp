@@ -76,6 +76,7 @@ class FreshThreads : public ThreadPool {
   [[nodiscard]] int threads() const override { return threads_; }
   void run(int count, const std::function<void(int)>& task) override {
     std::vector<std::jthread> running;
+    running.reserve(static_cast<std::size_t>(count));
     for (int index = 0; index < count; ++index) running.emplace_back(task, index);
   }
 

@@ -45,7 +45,7 @@ class TransferLanes : public ::testing::Test {
     return view;
   }
 
-  TensorView indices(std::vector<i32> values) {
+  TensorView indices(const std::vector<i32>& values) {
     return {indices_.emplace_back(values).data(), DType::i32, {std::ssize(values)}};
   }
 
