@@ -60,7 +60,6 @@ class Gather {
   }
 
   FOVEAL_INLINE void copy_scales(const Array& scales, float* to) const {
-    if (!kConfig.token_scales) return;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const KeySlot key = slots_[i];

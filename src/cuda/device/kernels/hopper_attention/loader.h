@@ -151,11 +151,11 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         await_key_room();
         if (lane_index() == 0) rings.loaded_note(stage) = step;
         gather.template copy_rows<kConfig.head_dim>(p.k, params.k_shift, rings.loaded_k(stage));
-        gather.copy_scales(p.k_scale, rings.k_scales(stage));
+        if constexpr (kConfig.token_scales) gather.copy_scales(p.k_scale, rings.k_scales(stage));
         arrive_after_gather(keys.filled());
         load_mask_and_await_value_room();
         gather.template copy_rows<kConfig.v_dim>(p.v, params.v_shift, rings.loaded_v(stage));
-        gather.copy_scales(p.v_scale, rings.v_scales(stage));
+        if constexpr (kConfig.token_scales) gather.copy_scales(p.v_scale, rings.v_scales(stage));
         arrive_after_gather(values.filled());
       } else {
         const KeySlot box = kConfig.paged ? find_box(params, table, job, step) : KeySlot{};
