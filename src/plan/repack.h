@@ -2,6 +2,7 @@
 //
 // A copy is aligned to 256 bytes. Its last axis is contiguous and padded with zeros to a multiple
 // of 16 bytes; the other axes keep their order, and stay broadcast if they were.
+// Long rows start on multiples of 128 bytes. A matmul operand with contiguous columns keeps them.
 #pragma once
 
 #include <array>
