@@ -32,20 +32,15 @@ constexpr double kRunsAtOnce = 32;
 constexpr double kSumRunsUs = 0.08;
 constexpr double kLoadRunsUs = 0.4;
 
-int parts_of(const Partition& p, int steps) {
-  if (p.split_steps > 0) return std::max(ceil_div(steps, p.split_steps), 1);
-  return std::clamp(steps, 1, p.splits.value);
-}
-
 double listed_tile_us(const Partition& p, const ItemCosts& c, int steps) {
-  const int parts = parts_of(p, steps);
+  const int parts = p.parts_of(steps);
   const double each = c.item_us + (parts > 1 ? c.store_part_us + c.merge_part_us : 0);
   return steps * c.step_us + parts * each;
 }
 
 /// The first part is the longest, so it is taken to arrive last and to merge.
 double unit_us(const Partition& p, const ItemCosts& c, int steps, int part) {
-  const int parts = parts_of(p, steps);
+  const int parts = p.parts_of(steps);
   if (part >= parts) return 0;
   if (parts == 1) return c.item_us + steps * c.step_us;
   const int own = p.split_steps > 0
@@ -171,12 +166,12 @@ double ragged_risk_us(const Workload& work, const Partition& p, const Cut& cut) 
   if (!work.may_be_ragged() || p.listed_tiles == 0) return 0;
   const int long_tile = std::min(work.step_bound(), 2 * work.longest());
   const double rounds = cut.dealt_on_demand ? 1 : ceil_div(p.units(), p.workers);
-  return 0.5 * std::sqrt(rounds) * long_tile / parts_of(p, long_tile) * cut.costs.step_us;
+  return 0.5 * std::sqrt(rounds) * long_tile / p.parts_of(long_tile) * cut.costs.step_us;
 }
 
 /// The merge that follows the last load, and so is hidden by nothing.
 double last_merge_us(const Workload& work, const Partition& p, const ItemCosts& c) {
-  const int parts = p.listed_tiles > 0 ? parts_of(p, work.longest())
+  const int parts = p.listed_tiles > 0 ? p.parts_of(work.longest())
                                        : ceil_div(work.longest(), share_of(work, p)) + 1;
   return parts > 1 ? c.store_part_us + parts * c.merge_part_us : 0;
 }

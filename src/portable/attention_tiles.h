@@ -59,11 +59,16 @@ struct AttentionTile {
 
 class AttentionTiles {
  public:
-  FOVEAL_INLINE AttentionTiles(const AttentionProblem& problem, const AttentionTiling& tiling)
-      : p_(problem), t_(tiling) {}
+  /// A kernel that is built for uniform problems alone says so, and drops the code for others.
+  FOVEAL_INLINE AttentionTiles(const AttentionProblem& problem, const AttentionTiling& tiling,
+                               bool surely_uniform = false)
+      : p_(problem), t_(tiling), surely_uniform_(surely_uniform) {}
 
   [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
   [[nodiscard]] FOVEAL_INLINE const Divisor& run_length() const { return t_.width; }
+  [[nodiscard]] FOVEAL_INLINE bool alike() const {
+    return (surely_uniform_ || p_.uniform()) && p_.left == kOpen && p_.right == kOpen;
+  }
   [[nodiscard]] FOVEAL_INLINE i32 steps(i32 index) const { return at(index).steps; }
 
   [[nodiscard]] FOVEAL_INLINE AttentionTile at(i32 index) const {
@@ -73,9 +78,10 @@ class AttentionTiles {
 
     AttentionTile tile;
     tile.head = t_.head_tiles.remainder(column) * t_.pack;
-    const i32 batch = p_.cu_seqlens_q ? packed_owner(block) : t_.head_tiles.quotient(column);
-    tile.sequence = sequence_of(p_, batch);
-    if (p_.cu_seqlens_q) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
+    const bool packed = !surely_uniform_ && p_.cu_seqlens_q;
+    const i32 batch = packed ? packed_owner(block) : t_.head_tiles.quotient(column);
+    tile.sequence = surely_uniform_ ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
+    if (packed) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
     if (block < 0 || block > t_.queries.quotient(tile.sequence.q_len)) return tile;
     const i32 rest = t_.queries.remainder(tile.sequence.q_len);
     const i32 spare = rest == 0 ? 0 : t_.spare_run.quotient(t_.queries.value - rest);
@@ -105,6 +111,7 @@ class AttentionTiles {
 
   const AttentionProblem& p_;
   const AttentionTiling& t_;
+  bool surely_uniform_;
 };
 
 }  // namespace foveal::portable

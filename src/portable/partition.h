@@ -5,11 +5,11 @@
 // equal shares, one for each worker (Stream-K).
 //
 // A worker that finishes one of several parts stores it in its slot and counts itself in on the
-// tile's counter. The last to arrive merges all the parts, in order. So no worker ever waits for
+// tile's counter. The last to arrive merges all the parts, in order. So no worker has to wait for
 // another, and the result does not depend on timing.
 //
 // A tile list offers count(), steps(tile), and run_length(): a Divisor such that every aligned run
-// of that many tiles has equal steps.
+// of that many tiles has equal steps. It may offer alike(), which is true only if all tiles have.
 #pragma once
 
 #include "portable/base.h"
@@ -27,6 +27,11 @@ struct Partition {
   i32 min_share = 1;  ///< The smallest share worth a merge, in steps.
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 units() const { return listed_tiles * splits.value; }
+  /// Of a listed tile with so many steps.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 parts_of(i32 steps) const {
+    return split_steps > 0 ? greater(ceil_div(steps, split_steps), 1)
+                           : clamped(steps, 1, splits.value);
+  }
   /// How many partial results, and how many counters, a list of `tiles` can need.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 slots(i32 tiles) const {
     if (listed_tiles < tiles) return 2 * workers;
@@ -94,7 +99,14 @@ class WorkQueue {
  public:
   FOVEAL_INLINE WorkQueue(const Partition& partition, const Tiles& tiles, i32 worker)
       : p_(partition), tiles_(tiles), worker_(worker), tile_(tiles.count()) {
-    if (p_.listed_tiles < tiles_.count()) find_share();
+    if (p_.listed_tiles >= tiles_.count()) return;
+    if constexpr (requires { tiles.alike(); }) {
+      if (tiles.alike()) {
+        find_even_share();
+        return;
+      }
+    }
+    find_share();
   }
 
   FOVEAL_INLINE WorkQueue(const Partition& partition, const Tiles& tiles, i32 worker,
@@ -121,10 +133,9 @@ class WorkQueue {
       const i32 tile = p_.splits.quotient(unit);
       const i32 part = p_.splits.remainder(unit);
       const i32 steps = tiles_.steps(tile);
-      i32 parts = clamped(steps, 1, p_.splits.value);
+      const i32 parts = p_.parts_of(steps);
       Range range{cut(steps, part), cut(steps, part + 1)};
       if (p_.split_steps > 0) {
-        parts = greater(ceil_div(steps, p_.split_steps), 1);
         range = {part * p_.split_steps, lesser((part + 1) * p_.split_steps, steps)};
       }
       if (part >= parts) continue;
@@ -165,6 +176,15 @@ class WorkQueue {
     const i32 first = first_shared_tile(run);
     if (first >= tiles_.count()) return 0;
     return (first_shared_tile(run + 1) - first) * (tiles_.steps(first) + p_.tile_cost);
+  }
+
+  FOVEAL_INLINE void find_even_share() {
+    const i32 tile_places = tiles_.steps(p_.listed_tiles) + p_.tile_cost;
+    const i32 total = (tiles_.count() - p_.listed_tiles) * tile_places;
+    share_ = greater(ceil_div(total, p_.workers), p_.min_share);
+    const i32 skipped = lesser(worker_ * share_, total) / tile_places;
+    tile_ = p_.listed_tiles + skipped;
+    place_ = skipped * tile_places;
   }
 
   /// Finds the share's size, and the tile that holds its first place.

@@ -20,6 +20,12 @@ FOVEAL_INLINE i32 clamped_index(const Indices& indices, i32 row, i32 low, i32 hi
   return static_cast<i32>(clamped<i64>(indices.at(row), low, high));
 }
 
+/// sequence_of() for a uniform problem, in much less code.
+FOVEAL_INLINE constexpr Sequence uniform_sequence(const AttentionProblem& p, i32 batch) {
+  const i32 offset = p.offset_rule == OffsetRule::fixed ? p.offset : p.kv_len - p.q_len;
+  return {batch, 0, p.q_len, 0, {0, p.kv_len}, offset};
+}
+
 FOVEAL_INLINE Sequence sequence_of(const AttentionProblem& p, i32 batch) {
   Sequence s{batch, 0, p.q_len, 0, {0, p.kv_len}, 0};
   if (p.cu_seqlens_q) {

@@ -91,6 +91,27 @@ TEST(Partition, SharesEverySmallCase) {
   }
 }
 
+TEST(Partition, TilesKnownToBeAlikeAreSharedTheSameWay) {
+  struct Alike : Runs {
+    [[nodiscard]] static bool alike() { return true; }
+  };
+  const auto fields = [](const WorkItem& i) {
+    return std::tuple(i.tile, i.steps.begin, i.steps.end, i.part, i.parts, i.counter, i.first_slot);
+  };
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 300; ++trial) {
+    Runs runs = random_list(random);
+    std::ranges::fill(runs.run_steps, runs.run_steps.front());
+    const Partition p = random_stream_k(random, runs, 300);
+    const auto expected = deal_in_snake(p, runs);
+    const auto found = deal_in_snake(p, Alike{runs});
+    for (std::size_t worker = 0; worker < expected.size(); ++worker) {
+      ASSERT_TRUE(std::ranges::equal(found[worker], expected[worker], {}, fields, fields))
+          << "trial " << trial << ", worker " << worker;
+    }
+  }
+}
+
 TEST(Partition, SharesLargeRandomListsEvenly) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 300; ++trial) {
