@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plan/choice.h"
+#include "plan/workload.h"
 
 namespace foveal::planner {
 
@@ -40,8 +41,10 @@ inline bool has_few_queries(const portable::AttentionProblem& problem) {
   return !problem.cu_seqlens_q && problem.q_len <= 16;
 }
 
-/// The section width for tile_attention(): as many heads as keep their keys and values in L2.
-int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack);
+/// The section width for tile_attention(): as many heads as keep their keys and values in
+/// `l2_share` of L2.
+int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,
+                  double l2_share = kUsableL2);
 
 /// A broadcast axis counts once.
 double stored_bytes(const portable::Array& array, int batch, int heads, int rows, int columns);

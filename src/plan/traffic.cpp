@@ -34,7 +34,8 @@ double stored_bytes(const Array& array, int batch, int heads, int rows, int colu
          stored(array.dim, columns) * portable::bytes_of(array.dtype);
 }
 
-int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack) {
+int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,
+                  double l2_share) {
   const int span = portable::section_span(problem, pack);
   // One block of queries has no order to choose, and wide sections are quicker to search.
   if (has_few_queries(problem)) return span;
@@ -45,7 +46,7 @@ int section_width(const portable::AttentionProblem& problem, const DeviceModel& 
   if (unmasked && problem.uniform() && !problem.mask_blocks) return tiles_per_kv_head;
 
   const double head_bytes = bytes_per_key(problem) * with_assumed_lengths(problem).kv_len;
-  const double fit = kUsableL2 * static_cast<double>(device.l2_bytes) / std::max(head_bytes, 1.0);
+  const double fit = l2_share * static_cast<double>(device.l2_bytes) / std::max(head_bytes, 1.0);
   return tiles_per_kv_head * largest_divisor(span / tiles_per_kv_head, fit);
 }
 

@@ -19,8 +19,23 @@ struct TileShape {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 panel_columns() const {
     return kRowBytes / bytes_of(dtype);
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 columns() const { return transposed ? extent : depth; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 panels() const {
-    return ceil_div(transposed ? extent : depth, panel_columns());
+    return ceil_div(columns(), panel_columns());
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 last_panel_columns() const {
+    return columns() - (panels() - 1) * panel_columns();
+  }
+  /// Which of its PanelMaps it needs.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool reads_whole_map() const {
+    return columns() >= panel_columns();
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool reads_last_map() const {
+    return last_panel_columns() < panel_columns();
+  }
+  /// Of a row, over all the panels and without what is left of the last.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 used_row_bytes() const {
+    return columns() * bytes_of(dtype);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 panel_bytes() const { return rows() * kRowBytes; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 bytes() const { return panels() * panel_bytes(); }

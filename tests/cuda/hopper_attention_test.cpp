@@ -120,8 +120,25 @@ TEST(HopperAttention, GathersOnlyWhatTmaCannotLoad) {
 TEST(HopperAttention, ManyShortSequencesShareEachSm) {
   EXPECT_EQ(config_of(planned(testing::decode_problem({512, 12, 12, 16, 16, 64, 64}))).blocks, 3);
   EXPECT_EQ(config_of(planned(prefill(4096, 64))).blocks, 1);
-  // Each block would load these rows again, and TMA is slow on them.
-  EXPECT_EQ(config_of(planned(testing::decode_problem({40, 8, 8, 256, 256, 40, 40}))).blocks, 1);
+}
+
+TEST(HopperAttention, SmallHeadsTakeFourWarpgroupsWhereTheyFitTheLength) {
+  EXPECT_EQ(planned(testing::decode_problem({64, 12, 12, 256, 256, 64, 64})).summary.tile.rows,
+            256);
+  EXPECT_EQ(planned(testing::decode_problem({64, 12, 12, 384, 384, 64, 64})).summary.tile.rows,
+            192);
+}
+
+TEST(HopperAttention, ShortSequencesGetLessOfL2) {
+  const auto section_bytes = [](int tokens) {
+    AttentionProblem p = prefill(tokens, 128, Scalar::bf16, 64);
+    p.right = 0;
+    const portable::AttentionTiling tiling = planned(p).tiling;
+    return tiling.width.value * tiling.pack / p.group() * tokens * 512;
+  };
+  EXPECT_EQ(section_bytes(128), 2 << 20);
+  EXPECT_EQ(section_bytes(1024), 16 << 20);
+  EXPECT_EQ(section_bytes(8192), 32 << 20);
 }
 
 TEST(HopperAttention, ScansAMaskOnlyWhereThatCanPay) {
@@ -165,6 +182,8 @@ TEST(HopperAttention, CommonBuildsCompileWithoutSpills) {
   testing::compile_planned(testing::decode_problem({512, 12, 12, 64, 64, 64, 64}), device);
   testing::compile_planned(with_mask(prefill(512, 64), Scalar::bf16), device, whole);
   testing::compile_planned(testing::decode_problem({1, 8, 1, 64, 8192}), device);
+  testing::compile_planned(prefill(4096, 40), device, {.tile = Tile{256, 80}});
+  testing::compile_planned(prefill(4096, 128), device, {.schedule = Schedule::stream_k});
 }
 
 // Three warpgroups leave the producer 32 registers and e4m3's carry few, so a few words spill

@@ -34,7 +34,7 @@ bool fits_registers(const Config& c) {
 }
 
 /// Takes the deepest rings that shared memory holds. False if it does not hold the shallowest.
-bool fit_stages(Config& c, const DeviceModel& device) {
+bool fit_stages(Config& c, int kv_len, const DeviceModel& device) {
   constexpr int kReservedBytes = 1024;  // By the system, for each block.
   const std::int64_t room =
       (device.shared_memory_bytes + kReservedBytes) / c.blocks - kReservedBytes;
@@ -51,9 +51,12 @@ bool fit_stages(Config& c, const DeviceModel& device) {
     // A transposed tile mixes the warps' queries, so no warp could reuse its share alone.
     d.staged_stores = d.vector_stores && !d.q_transposed;
   });
+  // With two stages of Q, a job of one step would wait for the last result to leave.
+  const bool one_step = kv_len <= c.keys;
+  if (one_step) attempt([](Config& d) { ++d.q_stages; });
   attempt([](Config& d) { ++d.kv_stages; });
   attempt([](Config& d) { d.mask_stages += d.mask_stages > 0 ? 1 : 0; });
-  attempt([](Config& d) { ++d.q_stages; });
+  if (!one_step) attempt([](Config& d) { ++d.q_stages; });
   attempt([](Config& d) { ++d.kv_stages; });
   return true;
 }
@@ -73,6 +76,16 @@ int best_pack(const AttentionProblem& p, const Config& c) {
     fewest = std::min(fewest, tiles);
   }
   return best;
+}
+
+/// How much of L2 a section's keys and values may fill. Those of short sequences are soon pushed
+/// out by queries and results. Long ones need many tiles in a section, to even out the last wave.
+double section_share(const AttentionProblem& problem) {
+  constexpr double kShortLength = 1024;
+  constexpr int kLongLength = 4096;
+  constexpr double kLongShare = 2.0 / 3;
+  const int keys = with_assumed_lengths(problem).kv_len;
+  return keys >= kLongLength ? kLongShare : kUsableL2 * std::clamp(keys / kShortLength, 0.125, 1.0);
 }
 
 std::string variant_of(const Config& c, int pack) {
@@ -108,20 +121,21 @@ class Builds {
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
     const bool uneven = p_.right != portable::kOpen || c.sparse || c.narrow();
-    c.looks_ahead = softmax_bound && c.warpgroups() == 3;
-    c.turns = c.warpgroups() > 1 && !(c.warpgroups() == 3 && softmax_bound && uneven);
+    c.looks_ahead = softmax_bound && c.warpgroups() >= 3;
+    c.turns = c.warpgroups() > 1 && !(c.warpgroups() >= 3 && softmax_bound && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
     if (key_groups > 1 && (p_.mask || c.narrow() || c.own_keys() % 64 != 0)) return {};
+    if (row_groups == 4 && c.narrow()) return {};  // Its carry would spill.
     c.q_in_registers = !c.q_transposed;
     c.q_in_registers = c.q_in_registers && fits_registers(c);
-    if (!fits_registers(c) || !fit_stages(c, search_.device)) return {};
+    if (!fits_registers(c) || !fit_stages(c, p_.kv_len, search_.device)) return {};
     return c;
   }
 
   /// Offers the widest step up to `most` keys, and others that suit the lengths better.
   void offer_widths(int row_groups, int most) {
     const int widest = widest_step(row_groups, most);
-    if (widest < (row_groups == 3 ? 64 : 32)) return;
+    if (widest < (row_groups >= 3 ? 64 : 32)) return;
     std::vector<int> widths;
     if (!features_.sparse || widest <= 64) widths.push_back(widest);
     // Only steps of whole 64s line up with a causal tile's edge, and a prepared mask's blocks.
@@ -155,8 +169,8 @@ class Builds {
                      .tile = {c->rows(), c->keys},
                      .stages = c->kv_stages};
     build.summary.workers = search_.device.compute_units * c->blocks;
-    build.tiling = portable::tile_attention(p_, pack, queries, c->keys,
-                                            section_width(p_, search_.device, pack));
+    const int width = section_width(p_, search_.device, pack, section_share(p_));
+    build.tiling = portable::tile_attention(p_, pack, queries, c->keys, width);
     if (p_.right != portable::kOpen) {
       build.tiling.spare_run = portable::Divisor(queries / c->row_groups);
     }
@@ -206,6 +220,7 @@ void offer_hopper_attention(AttentionSearch& search) {
   }
   Builds builds(search);
   builds.offer_widths(3, 128);
+  builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
   builds.offer_widths(1, 128);
   builds.offer(builds.find(1, 2, 128));
@@ -216,7 +231,9 @@ void offer_hopper_attention(AttentionSearch& search) {
   const std::optional<Tile>& tile = search.options.tile;
   if (tile && search.choices.empty() && tile->rows % Config::kWarpgroupRows == 0) {
     const int row_groups = tile->rows / Config::kWarpgroupRows;
-    if (row_groups >= 1 && row_groups <= 3) builds.offer(builds.find(row_groups, 1, tile->columns));
+    if (row_groups >= 1 && row_groups <= Config::kMostRowGroups) {
+      builds.offer(builds.find(row_groups, 1, tile->columns));
+    }
   }
 }
 

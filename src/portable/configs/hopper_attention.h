@@ -10,17 +10,19 @@ namespace foveal::portable {
 
 struct HopperAttentionConfig {
   static constexpr i32 kWarpgroupRows = 64;
+  static constexpr i32 kMostRowGroups = 4;
   static constexpr i32 kJobSlots = 4;
-  static constexpr i32 kControlBytes = 2048;  ///< Barriers, jobs and notes.
+  static constexpr i32 kControlBytes = 3072;  ///< Barriers, jobs and notes.
 
   Scalar dtype = Scalar::none;     ///< f16, bf16 or e4m3.
   Scalar kv_dtype = Scalar::none;  ///< The same, or 8 bits under 16.
   Scalar out_dtype = Scalar::none;
   Scalar mask_dtype = Scalar::none;
   i32 head_dim = 0;  ///< Rounded up to 32 bytes.
+  i32 k_dim = 0;     ///< What is loaded of a key: the same, rounded up to only 16 bytes.
   i32 v_dim = 0;     ///< Rounded up to 8, or to 16 for e4m3.
 
-  i32 row_groups = 1;  ///< Warpgroups with rows of their own: 1 to 3.
+  i32 row_groups = 1;  ///< Warpgroups with rows of their own: 1 to 4.
   i32 key_groups = 1;  ///< 2 if a pair of warpgroups has one set of rows, and halves each step.
   i32 blocks = 1;      ///< On an SM. Several, of one warpgroup each, get through short jobs faster.
   i32 keys = 0;        ///< In a step. A warpgroup's share is a multiple of 32 bytes.
@@ -51,7 +53,7 @@ struct HopperAttentionConfig {
   bool gathered = false;      ///< K and V are copied key by key, and not by TMA.
   bool token_scales = false;  ///< Each gathered key is scaled as it is widened.
   bool beams = false;
-  bool unused = false;  ///< A config has no padding.
+  bool uniform = false;  ///< No array of lengths or offsets is read.
 
   [[nodiscard]] FOVEAL_INLINE constexpr bool widens() const { return kv_dtype != dtype; }
   /// Whether a job has scales of its own.
@@ -74,7 +76,7 @@ struct HopperAttentionConfig {
     return 512 / (blocks * (warpgroups() + 1)) / 8 * 8;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 producer_registers() const {
-    return warpgroups_on_sm() == 3 ? 32 : 40;
+    return warpgroups_on_sm() >= 3 ? 32 : 40;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 consumer_registers() const {
     const i32 pool = launch_registers() * (warpgroups() + 1);
@@ -87,8 +89,9 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape k_shape() const {
     return {dtype, keys, head_dim, k_transposed};
   }
+  /// Only for loading: it can be 16 bytes short of a whole instruction.
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape loaded_k_shape() const {
-    return {kv_dtype, keys, head_dim, k_transposed};
+    return {kv_dtype, keys, k_dim, k_transposed};
   }
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape loaded_v_shape() const {
     return {kv_dtype, v_dim, keys, !v_transposed};
@@ -160,7 +163,8 @@ FOVEAL_INLINE constexpr i32 gather_shift(const Array& cache) {
 struct HopperAttentionParams {
   /// Axes: (dim, seq, head, batch) for k and v, and (dim, head, seq, batch) for q, the result and
   /// the mask, whose dim is the key. A transposed array has (seq, dim, head, batch).
-  TensorMap q, k, v, mask, out;
+  PanelMaps q, k, v, mask;
+  TensorMap out;
   AttentionProblem problem;
   AttentionTiling tiling;
   Partition partition;

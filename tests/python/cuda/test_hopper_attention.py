@@ -95,3 +95,58 @@ def test_blocks_that_share_an_sm_each_run_many_jobs(backend, tokens, head_dim):
     candidates = backend.explain(q, k, v, **options).candidates
     (index,) = (i for i, one in enumerate(candidates) if "blocks on each SM" in one.variant)
     check_attention(backend, q, k, v, **options, candidate=index)
+
+
+@pytest.mark.parametrize(("head_dim", "v_dim"), [(40, 40), (72, 72), (24, 64), (100, 10)])
+def test_padding_is_not_taken_from_stale_shared_memory(backend, head_dim, v_dim):
+    """The first call leaves NaN all over shared memory, and so do the first sequence's jobs."""
+    poison = np.full((1, 512, 140, 128), np.nan, BF16)
+    backend.attention(poison, poison, poison)
+    q, k, v = normals(BF16, *[(3, 300, 2, head_dim)] * 2, (3, 300, 2, v_dim))
+    v[0] = np.nan
+    out, _ = backend.attention(q, k, v, **FEW_UNITS)
+    same_build = {**FEW_UNITS, "tile": chosen(backend).tile}
+    expected, _ = check_attention(backend, q[1:], k[1:], v[1:], **same_build)
+    assert np.array_equal(out[1:], expected)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+@pytest.mark.parametrize("first_keys", [-1e30, -200, -15, 200, -np.inf])
+def test_a_base_guessed_from_a_few_keys_may_be_far_off(backend, dtype, first_keys):
+    """The first 16 of every 64 keys are those that a first step samples."""
+    q, k, v = normals(DTYPES[dtype], (1, 200, 2, 64), *[(1, 256, 2, 64)] * 2)
+    mask = np.zeros((200, 256), F32)
+    mask[::3, np.arange(256) % 64 < 16] = first_keys
+    plans = [{**FEW_UNITS, "tile": tile} for tile in ((256, 64), (128, 128))]
+    check_attention(backend, q, k, v, mask=np.stack([mask, mask]), plans=plans)
+
+
+def merging_variant(seed):
+    types = [("bf16", "bf16"), ("f16", "f16"), ("bf16", "int8")][seed % 3]
+    sizes = [(24, 10), (40, 40), (64, 64), (128, 128), (256, 256), (80, 80), (96, 96)][seed]
+    features = [("causal", "sinks"), ("alibi", "window"), ("softcap",)][seed % 3]
+    return Variant(seed, "prefill", *types, *sizes, CACHES[seed], "contiguous", features)
+
+
+@pytest.mark.parametrize("variant", [merging_variant(seed) for seed in range(7)], ids=str)
+def test_many_parts_merge(backend, variant):
+    split = {"schedule": "split_k", "splits": 11, "tile": (128, 32), "compute_units": 1000}
+    for draw in range(4):
+        check_attention(backend, **draw_call(variant, draw), **split)
+
+
+def test_bits_do_not_depend_on_which_part_merges(backend):
+    """One unit runs the parts in turn, so that the last merges. Many run them side by side."""
+    q, k, v = normals(BF16, (1, 200, 2, 64), *[(1, 1500, 2, 64)] * 2)
+    v[..., 0] = -0.0
+    split = {"schedule": "split_k", "splits": 5, "tile": (128, 128), "out_dtype": F32}
+    together, _ = check_attention(backend, q, k, v, **split)
+    in_turn, _ = check_attention(backend, q, k, v, **split, compute_units=1)
+    assert together.tobytes() == in_turn.tobytes()
+
+
+def test_a_table_into_an_empty_pool_leaves_every_key_out(backend):
+    q, k, v = normals(BF16, (2, 300, 4, 64), *[(0, 16, 2, 64)] * 2)
+    out, lse = backend.attention(q, k, v, page_table=np.zeros((2, 20), np.int32))
+    assert not out.any()
+    assert np.isneginf(lse).all()

@@ -25,13 +25,14 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
   const int warp = warp_uniform(static_cast<int>(threadIdx.x / 32));
   if (warp == 0 && elect_one()) rings.init();
   if (warp == 1 && elect_one()) {
-    prefetch_map(params.q);
+    rings.q(0, 0).prefetch_maps(params.q);
     if constexpr (!kConfig.gathered) {
-      prefetch_map(params.k);
-      prefetch_map(params.v);
+      rings.loaded_k(0).prefetch_maps(params.k);
+      rings.loaded_v(0).prefetch_maps(params.v);
     }
     if constexpr (kConfig.staged_stores) prefetch_map(params.out);
   }
+  rings.clear_key_padding();
   admit_next_kernel();
   __syncthreads();
 

@@ -30,6 +30,16 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  /// The compiler can fold a branch into others, so that ptxas no longer sees the warp converge,
+  /// and keeps nothing in uniform registers.
+  FOVEAL_INLINE void arrive_if(bool condition) const {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
+            address),
+        "r"(u32{condition})
+        : "memory");
+  }
+
   /// Arrives on the barrier at this address in another block of the cluster.
   FOVEAL_INLINE void arrive_in(u32 block_rank) const {
     asm volatile(

@@ -37,6 +37,12 @@ struct Accumulator {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) asm volatile("" : "+f"(r[i])::"memory");
   }
+
+  /// Tells the compiler that the values are dead, at no cost: clearing them takes instructions.
+  FOVEAL_INLINE void forget() {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) asm volatile("" : "=f"(r[i]));
+  }
 };
 
 /// The left operand of a product. Each four registers are one instruction's worth of depth.
@@ -62,6 +68,11 @@ struct RegisterOperand {
   FOVEAL_INLINE void pin() {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) asm volatile("" : "+r"(r[i])::"memory");
+  }
+
+  FOVEAL_INLINE void forget() {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) asm volatile("" : "=r"(r[i]));
   }
 };
 

@@ -33,11 +33,12 @@ struct Pipeline {
   /// The same place in another ring.
   FOVEAL_INLINE Pipeline on(Pipeline other) const { return {other.barriers, stage, parity}; }
 
+  FOVEAL_INLINE bool is_filled() const { return filled().ended(parity); }
   /// Whether the stage after this one is filled already.
   FOVEAL_INLINE bool next_is_filled() const {
     Pipeline next = *this;
     next.advance();
-    return next.filled().ended(next.parity);
+    return next.is_filled();
   }
 
   FOVEAL_INLINE void advance() {

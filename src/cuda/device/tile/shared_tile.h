@@ -52,6 +52,31 @@ struct SharedTile {
     for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at);
   }
 
+  /// The same two, but they leave the rest of the last panel as it is.
+  FOVEAL_INLINE void load(const PanelMaps& maps, Coordinates at, Barrier done,
+                          Eviction eviction = Eviction::normal, int first_row = 0) const {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
+      tma_load(row_address(panel, first_row), map_of(maps, panel), at, done, eviction);
+    }
+  }
+
+  FOVEAL_INLINE static void prefetch(const PanelMaps& maps, Coordinates at) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
+      tma_prefetch(map_of(maps, panel), at);
+    }
+  }
+
+  FOVEAL_INLINE static void prefetch_maps(const PanelMaps& maps) {
+    if constexpr (kTileShape.reads_whole_map()) prefetch_map(maps.whole);
+    if constexpr (kTileShape.reads_last_map()) prefetch_map(maps.last);
+  }
+
+  FOVEAL_INLINE static const TensorMap& map_of(const PanelMaps& maps, int panel) {
+    return panel == kPanels - 1 && kTileShape.reads_last_map() ? maps.last : maps.whole;
+  }
+
   FOVEAL_INLINE u32 row_address(int panel, int row) const {
     return address + panel * kPanelBytes + row * TileShape::kRowBytes;
   }

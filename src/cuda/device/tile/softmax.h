@@ -91,12 +91,13 @@ struct OnlineSoftmax {
     return (peak - base[half]) * unit > headroom;
   }
 
-  /// Two chains for each row, to keep the latency of one out of the way.
-  template <int kKeys>
+  /// Of the first kMostKeys. Two chains for each row keep the latency of one out of the way.
+  template <int kMostKeys = 256, int kKeys>
   FOVEAL_INLINE static void lane_max(const Accumulator<kKeys>& s, float (&peak)[2]) {
     float chain[4] = {s.r[0], s.r[1], s.r[2], s.r[3]};
 #pragma unroll
-    for (int i = 4; i < s.kSize; ++i) chain[i % 4] = fmaxf(chain[i % 4], s.r[i]);
+    for (int i = 4; i < lesser(kKeys, kMostKeys) / 2; ++i)
+      chain[i % 4] = fmaxf(chain[i % 4], s.r[i]);
     peak[0] = fmaxf(chain[0], chain[1]);
     peak[1] = fmaxf(chain[2], chain[3]);
   }

@@ -38,6 +38,15 @@ TensorMapLayout layout_of(const portable::TileShape& tile, std::int64_t inner_ex
   return layout;
 }
 
+portable::PanelMaps panel_maps(TensorMapLayout layout, const portable::TileShape& tile,
+                               const Array& array) {
+  portable::PanelMaps maps{};
+  if (tile.reads_whole_map()) maps.whole = encode_tensor_map(layout, array.data);
+  layout.box[0] = tile.last_panel_columns();
+  if (tile.reads_last_map()) maps.last = encode_tensor_map(layout, array.data);
+  return maps;
+}
+
 Config config_of(const AttentionChoice& choice) {
   auto config = std::any_cast<Config>(choice.config);
   config.merges = choice.partition.slots(choice.tiling.count) > 0;
@@ -57,10 +66,12 @@ class Launch final : public planner::AttentionExecutable {
     params_.box_keys = p.page_table ? std::gcd(p.kv_extent, config_.keys) : config_.keys;
     params_.k_shift = portable::gather_shift(p.k);
     params_.v_shift = portable::gather_shift(p.v);
-    // Known lengths come longest first, and for two rounds a snake deals those as well as any.
-    params_.snake_rounds = !choice.dealt_on_demand          ? INT32_MAX
-                           : p.uniform() && !config_.sparse ? 2
-                                                            : 1;
+    // A section of known lengths comes longest first, and for two rounds a snake deals those as
+    // well as any.
+    const int section = choice.tiling.width.value * choice.tiling.blocks.value;
+    const bool sorted = p.uniform() && !config_.sparse &&
+                        section >= std::min(2 * choice.partition.workers, choice.tiling.count);
+    params_.snake_rounds = !choice.dealt_on_demand ? INT32_MAX : sorted ? 2 : 1;
     params_.softcap_scale = config_.softcap ? p.scale / p.softcap : 0;
     params_.natural_scale = config_.softcap ? p.softcap : p.scale;
     params_.unit = portable::kLog2E * (config_.natural_scores ? 1 : params_.natural_scale);
@@ -90,13 +101,18 @@ class Launch final : public planner::AttentionExecutable {
   void run(const AttentionProblem& p, const Context& context) const override {
     Params params = params_;
     params.problem = p;
-    params.q = encode_tensor_map(q_, p.q.data);
-    // With no keys there is nothing to describe, and no step that would load any.
-    const bool has_keys = p.kv_len > 0 && p.kv_rows > 0;
-    const bool maps_keys = has_keys && !config_.gathered;
-    params.k = maps_keys ? encode_tensor_map(k_, p.k.data) : params.q;
-    params.v = maps_keys ? encode_tensor_map(v_, p.v.data) : params.q;
-    if (has_keys && config_.mask_stages > 0) params.mask = encode_tensor_map(mask_, p.mask.data);
+    params.q = panel_maps(q_, config_.q_shape(), p.q);
+    // With no keys there is nothing to describe, and no step may load any. Every entry of a table
+    // into an empty pool is bad, which leaves its keys out.
+    if (p.kv_rows == 0) params.problem.kv_len = 0;
+    const bool has_keys = params.problem.kv_len > 0;
+    if (has_keys && !config_.gathered) {
+      params.k = panel_maps(k_, config_.loaded_k_shape(), p.k);
+      params.v = panel_maps(v_, config_.loaded_v_shape(), p.v);
+    }
+    if (has_keys && config_.mask_stages > 0) {
+      params.mask = panel_maps(mask_, config_.mask_shape(), p.mask);
+    }
     if (config_.staged_stores) params.out = encode_tensor_map(out_, p.out.data);
     if (workspace_bytes_ > 0) {
       params.counters = static_cast<portable::u64*>(context.workspace);

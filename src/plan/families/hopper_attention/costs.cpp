@@ -14,38 +14,37 @@ namespace {
 using portable::AttentionProblem;
 using portable::Scalar;
 
-// Fitted by least squares to 431 timings of 94 shapes on an H100 SXM, with a mean error of 7%.
+// Fitted to 2,261 timings of 328 shapes on an H100 SXM, with a mean error of 7%. With a quarter of
+// the shapes left out of a fit, its choices on those were 1.9% slower than the fastest on average.
 constexpr double kClockGhz = 1.79;  ///< Under load.
 constexpr double kSoftmaxPerKey = 4.66;
-constexpr double kSoftmaxPerStep = 116;
-constexpr double kSoftmaxAmongOthers =
-    2.08;                              ///< Its latency over its cost, beside other warpgroups.
-constexpr double kSoftmaxAlone = 1.5;  ///< The same, with none.
-constexpr double kStepLatency = 190;
-constexpr double kSoftmaxWeight = 0.864;  ///< Of that limit, in the soft maximum.
-constexpr double kLatencyWeight = 0.808;
-constexpr double kBusyTensorSlowdown = 1.07;  ///< With all SMs at work, the clock falls.
-constexpr double kIdleTensorSlowdown = 0.993;
-constexpr double kPanelRow = 2.69;  ///< TMA's time for 128 bytes.
-constexpr double kPartPanelRow = 4.02;
-/// For a whole row that ends within a 32-byte sector, when several blocks load at once. It was
-/// measured apart from the fit: 8.7 at head size 40, and 10 at 72.
-constexpr double kSplitSectorRow = 9;
-constexpr double kJob = 896;
-constexpr double kFirstSoftmax = 0.647;  ///< More for a job's first step, as a share of a softmax.
-constexpr double kFirstSoftmaxContention = 0.791;
-constexpr double kStagedColumn = 3.76;  ///< Of the result.
-constexpr double kDirectColumn = 8.99;
-constexpr double kQueryRowWeight = 1.12;
-constexpr double kHandover = 327;
-constexpr double kIdleStepSaving = 0.192;
-constexpr double kStorePart = 4350;
-constexpr double kStorePartColumn = 4.14;
-constexpr double kMergePart = 341;
-constexpr double kMergePartColumn = 2.89;
-constexpr double kLaunchUs = 2.76;
-constexpr double kFillSteps = 0.516;
-constexpr double kBandwidthShare = 0.709;
+constexpr double kSoftmaxPerStep = 63.1;
+constexpr double kSoftmaxAmongOthers = 1.41;  ///< Its latency over its cost, among warpgroups.
+constexpr double kSoftmaxAlone = 1.19;        ///< The same, with none.
+constexpr double kStepLatency = 275;
+constexpr double kSoftmaxWeight = 0.978;  ///< Of that limit, in the soft maximum.
+constexpr double kLatencyWeight = 0.878;
+constexpr double kBusyTensorSlowdown = 1.1;  ///< With all SMs at work, the clock falls.
+constexpr double kIdleTensorSlowdown = 1.02;
+constexpr double kBlocksSlowdown = 1.05;  ///< If several share an SM.
+constexpr double kPanelRow = 2.96;        ///< TMA's time for 128 bytes.
+constexpr double kPartPanelRow = 2.7;     ///< For a row that does not fill its last panel.
+constexpr double kSplitSectorRow = 3.83;  ///< For a row that ends within a 32-byte sector.
+constexpr double kLoneLoadShare = 0.792;  ///< Of those times, when few SMs are loading.
+constexpr double kJob = 437;
+constexpr double kFirstSoftmax = 0.587;  ///< More for a job's first step, as a share of a softmax.
+constexpr double kFirstSoftmaxContention = 0.37;
+constexpr double kStagedColumn = 0.575;  ///< Of the result.
+constexpr double kDirectColumn = 7.58;
+constexpr double kQueryRowWeight = 1.13;
+constexpr double kHandover = 483;
+constexpr double kStorePart = 1590;
+constexpr double kStorePartColumn = 5.83;
+constexpr double kMergePart = 629;
+constexpr double kMergePartColumn = 0.74;
+constexpr double kLaunchUs = 1.97;
+constexpr double kFillSteps = 0.755;
+constexpr double kBandwidthShare = 0.825;
 
 /// The larger of some limits, and a little more where they are close.
 double soft_max(double a, double b, double c = 0) {
@@ -76,7 +75,8 @@ double step(const Config& c, int groups, double tensor_slowdown) {
   const double latency =
       products(c) + softmax(c) * (groups > 1 ? kSoftmaxAmongOthers : kSoftmaxAlone) + kStepLatency;
   return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(c) * kSoftmaxWeight,
-                  latency * kLatencyWeight);
+                  latency * kLatencyWeight) *
+         (c.blocks > 1 ? kBlocksSlowdown : 1);
 }
 
 /// The loader looks a step's pages up, and then issues their boxes, or their keys, one at a time.
@@ -123,14 +123,11 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                    const portable::AttentionTiling& tiling, const DeviceModel& device) {
   const AttentionProblem p = with_assumed_lengths(problem);
   const double us = 1e-3 / kClockGhz;
-  // Rows that end within a 128-byte panel take TMA longer.
   const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
-  double row = odd_rows ? kPartPanelRow : kPanelRow;
-  if (c.blocks > 1 && p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0) {
-    row = kSplitSectorRow / c.k_shape().panels();
-  }
-  const double loads = std::max(c.blocks * c.keys * panels * row, gathers(p, c));
+  const bool splits_sectors = p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0;
+  const double row = splits_sectors ? kSplitSectorRow : odd_rows ? kPartPanelRow : kPanelRow;
+  const double boxes = c.blocks * c.keys * panels * row;
 
   // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
   const int group_queries = tiling.queries.value / c.row_groups;
@@ -153,19 +150,16 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
       result;
   item += kQueryRowWeight * c.blocks * c.rows() * panels * row;
   if (c.key_groups > 1) item += kHandover;
-  const double step_clocks = mean_step(kBusyTensorSlowdown, loads);
-  // The first warpgroups of a causal tile sit out its first steps, and the others run faster.
-  if (p.right != portable::kOpen && waves >= 2) {
-    item -= kIdleStepSaving * step_clocks * (c.row_groups - 1) * group_queries / c.keys;
-  }
+  const double step_clocks = mean_step(kBusyTensorSlowdown, std::max(boxes, gathers(p, c)));
   const double part = c.row_groups * c.v_dim;
   return {.step_us = step_clocks * us,
-          .item_us = std::max(item, 100.0) * us,
+          .item_us = item * us,
           .store_part_us = (kStorePart + kStorePartColumn * part) * us,
           .merge_part_us = (kMergePart + kMergePartColumn * part) * us,
           .launch_us = kLaunchUs + kFillSteps * step_clocks * us,
           .floor_us = memory_floor_us(problem, device) / kBandwidthShare,
-          .lone_step_us = mean_step(kIdleTensorSlowdown, gathers(p, c)) * us,
+          .lone_step_us =
+              mean_step(kIdleTensorSlowdown, std::max(kLoneLoadShare * boxes, gathers(p, c))) * us,
           .steps_vary = c.sparse || (part_groups < c.warpgroups() && tiles > 1)};
 }
 

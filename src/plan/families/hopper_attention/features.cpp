@@ -138,6 +138,7 @@ Config features_of(const AttentionProblem& p) {
   c.q_transposed = !loads_by_rows(p.q);
   c.k_transposed = p.kv_len > 0 && !loads_by_rows(p.k);
   c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
+  c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.narrow() ? 16 : 8);
   c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
   c.softcap = p.softcap > 0;
   c.alibi = static_cast<bool>(p.alibi);
@@ -149,6 +150,7 @@ Config features_of(const AttentionProblem& p) {
   c.gathered = needs_gather(p);
   c.token_scales = has_token_scales(p);
   c.ragged = !c.gathered && (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
+  c.uniform = p.uniform() && !c.ragged && !c.gathered;
   c.sparse = static_cast<bool>(p.mask_blocks);
   return c;
 }

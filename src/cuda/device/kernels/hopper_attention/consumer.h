@@ -31,9 +31,9 @@ class Consumer {
         values_(rings.values()),
         handover_(rings.handovers()) {}
 
+  /// It touches no global memory before it has queries, which come after earlier kernels' ends.
   FOVEAL_INLINE void run() {
     if (group_ == kConfig.warpgroups() - 1) pass_turn();
-    wait_for_earlier_kernels();
     // `jobs_` stays on a job until its result is written; `ahead` is on the one that starts.
     bool unwritten = false;
     bool weighed = false;  // Whether the unwritten job has weights that wait for their values.
@@ -46,16 +46,16 @@ class Consumer {
       const int idle_steps = warp_uniform(share.idle_steps);
       const bool works = idle_steps < steps;
       step_.key = warp_uniform(share.key);
+      end_key_ = warp_uniform(share.end_key);
       steps_left_ = steps - idle_steps;
 
       if (kConfig.key_groups == 1 && weighed && !is_part && works && idle_steps == 0) {
         start_while_finishing(job);
       } else {
-        if (unwritten) finish(weighed, is_part);
+        if (unwritten) finish(weighed, is_part, /*idle=*/steps < 0);
         if (steps < 0) break;
-        // Clearing P too tells the compiler that its registers are free while a job is finished.
-        o_ = {};
-        p_ = {};
+        o_.forget();
+        p_.forget();
         sit_out(idle_steps);
         queries_.wait_filled();
         unwritten = true;
@@ -75,7 +75,8 @@ class Consumer {
   }
 
  private:
-  using Values = Accumulator<kConfig.v_dim>;
+  /// What became of a step's scores. An unusual step hides keys, or has a row with no base.
+  enum class Step : u32 { weighed, unusual, overflowed };
 
   /// Whether a stage of Q is busy up to its job's last Q K, and no longer.
   static constexpr bool kHoldsQueries = !kConfig.q_in_registers && !kConfig.stages_over_queries();
@@ -110,8 +111,8 @@ class Consumer {
     await_values<1>();
     carry_.give_back(o_, softmax_, unit_);
     softmax_.finish();
-    write(o_);
-    o_ = {};
+    write();
+    o_.forget();
     release(jobs_);
     await_scores();
     store_pending_ = true;
@@ -120,36 +121,40 @@ class Consumer {
   /// From the products of a job's first step to the weights of its last.
   FOVEAL_INLINE void run_steps(const Job& job) {
     unit_ = Scores<kConfig>::unit_of(params_, job);
-    float factor[2];
     scores_.form(s_, job, step_);
     softmax_.reset();
-    weigh_surely(job, factor);
-    if (store_pending_) release_staging();
-    store_pending_ = false;
-
+    summed_steps_ = 0;
     carry_.start();
+    int carry_at = carry_.due_at(steps_left_);
 #pragma unroll 1
-    for (int carry_at = carry_.due_at(steps_left_); steps_left_ > 0;) {
+    for (Step last = Step::unusual;;) {
+      if (last != Step::weighed) weigh_unusual_step(job, last == Step::unusual);
+      if (store_pending_) release_staging();
+      store_pending_ = false;
+      if (steps_left_ == 0) break;
       if (kConfig.narrow() && steps_left_ == carry_at) {
         carry_.take(o_, softmax_, unit_);
         carry_at = carry_.due_at(steps_left_);
       }
-      if (!run_plain_steps(job, carry_at)) {
-        weigh_surely(job, factor);
-        o_.scale_rows(factor);
-      }
+      last = run_plain_steps(job, carry_at);
+      if (last == Step::weighed && steps_left_ == 0) break;
     }
     if constexpr (kHoldsQueries && kConfig.q_stages > 1) release(spent_queries_);
   }
 
-  FOVEAL_INLINE void weigh_surely(const Job& job, float (&factor)[2]) {
+  FOVEAL_INLINE void weigh_unusual_step(const Job& job, bool hopeful) {
     if (scores_.hides(step_)) scores_.hide(s_, job, step_);
+    if constexpr (!kConfig.narrow()) {
+      if (hopeful && softmax_.try_guessing(p_, s_, end_key_ - step_.key, unit_)) return;
+    }
+    float factor[2];
     softmax_.weigh_surely(p_, s_, unit_, factor);
+    if (summed_steps_ > 0) o_.scale_rows(factor);
   }
 
   /// The loop that takes nearly all the time. It leaves for anything unusual, so that no branch
-  /// within it is taken. Returns whether its last step's scores have been weighed.
-  FOVEAL_INLINE bool run_plain_steps(const Job& job, int until) {
+  /// within it is taken.
+  FOVEAL_INLINE Step run_plain_steps(const Job& job, int until) {
     const u32 baseless = softmax_.baseless_lanes(unit_);
     float added[2];
     bool fits = false;
@@ -163,20 +168,19 @@ class Consumer {
       await_values<1>();
       await_scores();
       scores_.form(s_, job, step_);
-      if (baseless != 0 || scores_.hides(step_)) return false;
+      if (baseless != 0 || scores_.hides(step_)) return Step::unusual;
       fits = softmax_.weigh_hopefully(p_, s_, unit_, added);
       if (!__all_sync(kFullWarp, fits & inputs_ready & (steps_left_ != until))) break;
       softmax_.keep(added);
       if constexpr (!kConfig.looks_ahead) await_inputs();
     }
-    if (!__all_sync(kFullWarp, fits)) return false;
+    if (!__all_sync(kFullWarp, fits)) return Step::overflowed;
     softmax_.keep(added);
-    return true;
+    return Step::weighed;
   }
 
-  /// Each kind of result has its own accumulator, and so its own copy of the code that writes it:
-  /// ptxas would spill to move them all into the registers that wgmma uses.
-  FOVEAL_INLINE void finish(bool weighed, bool is_part) {
+  /// `idle` says that no job follows.
+  FOVEAL_INLINE void finish(bool weighed, bool is_part, bool idle) {
     const Job& job = rings_.job(jobs_.stage);
     if (weighed) {
       values_.wait_filled();
@@ -184,43 +188,34 @@ class Consumer {
       await_values<0>();
       carry_.give_back(o_, softmax_, unit_);
       softmax_.finish();
-      deliver(job, o_, is_part);
     } else {
-      Values nothing = {};
+      o_ = {};
       softmax_.reset();
       unit_ = Scores<kConfig>::unit_of(params_, job);
-      deliver(job, nothing, is_part);
     }
-    if (is_part && writes() && arrives_last<kConfig>(params_, job, row_warp())) {
-      Values merged = {};
-      merge_parts<kConfig>(params_, job, row_warp(), merged, softmax_, unit_);
-      write(merged);
-    }
+    deliver(job, is_part, idle);
     release_staging();
     release(jobs_);
   }
 
-  FOVEAL_INLINE void deliver(const Job& job, Values& o, bool is_part) {
+  FOVEAL_INLINE void deliver(const Job& job, bool is_part, bool idle) {
     if constexpr (kConfig.key_groups > 1) {
       // The first of a pair is half a step ahead, so it hands its part to the second.
-      const Part<kConfig> handed(rings_.handover(), row_warp());
+      const Part<kConfig> handed(rings_.handover(), 0, row_warp());
       if (!writes()) {
         handover_.wait_emptied();
-        handed.store(o, softmax_);
+        handed.store(o_, softmax_);
         __syncwarp();
         if (elect_one()) handover_.filled().arrive();
         handover_.advance();
         return;
       }
       handover_.wait_filled();
-      handed.add_to(o, softmax_, unit_);
+      handed.add_to(o_, softmax_, unit_);
       release(handover_);
     }
-    if (is_part) {
-      store_part<kConfig>(params_, job, row_warp(), o, softmax_);
-    } else {
-      write(o);
-    }
+    if (!is_part || Merge<kConfig>(params_, job, row_warp()).join(o_, softmax_, unit_, idle))
+      write();
   }
 
   FOVEAL_INLINE void sit_out(int steps) {
@@ -236,8 +231,8 @@ class Consumer {
     }
   }
 
-  FOVEAL_INLINE void write(const Values& o) {
-    write_result(params_, rings_, rings_.job(jobs_.stage), row_warp(), o, softmax_, unit_,
+  FOVEAL_INLINE void write() {
+    write_result(params_, rings_, rings_.job(jobs_.stage), row_warp(), o_, softmax_, unit_,
                  spent_queries_.stage);
   }
 
@@ -264,6 +259,7 @@ class Consumer {
   }
 
   FOVEAL_INLINE void await_inputs() const {
+    if (values_.is_filled() & keys_.is_filled()) return;  // Two tests take the time of one.
     values_.wait_filled();
     keys_.wait_filled();
   }
@@ -290,7 +286,7 @@ class Consumer {
     p_.pin();
     o_.pin();
     wgmma_fence();
-    multiply(o_, p_, rings_.v(values_.stage).from_depth(own_first_key()), true);
+    multiply(o_, p_, rings_.v(values_.stage).from_depth(own_first_key()), summed_steps_++ > 0);
     wgmma_commit();
   }
 
@@ -305,8 +301,11 @@ class Consumer {
     wgmma_wait<0>();
     s_.pin();
     release(keys_);
+    --steps_left_;
     // With one stage, the next job's queries wait for this.
-    if (--steps_left_ == 0 && kHoldsQueries && kConfig.q_stages == 1) release(spent_queries_);
+    if constexpr (kHoldsQueries && kConfig.q_stages == 1) {
+      spent_queries_.emptied().arrive_if(elect_one() & (steps_left_ == 0));
+    }
   }
 
   template <int kPending>
@@ -339,14 +338,16 @@ class Consumer {
   Pipeline<1> handover_;
 
   StepNote step_{0, false, true};
+  int end_key_ = 0;  ///< This warpgroup sees none of the job's from here on.
   int steps_left_ = 0;
+  int summed_steps_ = 0;  ///< In `o_`, which holds garbage until there is one.
   bool store_pending_ = false;
   float unit_ = params_.unit;
   HopefulSoftmax<kConfig.dtype, kConfig.own_keys()> softmax_;
   RegisterOperand<kConfig.dtype, kConfig.head_dim> q_;
   Accumulator<kConfig.own_keys()> s_;
   RegisterOperand<kConfig.dtype, kConfig.own_keys()> p_;
-  Values o_;
+  Accumulator<kConfig.v_dim> o_;
 };
 
 }  // namespace foveal::cuda::prefill

@@ -36,6 +36,21 @@ class Dealer {
   i32 round_ = 0;
 };
 
+/// Keeps the tile whose steps a WorkQueue last asked for, which is that of its last item.
+class WatchedTiles : public AttentionTiles {
+ public:
+  using AttentionTiles::AttentionTiles;
+
+  FOVEAL_INLINE i32 steps(i32 index) const {
+    last_ = at(index);
+    return last_.steps;
+  }
+  FOVEAL_INLINE const AttentionTile& last() const { return last_; }
+
+ private:
+  mutable AttentionTile last_;
+};
+
 /// Scales that are the same for every token, if there are any.
 FOVEAL_INLINE float scale_of(const Array& scales, i32 batch, i32 head) {
   return scales ? load(scales, scales.offset(batch, head, 0)) : 1.0F;
@@ -88,6 +103,7 @@ FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, in
   return {steps,
           idle,
           top_key - idle * kConfig.keys,
+          seen.end,
           {open.begin, open.end - kConfig.own_keys() + 1},
           queries};
 }
@@ -95,7 +111,7 @@ FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, in
 template <Config kConfig>
 FOVEAL_INLINE Coordinates query_box(const Params& params, const Job& job, int row_group) {
   const i32 query = job.sequence.q_base + job.shares[row_group].queries.begin;
-  const i32 batch = params.problem.cu_seqlens_q ? 0 : job.sequence.batch;
+  const i32 batch = !kConfig.uniform && params.problem.cu_seqlens_q ? 0 : job.sequence.batch;
   if constexpr (kConfig.q_transposed) return {query, 0, job.head, batch};
   return {0, job.head, query, batch};
 }
@@ -103,9 +119,9 @@ FOVEAL_INLINE Coordinates query_box(const Params& params, const Job& job, int ro
 template <Config kConfig>
 FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& rings, const Job& job,
                                 typename Rings<kConfig>::QueryRing& position, bool first) {
-  const u32 bytes = kConfig.q_transposed ? kConfig.q_shape().bytes()
-                                         : kConfig.q_shape().panels() * TileShape::kRowBytes *
-                                               params.pack.value * params.warpgroup_queries;
+  const int rows =
+      kConfig.q_transposed ? kConfig.head_dim : params.pack.value * params.warpgroup_queries;
+  const u32 bytes = rows * kConfig.q_shape().used_row_bytes();
   const bool split = kConfig.merges && job.item.parts > 1;
 #pragma unroll 1
   for (int group = 0; group < kConfig.row_groups; ++group) {
@@ -138,14 +154,15 @@ FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& ring
 template <Config kConfig>
 FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
   // If it takes no reading of memory, the first job is found while the last kernel still runs.
-  if (kConfig.sparse || kConfig.scaled() || !params.problem.uniform()) wait_for_earlier_kernels();
+  const bool uniform = kConfig.uniform || params.problem.uniform();
+  if (kConfig.sparse || kConfig.scaled() || !uniform) wait_for_earlier_kernels();
   const int worker = static_cast<int>(blockIdx.x);
-  const AttentionTiles tiles(params.problem, params.tiling);
+  const WatchedTiles tiles(params.problem, params.tiling, kConfig.uniform);
   Partition partition = params.partition;
   if constexpr (!kConfig.merges) {
     partition = {.workers = partition.workers, .listed_tiles = tiles.count()};
   }
-  WorkQueue<AttentionTiles, WarpLanes> queue(partition, tiles, worker);
+  WorkQueue<WatchedTiles, WarpLanes> queue(partition, tiles, worker);
   Dealer dealer(params, worker);
 
   auto jobs = rings.jobs();
@@ -153,12 +170,13 @@ FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
   bool first = true;
   u32 notices = 0;
   for (WorkItem item; queue.next(item, dealer);) {
-    jobs.wait_emptied();
+    if (tiles.last().queries.size() == 0) continue;
+    if (!first) jobs.wait_emptied();
     Job& job = rings.job(jobs.stage);
-    if (lane_index() == 0) job.item = item;
-    const AttentionTile tile = tiles.at(item.tile);
-    if (tile.queries.size() == 0) continue;
-    if (lane_index() == 0) describe_tile<kConfig>(params, tile, job);
+    if (lane_index() == 0) {
+      job.item = item;
+      describe_tile<kConfig>(params, tiles.last(), job);
+    }
     __syncwarp();
     const int steps = steps_to_run<kConfig>(params, job);
     if (lane_index() < kConfig.warpgroups()) {

@@ -17,6 +17,7 @@ struct alignas(16) Share {
   i32 steps;        ///< Negative when there are no more jobs.
   i32 idle_steps;   ///< The first so many hold only keys that none of its queries see.
   i32 key;          ///< Its first, in the first step that it works on.
+  i32 end_key;      ///< Its queries see none from here on.
   Range open_keys;  ///< If its first key of a step is in here, its queries see all of them.
   Range queries;    ///< It may be empty, or end before it begins.
 };
@@ -29,7 +30,7 @@ struct StepBits {
 
 /// Steps run from the last keys to the first, so that those which need masking come first.
 struct Job {
-  Share shares[3];
+  Share shares[Config::kMostRowGroups];
   Sequence sequence;
   i32 head;
   i32 kv_head;

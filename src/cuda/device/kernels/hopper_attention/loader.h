@@ -46,7 +46,7 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   const int block = params.tiling.queries.quotient(job.queries.begin);
   const int step = params.problem.right == kOpen && block % 4 < steps ? block % 4 : 0;
   const int key = job.top_key - step * kConfig.keys;
-  rings.k(0).prefetch(params.k, key_box<kConfig.k_transposed>(params, job, key));
+  rings.loaded_k(0).prefetch(params.k, key_box<kConfig.k_transposed>(params, job, key));
   rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
 }
 
@@ -66,12 +66,12 @@ FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& ta
 
 /// Fills one stage of K or V. One lane calls `annotate`, and then arrives on `done`.
 template <Config kConfig, bool kTransposed, class Tile, class Annotate>
-FOVEAL_INLINE void load_stage(const Params& params, const TensorMap& map, const Job& job, int key,
+FOVEAL_INLINE void load_stage(const Params& params, const PanelMaps& maps, const Job& job, int key,
                               KeySlot box, Tile tile, Barrier done, Annotate annotate) {
   if (elect_one()) {
     annotate();
-    done.arrive_expecting(Tile::kBytes);
-    if constexpr (!kConfig.paged) tile.load(map, key_box<kTransposed>(params, job, key), done);
+    done.arrive_expecting(Tile::kShape.rows() * Tile::kShape.used_row_bytes());
+    if constexpr (!kConfig.paged) tile.load(maps, key_box<kTransposed>(params, job, key), done);
   }
   if constexpr (kConfig.paged) {
     // TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
@@ -85,7 +85,7 @@ FOVEAL_INLINE void load_stage(const Params& params, const TensorMap& map, const 
     for (int lane = 1, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
       const Coordinates at = next;
       next = box_of(lane);
-      if (elect_one()) tile.load(map, at, done, Eviction::normal, row);
+      if (elect_one()) tile.load(maps, at, done, Eviction::normal, row);
     }
   }
 }
@@ -105,7 +105,7 @@ FOVEAL_INLINE void load_mask(const Params& params, const Rings<kConfig>& rings, 
       if (queries.size() == 0) break;
       const Coordinates box{key, mask.head != 0 ? job.head : 0, mask.seq != 0 ? queries.begin : 0,
                             mask.batch != 0 ? job.sequence.batch : 0};
-      ring.filled().expect(kConfig.mask_shape().panels() * rows * TileShape::kRowBytes);
+      ring.filled().expect(rows * kConfig.mask_shape().used_row_bytes());
       rings.mask(group, ring.stage).load(params.mask, box, ring.filled());
     }
     ring.filled().arrive();
@@ -161,7 +161,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         const KeySlot box = kConfig.paged ? find_box(params, table, job, step) : KeySlot{};
         await_key_room();
         load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
-                                                  rings.k(stage), keys.filled(), [&] {
+                                                  rings.loaded_k(stage), keys.filled(), [&] {
                                                     if constexpr (kConfig.sparse || kConfig.paged)
                                                       rings.note(stage) = step;
                                                   });

@@ -12,8 +12,9 @@ class Part {
  public:
   using Values = Accumulator<kConfig.v_dim>;
 
-  FOVEAL_INLINE Part(void* parts, i64 index)
-      : lane_(static_cast<float4*>(parts) + index * (kConfig.warp_part_bytes() / 16) +
+  FOVEAL_INLINE Part(void* parts, i64 slot, int warp)
+      : lane_(static_cast<float4*>(parts) +
+              (slot * kConfig.row_warps() + warp) * (kConfig.warp_part_bytes() / 16) +
               lane_index()) {}
 
   FOVEAL_INLINE void store(const Values& o, const OnlineSoftmax& softmax) const {
@@ -31,6 +32,8 @@ class Part {
     softmax.absorb({{state.x, state.y}, {state.z, state.w}}, unit, kept, added);
 #pragma unroll
     for (int i = 0; i < o.kSize; i += 4) {
+      // ptxas would start all the loads at once, and spill.
+      if (i > 0 && i % kSpareRegisters == 0) keep_order();
       const float4 v = lane_[32 + 8 * i];
       o.r[i] = fmaf(v.x, added[0], o.r[i] * kept[0]);
       o.r[i + 1] = fmaf(v.y, added[0], o.r[i + 1] * kept[0]);
@@ -40,48 +43,81 @@ class Part {
   }
 
  private:
+  static constexpr int kSpareRegisters =
+      greater(kConfig.consumer_registers() - Values::kSize - 56, 8) / 8 * 8;
+
   float4* lane_;
 };
 
-FOVEAL_INLINE bool has_rows(const Params& params, const Job& job, int warp) {
-  return __any_sync(kFullWarp, row_of(params, job, warp, 0).exists);
-}
-
+/// How one warp's rows of a split tile come together. The sum starts from a leading part, and takes
+/// the others in order, whoever does the adding. The leader does it if the others are in on time,
+/// and then never stores its own part. If they are not, the last to arrive does.
 template <Config kConfig>
-FOVEAL_INLINE Part<kConfig> part_of(const Params& params, const Job& job, int warp, int part) {
-  return {params.parts, i64{job.item.slot(part)} * kConfig.row_warps() + warp};
-}
+class Merge {
+ public:
+  using Values = Accumulator<kConfig.v_dim>;
 
-template <Config kConfig>
-FOVEAL_INLINE void store_part(const Params& params, const Job& job, int warp,
-                              const Accumulator<kConfig.v_dim>& o, const OnlineSoftmax& softmax) {
-  if (!has_rows(params, job, warp)) return;
-  part_of<kConfig>(params, job, warp, job.item.part).store(o, softmax);
-}
+  FOVEAL_INLINE Merge(const Params& params, const Job& job, int warp)
+      : params_(params),
+        item_(job.item),
+        warp_(warp),
+        has_rows_(__any_sync(kFullWarp, row_of(params, job, warp, 0).exists)),
+        own_(warp_uniform(job.item.part)),
+        parts_(warp_uniform(job.item.parts)),
+        // Warps have different leaders, so that no one SM reads all the parts. Under Stream-K a
+        // tile's last part is the first work of its worker, and is done long before the others.
+        leader_(warp % (params.partition.splits.value > 1 ? parts_ : parts_ - 1)) {}
 
-/// Counts this warp's stored part in, and says whether all the others are in already.
-template <Config kConfig>
-FOVEAL_INLINE bool arrives_last(const Params& params, const Job& job, int warp) {
-  __syncwarp();
-  const bool last =
-      lane_index() == 0 && merge_counter<kConfig>(params, job.item, warp).arrive(job.item.parts);
-  __syncwarp();
-  return __any_sync(kFullWarp, last);
-}
-
-/// Adds a tile's parts, in order, to `o`, which is zero.
-template <Config kConfig>
-FOVEAL_INLINE void merge_parts(const Params& params, const Job& job, int warp,
-                               Accumulator<kConfig.v_dim>& o, OnlineSoftmax& softmax, float unit) {
-  // Each round waits for L2 once, so it reads as many parts as the registers hold.
-  constexpr int kAtOnce =
-      clamped((kConfig.consumer_registers() - 32) / (kConfig.v_dim / 2 + 4) - 1, 1, 4);
-  const int parts = warp_uniform(has_rows(params, job, warp) ? job.item.parts : 0);
-  softmax.reset();
-#pragma unroll kAtOnce
-  for (int part = 0; part < parts; ++part) {
-    part_of<kConfig>(params, job, warp, part).add_to(o, softmax, unit);
+  /// Hands in this part. Returns true if the merge fell to it: then the arguments hold the sum.
+  FOVEAL_INLINE bool join(Values& o, OnlineSoftmax& softmax, float unit, bool idle) const {
+    const bool has_leader = leads(idle);
+    if (!has_leader) {
+      if (!arrives_last(o, softmax)) return false;
+      o.fill(-0.0F);  // Adding the leader to this changes none of its bits.
+      softmax.reset();
+    }
+#pragma unroll 1
+    for (int i = has_leader ? 1 : 0; has_rows_ && i < parts_; ++i) {
+      part(i == 0 ? leader_ : i > leader_ ? i : i - 1).add_to(o, softmax, unit);
+    }
+    return true;
   }
-}
+
+ private:
+  /// Whether this is the leader and has the others' parts. An idle one gives them a little time.
+  FOVEAL_INLINE bool leads(bool idle) const {
+    constexpr int kMostLooks = 32;  // Each waits for L2. The others may not even be running.
+    if (own_ != leader_) return false;
+#pragma unroll 1
+    for (int looks = idle ? kMostLooks : 1; looks > 0; --looks) {
+      const bool all_in = lane_index() == 0 && counter().arrive_if_last(parts_);
+      __syncwarp();
+      if (__any_sync(kFullWarp, all_in)) return true;
+    }
+    return false;
+  }
+
+  /// Stores this part, and says whether all the others are in already.
+  FOVEAL_INLINE bool arrives_last(const Values& o, const OnlineSoftmax& softmax) const {
+    if (has_rows_) part(own_).store(o, softmax);
+    __syncwarp();
+    const bool last = lane_index() == 0 && counter().arrive(parts_);
+    __syncwarp();
+    return __any_sync(kFullWarp, last);
+  }
+
+  FOVEAL_INLINE Counter counter() const { return merge_counter<kConfig>(params_, item_, warp_); }
+  FOVEAL_INLINE Part<kConfig> part(int index) const {
+    return {params_.parts, item_.slot(index), warp_};
+  }
+
+  const Params& params_;
+  const WorkItem& item_;
+  int warp_;
+  bool has_rows_;
+  int own_;
+  int parts_;
+  int leader_;
+};
 
 }  // namespace foveal::cuda::prefill

@@ -58,6 +58,11 @@ FOVEAL_INLINE void store_through(const Params& params, const Rings<kConfig>& rin
                                  int warp, const Accumulator<kConfig.v_dim>& o,
                                  const float (&factor)[2], Tile tile) {
   const int top = warp % 4 * 16;
+  // These are read first, so that their latency passes while the rows are staged.
+  const AttentionProblem& p = params.problem;
+  const bool packed = !kConfig.uniform && p.cu_seqlens_q;
+  const Row first = row_of(params, job, warp, 0);
+  Coordinates at{0, first.head, job.sequence.q_base + first.query, packed ? 0 : job.sequence.batch};
 #pragma unroll
   for (int i = 0; i < o.kSize; i += 8) {
     u32 x[4] = {};
@@ -72,14 +77,10 @@ FOVEAL_INLINE void store_through(const Params& params, const Rings<kConfig>& rin
   fence_async_proxy();
   __syncwarp();
 
-  const AttentionProblem& p = params.problem;
   // The rows must form a box, and in a packed batch the box must end with the sequence.
   if (__popc(params.pack.value) == 1 &&
-      (!p.cu_seqlens_q || __any_sync(kFullWarp, row_of(params, job, warp, 15).exists))) {
-    const Row first = row_of(params, job, warp, 0);
+      (!packed || __any_sync(kFullWarp, row_of(params, job, warp, 15).exists))) {
     if (first.exists && elect_one()) {
-      Coordinates at{0, first.head, job.sequence.q_base + first.query,
-                     p.cu_seqlens_q ? 0 : job.sequence.batch};
 #pragma unroll
       for (int panel = 0; panel < Tile::kPanels; ++panel, at.x += Tile::kPanelColumns) {
         tma_store(params.out, at, tile.row_address(panel, top));

@@ -42,6 +42,17 @@ class Rings {
     fence_barrier_init();
   }
 
+  /// No load writes the channels that pad a key to a whole instruction. All threads call this.
+  FOVEAL_INLINE void clear_key_padding() const {
+    if constexpr (kConfig.k_dim < kConfig.head_dim) {
+      constexpr int kChunk = kConfig.loaded_k_shape().used_row_bytes() / 16;
+      for (u32 i = threadIdx.x; i < kConfig.kv_stages * kConfig.keys; i += kConfig.threads()) {
+        at<uint4>(k(i / kConfig.keys).chunk_address(i % kConfig.keys, kChunk)) = {};
+      }
+      fence_async_proxy();
+    }
+  }
+
   FOVEAL_INLINE JobRing jobs() const { return {address_in_shared(control().jobs)}; }
   FOVEAL_INLINE QueryRing queries(int row_group) const {
     return {address_in_shared(control().queries) + row_group * QueryRing::kBytes};
@@ -62,7 +73,9 @@ class Rings {
 
   FOVEAL_INLINE static NamedBarrier<256> turn(int group) { return {static_cast<u32>(1 + group)}; }
   /// The first queries go ahead of the first keys, which would fill the queue for a long time.
-  FOVEAL_INLINE static NamedBarrier<64> first_queries_sent() { return {4}; }
+  FOVEAL_INLINE static NamedBarrier<64> first_queries_sent() {
+    return {1 + Config::kMostRowGroups};
+  }
 
   FOVEAL_INLINE Job& job(u32 stage) const { return control().job[stage]; }
   FOVEAL_INLINE StepNote& note(u32 stage) const { return control().note[stage]; }
