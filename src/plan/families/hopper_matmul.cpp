@@ -162,7 +162,7 @@ std::string variant_of(const Config& config) {
     words += ", " + to_string(config.cluster_rows) + "x" + to_string(config.cluster_columns) +
              " multicast";
   }
-  if (config.cluster_depth > 1) words += ", k split in pairs";
+  if (config.cluster_depth > 1) words += ", k split among " + to_string(config.cluster_depth);
   if (config.merge == MatmulMerge::second_launch) words += ", merged by a second launch";
   return words;
 }
@@ -171,7 +171,7 @@ struct Build {
   Config config;
   portable::MatmulTiling tiling;
   int resident = 0;
-  int splits = 0;  ///< Of the partition, so not counting a pair's halves; 0 for Stream-K.
+  int splits = 0;  ///< Of the partition, so not counting a cluster's layers; 0 for Stream-K.
   ItemCosts costs;
   double rough_us = 0;
 
@@ -322,7 +322,7 @@ class Family {
     const bool pins_splits = schedule == Schedule::split_k && !search_.options.splits;
     const std::size_t before = search_.choices.size();
     search_.offer(choice, schedule, pins_splits ? build.splits : 0);
-    // To the caller, a pair's halves are parts too.
+    // To the caller, a cluster's layers are parts too.
     if (search_.choices.size() > before) {
       search_.choices.back().summary.splits *= build.config.cluster_depth;
     }

@@ -44,8 +44,8 @@ struct HopperMatmulConfig {
   i32 columns = 0;  ///< A multiple of 8, up to 256.
   i32 depth = 0;    ///< Of one step: a multiple of 64.
   i32 stages = 0;
-  /// A cluster's tiles lie above and beside each other, and share operands. With a depth of 2, each
-  /// tile has a pair of blocks, and each of those takes half of every step.
+  /// A cluster's tiles lie above and beside each other, and share operands. Each tile has a block
+  /// in each of `cluster_depth` layers, and those take its steps in turn.
   i32 cluster_rows = 1;
   i32 cluster_columns = 1;
   i32 cluster_depth = 1;
@@ -56,7 +56,7 @@ struct HopperMatmulConfig {
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
-  /// False if every worker has just one item, as a pair must. Such a build needs no box buffers.
+  /// False if every worker has just one item, as one with layers must. Such a build needs no box buffers.
   bool persistent = true;
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster_tiles() const {
@@ -111,7 +111,8 @@ struct HopperMatmulConfig {
     return a_shape().bytes() + b_shape().bytes();
   }
 
-  // Shared memory: a's stages, b's stages, the box buffers, the bias, two barriers for each stage.
+  // Shared memory: a's stages, b's stages, the box buffers, the bias, two barriers for each
+  // stage, and one for what the other layers deliver to each warpgroup.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 b_offset() const { return stages * a_shape().bytes(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes_offset() const { return stages * stage_bytes(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 bias_offset() const {
@@ -125,17 +126,20 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 barriers_offset() const {
     return bias_offset() + warpgroups() * bias_length() * 4;
   }
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 deliveries_offset() const {
     return barriers_offset() + stages * 16;
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
+    return deliveries_offset() + warpgroups() * 8;
+  }
 
-  // Once the stages are idle they hold all of a tile's boxes, and then what a partner sends.
+  // Once the stages are idle they hold all of a tile's boxes, and then what other layers send.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inboxes_offset() const {
     return stores_boxes() ? warpgroups() * boxes() * kBoxBytes : 0;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inbox_bytes() const { return accumulators() * 128 * 4; }
   [[nodiscard]] FOVEAL_INLINE constexpr bool idle_stages_suffice() const {
-    const i32 inboxes = cluster_depth > 1 ? ceil_div(warpgroups(), 2) : 0;
+    const i32 inboxes = ceil_div(warpgroups(), cluster_depth) * (cluster_depth - 1);
     return inboxes_offset() + inboxes * inbox_bytes() <= boxes_offset();
   }
 

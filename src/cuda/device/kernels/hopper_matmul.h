@@ -24,6 +24,12 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   if (threadIdx.x == 0) {
     const Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
     ring.init(1, kConfig.cluster_tiles() * kConfig.warpgroups() * kConfig.warpgroup_arrivals());
+    if constexpr (kConfig.cluster_depth > 1) {
+#pragma unroll
+      for (u32 w = 0; w < kConfig.warpgroups(); ++w) {
+        Barrier{shared + kConfig.deliveries_offset() + w * Barrier::kBytes}.init(1);
+      }
+    }
     fence_barrier_init();
   } else if (threadIdx.x == 32) {
     prefetch_map(p.a.map);
@@ -34,7 +40,7 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   }
   __syncwarp();
   if constexpr (kConfig.cluster_tiles() > 1) {
-    cluster_sync();
+    cluster_meet();
   } else {
     __syncthreads();
   }

@@ -93,6 +93,15 @@ struct Barrier {
   }
 };
 
+/// Stores into another block of the cluster, and counts the bytes on a barrier of that block.
+FOVEAL_INLINE void send_to_cluster(u32 remote, float4 v, Barrier remote_done) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote),
+      "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(remote_done.address)
+      : "memory");
+}
+
 /// Makes initialised barriers visible to the copy engine and to the cluster.
 FOVEAL_INLINE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -26,12 +26,6 @@ FOVEAL_INLINE u32 address_in_block(u32 address, u32 block_rank) {
   return remote;
 }
 
-FOVEAL_INLINE void store_to_cluster(u32 remote, float4 v) {
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(remote), "f"(v.x),
-               "f"(v.y), "f"(v.z), "f"(v.w)
-               : "memory");
-}
-
 /// Under programmatic dependent launch, no global memory may be touched before this.
 /// It does nothing on older devices, which do not launch that way.
 FOVEAL_INLINE void wait_for_earlier_kernels() {

@@ -24,14 +24,14 @@ FOVEAL_INLINE MatmulTile first_element(MatmulTile block, i32 thread) {
   return block;
 }
 
-/// A cluster's ranks count down its tiles, then across them, then over the halves of a step.
+/// A cluster's ranks count down its tiles, then across them, then through its layers.
 template <Config kConfig>
 FOVEAL_INLINE i32 tile_in_cluster() {
   return blockIdx.x % kConfig.cluster_tiles();
 }
 
 template <Config kConfig>
-FOVEAL_INLINE i32 half_in_cluster() {
+FOVEAL_INLINE i32 layer_in_cluster() {
   return blockIdx.x / kConfig.cluster_tiles() % kConfig.cluster_depth;
 }
 

@@ -35,14 +35,14 @@ class Consumer {
       Sums<kConfig> sums;
       multiply_steps(sums, item.steps.size());
       if constexpr (kConfig.cluster_depth > 1) {
-        if (!merge_in_pair<kConfig>(sums, shared_, warpgroup_)) return;
+        if (!merge_in_cluster<kConfig>(sums, shared_, warpgroup_)) return;
       }
 
       if constexpr (kConfig.merge == MatmulMerge::second_launch) {
         part.store(sums);
       } else {
         const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
-        // Before a merge, which not every warpgroup comes back from. A pair has just synchronised.
+        // Before a merge, which not every warpgroup comes back from. Layers have just met.
         if (stages_are_idle && kMergesHere) Consumers{4}.sync();
         if (merges && !part.merge(sums)) continue;
         scale_and_add(sums);
@@ -110,7 +110,7 @@ class Consumer {
     }
     if (lane_index() >= kConfig.cluster_tiles()) return;
     if constexpr (kConfig.cluster_tiles() > 1) {
-      emptied.arrive_in(half_in_cluster<kConfig>() * kConfig.cluster_tiles() + lane_index());
+      emptied.arrive_in(layer_in_cluster<kConfig>() * kConfig.cluster_tiles() + lane_index());
     } else {
       emptied.arrive();
     }

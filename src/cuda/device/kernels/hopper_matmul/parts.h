@@ -7,6 +7,7 @@
 
 #include "cuda/device/kernels/hopper_matmul/block_work.h"
 #include "cuda/device/ptx/barrier.h"
+#include "cuda/device/ptx/fences.h"
 #include "cuda/device/tile/counter.h"
 
 namespace foveal::cuda::matmul {
@@ -25,35 +26,44 @@ FOVEAL_INLINE void add_quad(float* sums, const float4& quad) {
   sums[3] += quad.w;
 }
 
-/// Joins the halves of a pair that splits its steps, through the idle stages. Each block ends up
-/// with every other warpgroup's rows: true for those warpgroups.
+/// Joins the sums of the blocks that split a tile's steps, through the idle stages. The warpgroups'
+/// rows are dealt round those blocks: true where they end up.
 template <Config kConfig>
-FOVEAL_INLINE bool merge_in_pair(Sums<kConfig>& sums, u32 shared, i32 warpgroup) {
+FOVEAL_INLINE bool merge_in_cluster(Sums<kConfig>& sums, u32 shared, i32 warpgroup) {
   constexpr i32 kQuadsAcross = kConfig.columns / 8;
-  const i32 keeper = warpgroup % 2;
-  const bool keeps = keeper == half_in_cluster<kConfig>();
-  const u32 inbox = shared + kConfig.inboxes_offset() + warpgroup / 2 * kConfig.inbox_bytes() +
-                    thread_in_warpgroup() * sizeof(float4);
-  const auto for_quads = [&](auto visit) {
+  constexpr i32 kLayers = kConfig.cluster_depth;
+  const i32 keeper = warpgroup % kLayers;
+  const i32 layers_past_keeper = (layer_in_cluster<kConfig>() + kLayers - keeper) % kLayers;
+  const Barrier delivered{shared + kConfig.deliveries_offset() + warpgroup * Barrier::kBytes};
+  const u32 inboxes = shared + kConfig.inboxes_offset() +
+                      warpgroup / kLayers * (kLayers - 1) * kConfig.inbox_bytes() +
+                      thread_in_warpgroup() * sizeof(float4);
+  const auto for_quads = [&](i32 inbox, auto visit) {
 #pragma unroll
     for (i32 quad = 0; quad < kConfig.accumulators() / 4; ++quad) {
       visit(sums[quad / kQuadsAcross].r + quad % kQuadsAcross * 4,
-            quad * kWarpgroupThreads * u32{sizeof(float4)});
+            inbox * kConfig.inbox_bytes() + quad * kWarpgroupThreads * u32{sizeof(float4)});
     }
   };
-  cluster_sync();
-  if (!keeps) {
-    const u32 remote =
-        address_in_block(inbox, keeper * kConfig.cluster_tiles() + tile_in_cluster<kConfig>());
-    for_quads([&](const float* r, u32 at) {
-      store_to_cluster(remote + at, {r[0], r[1], r[2], r[3]});
+  cluster_meet();
+  if (layers_past_keeper > 0) {
+    const u32 rank = keeper * kConfig.cluster_tiles() + tile_in_cluster<kConfig>();
+    const u32 remote = address_in_block(inboxes, rank);
+    const Barrier remote_delivered{address_in_block(delivered.address, rank)};
+    for_quads(layers_past_keeper - 1, [&](const float* r, u32 at) {
+      send_to_cluster(remote + at, {r[0], r[1], r[2], r[3]}, remote_delivered);
+    });
+    return false;
+  }
+  if (thread_in_warpgroup() == 0) delivered.arrive_expecting((kLayers - 1) * kConfig.inbox_bytes());
+  delivered.wait(0);
+  const auto* received = static_cast<const char*>(__cvta_shared_to_generic(inboxes));
+#pragma unroll
+  for (i32 inbox = 0; inbox < kLayers - 1; ++inbox) {
+    for_quads(inbox, [&](float* r, u32 at) {
+      add_quad(r, *reinterpret_cast<const float4*>(received + at));
     });
   }
-  cluster_sync();
-  if (!keeps) return false;
-  const auto* received = static_cast<const char*>(__cvta_shared_to_generic(inbox));
-  for_quads(
-      [&](float* r, u32 at) { add_quad(r, *reinterpret_cast<const float4*>(received + at)); });
   return true;
 }
 

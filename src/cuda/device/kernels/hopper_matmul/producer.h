@@ -80,7 +80,7 @@ template <Config kConfig>
 FOVEAL_INLINE i32 step_of(const Params& p, const WorkItem& item, i32 i) {
   const bool interleaves = kConfig.merge != MatmulMerge::none && p.partition.splits.value > 1;
   const i32 step = interleaves ? i * item.parts + item.part : item.steps.begin + i;
-  return step * kConfig.cluster_depth + half_in_cluster<kConfig>();
+  return step * kConfig.cluster_depth + layer_in_cluster<kConfig>();
 }
 
 /// Sends for an item's first steps, the blocks that share an operand taking them in turn.
