@@ -65,7 +65,7 @@ void expect_runnable(const MatmulChoice& choice) {
     EXPECT_FALSE(config.stores_boxes());
   }
   if (config.stores_boxes()) {
-    EXPECT_LE(config.warpgroups() * config.boxes() * Config::kBoxBytes, config.boxes_offset());
+    EXPECT_LE(config.inboxes_offset(), config.boxes_offset());
   }
 }
 

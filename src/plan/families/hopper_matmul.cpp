@@ -53,7 +53,7 @@ bool has_runs(const Array& array, int rows, int columns, int run) {
 
 /// Whether TMA can move `array` in boxes whose contiguous axis runs along a row.
 bool has_box_rows(const Array& array, int rows, int columns) {
-  return portable::bytes_of(array.dtype) == 2 && has_runs(array, rows, columns, 8);
+  return has_runs(array, rows, columns, 16 / portable::bytes_of(array.dtype));
 }
 
 bool has_box_columns(Array array, int rows, int columns) {
@@ -88,16 +88,17 @@ MatmulAccess store_for(const MatmulProblem& p, const Config& config) {
   // Narrow tiles have too little to store to repay a trip through shared memory.
   if (config.columns > 32 && config.merge != MatmulMerge::second_launch) {
     // TMA clips a store along the contiguous axis only to a multiple of 16 bytes.
-    if (p.n % 8 == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulAccess::row_boxes;
-    if (p.m % 8 == 0 && has_box_columns(p.out, p.m, p.n)) return MatmulAccess::column_boxes;
+    const int run = 16 / portable::bytes_of(p.out.dtype);
+    if (p.n % run == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulAccess::row_boxes;
+    if (p.m % run == 0 && has_box_columns(p.out, p.m, p.n)) return MatmulAccess::column_boxes;
   }
   return has_pairs(p.out, p) ? MatmulAccess::pairs : MatmulAccess::elements;
 }
 
 MatmulAccess c_access_for(const MatmulProblem& p, const Config& config) {
   // The producer cannot know which part of a split tile will need c.
-  if (p.c && config.columns > 32 && config.merge == MatmulMerge::none &&
-      config.cluster_depth == 1) {
+  if (portable::bytes_of(p.c.dtype) == 2 && config.columns > 32 &&
+      config.merge == MatmulMerge::none && config.cluster_depth == 1) {
     if (has_box_rows(p.c, p.m, p.n)) return MatmulAccess::row_boxes;
     if (has_box_columns(p.c, p.m, p.n)) return MatmulAccess::column_boxes;
   }
@@ -132,7 +133,7 @@ std::optional<Config> completed(Config config, const MatmulProblem& p, int share
   if (config.stages < kFewestStages || !config.idle_stages_suffice()) return std::nullopt;
   if (needs_buffers) {
     const int spare = (shared_bytes - config.shared_bytes()) / config.warpgroups();
-    config.box_buffers = std::min(1 + spare / Config::kBoxBytes, config.boxes());
+    config.box_buffers = std::min(1 + spare / Config::kBoxBytes, config.boxes(config.out));
   }
   return config;
 }

@@ -23,7 +23,7 @@ enum class MatmulMerge : i32 {
 enum class MatmulAccess : i32 {
   elements,   ///< Any strides.
   pairs,      ///< Two neighbouring columns at a time.
-  row_boxes,  ///< By TMA, for a 16-bit array whose rows are contiguous.
+  row_boxes,  ///< By TMA, for an array whose rows are contiguous.
   column_boxes
 };
 
@@ -33,8 +33,7 @@ FOVEAL_INLINE constexpr bool is_boxes(MatmulAccess access) {
 
 struct HopperMatmulConfig {
   static constexpr i32 kBlockRows = 64;  ///< Of one wgmma.
-  static constexpr i32 kBoxColumns = 64;
-  static constexpr i32 kBoxBytes = kBlockRows * kBoxColumns * 2;
+  static constexpr i32 kBoxBytes = kBlockRows * TileShape::kRowBytes;
 
   Scalar dtype = Scalar::none;
   Scalar out = Scalar::none;
@@ -56,7 +55,8 @@ struct HopperMatmulConfig {
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
-  /// False if every worker has just one item, as one with layers must. Such a build needs no box buffers.
+  /// False if every worker has just one item, as one with layers must. Such a build needs no box
+  /// buffers.
   bool persistent = true;
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster_tiles() const {
@@ -96,9 +96,12 @@ struct HopperMatmulConfig {
   }
 
   [[nodiscard]] FOVEAL_INLINE constexpr bool stores_boxes() const { return is_boxes(store); }
+  FOVEAL_INLINE static constexpr i32 box_columns(Scalar type) {
+    return TileShape::kRowBytes / bytes_of(type);
+  }
   /// Of one warpgroup. The last box of each row block may be narrow.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes() const {
-    return row_blocks() * ceil_div(columns, kBoxColumns);
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes(Scalar type) const {
+    return row_blocks() * ceil_div(columns, box_columns(type));
   }
 
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape a_shape() const {
@@ -135,7 +138,7 @@ struct HopperMatmulConfig {
 
   // Once the stages are idle they hold all of a tile's boxes, and then what other layers send.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inboxes_offset() const {
-    return stores_boxes() ? warpgroups() * boxes() * kBoxBytes : 0;
+    return stores_boxes() ? warpgroups() * boxes(out) * kBoxBytes : 0;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inbox_bytes() const { return accumulators() * 128 * 4; }
   [[nodiscard]] FOVEAL_INLINE constexpr bool idle_stages_suffice() const {
@@ -169,7 +172,7 @@ struct HopperMatmulParams {
   MatmulOperand a;
   MatmulOperand b;
   TensorMap out;
-  TensorMap narrow_out;  ///< For the columns past the last multiple of 64.
+  TensorMap narrow_out;  ///< For the columns past the last whole box.
   TensorMap c;
   MatmulProblem problem;
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.

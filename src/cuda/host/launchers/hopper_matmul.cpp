@@ -34,7 +34,8 @@ Config config_of(const MatmulChoice& choice) {
 /// axis first; `by_columns` says that this is the axis that counts rows.
 TensorMapLayout box_layout(const MatmulProblem& p, const Array& array, int rows, int columns,
                            bool by_columns, std::array<int, 2> box) {
-  return {.rank = 4,
+  return {.element_bytes = portable::bytes_of(array.dtype),
+          .rank = 4,
           .extents = {by_columns ? rows : columns, by_columns ? columns : rows,
                       array.head != 0 ? p.inner_batch : 1, array.batch != 0 ? p.outer_batch : 1},
           .strides = {1, by_columns ? array.dim : array.seq, array.head, array.batch},
@@ -57,10 +58,11 @@ void encode(portable::MatmulOperand& operand, const MatmulProblem& p, const Arra
 
 TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int width) {
   const bool by_columns = config.store == MatmulAccess::column_boxes;
-  TensorMapLayout layout = box_layout(
-      p, p.out, p.m, p.n, by_columns,
-      {by_columns ? Config::kBlockRows : width, by_columns ? width : Config::kBlockRows});
-  if (layout.box[0] < Config::kBoxColumns) layout.swizzle_bytes = 0;
+  const int line = Config::box_columns(config.out);
+  TensorMapLayout layout =
+      box_layout(p, p.out, p.m, p.n, by_columns,
+                 {by_columns ? line : width, by_columns ? width : Config::kBlockRows});
+  if (layout.box[0] < line) layout.swizzle_bytes = 0;
   return layout;
 }
 
@@ -127,13 +129,14 @@ class Launch final : public planner::MatmulExecutable {
     }
     if (is_boxes(config_.c_access)) {
       const bool by_columns = config_.c_access == MatmulAccess::column_boxes;
-      params.c = encode_tensor_map(
-          box_layout(p, p.c, p.m, p.n, by_columns, {Config::kBoxColumns, Config::kBlockRows}),
-          p.c.data);
+      params.c = encode_tensor_map(box_layout(p, p.c, p.m, p.n, by_columns,
+                                              {Config::box_columns(config_.c), Config::kBlockRows}),
+                                   p.c.data);
     }
     if (!config_.stores_boxes()) return;
-    params.out = encode_tensor_map(result_layout(p, config_, Config::kBoxColumns), p.out.data);
-    if (const int width = config_.columns % Config::kBoxColumns; width > 0) {
+    const int whole = Config::box_columns(config_.out);
+    params.out = encode_tensor_map(result_layout(p, config_, whole), p.out.data);
+    if (const int width = config_.columns % whole; width > 0) {
       params.narrow_out = encode_tensor_map(result_layout(p, config_, width), p.out.data);
     }
   }

@@ -74,7 +74,7 @@ class StagedBias {
 /// next few boxes of every warpgroup, in a's place and then in b's.
 template <Config kConfig>
 class StagedC {
-  using Grid = Boxes<kConfig, kConfig.c_access>;
+  using Grid = Boxes<kConfig, kConfig.c_access, Scalar::bf16>;  // Or f16.
   static constexpr i32 kInA = kConfig.a_shape().bytes() / Config::kBoxBytes;
   static constexpr i32 kInB = kConfig.b_shape().bytes() / Config::kBoxBytes;
   static constexpr i32 kEachInStage = (kInA + kInB) / kConfig.warpgroups();
@@ -132,7 +132,7 @@ class StagedC {
 
   FOVEAL_INLINE static void add_box(float* sums, float beta, i32 width, u32 from) {
 #pragma unroll
-    for (i32 group = 0; group < Config::kBoxColumns / 8; group += 2) {
+    for (i32 group = 0; group < Grid::kColumns / 8; group += 2) {
       if (group * 8 >= width) break;
       u32 pairs[4];
       const u32 row = from + Grid::matrix_row(group + lane_index() / 16);

@@ -1,4 +1,4 @@
-// Stores a warpgroup's 16-bit results through shared memory and TMA, in boxes of 64 x 64.
+// Stores a warpgroup's results through shared memory and TMA, in boxes.
 //
 // All blocks end their tiles at about the same time, so L2 takes a while to accept the boxes, and
 // there are few buffers to hold them. To keep the tensor cores from waiting, the last boxes of a
@@ -44,14 +44,15 @@ class BoxWriter {
   }
 
  private:
-  using Grid = Boxes<kConfig, kConfig.store>;
+  using Grid = Boxes<kConfig, kConfig.store, kConfig.out>;
 
   static constexpr i32 kBoxes = Grid::kCount;
+  static constexpr bool kFloats = kConfig.out == Scalar::f32;
   static constexpr i32 kBuffers = kConfig.box_buffers;
 
   struct Box {
-    static constexpr i32 kRegisters = Config::kBoxColumns / 4;
-    u32 pairs[kRegisters];
+    static constexpr i32 kRegisters = Config::kBoxBytes / kWarpgroupThreads / 4;
+    u32 words[kRegisters];
   };
 
   /// What a thread needs beside its sums, by ptxas's reports of builds that do not spill.
@@ -63,18 +64,37 @@ class BoxWriter {
   FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.columns>& from, i32 box) {
 #pragma unroll
     for (i32 i = 0; i < Box::kRegisters; ++i) {
-      const float* pair = from.r + Grid::first_column(box) / 2 + 2 * i;
-      to.pairs[i] = i < Grid::width(box) / 4 ? pack_pair<kConfig.out>(pair[0], pair[1]) : 0;
+      const float* sums = from.r + Grid::first_column(box) / 2;
+      if constexpr (kFloats) {
+        to.words[i] = i < Grid::width(box) / 2 ? bits_of(sums[i]) : 0;
+      } else {
+        to.words[i] =
+            i < Grid::width(box) / 4 ? pack_pair<kConfig.out>(sums[2 * i], sums[2 * i + 1]) : 0;
+      }
     }
   }
 
-  FOVEAL_INLINE static void fill(u32 buffer, const Box& from, i32 box) {
+  FOVEAL_INLINE static void fill_floats(u32 buffer, const Box& from, i32 box) {
+    auto* to = static_cast<char*>(__cvta_shared_to_generic(buffer));
 #pragma unroll
-    for (i32 group = 0; group < Config::kBoxColumns / 8; group += 2) {
+    for (i32 i = 0; i < Box::kRegisters; i += Grid::kByColumns ? 1 : 2) {
+      if (column_of(i) >= Grid::width(box)) break;
+      void* place = to + Grid::float_place(i, Grid::width(box));
+      if constexpr (Grid::kByColumns) {
+        *static_cast<u32*>(place) = from.words[i];
+      } else {
+        *static_cast<uint2*>(place) = {from.words[i], from.words[i + 1]};
+      }
+    }
+  }
+
+  FOVEAL_INLINE static void fill_matrices(u32 buffer, const Box& from, i32 box) {
+#pragma unroll
+    for (i32 group = 0; group < Grid::kColumns / 8; group += 2) {
       if (group * 8 >= Grid::width(box)) break;
       // An odd group at the end is written twice.
       const i32 next = (group + 1) * 8 < Grid::width(box) ? 1 : 0;
-      const u32* pairs = from.pairs + 2 * group;
+      const u32* pairs = from.words + 2 * group;
       store_matrices<Grid::kByColumns>(
           buffer + Grid::matrix_row(group + lane_index() / 16 * next, Grid::width(box)), pairs[0],
           pairs[1], pairs[2 * next], pairs[2 * next + 1]);
@@ -94,12 +114,17 @@ class BoxWriter {
         if (box == 0 || box >= kBuffers) warpgroup.sync();
       }
     }
-    fill(buffer, from, box);
+    kFloats ? fill_floats(buffer, from, box) : fill_matrices(buffer, from, box);
     fence_async_proxy();
     warpgroup.sync();
     if (!leads) return;
-    tma_store(Grid::width(box) == Config::kBoxColumns ? p_.out : p_.narrow_out,
-              Grid::coordinates(at_, box), buffer);
+    const TensorMap& map = Grid::width(box) == Grid::kColumns ? p_.out : p_.narrow_out;
+    Coordinates at = Grid::coordinates(at_, box);
+    tma_store(map, at, buffer);
+    if constexpr (kFloats && Grid::kByColumns) {
+      at.x += Grid::kColumns;
+      tma_store(map, at, buffer + Config::kBoxBytes / 2);
+    }
     tma_commit_stores();
   }
 
