@@ -81,7 +81,7 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 accumulators() const {
     return row_blocks() * columns / 2;
   }
-  /// Large tiles need the registers of a whole producer warpgroup; others have one producer warp.
+  /// Large tiles need the registers of a whole producer warpgroup; others have two warps of it.
   [[nodiscard]] FOVEAL_INLINE constexpr bool trades_registers() const {
     return warpgroups() > 1 && accumulators() > 64;
   }
@@ -92,7 +92,7 @@ struct HopperMatmulConfig {
     return warpgroups() == 3 ? 32 : 40;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const {
-    return warpgroups() * 128 + (trades_registers() ? 128 : 32);
+    return warpgroups() * 128 + (trades_registers() ? 128 : 64);
   }
 
   [[nodiscard]] FOVEAL_INLINE constexpr bool stores_boxes() const { return is_boxes(store); }

@@ -49,6 +49,7 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   if (warp >= kConfig.warpgroups() * 4) {
     if constexpr (kConfig.trades_registers()) shrink_registers<kConfig.producer_registers()>();
     if (warp == kConfig.warpgroups() * 4 && elect_one()) matmul::produce<kConfig>(p, shared);
+    if (warp == kConfig.warpgroups() * 4 + 1 && elect_one()) matmul::prefetch<kConfig>(p);
   } else {
     if constexpr (kConfig.trades_registers()) grow_registers<kConfig.consumer_registers()>();
     matmul::Consumer<kConfig>(p, shared, warp / 4).run();

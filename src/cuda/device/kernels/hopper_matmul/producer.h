@@ -1,4 +1,4 @@
-// The one thread of a block that loads a and b, and c if it comes in boxes.
+// The thread of a block that loads a and b, and c if it comes in boxes; and one that prefetches.
 #pragma once
 
 #include "cuda/device/kernels/hopper_matmul/addends.h"
@@ -83,9 +83,14 @@ FOVEAL_INLINE i32 step_of(const Params& p, const WorkItem& item, i32 i) {
   return step * kConfig.cluster_depth + layer_in_cluster<kConfig>();
 }
 
-/// Sends for an item's first steps, the blocks that share an operand taking them in turn.
+/// Sends for the block's first steps, the blocks that share an operand taking them in turn. L2 is
+/// coherent, so this is safe even if the kernel ahead has yet to write them, and it keeps memory
+/// busy across the gap between two launches.
 template <Config kConfig>
-FOVEAL_INLINE void prefetch(const Params& p, const WorkItem& item) {
+FOVEAL_INLINE void prefetch(const Params& p) {
+  const MatmulTiles tiles(p.tiling);
+  WorkItem item;
+  if (!BlockWork<kConfig>(p.partition, tiles).next(item)) return;
   const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
@@ -111,19 +116,12 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
   Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
   const MatmulTiles tiles(p.tiling);
   BlockWork<kConfig> work(p.partition, tiles);
-  WorkItem item;
-  bool has_item = work.next(item);
-
-  // L2 is coherent, so lines may be sent for even if the kernel ahead has yet to write them. That
-  // keeps memory busy across the gap between two launches.
-  if (has_item) prefetch<kConfig>(p, item);
-  wait_for_earlier_kernels();
-  // The merge loads nothing until this kernel has ended, so it may as well be ready.
-  if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
-
-  for (; has_item; has_item = kConfig.persistent && work.next(item)) {
+  for (WorkItem item; work.next(item);) {
     const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
     const TileLoader<kConfig> loader(p, tile);
+    wait_for_earlier_kernels();
+    // The merge loads nothing until this kernel has ended, so it may as well be ready.
+    if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 #pragma unroll 1
     for (i32 i = 0; i < item.steps.size(); ++i, ring.advance()) {
       const i32 step = step_of<kConfig>(p, item, i);
@@ -138,6 +136,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
       ring.wait_emptied();
       C::load(p, tile, part, shared, ring);
     }
+    if constexpr (!kConfig.persistent) break;
   }
   // Any sooner, and the next kernel's prefetches would compete with these loads.
   admit_next_kernel();
