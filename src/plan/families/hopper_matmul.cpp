@@ -33,15 +33,21 @@ constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 /// Blocks down, across and along k.
-constexpr std::array<std::array<int, 3>, 9> kClusters{{{1, 1, 1},
-                                                       {2, 1, 1},
-                                                       {1, 2, 1},
-                                                       {1, 1, 2},
-                                                       {2, 2, 1},
-                                                       {4, 1, 1},
-                                                       {1, 4, 1},
-                                                       {4, 2, 1},
-                                                       {2, 4, 1}}};
+constexpr auto kClusters = std::to_array<std::array<int, 3>>({{1, 1, 1},
+                                                              {2, 1, 1},
+                                                              {1, 2, 1},
+                                                              {2, 2, 1},
+                                                              {4, 1, 1},
+                                                              {1, 4, 1},
+                                                              {4, 2, 1},
+                                                              {2, 4, 1},
+                                                              {1, 1, 2},
+                                                              {1, 1, 3},
+                                                              {1, 1, 4},
+                                                              {1, 1, 5},
+                                                              {1, 1, 8},
+                                                              {4, 1, 2},
+                                                              {1, 4, 2}});
 
 /// Whether each matrix of `array` can be reached in aligned runs of `run` elements along its rows.
 bool has_runs(const Array& array, int rows, int columns, int run) {
@@ -138,18 +144,30 @@ std::optional<Config> completed(Config config, const MatmulProblem& p, int share
   return config;
 }
 
-/// Bands are as tall as makes the tiles of one wave a square. Small tiles are bound by L2, and
-/// gain more if the tiles of one group of units are.
+/// Bands are as tall as costs the least in loads: those of a group of units from L2, and those of
+/// a whole wave from memory.
 portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, int workers) {
-  constexpr int kSmallTile = 72;  ///< Its area over the sum of its edges is less.
+  constexpr double kMemoryWeight = 4;
   const int rows = config.rows * config.cluster_rows;
   const int columns = config.columns * config.cluster_columns;
-  const auto nearest = [](double x) { return std::max(static_cast<int>(std::lround(x)), 1); };
-  int band = nearest(std::sqrt(1.0 * workers * columns / rows));
-  if (config.cluster() == 1 && rows * columns < kSmallTile * (rows + columns)) {
-    const int row_blocks = ceil_div(p.m, rows);
-    band = nearest(std::sqrt(1.0 * kNeighbouringBlocks * columns / rows));
-    band = ceil_div(row_blocks, nearest(1.0 * row_blocks / band));
+  const int down = ceil_div(p.m, rows), across = ceil_div(p.n, columns);
+  const auto patch = [&](int h, int g) {
+    g = std::min(g, down * across);
+    return std::pair{std::min({1.0 * down, 1.0 * g, h + (g - 1.0) / across}) / g,
+                     std::min({1.0 * across, 1.0 * g, 1 + (g - 1.0) / h}) / g};
+  };
+  int band = 1;
+  double least = 1e30;
+  for (const int most : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
+    const int h = ceil_div(down, ceil_div(down, most));
+    const auto [ga, gb] = patch(h, kNeighbouringBlocks / config.cluster());
+    const auto [wa, wb] = patch(h, workers);
+    const double cost = rows * ((config.cluster_columns > 1 ? 1 : ga) + kMemoryWeight * wa) +
+                        columns * ((config.cluster_rows > 1 ? 1 : gb) + kMemoryWeight * wb);
+    if (cost < least) {
+      least = cost;
+      band = h;
+    }
   }
   return portable::tile_matmul(p, rows, columns, config.depth * config.cluster_depth, band);
 }

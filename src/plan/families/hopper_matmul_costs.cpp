@@ -21,7 +21,7 @@ using Config = portable::HopperMatmulConfig;
 constexpr double kTensorShare = 0.927;
 constexpr double kThrottling = 0.051;       ///< More, as the clock drops with every unit busy.
 constexpr double kLoadThrottling = 10;      ///< Likewise, times the loads for each product.
-constexpr double kMulticastStalls = 0.025;  ///< More, if blocks wait for each other's stages.
+constexpr double kMulticastStalls = 0.015;  ///< More, if blocks wait for each other's stages.
 // A step's loop and loads.
 constexpr double kLoop = 0.0228;
 constexpr double kWgmmaLatency = 0.0083;    ///< Of each instruction on one accumulator.
@@ -29,7 +29,7 @@ constexpr double kFillPerMb = 2.3;          ///< Into one block's shared memory.
 constexpr double kMulticastRefill = 0.343;  ///< A shared stage's latency, over the spare stages.
 constexpr double kL2PerMb = 0.142;          ///< Out of L2, over the whole device.
 constexpr double kSharersToHalve = 2.5;     ///< Neighbours' fetches of one box are partly merged.
-constexpr double kClusterL2Share = 0.508;   ///< So are clusters' fetches, by chance.
+constexpr double kClusterL2Share = 0.45;    ///< So are clusters' fetches, by chance.
 constexpr double kMemoryShare = 0.905;      ///< Of the data sheet's time.
 constexpr double kMulticastMemory = 0.05;   ///< More, as blocks wait for each other's loads.
 constexpr double kFewBlocks = 0.051;        ///< More, as the share of idle units goes to 1.
@@ -42,8 +42,8 @@ constexpr double kItem = 0.0282;
 constexpr double kBoxesPerMb = 6.77;  ///< Of sums, as are the other rates from here on.
 constexpr double kPairsPerMb = 16.5;
 constexpr double kElementsPerMb = 31.5;
-constexpr double kPairMerge = 0.536;
-constexpr double kPairMergePerMb = 46;
+constexpr double kPairMerge = 0.2;
+constexpr double kPairMergePerMb = 22;
 // Parts.
 constexpr double kCountIn = 1.09;
 constexpr double kStorePartPerMb = 12.2;
@@ -53,7 +53,7 @@ constexpr double kStoreAllPerMb = 12.4;   ///< For one block, while all the othe
 constexpr double kMergeAllPerMb = 0.307;  ///< Over the whole device.
 // A launch.
 constexpr double kLaunch = 1.37;
-constexpr double kClusterLaunch = 0.433;
+constexpr double kClusterLaunch = 0.15;
 constexpr double kLargeClusterLaunch = 0.29;  ///< More, for one of eight.
 constexpr double kCrowded = 0.181;  ///< With over half the units, it cannot start beside its like.
 constexpr double kFirstStagePerMb = 5.83;
@@ -154,7 +154,8 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
   if (2 * run.workers * c.cluster() > device.compute_units) costs.launch_us += kCrowded;
   if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
   if (c.cluster() > 4) costs.launch_us += kLargeClusterLaunch;
-  if (c.cluster_depth > 1) costs.item_us += kPairMerge + kPairMergePerMb * sums_mb;
+  if (c.cluster_depth > 1)
+    costs.item_us += kPairMerge + kPairMergePerMb * sums_mb * (c.cluster_depth - 1);
   if (c.merge == MatmulMerge::second_launch) {
     costs.launch_us += kSecondLaunch;
     costs.store_part_us = kStoreAllPerMb * sums_mb;

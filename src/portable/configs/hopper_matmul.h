@@ -104,6 +104,13 @@ struct HopperMatmulConfig {
     return row_blocks() * ceil_div(columns, box_columns(type));
   }
 
+  /// Whether the warpgroups take a tile's last steps one after the other, so that one's result
+  /// leaves while the next multiplies. The boxes must then fit in its own rows of a's stages.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool ends_in_turn() const {
+    return warpgroups() > 1 && stores_boxes() && bytes_of(out) == 2 && !is_boxes(c_access) &&
+           merge == MatmulMerge::none && cluster_depth == 1;
+  }
+
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape a_shape() const {
     return {dtype, rows, depth, a_by_columns};
   }
@@ -168,6 +175,7 @@ struct MatmulOperand {
 
 struct HopperMatmulParams {
   static constexpr i32 kMergeThreads = 128;
+  static constexpr i32 kMostClusters = 72;  ///< The pairs of a whole GH100.
 
   MatmulOperand a;
   MatmulOperand b;
@@ -177,6 +185,9 @@ struct HopperMatmulParams {
   MatmulProblem problem;
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
   Partition partition;
+  /// Consecutive workers share operands, so they are to run in one group of units. Without
+  /// clusters, consecutive blocks do.
+  u8 worker_of_cluster[kMostClusters] = {};
   void* slots = nullptr;
   u64* counters = nullptr;
   u64 counter_tag = 0;

@@ -3,7 +3,7 @@
 // One to three consumer warpgroups each own 64 or 128 rows of the block's tile, and after them
 // comes the producer, which fills a ring of stages by TMA. A stage is filled when its bytes are
 // in, and emptied when every consumer warp that shares it has read it. Hardware barrier 1 + w is
-// warpgroup w's own, and barrier 4 joins the consumers.
+// warpgroup w's own, barrier 4 joins the consumers, and 4 + w gives w > 0 its turn.
 #pragma once
 
 #include "cuda/device/kernels/hopper_matmul/consumer.h"

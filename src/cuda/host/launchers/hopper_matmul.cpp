@@ -5,6 +5,7 @@
 
 #include "cuda/host/launcher.h"
 #include "cuda/host/tensor_map.h"
+#include "plan/clusters.h"
 
 namespace foveal::cuda {
 namespace {
@@ -75,6 +76,7 @@ class Launch final : public planner::MatmulExecutable {
     params_.partition = choice.partition;
     if (!config_.persistent) params_.partition.workers = choice.partition.units();
     params_.counter_tag = counter_tag();
+    if (config_.cluster() > 1) number_clusters();
     plan_loads();
     slots_bytes_ = kQuadBytes * config_.slot_quads() * choice.partition.slots(tiling.count);
     counters_bytes_ =
@@ -103,6 +105,13 @@ class Launch final : public planner::MatmulExecutable {
   }
 
  private:
+  void number_clusters() {
+    portable::u8 worker = 0;
+    for (const int at : planner::clusters_by_group(config_.cluster(), params_.partition.workers)) {
+      params_.worker_of_cluster[at] = worker++;
+    }
+  }
+
   void plan_loads() {
     const portable::MatmulTiling& tiling = params_.tiling;
     const portable::Partition& partition = params_.partition;

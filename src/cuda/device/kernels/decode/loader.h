@@ -113,6 +113,7 @@ class KeyBlock {
   template <ChunkedRows kRows, int kChannels>
   FOVEAL_INLINE void copy_rows(u32 to, const u8* const (&rows)[kGroups], L2Policy policy) const {
     constexpr int kStored = kChannels * bytes_of(kConfig.cache) / 16;
+    constexpr int kSpare = round_up(kRows.chunks, kLanesForKey) - kRows.chunks;
     const int lane = lane_index() % kLanesForKey;
     to = as_lane_address(to);
 #pragma unroll
@@ -121,12 +122,16 @@ class KeyBlock {
       const int holder = first_key % 32 + lane_index() / kLanesForKey;
       const bool present = (present_[group] >> holder & 1U) != 0;
       const u64 row = __shfl_sync(kFullWarp, reinterpret_cast<u64>(rows[group]), holder);
-      const u8* from = reinterpret_cast<const u8*>(row) + 16 * lane;
+      // Lanes that a row leaves idle go before it, if then no instruction straddles two lines.
+      const int into_line = static_cast<int>(row / 16 % kLanesForKey);
+      const int idle = kSpare > 0 && into_line <= kSpare ? into_line : 0;
+      const u8* from = reinterpret_cast<const u8*>(row) + 16 * (lane - idle);
 #pragma unroll
       for (int first = 0; first < kRows.chunks; first += kLanesForKey) {
-        if (first + lane >= kRows.chunks) continue;
-        copy_async_or_zero(to + kRows.offset(32 * group + holder, first + lane), from + 16 * first,
-                           present && first + lane < kStored, policy);
+        const int chunk = first + lane - idle;
+        if (chunk < 0 || chunk >= kRows.chunks) continue;
+        copy_async_or_zero(to + kRows.offset(32 * group + holder, chunk), from + 16 * first,
+                           present && chunk < kStored, policy);
       }
     }
   }

@@ -48,11 +48,11 @@ FOVEAL_INLINE MatmulTile block_tile(const Params& p, i32 tile, u32 rank) {
 template <Config kConfig>
 class BlockWork {
  public:
-  FOVEAL_INLINE BlockWork(const Partition& partition, const MatmulTiles& tiles)
-      : partition_(partition),
+  FOVEAL_INLINE BlockWork(const Params& p, const MatmulTiles& tiles)
+      : partition_(p.partition),
         tiles_(tiles),
-        queue_(partition, tiles, worker()),
-        dealer_(worker(), partition.workers) {}
+        queue_(p.partition, tiles, worker(p)),
+        dealer_(worker(p), p.partition.workers) {}
 
   FOVEAL_INLINE bool next(WorkItem& item) {
     if constexpr (kConfig.merge == MatmulMerge::none) {
@@ -81,7 +81,9 @@ class BlockWork {
   }
 
  private:
-  FOVEAL_INLINE static i32 worker() { return blockIdx.x / kConfig.cluster(); }
+  FOVEAL_INLINE static i32 worker(const Params& p) {
+    return kConfig.cluster() > 1 ? p.worker_of_cluster[blockIdx.x / kConfig.cluster()] : blockIdx.x;
+  }
 
   const Partition& partition_;
   const MatmulTiles& tiles_;

@@ -16,7 +16,7 @@ class BoxWriter {
   FOVEAL_INLINE BoxWriter(const Params& p, u32 shared, i32 warpgroup)
       : p_(p), shared_(shared), warpgroup_(warpgroup) {}
 
-  /// `at` is where the warpgroup's rows start. If `stages_are_idle`, no warpgroup reads them again.
+  /// `at` is where the warpgroup's rows start. If `stages_are_idle`, their boxes' places are free.
   FOVEAL_INLINE void write(const Sums<kConfig>& values, const MatmulTile& at,
                            bool stages_are_idle) {
     at_ = at;
@@ -101,10 +101,19 @@ class BoxWriter {
     }
   }
 
+  FOVEAL_INLINE u32 idle_buffer(i32 box) const {
+    if constexpr (kConfig.ends_in_turn()) {
+      const i32 row =
+          (warpgroup_ * kConfig.row_blocks() + Grid::row_block(box)) * Config::kBlockRows;
+      return SharedTile<kConfig.a_shape()>{shared_}[box % Grid::kAcross].from(row).address;
+    }
+    return shared_ + (warpgroup_ * kBoxes + box) * Config::kBoxBytes;
+  }
+
   FOVEAL_INLINE void send(const Box& from, i32 box, bool through_stages) const {
     const NamedBarrier<kWarpgroupThreads> warpgroup{1U + warpgroup_};
     const bool leads = thread_in_warpgroup() == 0;
-    u32 buffer = shared_ + (warpgroup_ * kBoxes + box) * Config::kBoxBytes;
+    u32 buffer = idle_buffer(box);
     if constexpr (kBuffers > 0) {
       if (!through_stages) {
         buffer = shared_ + kConfig.boxes_offset() +

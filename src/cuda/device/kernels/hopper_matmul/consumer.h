@@ -21,7 +21,7 @@ class Consumer {
 
   FOVEAL_INLINE void run() {
     const MatmulTiles tiles(p_.tiling);
-    BlockWork<kConfig> work(p_.partition, tiles);
+    BlockWork<kConfig> work(p_, tiles);
     if (kConfig.stores_boxes() && threadIdx.x == 0) {
       prefetch_map(p_.out);
       prefetch_map(p_.narrow_out);
@@ -46,7 +46,11 @@ class Consumer {
         if (stages_are_idle && kMergesHere) Consumers{4}.sync();
         if (merges && !part.merge(sums)) continue;
         scale_and_add(sums);
-        if (stages_are_idle && !kMergesHere && kConfig.cluster_depth == 1) Consumers{4}.sync();
+        if (stages_are_idle && kConfig.ends_in_turn()) {
+          NamedBarrier<kWarpgroupThreads>{1U + warpgroup_}.sync();
+        } else if (stages_are_idle && !kMergesHere && kConfig.cluster_depth == 1) {
+          Consumers{4}.sync();
+        }
         write(sums, start_of(item), stages_are_idle);
       }
       if constexpr (!kConfig.persistent) break;
@@ -56,12 +60,15 @@ class Consumer {
 
  private:
   using Consumers = NamedBarrier<kConfig.warpgroups() * kWarpgroupThreads>;
+  using Turn = NamedBarrier<2 * kWarpgroupThreads>;
 
   static constexpr bool kHasBias = kConfig.bias_length() > 0;
   static constexpr bool kMergesHere =
       kConfig.merge == MatmulMerge::in_order || kConfig.merge == MatmulMerge::in_any_order;
   /// By this step of a tile, the boxes of the one before have left their buffers.
   static constexpr i32 kStepForHeldBoxes = 3;
+  /// Fewer than the stages, since a warpgroup that waits holds the stage before them too.
+  static constexpr i32 kStepsInTurn = 3;
 
   FOVEAL_INLINE void multiply_steps(Sums<kConfig>& sums, i32 steps) {
     const auto a =
@@ -75,8 +82,12 @@ class Consumer {
       for (auto& block : sums) block.fill(0);
     }
     if (steps == 0) return send_held_boxes();
+    // With more steps than stages, no warpgroup can end two tiles before another has ended one.
+    const bool takes_turns = kConfig.ends_in_turn() && steps > kConfig.stages;
+    const i32 yielding_step = takes_turns && warpgroup_ > 0 ? steps - kStepsInTurn : -1;
 #pragma unroll 1
     for (i32 step = 0; step < steps; ++step, ring_.advance()) {
+      if (kConfig.ends_in_turn() && step == yielding_step) Turn{4U + warpgroup_}.sync();
       ring_.wait_filled();
       pin(sums);
       wgmma_fence();
@@ -92,6 +103,7 @@ class Consumer {
       previous = ring_.emptied();
       if (step == kStepForHeldBoxes) send_held_boxes();
     }
+    if (takes_turns && warpgroup_ + 1 < kConfig.warpgroups()) Turn{5U + warpgroup_}.arrive();
     wgmma_wait<0>();
     pin(sums);
     release(previous);

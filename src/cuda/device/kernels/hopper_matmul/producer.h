@@ -90,7 +90,7 @@ template <Config kConfig>
 FOVEAL_INLINE void prefetch(const Params& p) {
   const MatmulTiles tiles(p.tiling);
   WorkItem item;
-  if (!BlockWork<kConfig>(p.partition, tiles).next(item)) return;
+  if (!BlockWork<kConfig>(p, tiles).next(item)) return;
   const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
@@ -115,7 +115,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
   const SharedTile<kConfig.b_shape()> b{shared + kConfig.b_offset()};
   Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
   const MatmulTiles tiles(p.tiling);
-  BlockWork<kConfig> work(p.partition, tiles);
+  BlockWork<kConfig> work(p, tiles);
   for (WorkItem item; work.next(item);) {
     const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
     const TileLoader<kConfig> loader(p, tile);
