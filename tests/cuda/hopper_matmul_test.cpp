@@ -62,6 +62,7 @@ void expect_runnable(const MatmulChoice& choice) {
   }
   if (config.merge == MatmulMerge::second_launch) {
     EXPECT_EQ(choice.partition.listed_tiles, choice.tiling.count);
+    EXPECT_LE(choice.partition.splits.value, std::max(choice.tiling.steps, 1));
     EXPECT_FALSE(config.stores_boxes());
   }
   if (config.stores_boxes()) {

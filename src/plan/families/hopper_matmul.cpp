@@ -33,21 +33,11 @@ constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 /// Blocks down, across and along k.
-constexpr auto kClusters = std::to_array<std::array<int, 3>>({{1, 1, 1},
-                                                              {2, 1, 1},
-                                                              {1, 2, 1},
-                                                              {2, 2, 1},
-                                                              {4, 1, 1},
-                                                              {1, 4, 1},
-                                                              {4, 2, 1},
-                                                              {2, 4, 1},
-                                                              {1, 1, 2},
-                                                              {1, 1, 3},
-                                                              {1, 1, 4},
-                                                              {1, 1, 5},
-                                                              {1, 1, 8},
-                                                              {4, 1, 2},
-                                                              {1, 4, 2}});
+// clang-format off
+constexpr auto kClusters = std::to_array<std::array<int, 3>>({
+    {1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1},
+    {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 5}, {4, 1, 2}, {1, 4, 2}});
+// clang-format on
 
 /// Whether each matrix of `array` can be reached in aligned runs of `run` elements along its rows.
 bool has_runs(const Array& array, int rows, int columns, int run) {
@@ -144,32 +134,19 @@ std::optional<Config> completed(Config config, const MatmulProblem& p, int share
   return config;
 }
 
-/// Bands are as tall as costs the least in loads: those of a group of units from L2, and those of
-/// a whole wave from memory.
 portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, int workers) {
-  constexpr double kMemoryWeight = 4;
-  const int rows = config.rows * config.cluster_rows;
-  const int columns = config.columns * config.cluster_columns;
-  const int down = ceil_div(p.m, rows), across = ceil_div(p.n, columns);
-  const auto patch = [&](int h, int g) {
-    g = std::min(g, down * across);
-    return std::pair{std::min({1.0 * down, 1.0 * g, h + (g - 1.0) / across}) / g,
-                     std::min({1.0 * across, 1.0 * g, 1 + (g - 1.0) / h}) / g};
-  };
-  int band = 1;
-  double least = 1e30;
-  for (const int most : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
-    const int h = ceil_div(down, ceil_div(down, most));
-    const auto [ga, gb] = patch(h, kNeighbouringBlocks / config.cluster());
-    const auto [wa, wb] = patch(h, workers);
-    const double cost = rows * ((config.cluster_columns > 1 ? 1 : ga) + kMemoryWeight * wa) +
-                        columns * ((config.cluster_rows > 1 ? 1 : gb) + kMemoryWeight * wb);
-    if (cost < least) {
-      least = cost;
-      band = h;
-    }
-  }
-  return portable::tile_matmul(p, rows, columns, config.depth * config.cluster_depth, band);
+  return portable::tile_matmul(
+      p, config.rows * config.cluster_rows, config.columns * config.cluster_columns,
+      config.depth * config.cluster_depth, cheapest_band(p, config, workers));
+}
+
+/// Overlapping launches gain a microsecond, or two with a merge between them. But they scatter the
+/// blocks that share operands, which costs more in a long product that memory does not bound.
+bool admits_late(const MatmulProblem& p, MatmulMerge merge, double floor_us,
+                 const DeviceModel& device) {
+  const double tensor_us =
+      2e-6 * p.outer_batch * p.inner_batch * p.m * p.n * p.k / device.matrix_tflops;
+  return tensor_us > 0.75 * floor_us && tensor_us > (merge == MatmulMerge::second_launch ? 25 : 7);
 }
 
 std::string variant_of(const Config& config) {
@@ -287,9 +264,7 @@ class Family {
     if (build.config.cluster_depth > 1) {
       if (fill == 0 || options.splits) return;
       build.config.persistent = false;
-      weigh(split_, build, MatmulMerge::none, 1);
-      if (most_parts > 1) weigh(split_, build, MatmulMerge::second_launch, most_parts);
-      return;
+      return weigh(split_, build, MatmulMerge::none, 1);
     }
 
     const auto weigh_split = [&](int splits) {
@@ -312,6 +287,7 @@ class Family {
     const Schedule forced = search_.options.schedule;
     if (forced != Schedule::automatic && forced != list.schedule) return;
     build.config.merge = merge;
+    build.config.admits_late = admits_late(problem_, merge, floor_us_, search_.device) ? 1 : 0;
     const auto config =
         completed(build.config, problem_, static_cast<int>(search_.device.shared_memory_bytes));
     if (!config) return;

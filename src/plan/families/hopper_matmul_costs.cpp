@@ -5,7 +5,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
+#include <utility>
+
+#include "plan/clusters.h"
 
 namespace foveal::planner {
 namespace {
@@ -18,46 +22,51 @@ using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
 
 // A step on the tensor cores, as a share of the data sheet's time.
-constexpr double kTensorShare = 0.927;
-constexpr double kThrottling = 0.051;       ///< More, as the clock drops with every unit busy.
-constexpr double kLoadThrottling = 10;      ///< Likewise, times the loads for each product.
-constexpr double kMulticastStalls = 0.015;  ///< More, if blocks wait for each other's stages.
+constexpr double kTensorShare = 0.948;
+constexpr double kThrottling = 0.185;         ///< More, as the clock drops with every unit busy.
+constexpr double kLoadThrottling = 2.7;       ///< Likewise, times the loads for each product.
+constexpr double kMulticastStalls = 0.00524;  ///< More, if blocks wait for each other's stages.
 // A step's loop and loads.
-constexpr double kLoop = 0.0228;
-constexpr double kWgmmaLatency = 0.0083;    ///< Of each instruction on one accumulator.
-constexpr double kFillPerMb = 2.3;          ///< Into one block's shared memory.
-constexpr double kMulticastRefill = 0.343;  ///< A shared stage's latency, over the spare stages.
-constexpr double kL2PerMb = 0.142;          ///< Out of L2, over the whole device.
-constexpr double kSharersToHalve = 2.5;     ///< Neighbours' fetches of one box are partly merged.
-constexpr double kClusterL2Share = 0.45;    ///< So are clusters' fetches, by chance.
-constexpr double kMemoryShare = 0.905;      ///< Of the data sheet's time.
-constexpr double kMulticastMemory = 0.05;   ///< More, as blocks wait for each other's loads.
-constexpr double kFewBlocks = 0.051;        ///< More, as the share of idle units goes to 1.
+constexpr double kLoop = 0.0129;
+constexpr double kWgmmaLatency = 0.0111;  ///< Of each instruction on one accumulator.
+constexpr double kFillPerMb = 3.56;       ///< Into one block's shared memory.
+constexpr double kRefill = 0.602;         ///< A stage's latency, over the spare stages.
+constexpr double kL2PerMb = 0.118;        ///< Out of L2, over the whole device.
+constexpr double kMemoryShare = 1.02;     ///< Of the data sheet's time.
+constexpr double kFewBlocks = 0.113;      ///< More, as the share of idle units goes to 1.
+constexpr double kSplitLines = 0.127;     ///< More, if distant blocks read alternate lines.
+// The share of a group's repeated fetches that are merged on their way to L2.
+constexpr int kGroupUnits = 16;
+constexpr double kMerged = 0.763;
+constexpr double kMergedInClusters = 0.668;
+constexpr double kMergedByChance = 0.402;  ///< If overlapping launches scatter the clusters.
 // More out of L2 for a box's row that straddles two lines, and for one that also splits a sector.
 constexpr double kStraddle = 0.566;
 constexpr double kSector = 0.566;
 constexpr double kMisalignedFill = 3.36;  ///< Their weight in the block's own fill.
 // An item.
-constexpr double kItem = 0.0282;
-constexpr double kBoxesPerMb = 6.77;  ///< Of sums, as are the other rates from here on.
-constexpr double kPairsPerMb = 16.5;
-constexpr double kElementsPerMb = 31.5;
-constexpr double kPairMerge = 0.2;
-constexpr double kPairMergePerMb = 22;
+constexpr double kItem = 0.0276;
+constexpr double kBoxesPerMb = 5.72;         ///< Of sums, as are the other rates from here on.
+constexpr double kWaitingBoxesPerMb = 8.36;  ///< More, for those that must wait for a buffer.
+constexpr double kPairsPerMb = 22;
+constexpr double kElementsPerMb = 32.9;
+constexpr double kLayerMerge = 0.141;
+constexpr double kLayerMergePerMb = 16.2;  ///< Into one block.
 // Parts.
-constexpr double kCountIn = 1.09;
-constexpr double kStorePartPerMb = 12.2;
-constexpr double kLoadPartPerMb = 13.9;
-constexpr double kSecondLaunch = 0.836;
-constexpr double kStoreAllPerMb = 12.4;   ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.307;  ///< Over the whole device.
+constexpr double kCountIn = 1.1;
+constexpr double kStorePartPerMb = 12;
+constexpr double kLoadPartPerMb = 14;
+constexpr double kSecondLaunch = 0.821;
+constexpr double kStoreAllPerMb = 13.6;   ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.353;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.37;
-constexpr double kClusterLaunch = 0.15;
-constexpr double kLargeClusterLaunch = 0.29;  ///< More, for one of eight.
-constexpr double kCrowded = 0.181;  ///< With over half the units, it cannot start beside its like.
-constexpr double kFirstStagePerMb = 5.83;
-constexpr double kLastWavePerMb = 0.0345;  ///< Of results, which no later work hides.
+constexpr double kLaunch = 1.54;
+constexpr double kClusterLaunchPerBlock = 0.011;
+constexpr double kLate = 0.156;       ///< More, if it does not overlap with the next.
+constexpr double kLateMerge = 0.813;  ///< Or if its merge does not.
+constexpr double kCrowded = 0.392;  ///< With over half the units, it cannot start beside its like.
+constexpr double kFirstStagePerMb = 1.78;
+constexpr double kLastBoxesPerMb = 8.22;  ///< Of the last warpgroup, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -81,8 +90,35 @@ double misalignment(const portable::Array& array, const TileShape& shape) {
   return kStraddle * (1 - static_cast<double>(alignment) / kLine) + (alignment <= 16 ? kSector : 0);
 }
 
-/// Each resource alone would allow some time. The loads' delays compound, as a 2-norm, and hide
-/// behind the tensor cores better than behind each other, as a 4-norm.
+/// Of the boxes that some consecutive tiles load, about what share are different ones.
+struct Distinct {
+  double a;
+  double b;
+};
+
+Distinct distinct_boxes(int down, int across, int band, int tiles) {
+  const double count = std::min(tiles, down * across);
+  return {std::min({1.0 * down, count, band + (count - 1) / across}) / count,
+          std::min({1.0 * across, count, 1 + (count - 1) / band}) / count};
+}
+
+/// The share of each operand's loads that L2 serves. What is multicast is merged no further.
+Distinct served_by_l2(const HopperMatmulRun& run) {
+  const Config& c = run.config;
+  const portable::MatmulTiling& t = run.tiling;
+  const int neighbours = run.in_step ? std::min(run.workers, kGroupUnits / c.cluster()) : 1;
+  const Distinct group = distinct_boxes(t.row_blocks, column_blocks(t), t.band.value, neighbours);
+  const bool in_order = c.admits_late != 0 && c.cluster_depth == 1;
+  const double in_clusters = in_order ? kMergedInClusters : kMergedByChance;
+  const double merged = c.cluster() > 1 ? in_clusters : kMerged;
+  const auto served = [&](double distinct, int sharers) {
+    return sharers > 1 ? 1.0 / sharers : 1 - merged * (1 - distinct);
+  };
+  return {served(group.a, c.cluster_columns), served(group.b, c.cluster_rows)};
+}
+
+/// Each resource alone would allow some time. The loads' delays compound, as a 3-norm, and hide
+/// behind the tensor cores better than behind each other, as a 6-norm.
 double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
   const Config& c = run.config;
   const portable::MatmulTiling& t = run.tiling;
@@ -105,26 +141,20 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
                                         (1 + kMisalignedFill * a_extra / c.cluster_columns) +
                                     step_mb(c.b_shape(), std::min(p.n, c.columns)) *
                                         (1 + kMisalignedFill * b_extra / c.cluster_rows));
-  const double latency = multicasts ? kMulticastRefill / (c.stages - 2) : 0;
-
-  const portable::Patch group =
-      run.in_step ? first_wave(t, std::min(run.workers, kNeighbouringBlocks)) : portable::Patch{};
-  const auto unmerged = [&](int sharers) {
-    return c.cluster() > 1 && run.in_step ? kClusterL2Share
-                                          : 1 / (1 + (sharers - 1) / kSharersToHalve);
-  };
-  const double l2 =
-      kL2PerMb * blocks *
-      ((1 + a_extra) * step_mb(c.a_shape(), rows) / c.cluster_columns * unmerged(group.across) +
-       (1 + b_extra) * step_mb(c.b_shape(), columns) / c.cluster_rows * unmerged(group.down));
-  const double memory = (kMemoryShare + (multicasts ? kMulticastMemory : 0) +
+  const double latency = kRefill / (c.stages - 2);
+  const Distinct served = served_by_l2(run);
+  const double l2 = kL2PerMb * blocks *
+                    ((1 + a_extra) * step_mb(c.a_shape(), rows) * served.a +
+                     (1 + b_extra) * step_mb(c.b_shape(), columns) * served.b);
+  const bool splits_lines =
+      c.depth == 64 && c.cluster() == 1 && c.merge != MatmulMerge::none && run.in_step;
+  const double memory = (kMemoryShare + (splits_lines ? kSplitLines : 0) +
                          kFewBlocks * (1 - blocks / device.compute_units)) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
-  const double load_squared =
-      issue * issue + fill * fill + latency * latency + l2 * l2 + memory * memory;
-  const double tensor_squared = tensor * tensor;
-  return std::sqrt(std::sqrt(load_squared * load_squared + tensor_squared * tensor_squared));
+  const auto cubed = [](double x) { return x * x * x; };
+  const double loads = cubed(issue) + cubed(fill) + cubed(latency) + cubed(l2) + cubed(memory);
+  return std::cbrt(std::sqrt(loads * loads + cubed(tensor * tensor)));
 }
 
 double access_us_per_mb(MatmulAccess access) {
@@ -133,35 +163,61 @@ double access_us_per_mb(MatmulAccess access) {
 }
 
 /// Loads of c are taken to cost what stores of the same shape do.
-double finish_us_per_mb(const Config& c) {
-  return access_us_per_mb(c.store) + (c.c != Scalar::none ? access_us_per_mb(c.c_access) : 0);
+double finish_us_per_mb(const HopperMatmulRun& run) {
+  const Config& c = run.config;
+  double store = access_us_per_mb(c.store);
+  if (c.stores_boxes()) {
+    const double waiting = 1 - 1.0 * (c.box_buffers + c.held_boxes()) / c.boxes(c.out);
+    const double before_last = 1 - 1.0 / portable::ceil_div(run.tiling.count, run.workers);
+    store = (store + kWaitingBoxesPerMb * waiting * before_last) * portable::bytes_of(c.out) / 2;
+  }
+  return store + (c.c != Scalar::none ? access_us_per_mb(c.c_access) : 0);
 }
 
 }  // namespace
+
+int cheapest_band(const MatmulProblem& problem, const Config& config, int workers) {
+  constexpr double kMemoryOverL2 = 4;  // What a byte costs.
+  const int rows = config.rows * config.cluster_rows;
+  const int columns = config.columns * config.cluster_columns;
+  const int down = portable::ceil_div(problem.m, rows);
+  const int across = portable::ceil_div(problem.n, columns);
+  std::pair cheapest{std::numeric_limits<double>::infinity(), 1};
+  for (const int tallest : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
+    const int band = portable::ceil_div(down, portable::ceil_div(down, tallest));
+    const Distinct group = distinct_boxes(down, across, band, kGroupUnits / config.cluster());
+    const Distinct wave = distinct_boxes(down, across, band, workers);
+    const double a = (config.cluster_columns > 1 ? 1 : group.a) + kMemoryOverL2 * wave.a;
+    const double b = (config.cluster_rows > 1 ? 1 : group.b) + kMemoryOverL2 * wave.b;
+    cheapest = std::min(cheapest, {a * rows + b * columns, band});
+    if (band == down) break;
+  }
+  return cheapest.second;
+}
 
 ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRun& run,
                               const DeviceModel& device) {
   const Config& c = run.config;
   const double sums_mb = 4.0 * c.rows * c.columns / kMb;
-  const double last_wave_mb = std::min(run.tiling.count, run.workers) * c.cluster_tiles() *
-                              sums_mb * portable::bytes_of(c.out) / 4;
+  const double warpgroup_mb = sums_mb / c.warpgroups();
 
   ItemCosts costs{.step_us = step_us(problem, run, device),
                   .item_us = kItem,
                   .launch_us = kLaunch + kFirstStagePerMb * full_step_mb(problem, c) +
-                               kLastWavePerMb * last_wave_mb,
+                               kClusterLaunchPerBlock * c.cluster(),
                   .floor_us = run.floor_us};
-  if (2 * run.workers * c.cluster() > device.compute_units) costs.launch_us += kCrowded;
-  if (c.cluster() > 1) costs.launch_us += kClusterLaunch;
-  if (c.cluster() > 4) costs.launch_us += kLargeClusterLaunch;
+  if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += kCrowded;
+  if (c.stores_boxes()) costs.launch_us += kLastBoxesPerMb * warpgroup_mb;
   if (c.cluster_depth > 1)
-    costs.item_us += kPairMerge + kPairMergePerMb * sums_mb * (c.cluster_depth - 1);
+    costs.item_us += kLayerMerge + kLayerMergePerMb * warpgroup_mb * c.inboxes();
+  if (c.admits_late != 0)
+    costs.launch_us += c.merge == MatmulMerge::second_launch ? kLateMerge : kLate;
   if (c.merge == MatmulMerge::second_launch) {
     costs.launch_us += kSecondLaunch;
     costs.store_part_us = kStoreAllPerMb * sums_mb;
     costs.merge_part_us = kMergeAllPerMb * sums_mb * c.cluster_tiles() * run.tiling.count;
   } else {
-    costs.item_us += finish_us_per_mb(c) * sums_mb;
+    costs.item_us += finish_us_per_mb(run) * sums_mb;
     costs.store_part_us = kCountIn + kStorePartPerMb * sums_mb;
     costs.merge_part_us = kLoadPartPerMb * sums_mb;
   }

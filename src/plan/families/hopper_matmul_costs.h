@@ -7,10 +7,6 @@
 
 namespace foveal::planner {
 
-/// About this many blocks in a row run in one group of units, whose fetches of one box are merged
-/// on their way to L2. Clusters are dealt round the groups instead.
-inline constexpr int kNeighbouringBlocks = 16;
-
 struct HopperMatmulRun {
   portable::HopperMatmulConfig config;
   portable::MatmulTiling tiling;
@@ -18,6 +14,10 @@ struct HopperMatmulRun {
   bool in_step = true;  ///< Whether they are at the same depth at the same time. Not in Stream-K.
   double floor_us = 0;  ///< The problem's memory_floor_us().
 };
+
+/// How many tiles tall the bands are best, for `workers` at once.
+int cheapest_band(const portable::MatmulProblem& problem,
+                  const portable::HopperMatmulConfig& config, int workers);
 
 /// `problem` is as the kernel sees it: repacked and, in a transposed build, transposed.
 ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem, const HopperMatmulRun& run,

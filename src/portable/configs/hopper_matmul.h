@@ -34,6 +34,7 @@ FOVEAL_INLINE constexpr bool is_boxes(MatmulAccess access) {
 struct HopperMatmulConfig {
   static constexpr i32 kBlockRows = 64;  ///< Of one wgmma.
   static constexpr i32 kBoxBytes = kBlockRows * TileShape::kRowBytes;
+  static constexpr i32 kBoxRegisters = kBoxBytes / 128 / 4;
 
   Scalar dtype = Scalar::none;
   Scalar out = Scalar::none;
@@ -52,6 +53,9 @@ struct HopperMatmulConfig {
   MatmulAccess store = MatmulAccess::elements;
   MatmulAccess c_access = MatmulAccess::elements;
   i32 box_buffers = 0;  ///< For each warpgroup, if the result leaves in boxes.
+  /// 1 if the next kernel is admitted only as this one ends. Its blocks then find the device idle,
+  /// and run where their tiles' order expects them to, but have no time to prefetch.
+  i32 admits_late = 0;
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
@@ -104,11 +108,16 @@ struct HopperMatmulConfig {
     return row_blocks() * ceil_div(columns, box_columns(type));
   }
 
-  /// Whether the warpgroups take a tile's last steps one after the other, so that one's result
-  /// leaves while the next multiplies. The boxes must then fit in its own rows of a's stages.
-  [[nodiscard]] FOVEAL_INLINE constexpr bool ends_in_turn() const {
-    return warpgroups() > 1 && stores_boxes() && bytes_of(out) == 2 && !is_boxes(c_access) &&
-           merge == MatmulMerge::none && cluster_depth == 1;
+  /// Those of a tile's boxes that wait in registers until the next tile is under way.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 held_boxes() const {
+    constexpr i32 kOtherRegisters = 64;  // By ptxas's reports of builds that do not spill.
+    return clamped((consumer_registers() - accumulators() - kOtherRegisters) / kBoxRegisters, 0,
+                   clamped(boxes(out) - box_buffers, 0, box_buffers));
+  }
+  /// Whether a warpgroup's last boxes fit in its own rows of a's stages, which no other reads.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool ends_in_own_rows() const {
+    return ceil_div(columns, box_columns(out)) <= stages && !is_boxes(c_access) &&
+           cluster_depth == 1;
   }
 
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape a_shape() const {
@@ -148,9 +157,11 @@ struct HopperMatmulConfig {
     return stores_boxes() ? warpgroups() * boxes(out) * kBoxBytes : 0;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inbox_bytes() const { return accumulators() * 128 * 4; }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 inboxes() const {
+    return ceil_div(warpgroups(), cluster_depth) * (cluster_depth - 1);
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr bool idle_stages_suffice() const {
-    const i32 inboxes = ceil_div(warpgroups(), cluster_depth) * (cluster_depth - 1);
-    return inboxes_offset() + inboxes * inbox_bytes() <= boxes_offset();
+    return inboxes_offset() + inboxes() * inbox_bytes() <= boxes_offset();
   }
 
   /// A slot holds one part of a cluster's tile, as groups of four registers ("quads").
@@ -169,7 +180,7 @@ struct MatmulOperand {
   /// With k contiguous, for the tiles at the result's edge: TMA takes several times as long to
   /// fill a row with zeros as to load one, so their boxes are cut short.
   TensorMap edge_map;
-  i32 sharers = 1;      ///< How many blocks of the first wave load the same boxes.
+  Divisor sharers;      ///< How many blocks of the first wave load the same boxes.
   i32 is_streamed = 0;  ///< Whether no later wave reads it again.
 };
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import foveal
-from support.arrays import BF16, F16, normals
+from support.arrays import BF16, F16, F32, normals
 from support.backends import unwritten
 from support.checks import SCHEDULES, check_matmul
 
@@ -30,13 +30,37 @@ def by_columns(array):
         ((128, 400), ["2x2 multicast"], SCHEDULES[2]),
         ((256, 136), ["4x1 multicast", "second launch"], SCHEDULES[1]),
         ((256, 288), ["2x4 multicast"], SCHEDULES[0]),
-        ((192, 72), ["in pairs"], {"schedule": "split_k"}),
+        ((192, 72), ["split among 2"], {"schedule": "split_k"}),
     ],
     ids=["pair", "square", "column", "eight", "depth"],
 )
 def test_clusters_that_hang_over_the_edges(backend, tile, words, schedule):
     a, w = normals(BF16, (2, 264, 1096), (424, 1096))
     check_matmul(backend, a, w.T, plans=[build_with(backend, a, w.T, words, tile=tile, **schedule)])
+
+
+@pytest.mark.parametrize(
+    ("m", "tile", "words"),
+    [
+        (5, (8, 64), ["split among 5"]),
+        (184, (192, 40), ["split among 3"]),
+        (184, (128, 48), ["split among 4"]),
+        (184, (256, 56), ["4x1 multicast", "split among 2"]),
+    ],
+)
+def test_a_cluster_that_splits_k(backend, m, tile, words):
+    a, w = normals(BF16, (m, 8264), (200, 8264))
+    plan = build_with(backend, a, w.T, words, tile=tile, schedule="split_k")
+    check_matmul(backend, a, w.T, plans=[plan])
+
+
+@pytest.mark.parametrize("tile", [(128, 256), (192, 104), (88, 256)], ids=str)
+@pytest.mark.parametrize("lay_out", [np.array, by_columns], ids=["rows", "columns"])
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=["bf16", "f32"])
+def test_boxes_of_a_workers_first_and_last_tiles(backend, tile, lay_out, dtype):
+    a, w = normals(BF16, (392, 840), (776, 840))
+    out = lay_out(unwritten((392, 776), dtype))
+    check_matmul(backend, a, w.T, out=out, tile=tile, schedule="data_parallel", compute_units=5)
 
 
 @pytest.mark.parametrize("k", [0, 72, 520])

@@ -116,10 +116,10 @@ class Launch final : public planner::MatmulExecutable {
     const portable::MatmulTiling& tiling = params_.tiling;
     const portable::Partition& partition = params_.partition;
     const portable::Patch wave = first_wave(tiling, partition.workers);
-    params_.a.sharers = wave.across * config_.cluster_columns;
-    params_.b.sharers = wave.down * config_.cluster_rows;
-    const int own_step_bytes = ceil_div(config_.a_shape().bytes(), params_.a.sharers) +
-                               ceil_div(config_.b_shape().bytes(), params_.b.sharers);
+    params_.a.sharers = portable::Divisor(wave.across * config_.cluster_columns);
+    params_.b.sharers = portable::Divisor(wave.down * config_.cluster_rows);
+    const int own_step_bytes = ceil_div(config_.a_shape().bytes(), params_.a.sharers.value) +
+                               ceil_div(config_.b_shape().bytes(), params_.b.sharers.value);
     params_.prefetched_steps =
         std::min(ceil_div(config_.stages, 2), kPrefetchBytes / own_step_bytes);
 

@@ -52,14 +52,25 @@ class BlockWork {
       : partition_(p.partition),
         tiles_(tiles),
         queue_(p.partition, tiles, worker(p)),
-        dealer_(worker(p), p.partition.workers) {}
+        dealer_(worker(p), p.partition.workers),
+        layer_steps_(ceil_div(ceil_div(p.problem.k, kConfig.depth) - layer_in_cluster<kConfig>(),
+                              kConfig.cluster_depth)) {}
 
   FOVEAL_INLINE bool next(WorkItem& item) {
     if constexpr (kConfig.merge == MatmulMerge::none) {
       // Whole tiles need none of the queue's registers.
       item.tile = dealer_();
-      item.steps = {0, tiles_.steps(item.tile)};
+      item.steps = {0, kConfig.cluster_depth > 1 ? layer_steps_ : tiles_.steps(item.tile)};
       return item.tile < partition_.listed_tiles;
+    } else if constexpr (kConfig.merge == MatmulMerge::second_launch) {
+      // Nor do parts that are all listed, and no more than their tile's steps.
+      const i32 unit = dealer_();
+      item.tile = tiles_.run_length().remainder(unit);
+      item.part = tiles_.run_length().quotient(unit);
+      item.parts = partition_.splits.value;
+      item.first_slot = item.slot_base = item.tile * item.parts;
+      item.steps = {0, partition_.splits.quotient(tiles_.steps(item.tile) - item.part - 1) + 1};
+      return item.part < item.parts;
     } else {
       // Neighbours get the same part of neighbouring tiles, so that they fetch the same boxes.
       auto deal = [&] {
@@ -89,6 +100,7 @@ class BlockWork {
   const MatmulTiles& tiles_;
   WorkQueue<MatmulTiles> queue_;
   SnakeDealer dealer_;
+  i32 layer_steps_;  ///< Without any past k, which TMA would be slow to fill with zeros.
 };
 
 }  // namespace foveal::cuda::matmul

@@ -49,21 +49,15 @@ class BoxWriter {
   static constexpr i32 kBoxes = Grid::kCount;
   static constexpr bool kFloats = kConfig.out == Scalar::f32;
   static constexpr i32 kBuffers = kConfig.box_buffers;
+  static constexpr i32 kHeld = kConfig.held_boxes();
 
   struct Box {
-    static constexpr i32 kRegisters = Config::kBoxBytes / kWarpgroupThreads / 4;
-    u32 words[kRegisters];
+    u32 words[Config::kBoxRegisters];
   };
-
-  /// What a thread needs beside its sums, by ptxas's reports of builds that do not spill.
-  static constexpr i32 kOtherRegisters = 64;
-  static constexpr i32 kHeld = clamped(
-      (kConfig.consumer_registers() - kConfig.accumulators() - kOtherRegisters) / Box::kRegisters,
-      0, clamped(kBoxes - kBuffers, 0, kBuffers));
 
   FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.columns>& from, i32 box) {
 #pragma unroll
-    for (i32 i = 0; i < Box::kRegisters; ++i) {
+    for (i32 i = 0; i < Config::kBoxRegisters; ++i) {
       const float* sums = from.r + Grid::first_column(box) / 2;
       if constexpr (kFloats) {
         to.words[i] = i < Grid::width(box) / 2 ? bits_of(sums[i]) : 0;
@@ -77,7 +71,7 @@ class BoxWriter {
   FOVEAL_INLINE static void fill_floats(u32 buffer, const Box& from, i32 box) {
     auto* to = static_cast<char*>(__cvta_shared_to_generic(buffer));
 #pragma unroll
-    for (i32 i = 0; i < Box::kRegisters; i += Grid::kByColumns ? 1 : 2) {
+    for (i32 i = 0; i < Config::kBoxRegisters; i += Grid::kByColumns ? 1 : 2) {
       if (column_of(i) >= Grid::width(box)) break;
       void* place = to + Grid::float_place(i, Grid::width(box));
       if constexpr (Grid::kByColumns) {
@@ -102,7 +96,7 @@ class BoxWriter {
   }
 
   FOVEAL_INLINE u32 idle_buffer(i32 box) const {
-    if constexpr (kConfig.ends_in_turn()) {
+    if constexpr (kConfig.ends_in_own_rows()) {
       const i32 row =
           (warpgroup_ * kConfig.row_blocks() + Grid::row_block(box)) * Config::kBlockRows;
       return SharedTile<kConfig.a_shape()>{shared_}[box % Grid::kAcross].from(row).address;

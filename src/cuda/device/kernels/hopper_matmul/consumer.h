@@ -34,24 +34,21 @@ class Consumer {
       if constexpr (kHasBias) bias_.fetch(p_.problem, start_of(item));
       Sums<kConfig> sums;
       multiply_steps(sums, item.steps.size());
-      if constexpr (kConfig.cluster_depth > 1) {
-        if (!merge_in_cluster<kConfig>(sums, shared_, warpgroup_)) return;
-      }
 
       if constexpr (kConfig.merge == MatmulMerge::second_launch) {
         part.store(sums);
       } else {
-        const bool stages_are_idle = kConfig.stores_boxes() && work.is_done();
-        // Before a merge, which not every warpgroup comes back from. Layers have just met.
-        if (stages_are_idle && kMergesHere) Consumers{4}.sync();
+        const bool is_last = work.is_done();
+        if (kConfig.admits_late != 0 && is_last && ends_tiles()) admit_next_kernel();
+        // Before a merge, which not every warpgroup comes back from.
+        if (kMergesHere && is_last) wait_for_idle_stages();
+        if constexpr (kConfig.cluster_depth > 1) {
+          if (!merge_in_cluster<kConfig>(sums, shared_, warpgroup_)) return;
+        }
         if (merges && !part.merge(sums)) continue;
         scale_and_add(sums);
-        if (stages_are_idle && kConfig.ends_in_turn()) {
-          NamedBarrier<kWarpgroupThreads>{1U + warpgroup_}.sync();
-        } else if (stages_are_idle && !kMergesHere && kConfig.cluster_depth == 1) {
-          Consumers{4}.sync();
-        }
-        write(sums, start_of(item), stages_are_idle);
+        if (!kMergesHere && is_last) wait_for_idle_stages();
+        write(sums, start_of(item), is_last);
       }
       if constexpr (!kConfig.persistent) break;
     }
@@ -67,8 +64,19 @@ class Consumer {
       kConfig.merge == MatmulMerge::in_order || kConfig.merge == MatmulMerge::in_any_order;
   /// By this step of a tile, the boxes of the one before have left their buffers.
   static constexpr i32 kStepForHeldBoxes = 3;
-  /// Fewer than the stages, since a warpgroup that waits holds the stage before them too.
-  static constexpr i32 kStepsInTurn = 3;
+  /// The warpgroups take a tile's last steps one after the other, so that one's result leaves while
+  /// the next multiplies. One that waits for its turn holds the stage before those steps too.
+  static constexpr bool kEndsInTurn = kConfig.warpgroups() > 1 && kConfig.cluster_depth == 1;
+  static constexpr i32 kStepsInTurn = lesser(kConfig.stages - 1, 3);
+
+  FOVEAL_INLINE bool ends_tiles() const { return warpgroup_ + 1 == kConfig.warpgroups(); }
+
+  /// For the last tile's boxes. Layers need not wait, since they meet to merge.
+  FOVEAL_INLINE void wait_for_idle_stages() const {
+    if constexpr (!kConfig.stores_boxes() || kConfig.cluster_depth > 1) return;
+    kConfig.ends_in_own_rows() ? NamedBarrier<kWarpgroupThreads>{1U + warpgroup_}.sync()
+                               : Consumers{4}.sync();
+  }
 
   FOVEAL_INLINE void multiply_steps(Sums<kConfig>& sums, i32 steps) {
     const auto a =
@@ -83,11 +91,11 @@ class Consumer {
     }
     if (steps == 0) return send_held_boxes();
     // With more steps than stages, no warpgroup can end two tiles before another has ended one.
-    const bool takes_turns = kConfig.ends_in_turn() && steps > kConfig.stages;
+    const bool takes_turns = kEndsInTurn && steps > kConfig.stages;
     const i32 yielding_step = takes_turns && warpgroup_ > 0 ? steps - kStepsInTurn : -1;
 #pragma unroll 1
     for (i32 step = 0; step < steps; ++step, ring_.advance()) {
-      if (kConfig.ends_in_turn() && step == yielding_step) Turn{4U + warpgroup_}.sync();
+      if (kEndsInTurn && step == yielding_step) Turn{4U + warpgroup_}.sync();
       ring_.wait_filled();
       pin(sums);
       wgmma_fence();
@@ -103,7 +111,7 @@ class Consumer {
       previous = ring_.emptied();
       if (step == kStepForHeldBoxes) send_held_boxes();
     }
-    if (takes_turns && warpgroup_ + 1 < kConfig.warpgroups()) Turn{5U + warpgroup_}.arrive();
+    if (takes_turns && !ends_tiles()) Turn{5U + warpgroup_}.arrive();
     wgmma_wait<0>();
     pin(sums);
     release(previous);

@@ -94,16 +94,16 @@ FOVEAL_INLINE void prefetch(const Params& p) {
   const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
-  i32 for_a = tile.column / kConfig.columns % p.a.sharers;
-  i32 for_b = tile.row / kConfig.rows % p.b.sharers;
+  i32 for_a = p.a.sharers.remainder(tile.column / kConfig.columns);
+  i32 for_b = p.b.sharers.remainder(tile.row / kConfig.rows);
 #pragma unroll 1
   while (lesser(for_a, for_b) < steps) {
     if (for_a <= for_b) {
       loader.a.prefetch(step_of<kConfig>(p, item, for_a));
-      for_a += p.a.sharers;
+      for_a += p.a.sharers.value;
     } else {
       loader.b.prefetch(step_of<kConfig>(p, item, for_b));
-      for_b += p.b.sharers;
+      for_b += p.b.sharers.value;
     }
   }
 }
@@ -139,7 +139,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
     if constexpr (!kConfig.persistent) break;
   }
   // Any sooner, and the next kernel's prefetches would compete with these loads.
-  admit_next_kernel();
+  if constexpr (kConfig.admits_late == 0) admit_next_kernel();
 
   // The block must outlive its partners' last arrivals on its barriers.
   if constexpr (kConfig.cluster_tiles() > 1) {
