@@ -109,6 +109,12 @@ TEST(HopperAttention, ALargePackedBatchKeepsItsTilesWhole) {
   EXPECT_EQ(planned(p).summary.schedule, Schedule::data_parallel);
 }
 
+TEST(HopperAttention, ACausalPromptOfTwoWavesKeepsItsTilesWhole) {
+  AttentionProblem p = testing::decode_problem({1, 8, 8, 4730, 4730, 256, 256});
+  p.right = 0;
+  EXPECT_EQ(planned(p).summary.schedule, Schedule::data_parallel);
+}
+
 TEST(HopperAttention, GathersOnlyWhatTmaCannotLoad) {
   const auto gathers = [](int page_size) {
     return config_of(planned(testing::with_pages(prefill(4096, 128), page_size))).gathered;

@@ -181,12 +181,14 @@ class Builds {
     build.config = *c;
     build.copies = copies_;
     // Stream-K cuts by steps, and only the device knows which ones a prepared mask hides. Packed
-    // self-attention has no tile long enough to need sharing, and loses a tenth by it in L2.
+    // self-attention has no tile long enough to need sharing, and loses a tenth by it in L2. A
+    // causal prompt's short tiles even out the last wave, and sharing them lost up to 17%.
     const bool packed_alone = p_.cu_seqlens_k && p_.kv_extent <= p_.q_extent;
     const int waves = build.tiling.count / build.summary.workers;
     if (c->blocks > 1) return search_.offer(build, Schedule::data_parallel);
     const bool only_whole = search_.options.schedule == Schedule::automatic &&
-                            ((c->sparse && waves >= 2) || (packed_alone && waves >= 8));
+                            (((c->sparse || prefill::is_causal_prompt(p_)) && waves >= 2) ||
+                             (packed_alone && waves >= 8));
     search_.offer(build, only_whole ? Schedule::data_parallel : Schedule::automatic);
   }
 

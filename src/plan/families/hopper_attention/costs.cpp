@@ -62,12 +62,13 @@ double products(const Config& c) {
 
 /// One warpgroup's softmax. What the options add is an estimate.
 double softmax(const Config& c) {
+  constexpr double kMaskPerStep = 70;
   const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0
                       : c.mask_stages == 0                     ? 14
                       : c.mask_dtype == Scalar::boolean        ? 4.5
                                                                : 2;
   return c.own_keys() * (kSoftmaxPerKey + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
-         kSoftmaxPerStep;
+         kSoftmaxPerStep + (mask > 0 ? kMaskPerStep : 0);
 }
 
 /// A step of `groups` warpgroups: the tensor cores, the softmax units, or one warpgroup's latency.
@@ -137,11 +138,15 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const int part_groups = std::min(part_rows, c.row_groups) * c.key_groups;
   const int waves = tiling.count / (device.compute_units * c.blocks);
   // Under causal that tile comes first, and has the fewest steps.
-  const bool is_shortest = p.right != portable::kOpen && p.kv_len < 2 * p.q_len;
-  const double part_share = tiles == 1 || waves >= 2 ? std::pow(tiles, is_shortest ? -2 : -1) : 0;
+  const double part_share =
+      tiles == 1 || waves >= 2 ? std::pow(tiles, is_causal_prompt(p) ? -2 : -1) : 0;
+  // All of a tile's warpgroups run each step that a prepared mask admits to any of them.
+  constexpr double kSparseRowGroup = 0.05;
+  const double waste = c.sparse ? 1 + kSparseRowGroup * (c.row_groups - 1) : 1;
   const auto mean_step = [&](double slowdown, double least) {
-    return std::lerp(soft_max(step(c, c.warpgroups_on_sm(), slowdown), least),
-                     soft_max(step(c, part_groups * c.blocks, slowdown), least), part_share);
+    return waste * std::lerp(soft_max(step(c, c.warpgroups_on_sm(), slowdown), least),
+                             soft_max(step(c, part_groups * c.blocks, slowdown), least),
+                             part_share);
   };
 
   const double result = c.v_dim * (c.staged_stores ? kStagedColumn : kDirectColumn);

@@ -11,6 +11,11 @@ namespace foveal::planner::prefill {
 
 using Config = portable::HopperAttentionConfig;
 
+/// Whether a sequence's tiles have from very few steps to all of them.
+inline bool is_causal_prompt(const portable::AttentionProblem& p) {
+  return p.right != portable::kOpen && p.kv_len < 2 * p.q_len;
+}
+
 /// Why the kernel cannot run the problem, or null if it can.
 const char* refusal(const portable::AttentionProblem& problem);
 /// The arguments that TMA cannot load where they lie.
