@@ -115,18 +115,17 @@ class MatmulWorker {
       const PackedLeft left = panels_.pack_left(a, left_);
       panels_.pack_right(b, right_);
 
-      Lookaheads ahead;
+      Backlog next;
       if (step + 1 < steps.end) {
         a = block_of_a(step + 1);
         b = block_of_b(step + 1);
-        ahead = {panels_.spread(a.lines, panels, rows_.size()),
-                 panels_.spread(b.lines, panels, rows_.size())};
+        next = {a.lines, b.lines, panels};
       }
       for (i32 panel = 0; panel < panels; ++panel) {
         panels_.multiply(left, right_ + panel * panels_.panel_size(depth), rows_.size(), depth,
                          std::min(width, columns_.size() - panel * width),
                          step == steps.begin ? nullptr : ones_, sums + panel * width, pitch_,
-                         ahead);
+                         next.take());
       }
     }
   }

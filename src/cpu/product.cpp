@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "cpu/device.h"
 
@@ -23,6 +24,16 @@ void clear_rows(float* block, i64 pitch, i32 begin, i32 end) {
 }
 
 }  // namespace
+
+Wanted Backlog::take() {
+  if (first_.count == 0) first_ = std::exchange(second_, {});
+  if (first_.count == 0 || products_ == 0) return {};
+  const i64 size = i64{first_.count} * first_.length;
+  const i64 both = size + i64{second_.count} * second_.length;
+  const i64 its_products = std::max<i64>(products_-- * size / std::max<i64>(both, 1), 1);
+  const auto count = static_cast<i32>(ceil_div<i64>(first_.count, its_products));
+  return {std::exchange(first_, first_.some(count, first_.count)).some(0, count)};
+}
 
 PanelMultiplier::PanelMultiplier(Arena& arena, bool bf16_products, i32 longest)
     : kernels_(cpu::kernels()),
@@ -79,12 +90,17 @@ void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
   const i64 size = panel_size(operand.depth());
   if (operand.along_depth) {
     const i64 pitch = pitch_for(depth);
+    const bool direct = lines.dtype == Scalar::f32 && lines.stride == 1 && depth % kBlock == 0;
     for (i32 column = 0; column < lines.count; column += kernels_.lanes) {
       const Lines some = lines.some(column, kernels_.lanes);
+      float* columns = to + column / width * size + column % width;
+      if (direct) {
+        kernels_.gather_columns(some, columns, width);
+        continue;
+      }
       panels_.gather(some, strip_, pitch, depth);
       clear_rows(strip_, pitch, some.count, kernels_.lanes);
-      kernels_.transpose(strip_, pitch, kernels_.lanes, depth,
-                         to + column / width * size + column % width, width);
+      kernels_.transpose(strip_, pitch, kernels_.lanes, depth, columns, width);
     }
     return;
   }
@@ -102,21 +118,15 @@ void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
   }
 }
 
-Lookahead PanelMultiplier::spread(const Lines& next, i32 products, i32 rows) const {
-  const Prefetcher prefetcher(next);
-  const i64 tiles = i64{products} * ceil_div(rows, panels_.row_multiple);
-  return {prefetcher, static_cast<i32>(ceil_div(prefetcher.cache_lines_left(), tiles))};
-}
-
 void PanelMultiplier::multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth,
                                i32 columns, const float* keep, float* c, i64 c_pitch,
-                               Lookaheads& ahead) {
+                               const Wanted& next) {
   if (!acquired_ && panels_.acquire != nullptr) {
     panels_.acquire();
     acquired_ = true;
   }
   panels_.multiply({left.words, left.row_stride, left.depth_stride, panel, c, c_pitch,
-                    padded_rows(rows), words(depth), columns, keep, ahead.data()});
+                    padded_rows(rows), words(depth), columns, keep, next});
 }
 
 StreamMultiplier::StreamMultiplier(Arena& arena, i32 longest)

@@ -2,8 +2,6 @@
 // for many rows, or stream it past a few.
 #pragma once
 
-#include <array>
-
 #include "cpu/arena.h"
 #include "cpu/kernels/kernels.h"
 
@@ -24,8 +22,21 @@ struct PackedLeft {
   i64 depth_stride;
 };
 
-/// What to prefetch during a run of panel products.
-using Lookaheads = std::array<Lookahead, 2>;
+/// Shares the prefetching of the next step's two operands among this step's products.
+class Backlog {
+ public:
+  Backlog() = default;
+  Backlog(const Lines& first, const Lines& second, i32 products)
+      : first_(first), second_(second), products_(products) {}
+
+  /// The next product's share.
+  Wanted take();
+
+ private:
+  Lines first_{};
+  Lines second_{};
+  i32 products_ = 0;
+};
 
 /// Packs operands, and multiplies them panel by panel. It holds this thread's matrix unit.
 class PanelMultiplier {
@@ -48,11 +59,9 @@ class PanelMultiplier {
   /// Panels follow each other at panel_size(operand.depth()).
   void pack_right(const Operand& operand, float* to) const;
 
-  /// Spreads `next` over that many products with that many rows.
-  [[nodiscard]] Lookahead spread(const Lines& next, i32 products, i32 rows) const;
   /// c = c * keep + left @ panel. Rows and depth are rounded up, as packing padded them.
   void multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth, i32 columns,
-                const float* keep, float* c, i64 c_pitch, Lookaheads& ahead);
+                const float* keep, float* c, i64 c_pitch, const Wanted& next);
 
  private:
   const Kernels& kernels_;

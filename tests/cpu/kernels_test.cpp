@@ -140,6 +140,26 @@ TEST_F(CpuKernels, SlicesOfTilesMatchFloat64) {
   }
 }
 
+TEST_F(CpuKernels, WholeVectorsOfChannelsMatchFloat64) {
+  for (int trial = 0; trial < 24; ++trial) {
+    const DType dtype = pick({DType::f32, DType::f32, DType::f16, DType::bf16});
+    // Under causal, the first of more queries than keys admit none, and share a vector with others.
+    const int q_len = pick({48, 53, 100}), kv_len = pick({64, 75});
+    const int dim = pick({16, 32}), v_dim = pick({16, 40});
+    const AttentionArgs args{.q = normal(dtype, {2, q_len, 3, dim}),
+                             .k = normal(dtype, {2, kv_len, 3, dim}),
+                             .v = normal(dtype, {2, kv_len, 3, v_dim}),
+                             .out = normal(dtype, {2, q_len, 3, v_dim})};
+    const AttentionOptions options{
+        .causal = pick({Causal::none, Causal::bottom_right}),
+        .plan = {.schedule = Schedule::data_parallel, .tile = Tile{96, 32}, .compute_units = 2}};
+    run(AttentionPlan(args, options), args);
+    ASSERT_LE(reference::relative_error(args.out, reference::attention(args, options).out),
+              tolerance(dtype))
+        << "trial " << trial;
+  }
+}
+
 TEST_F(CpuKernels, MatmulMatchesFloat64) {
   for (int trial = 0; trial < 80; ++trial) {
     const DType dtype = pick({DType::f32, DType::f16, DType::bf16, DType::bf16});

@@ -68,17 +68,12 @@ class AttentionWorker {
       decode_.run(item.steps, own);
     } else {
       prefill_->start(item.steps, own);
-      for (i32 panel = 0; panel < prefill_->panels(); ++panel) {
-        const Range rows = prefill_->rows_of(panel);
-        // Rows that are final pass through one place, which stays in L1.
-        prefill_->finish(panel, own.values_of(merges ? rows.begin : 0), !merges);
-        if (!merges) write_rows(p_, rows_, rows, own);
-      }
+      merges ? prefill_->finish_into_result() : prefill_->finish_into_output();
       if (!merges) return;
     }
     if (item.parts > 1 && !parts.arrive(item)) return;
     if (merges) merge_parts(p_, rows_, item.parts, std::cref(result_of));
-    write_rows(p_, rows_, {0, rows_.count()}, result_of(0));
+    write_rows(p_, rows_, result_of(0));
   }
 
  private:

@@ -19,11 +19,10 @@ class CacheReader {
   Operand operand(i32 kv_head);
   /// Over what was located. Several heads must lie side by side.
   [[nodiscard]] Prefetcher prefetcher(i32 first_kv_head, i32 kv_heads) const;
-
- private:
   /// Without their scales.
   [[nodiscard]] Lines lines(i32 kv_head) const;
 
+ private:
   const portable::AttentionProblem& p_;
   Role role_;
   const portable::Array& array_;

@@ -32,7 +32,7 @@ void Decode::run(Range steps, const PartialResult& result) {
   const auto over = [&](const CacheReader& reader) {
     return reader.prefetcher(rows_.first_kv_head(), rows_.kv_heads());
   };
-  kernels_.f32.gather(rows_.q_lines(true), q_, q_pitch_, p_.head_dim);
+  kernels_.f32.gather(rows_.q_lines(p_.scale), q_, q_pitch_, p_.head_dim);
   // A step that the mask hides is passed over before any of its keys is read.
   i32 step = steps.begin;
   bool biased = false;

@@ -36,10 +36,15 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
       ends_(arena.take<i32>(width_)),
       bias_rows_(arena.take<float>(width_ * bias_pitch_)),
       bias_(arena.take<float>(width_ * bias_pitch_)) {
-  if (!bf16_products) return;
   const bool adjusted =
       p_.mask || p_.alibi || p_.softcap > 0 || !std::isnormal(p_.scale) || p_.scale < 0;
-  (adjusted ? adjust_scale_ : softmax_scale_) = p_.scale;
+  if (bf16_products) {
+    (adjusted ? adjust_scale_ : softmax_scale_) = p_.scale;
+  } else {
+    // Plain scores are made in powers of two, as the softmax wants them.
+    q_scale_ = adjusted ? p_.scale : p_.scale * portable::kLog2E;
+    softmax_scale_ = adjusted ? 1 : 1 / portable::kLog2E;
+  }
 }
 
 void Prefill::start(Range steps, const PartialResult& result) {
@@ -47,51 +52,80 @@ void Prefill::start(Range steps, const PartialResult& result) {
   std::fill_n(result.maximum, round_up(rows_.count(), kBlock), -portable::infinity());
   std::fill_n(result.sum, round_up(rows_.count(), kBlock), 0.0F);
   std::fill_n(begun_, panels(), false);
-  q_lines_ = rows_.q_lines(multiplier_.kernels().per_word == 1);
+  q_lines_ = rows_.q_lines(q_scale_);
   step_ = {};
   for (i32 index = rows_.first_live(steps); index < steps.end;) {
     pack_step(index);
     index = rows_.first_live({index + 1, steps.end});
-    for (i32 panel = 0; index < steps.end && panel < panels(); ++panel) attend(panel, {});
+    step_.is_last = index == steps.end;
+    if (step_.is_last) break;
+    expect_step(index);
+    for (i32 panel = 0; panel < panels(); ++panel) attend(panel, {});
   }
 }
 
-void Prefill::finish(i32 panel, float* values, bool is_output) {
-  const Range rows = rows_of(panel);
-  if (step_.keys.size() > 0) {
-    Lookahead output;
-    if (is_output) output = multiplier_.spread(rows_.out_lines(rows), 1, step_.keys.size());
-    output.to_write = true;
+void Prefill::expect_step(i32 index) {
+  const Range keys = rows_.keys_of_step(index);
+  const auto lines = [&](CacheReader& reader) {
+    reader.locate(rows_.sequence(), keys);
+    return reader.lines(rows_.first_kv_head());
+  };
+  // In the first step, one of a panel's two products is busy with Q.
+  next_step_ = {lines(k_reader_), lines(v_reader_), panels() * (step_.is_first ? 1 : 2)};
+}
+
+void Prefill::finish_into_result() {
+  for (i32 panel = 0; panel < panels(); ++panel) {
+    attend(panel, {});
+    const Range rows = rows_of(panel);
+    float* values = result_.values_of(rows.begin);
+    if (begun_[panel]) {
+      kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows.size(), values,
+                         result_.pitch);
+    } else {
+      std::fill_n(values, rows.size() * result_.pitch, 0.0F);
+    }
+  }
+  unscale_maxima();
+}
+
+void Prefill::finish_into_output() {
+  const Lines all = rows_.out_lines();
+  for (i32 panel = 0; panel < panels(); ++panel) {
+    const Lines output = all.some(panel * width_, width_);
     attend(panel, output);
+    kernels_.store_columns(values_ + panel * values_size_, width_, result_.sum + panel * width_,
+                           output);
   }
-  if (begun_[panel]) {
-    kernels_.transpose(values_ + panel * values_size_, width_, p_.v_dim, rows.size(), values,
-                       result_.pitch);
-  } else {
-    std::fill_n(values, rows.size() * result_.pitch, 0.0F);
-  }
-  for (i32 row = rows.begin; row < rows.end; ++row) result_.maximum[row] *= softmax_scale_;
+  unscale_maxima();
+  write_lse(p_, rows_, result_);
+}
+
+void Prefill::unscale_maxima() {
+  kernels_.blend(result_.maximum, 0, result_.maximum, softmax_scale_, rows_.count());
 }
 
 void Prefill::pack_step(i32 index) {
   const Range keys = rows_.keys_of_step(index);
+  next_step_ = {};
   const auto pack = [&](CacheReader& reader, float* to) {
     reader.locate(rows_.sequence(), keys);
     return multiplier_.pack_left(reader.operand(rows_.first_kv_head()), to);
   };
-  step_ = {keys, /*is_first=*/step_.keys.size() == 0, pack(k_reader_, k_), pack(v_reader_, v_)};
+  step_ = {keys, /*is_first=*/step_.keys.size() == 0, /*is_last=*/false, pack(k_reader_, k_),
+           pack(v_reader_, v_)};
 }
 
-Lookahead Prefill::pack_queries(i32 panel) {
+void Prefill::pack_queries(i32 panel) {
   const Range rows = rows_of(panel);
   Lines lines = q_lines_.some(rows.begin, width_);
   lines.following = 0;
   multiplier_.pack_right({lines, true}, q_ + panel * multiplier_.panel_size(p_.head_dim));
-  return multiplier_.spread(q_lines_.some(rows.end, width_), 1, step_.keys.size());
 }
 
-void Prefill::attend(i32 panel, const Lookahead& output) {
-  Lookaheads ahead{output, step_.is_first ? pack_queries(panel) : Lookahead{}};
+void Prefill::attend(i32 panel, const Lines& output) {
+  if (step_.keys.size() == 0) return;
+  if (step_.is_first) pack_queries(panel);
   const Range rows = rows_of(panel);
   const Range seen =
       keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
@@ -104,8 +138,10 @@ void Prefill::attend(i32 panel, const Lookahead& output) {
 
   PackedLeft k = step_.k;
   k.words += skipped * k.row_stride;
-  multiplier_.multiply(k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(),
-                       p_.head_dim, rows.size(), nullptr, scores_, width_, ahead);
+  multiplier_.multiply(
+      k, q_ + panel * multiplier_.panel_size(p_.head_dim), keys.size(), p_.head_dim, rows.size(),
+      nullptr, scores_, width_,
+      step_.is_first ? Wanted{q_lines_.some(rows.end, width_)} : next_step_.take());
   if (bias == BiasEffect::some) {
     kernels_.transpose(bias_rows_, bias_pitch_, rows.size(), keys.size(), bias_, width_);
   }
@@ -125,7 +161,7 @@ void Prefill::attend(i32 panel, const Lookahead& output) {
   v.words += multiplier_.words(skipped) * v.depth_stride;
   multiplier_.multiply(v, scores_, p_.v_dim, keys.size(), rows.size(),
                        begun_[panel] ? keep_ : nullptr, values_ + panel * values_size_, width_,
-                       ahead);
+                       step_.is_last ? Wanted{output, /*to_write=*/true} : next_step_.take());
   begun_[panel] = true;
 }
 

@@ -54,17 +54,23 @@ void merge_parts(const AttentionProblem& p, const TileRows& tile, i32 parts,
   }
 }
 
-void write_rows(const AttentionProblem& p, const TileRows& tile, Range rows,
-                const PartialResult& result) {
+void write_rows(const AttentionProblem& p, const TileRows& tile, const PartialResult& result) {
   const Kernels& vectors = kernels();
-  for (i32 row = rows.begin; row < rows.end; ++row) {
+  for (i32 row = 0; row < tile.count(); ++row) {
     const SoftmaxPart softmax{result.maximum[row], result.sum[row]};
-    float* values = result.values_of(row - rows.begin);
+    float* values = result.values_of(row);
     // Whatever a hidden value holds, a row that admits no key is zeros.
     if (softmax.sum == 0) std::fill_n(values, result.pitch, 0.0F);
     vectors.store(values, softmax.normaliser(), p.v_dim,
                   address_of(p.out, tile.offset_in(p.out, row)), p.out.dim, p.out.dtype);
-    if (p.lse) store(p.lse, tile.offset_in(p.lse, row), softmax.lse());
+  }
+  write_lse(p, tile, result);
+}
+
+void write_lse(const AttentionProblem& p, const TileRows& tile, const PartialResult& result) {
+  for (i32 row = 0; p.lse && row < tile.count(); ++row) {
+    store(p.lse, tile.offset_in(p.lse, row),
+          SoftmaxPart{result.maximum[row], result.sum[row]}.lse());
   }
 }
 

@@ -21,8 +21,8 @@ struct PartialResult {
 void merge_parts(const AttentionProblem& p, const TileRows& tile, i32 parts,
                  const std::function<PartialResult(i32)>& part_at);
 
-/// Writes the output and LSE of `rows`. The result's values begin with those of the first of them.
-void write_rows(const AttentionProblem& p, const TileRows& tile, Range rows,
-                const PartialResult& result);
+/// Writes the tile's output and LSE.
+void write_rows(const AttentionProblem& p, const TileRows& tile, const PartialResult& result);
+void write_lse(const AttentionProblem& p, const TileRows& tile, const PartialResult& result);
 
 }  // namespace foveal::cpu

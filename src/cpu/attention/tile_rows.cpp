@@ -55,19 +55,27 @@ i32 TileRows::first_live(Range steps) const {
   return step;
 }
 
-Lines TileRows::q_lines(bool scaled) {
-  for (i32 row = 0; row < count(); ++row) {
-    q_starts_[row] = address_of(p_.q, offset_in(p_.q, row));
-    scales_[row] = p_.scale * (p_.q_scale ? load(p_.q_scale, offset_in(p_.q_scale, row)) : 1);
+void TileRows::list_rows(const portable::Array& array, const char** starts) const {
+  const char* origin = address_of(array, array.offset(sequence().batch, 0, sequence().q_base));
+  const i64 head_bytes = array.head * portable::bytes_of(array.dtype);
+  const i64 query_bytes = array.seq * portable::bytes_of(array.dtype);
+  for (i32 row = 0, rows = count(); row < rows; ++row) {
+    starts[row] = origin + heads_[row] * head_bytes + queries_[row] * query_bytes;
   }
-  return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scaled ? scales_ : nullptr};
 }
 
-Lines TileRows::out_lines(Range rows) {
-  for (i32 row = rows.begin; row < rows.end; ++row) {
-    out_starts_[row] = address_of(p_.out, offset_in(p_.out, row));
+Lines TileRows::q_lines(float scale) {
+  list_rows(p_.q, q_starts_);
+  std::fill_n(scales_, count(), scale);
+  for (i32 row = 0; p_.q_scale && row < count(); ++row) {
+    scales_[row] *= load(p_.q_scale, offset_in(p_.q_scale, row));
   }
-  return {out_starts_ + rows.begin, 0, rows.size(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
+  return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scales_};
+}
+
+Lines TileRows::out_lines() {
+  list_rows(p_.out, out_starts_);
+  return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
 }
 
 BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {

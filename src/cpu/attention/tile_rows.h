@@ -36,13 +36,14 @@ class TileRows {
   [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const {
     return array.offset(sequence().batch, heads_[row], sequence().q_base + queries_[row]);
   }
-  /// The rows of q. If `scaled`, the lines' scales hold the softmax's scale and q_scale.
-  Lines q_lines(bool scaled);
-  Lines out_lines(Range rows);
+  /// The lines' scales hold `scale` and q_scale.
+  Lines q_lines(float scale);
+  Lines out_lines();
   /// Writes ALiBi plus the mask as [row, key], if their effect is BiasEffect::some.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
  private:
+  void list_rows(const portable::Array& array, const char** starts) const;
   /// What a prepared mask says of the block. Without one, anything is possible.
   [[nodiscard]] portable::u32 mask_flags(Range rows, Range keys) const;
 

@@ -22,7 +22,7 @@ inline constexpr i32 kBlock = 16;
 struct PanelProduct {
   const float* left;
   i64 row_stride;
-  i64 depth_stride;
+  i64 depth_stride;    ///< This or the row stride is 1.
   const float* panel;  ///< [depth, PanelKernels::width]
   float* c;
   i64 c_pitch;
@@ -30,7 +30,7 @@ struct PanelProduct {
   i32 depth;          ///< In words; a whole number of PanelKernels::depth_multiple.
   i32 columns;        ///< The rest of the panel's width may be written too.
   const float* keep;  ///< One factor for each column. If null, c is not read.
-  Lookahead* ahead;   ///< Two, which take a turn for each `row_multiple` rows.
+  Wanted next;
 };
 
 /// sums += rows @ lines, or rows @ transposed lines. The lines' stride is 1; scales are not read.
@@ -85,10 +85,15 @@ struct Kernels {
   /// Both sizes are rounded up to whole vectors.
   void (*transpose)(const float* from, i64 from_pitch, i32 rows, i32 columns, float* to,
                     i64 to_pitch);
+  /// Up to `lanes` dense lines of whole vectors of f32 become columns. Those that are missing
+  /// repeat the last.
+  void (*gather_columns)(const Lines& lines, float* to, i64 pitch);
   /// to = to * keep + from * weight, over whole vectors. If `keep` is 0, `to` is not read.
   void (*blend)(float* to, float keep, const float* from, float weight, i32 length);
   /// Writes from * factor to a caller's line of f16, bf16 or f32.
   void (*store)(const float* from, float factor, i32 length, char* to, i64 stride, Scalar dtype);
+  /// Writes each column over its sum to a caller's line, or zeros if the sum is 0.
+  void (*store_columns)(const float* from, i64 pitch, const float* sums, const Lines& to);
 
   void (*dot_lines)(const StreamProduct& product, const Lines& lines);
   void (*sum_lines)(const StreamProduct& product, const Lines& lines);

@@ -82,17 +82,40 @@ class Prefetcher {
   i64 bytes_ = 0;
 };
 
-/// A prefetcher with a pace.
-struct Lookahead {
-  Prefetcher prefetcher;
-  i32 cache_lines = 0;    ///< In each turn.
-  bool to_write = false;  ///< Whether to take the lines from other cores' caches, not share them.
+/// Spreads the prefetches of some lines evenly over a product's register tiles, each of which has
+/// that many turns. What the turns cannot take is fetched as tiles begin.
+template <bool kToWrite>
+class Lookahead {
+ public:
+  FOVEAL_INLINE Lookahead(const Lines& lines, i64 tiles, i64 turns_each) : prefetcher_(lines) {
+    const i64 left = prefetcher_.cache_lines_left();
+    if (left == 0 || tiles == 0) return;
+    burst_ = portable::ceil_div(left, tiles) - turns_each;
+    period_ = portable::greater<i64>(tiles * turns_each / left, 1);
+    wait_ = 1;
+  }
 
-  FOVEAL_INLINE void take_turn() {
-    for (i32 line = 0; line < cache_lines; ++line) {
-      if (!(to_write ? prefetcher.advance<true>() : prefetcher.advance())) cache_lines = 0;
+  FOVEAL_INLINE void begin_tile() {
+    for (i64 line = 0; line < burst_; ++line) {
+      if (!prefetcher_.advance<kToWrite>()) burst_ = 0;
     }
   }
+
+  FOVEAL_INLINE void take_turn() {
+    if (--wait_ == 0 && prefetcher_.advance<kToWrite>()) wait_ = period_;
+  }
+
+ private:
+  Prefetcher prefetcher_;
+  i64 burst_ = 0;   ///< In cache lines.
+  i64 period_ = 0;  ///< In turns.
+  i64 wait_ = 0;    ///< Turns until the next fetch. From 0 down, there is none.
+};
+
+/// Lines to prefetch during a product.
+struct Wanted {
+  Lines lines{};
+  bool to_write = false;  ///< Whether to take them from other cores' caches, not share them.
 };
 
 }  // namespace foveal::cpu

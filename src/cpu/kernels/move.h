@@ -152,9 +152,28 @@ template <class V>
 void transpose(const float* from, i64 from_pitch, i32 rows, i32 columns, float* to, i64 to_pitch) {
   for (i32 row = 0; row < rows; row += V::kLanes) {
     for (i32 column = 0; column < columns; column += V::kLanes) {
-      V::transpose(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row,
-                   to_pitch);
+      const float* square = from + row * from_pitch + column;
+      float* turned = to + column * to_pitch + row;
+      V::transpose([&](i32 index) { return square + index * from_pitch; },
+                   [&](i32 index, typename V::Floats x) { write(turned + index * to_pitch, x); });
     }
+  }
+}
+
+template <class V>
+void gather_columns(const Lines& lines, float* to, i64 pitch) {
+  using Floats = typename V::Floats;
+  const float* rows[V::kLanes];
+  for (i32 line = 0; line < V::kLanes; ++line) {
+    rows[line] = reinterpret_cast<const float*>(line_at(lines, line));
+  }
+  const Floats scales =
+      lines.scales == nullptr
+          ? V::splat(1)
+          : widen<V, Scalar::f32>(reinterpret_cast<const char*>(lines.scales), lines.count);
+  for (i64 at = 0, length = lines.length; at < length; at += V::kLanes, to += V::kLanes * pitch) {
+    V::transpose([&](i32 index) { return rows[index] + at; },
+                 [&](i32 index, Floats x) { write(to + index * pitch, x * scales); });
   }
 }
 
@@ -186,19 +205,65 @@ FOVEAL_INLINE void store_bf16(char* to, typename V::Floats x) {
 }
 
 template <class V>
+FOVEAL_INLINE void store_vector(char* line, i64 at, Scalar dtype, typename V::Floats x) {
+  if (dtype == Scalar::f32) {
+    write(line + at * 4, x);
+  } else if (dtype == Scalar::bf16) {
+    store_bf16<V>(line + at * 2, x);
+  } else {
+    V::store_f16(line + at * 2, x);
+  }
+}
+
+template <class V>
 void store(const float* from, float factor, i32 length, char* to, i64 stride, Scalar dtype) {
   i64 at = 0;
   for (; stride == 1 && at + V::kLanes <= length; at += V::kLanes) {
-    const auto x = read<typename V::Floats>(from + at) * factor;
-    if (dtype == Scalar::bf16) {
-      store_bf16<V>(to + at * 2, x);
-    } else if (dtype == Scalar::f16) {
-      V::store_f16(to + at * 2, x);
-    } else {
-      write(to + at * 4, x);
-    }
+    store_vector<V>(to, at, dtype, read<typename V::Floats>(from + at) * factor);
   }
   for (; at < length; ++at) portable::store(to, dtype, at * stride, from[at] * factor);
+}
+
+template <class V, Scalar kType>
+void store_columns_as(const float* from, i64 pitch, const float* sums, const Lines to) {
+  using Floats = typename V::Floats;
+  for (i32 first = 0; first < to.count; first += V::kLanes) {
+    const auto line = [&](i32 index) {
+      return const_cast<char*>(to.starts[first + index]) + to.offset;
+    };
+    const i32 count = lesser(to.count - first, V::kLanes);
+    const auto sum = read<Floats>(sums + first);
+    float factors[V::kLanes];
+    write(factors, 1.0F / sum);
+    bool plain = to.stride == 1 && count == V::kLanes;
+    for (i32 index = 0; index < V::kLanes; ++index) plain &= sums[first + index] != 0;
+
+    for (i64 at = 0; at < to.length; at += V::kLanes) {
+      const auto row_at = [&](i32 index) { return from + (at + index) * pitch + first; };
+      if (plain && at + V::kLanes <= to.length) {
+        V::transpose(row_at, [&](i32 index, Floats x) {
+          store_vector<V>(line(index), at, kType, x * factors[index]);
+        });
+        continue;
+      }
+      float square[V::kLanes][V::kLanes];
+      transpose<V>(row_at(0), pitch, V::kLanes, V::kLanes, square[0], V::kLanes);
+      for (i32 index = 0; index < count; ++index) {
+        if (sum[index] == 0) write(square[index], Floats{});
+        store<V>(square[index], sum[index] == 0 ? 0 : factors[index],
+                 lesser<i64>(to.length - at, V::kLanes),
+                 line(index) + at * to.stride * portable::bytes_of(kType), to.stride, kType);
+      }
+    }
+  }
+}
+
+template <class V>
+void store_columns(const float* from, i64 pitch, const float* sums, const Lines& to) {
+  const auto kernel = to.dtype == Scalar::f32    ? store_columns_as<V, Scalar::f32>
+                      : to.dtype == Scalar::bf16 ? store_columns_as<V, Scalar::bf16>
+                                                 : store_columns_as<V, Scalar::f16>;
+  kernel(from, pitch, sums, to);
 }
 
 }  // namespace foveal::cpu

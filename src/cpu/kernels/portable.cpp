@@ -9,6 +9,7 @@ struct Portable {
   static constexpr i32 kRegisters = 16;
   static constexpr i32 kTileRows = 4;
   static constexpr i32 kTileVectors = 2;
+  static constexpr i32 kTurnDepth = 0;
 
   using Floats = Quad;
   using Ints = i32 __attribute__((vector_size(16)));
@@ -49,11 +50,12 @@ struct Portable {
     return Floats{ab[0], ab[1], cd[0], cd[1]} + Floats{ab[2], ab[3], cd[2], cd[3]};
   }
 
-  FOVEAL_INLINE static void transpose(const float* from, i64 from_pitch, float* to, i64 to_pitch) {
+  template <class RowAt, class Put>
+  FOVEAL_INLINE static void transpose(const RowAt& row_at, const Put& put) {
     Floats rows[kLanes];
-    FOVEAL_UNROLL for (i32 r = 0; r < kLanes; ++r) rows[r] = read<Floats>(from + r * from_pitch);
+    FOVEAL_UNROLL for (i32 r = 0; r < kLanes; ++r) rows[r] = read<Floats>(row_at(r));
     FOVEAL_UNROLL for (i32 c = 0; c < kLanes; ++c) {
-      write(to + c * to_pitch, Floats{rows[0][c], rows[1][c], rows[2][c], rows[3][c]});
+      put(c, Floats{rows[0][c], rows[1][c], rows[2][c], rows[3][c]});
     }
   }
 };

@@ -4,6 +4,9 @@
 // splat, fma, max (which gives its second argument if either is NaN), in_register, load<Scalar>,
 // store_f16, sum_each (four vectors to four sums) and transpose. It may have load_first<Scalar>,
 // and fraction with scale_by_floor, in place of the plain forms here and in exponential.h.
+//
+// transpose(row_at, put) reads a square whose rows start at row_at(index), and gives each column to
+// put(index, vector).
 #pragma once
 
 #include "cpu/kernels/kernels.h"

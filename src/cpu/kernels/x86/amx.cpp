@@ -42,8 +42,9 @@ void apply_keep(const PanelProduct& p) {
   }
 }
 
-void multiply(const PanelProduct& given) {
-  const PanelProduct p = given;
+template <bool kToWrite>
+void multiply_tiles(const PanelProduct p) {
+  Lookahead<kToWrite> ahead(p.next.lines, p.rows / (2 * kTile), /*turns_each=*/0);
   if (p.keep != nullptr) apply_keep(p);
   order_memory();
   const i64 c_bytes = p.c_pitch * 4;
@@ -75,14 +76,17 @@ void multiply(const PanelProduct& given) {
       _tile_dpbf16ps(2, 5, 6);
       _tile_dpbf16ps(3, 5, 7);
     }
-    p.ahead[0].take_turn();
-    p.ahead[1].take_turn();
+    ahead.begin_tile();
     _tile_stored(0, upper, c_bytes);
     _tile_stored(1, upper + kTile, c_bytes);
     _tile_stored(2, lower, c_bytes);
     _tile_stored(3, lower + kTile, c_bytes);
   }
   order_memory();
+}
+
+void multiply(const PanelProduct& p) {
+  p.next.to_write ? multiply_tiles<true>(p) : multiply_tiles<false>(p);
 }
 
 }  // namespace

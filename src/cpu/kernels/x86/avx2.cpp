@@ -11,6 +11,7 @@ struct Avx2 {
   static constexpr i32 kRegisters = 16;
   static constexpr i32 kTileRows = 4;
   static constexpr i32 kTileVectors = 3;
+  static constexpr i32 kTurnDepth = 0;
 
   using Floats = float __attribute__((vector_size(32)));
   using Ints = i32 __attribute__((vector_size(32)));
@@ -62,18 +63,19 @@ struct Avx2 {
   }
 
   /// The loads move the 4 x 4 squares, and shuffles transpose each.
-  FOVEAL_INLINE static void transpose(const float* from, i64 from_pitch, float* to, i64 to_pitch) {
-    FOVEAL_UNROLL for (i32 half = 0; half < 2; ++half, from += 4, to += 4 * to_pitch) {
+  template <class RowAt, class Put>
+  FOVEAL_INLINE static void transpose(const RowAt& row_at, const Put& put) {
+    FOVEAL_UNROLL for (i32 at = 0; at < kLanes; at += 4) {
       Floats x[4];
       FOVEAL_UNROLL for (i32 r = 0; r < 4; ++r) {
-        x[r] = _mm256_loadu2_m128(from + (r + 4) * from_pitch, from + r * from_pitch);
+        x[r] = _mm256_loadu2_m128(row_at(r + 4) + at, row_at(r) + at);
       }
       const Floats low[2] = {_mm256_unpacklo_ps(x[0], x[1]), _mm256_unpacklo_ps(x[2], x[3])};
       const Floats high[2] = {_mm256_unpackhi_ps(x[0], x[1]), _mm256_unpackhi_ps(x[2], x[3])};
-      write(to, _mm256_shuffle_ps(low[0], low[1], 0x44));
-      write(to + to_pitch, _mm256_shuffle_ps(low[0], low[1], 0xEE));
-      write(to + 2 * to_pitch, _mm256_shuffle_ps(high[0], high[1], 0x44));
-      write(to + 3 * to_pitch, _mm256_shuffle_ps(high[0], high[1], 0xEE));
+      put(at, _mm256_shuffle_ps(low[0], low[1], 0x44));
+      put(at + 1, _mm256_shuffle_ps(low[0], low[1], 0xEE));
+      put(at + 2, _mm256_shuffle_ps(high[0], high[1], 0x44));
+      put(at + 3, _mm256_shuffle_ps(high[0], high[1], 0xEE));
     }
   }
 };

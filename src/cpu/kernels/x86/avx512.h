@@ -73,21 +73,22 @@ struct Avx512Vectors {
   }
 
   /// The loads move the 4 x 4 squares, and shuffles transpose each.
-  FOVEAL_INLINE static void transpose(const float* from, i64 from_pitch, float* to, i64 to_pitch) {
-    FOVEAL_UNROLL for (i32 quarter = 0; quarter < 4; ++quarter, from += 4, to += 4 * to_pitch) {
+  template <class RowAt, class Put>
+  FOVEAL_INLINE static void transpose(const RowAt& row_at, const Put& put) {
+    FOVEAL_UNROLL for (i32 at = 0; at < kLanes; at += 4) {
       Floats x[4];
       FOVEAL_UNROLL for (i32 r = 0; r < 4; ++r) {
-        x[r] = _mm512_castps128_ps512(_mm_loadu_ps(from + r * from_pitch));
-        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(from + (r + 4) * from_pitch), 1);
-        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(from + (r + 8) * from_pitch), 2);
-        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(from + (r + 12) * from_pitch), 3);
+        x[r] = _mm512_castps128_ps512(_mm_loadu_ps(row_at(r) + at));
+        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(row_at(r + 4) + at), 1);
+        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(row_at(r + 8) + at), 2);
+        x[r] = _mm512_insertf32x4(x[r], _mm_loadu_ps(row_at(r + 12) + at), 3);
       }
       const Floats low[2] = {_mm512_unpacklo_ps(x[0], x[1]), _mm512_unpacklo_ps(x[2], x[3])};
       const Floats high[2] = {_mm512_unpackhi_ps(x[0], x[1]), _mm512_unpackhi_ps(x[2], x[3])};
-      write(to, _mm512_shuffle_ps(low[0], low[1], 0x44));
-      write(to + to_pitch, _mm512_shuffle_ps(low[0], low[1], 0xEE));
-      write(to + 2 * to_pitch, _mm512_shuffle_ps(high[0], high[1], 0x44));
-      write(to + 3 * to_pitch, _mm512_shuffle_ps(high[0], high[1], 0xEE));
+      put(at, _mm512_shuffle_ps(low[0], low[1], 0x44));
+      put(at + 1, _mm512_shuffle_ps(low[0], low[1], 0xEE));
+      put(at + 2, _mm512_shuffle_ps(high[0], high[1], 0x44));
+      put(at + 3, _mm512_shuffle_ps(high[0], high[1], 0xEE));
     }
   }
 

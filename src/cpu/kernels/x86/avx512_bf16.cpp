@@ -8,6 +8,8 @@ namespace foveal::cpu {
 namespace {
 
 struct Avx512Bf16 : Avx512Vectors {
+  static constexpr i32 kTurnDepth = 0;
+
   FOVEAL_INLINE static Floats add_word_product(Floats a, Floats b, Floats c) {
     return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b);
   }
