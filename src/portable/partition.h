@@ -32,6 +32,10 @@ struct Partition {
     return split_steps > 0 ? greater(ceil_div(steps, split_steps), 1)
                            : clamped(steps, 1, splits.value);
   }
+  /// Where a part starts, of a tile that is cut into equal ones.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 cut(i32 steps, i32 part) const {
+    return part * splits.quotient(steps) + lesser(part, splits.remainder(steps));
+  }
   /// How many partial results, and how many counters, a list of `tiles` can need.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 slots(i32 tiles) const {
     if (listed_tiles < tiles) return 2 * workers;
@@ -134,7 +138,7 @@ class WorkQueue {
       const i32 part = p_.splits.remainder(unit);
       const i32 steps = tiles_.steps(tile);
       const i32 parts = p_.parts_of(steps);
-      Range range{cut(steps, part), cut(steps, part + 1)};
+      Range range{p_.cut(steps, part), p_.cut(steps, part + 1)};
       if (p_.split_steps > 0) {
         range = {part * p_.split_steps, lesser((part + 1) * p_.split_steps, steps)};
       }
@@ -143,10 +147,6 @@ class WorkQueue {
       return true;
     }
     return false;
-  }
-
-  [[nodiscard]] FOVEAL_INLINE i32 cut(i32 steps, i32 part) const {
-    return part * p_.splits.quotient(steps) + lesser(part, p_.splits.remainder(steps));
   }
 
   // On the line of shared work, each tile takes `tile_cost` places and then one for each step.

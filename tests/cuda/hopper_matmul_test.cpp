@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <any>
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "plan/clusters.h"
 #include "plan/families.h"
 #include "support/cuda_compile.h"
 
@@ -21,6 +23,7 @@ using portable::MatmulMerge;
 using portable::MatmulProblem;
 using portable::Scalar;
 using Config = portable::HopperMatmulConfig;
+using Params = portable::HopperMatmulParams;
 using Names = std::vector<std::string>;
 
 Array by_rows(int columns, Scalar dtype = Scalar::bf16) {
@@ -62,7 +65,6 @@ void expect_runnable(const MatmulChoice& choice) {
   }
   if (config.merge == MatmulMerge::second_launch) {
     EXPECT_EQ(choice.partition.listed_tiles, choice.tiling.count);
-    EXPECT_LE(choice.partition.splits.value, std::max(choice.tiling.steps, 1));
     EXPECT_FALSE(config.stores_boxes());
   }
   if (config.stores_boxes()) {
@@ -82,6 +84,31 @@ TEST(HopperMatmul, EveryScheduleHasRunnableBuildsForAnyShape) {
       std::ranges::for_each(choices, expect_runnable);
     }
   }
+}
+
+TEST(HopperMatmul, NumbersClustersSoThatThoseOfOneGroupAreConsecutive) {
+  const std::vector<int> fours = planner::clusters_by_group(4, 30);
+  EXPECT_EQ(std::vector(fours.begin(), fours.begin() + 5), (std::vector{0, 8, 16, 23, 1}));
+  for (const int size : {2, 3, 4, 5, 8}) {
+    for (const int count : {1, 15, Params::kMostClusters}) {
+      std::vector<int> all(count);
+      std::iota(all.begin(), all.end(), 0);
+      EXPECT_TRUE(std::ranges::is_permutation(planner::clusters_by_group(size, count), all));
+    }
+  }
+}
+
+TEST(HopperMatmul, LaunchesNoMoreClustersThanItCanNumber) {
+  const PlanOptions options{.tile = Tile{256, 256}, .compute_units = 1000};
+  const MatmulChoice choice = planned(linear(8192, 8192, 1024), options);
+  EXPECT_GT(config_of(choice).cluster(), 1);
+  EXPECT_LE(choice.partition.workers, Params::kMostClusters);
+}
+
+TEST(HopperMatmul, OverlapsWithTheNextLaunchIfShortOrBoundByMemory) {
+  EXPECT_EQ(config_of(planned(linear(512, 512, 512))).admits_late, 0);
+  EXPECT_EQ(config_of(planned(linear(16, 8192, 8192))).admits_late, 0);
+  EXPECT_EQ(config_of(planned(linear(2048, 2048, 2048))).admits_late, 1);
 }
 
 TEST(HopperMatmul, ReadsEitherLayoutInPlace) {
@@ -149,8 +176,9 @@ TEST(HopperMatmul, RefusesFloat32Operands) {
 TEST(HopperMatmul, CompilesCleanly) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
   const DeviceModel device = device_model("h100");
-  for (const MatmulProblem& problem : {linear(8192, 8192, 8192), linear(1152, 4096, 8192),
-                                       linear(16, 4096, 4096), linear(256, 256, 32768)}) {
+  for (const MatmulProblem& problem :
+       {linear(8192, 8192, 8192), linear(1152, 4096, 8192), linear(16, 4096, 4096),
+        linear(256, 256, 32768), linear(8, 1280, 8192)}) {
     testing::compile_planned(problem, device);
   }
 
@@ -158,6 +186,10 @@ TEST(HopperMatmul, CompilesCleanly) {
   residual.c = residual.out;
   residual.bias = {.dim = 1, .dtype = Scalar::bf16, .alignment = 16};
   testing::compile_planned(residual, device);
+
+  MatmulProblem wide = linear(4096, 4096, 4096);
+  wide.out.dtype = Scalar::f32;
+  testing::compile_planned(wide, device);
 
   MatmulProblem everything = linear(4096, 4096, 4096);
   everything.a = by_columns(4096, Scalar::f16);

@@ -32,11 +32,12 @@ constexpr int kMostRows = 256;
 constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
+constexpr int kMostClusters = portable::HopperMatmulParams::kMostClusters;
 /// Blocks down, across and along k.
 // clang-format off
 constexpr auto kClusters = std::to_array<std::array<int, 3>>({
     {1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1},
-    {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 5}, {4, 1, 2}, {1, 4, 2}});
+    {1, 1, 2}, {1, 1, 3}, {1, 1, 5}, {4, 1, 2}, {1, 4, 2}});
 // clang-format on
 
 /// Whether each matrix of `array` can be reached in aligned runs of `run` elements along its rows.
@@ -236,7 +237,8 @@ class Family {
 
  private:
   void weigh_tiles(Config config) {
-    const int resident = resident_clusters(config.cluster(), search_.device);
+    int resident = resident_clusters(config.cluster(), search_.device);
+    if (config.cluster() > 1) resident = std::min(resident, kMostClusters);
     if (resident == 0) return;
     // A size is of no use if the one below it covers the result in as few tiles.
     const auto useful = [&](int extent, int size, int step, int blocks) {

@@ -22,51 +22,50 @@ using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
 
 // A step on the tensor cores, as a share of the data sheet's time.
-constexpr double kTensorShare = 0.948;
-constexpr double kThrottling = 0.185;         ///< More, as the clock drops with every unit busy.
-constexpr double kLoadThrottling = 2.7;       ///< Likewise, times the loads for each product.
-constexpr double kMulticastStalls = 0.00524;  ///< More, if blocks wait for each other's stages.
+constexpr double kTensorShare = 0.904;
+constexpr double kThrottling = 0.192;        ///< More, as the clock drops with every unit busy.
+constexpr double kLoadThrottling = 3.8;      ///< Likewise, times the loads for each product.
+constexpr double kRereadThrottling = 4.16;   ///< Likewise, over the columns that share a's reads.
+constexpr double kMulticastStalls = 0.0121;  ///< More, if blocks wait for each other's stages.
 // A step's loop and loads.
-constexpr double kLoop = 0.0129;
-constexpr double kWgmmaLatency = 0.0111;  ///< Of each instruction on one accumulator.
-constexpr double kFillPerMb = 3.56;       ///< Into one block's shared memory.
-constexpr double kRefill = 0.602;         ///< A stage's latency, over the spare stages.
-constexpr double kL2PerMb = 0.118;        ///< Out of L2, over the whole device.
-constexpr double kMemoryShare = 1.02;     ///< Of the data sheet's time.
-constexpr double kFewBlocks = 0.113;      ///< More, as the share of idle units goes to 1.
-constexpr double kSplitLines = 0.127;     ///< More, if distant blocks read alternate lines.
-// The share of a group's repeated fetches that are merged on their way to L2.
+constexpr double kLoop = 0.0441;
+constexpr double kWgmmaLatency = 0.00959;  ///< Of each instruction on one accumulator.
+constexpr double kFillPerMb = 1.27;        ///< Into one block's shared memory.
+constexpr double kRefill = 0.622;          ///< A stage's latency, over the spare stages.
+constexpr double kL2PerMb = 0.896;         ///< Out of L2, into one group of units.
+constexpr double kMemoryShare = 1.03;      ///< Of the data sheet's time.
+constexpr double kFewBlocks = 0.0466;      ///< More, as the share of idle units goes to 1.
+// Repeated fetches from one group of units are merged on their way to L2.
 constexpr int kGroupUnits = 16;
-constexpr double kMerged = 0.763;
-constexpr double kMergedInClusters = 0.668;
-constexpr double kMergedByChance = 0.402;  ///< If overlapping launches scatter the clusters.
+constexpr double kGroups = 7.5;    ///< One of the eight is half the size.
+constexpr double kMerged = 0.731;  ///< The share that is.
 // More out of L2 for a box's row that straddles two lines, and for one that also splits a sector.
-constexpr double kStraddle = 0.566;
-constexpr double kSector = 0.566;
-constexpr double kMisalignedFill = 3.36;  ///< Their weight in the block's own fill.
+constexpr double kStraddle = 0.297;
+constexpr double kSector = 0.0695;
+constexpr double kMisalignedFill = 38.4;  ///< Their weight in the block's own fill.
 // An item.
-constexpr double kItem = 0.0276;
-constexpr double kBoxesPerMb = 5.72;         ///< Of sums, as are the other rates from here on.
-constexpr double kWaitingBoxesPerMb = 8.36;  ///< More, for those that must wait for a buffer.
-constexpr double kPairsPerMb = 22;
-constexpr double kElementsPerMb = 32.9;
-constexpr double kLayerMerge = 0.141;
-constexpr double kLayerMergePerMb = 16.2;  ///< Into one block.
+constexpr double kItem = 0.012;
+constexpr double kBoxesPerMb = 7.66;         ///< Of sums, as are the other rates from here on.
+constexpr double kWaitingBoxesPerMb = 8.24;  ///< More, for those that must wait for a buffer.
+constexpr double kPairsPerMb = 15.1;
+constexpr double kElementsPerMb = 22.2;
+constexpr double kLayerMerge = 0.111;
+constexpr double kLayerMergePerMb = 21.7;  ///< Into one block.
 // Parts.
-constexpr double kCountIn = 1.1;
-constexpr double kStorePartPerMb = 12;
+constexpr double kCountIn = 1.39;
+constexpr double kStorePartPerMb = 12.9;
 constexpr double kLoadPartPerMb = 14;
-constexpr double kSecondLaunch = 0.821;
-constexpr double kStoreAllPerMb = 13.6;   ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.353;  ///< Over the whole device.
+constexpr double kSecondLaunch = 1.22;
+constexpr double kStoreAllPerMb = 12;    ///< For one block, while all the others store too.
+constexpr double kMergeAllPerMb = 0.22;  ///< Over the whole device.
 // A launch.
-constexpr double kLaunch = 1.54;
-constexpr double kClusterLaunchPerBlock = 0.011;
-constexpr double kLate = 0.156;       ///< More, if it does not overlap with the next.
-constexpr double kLateMerge = 0.813;  ///< Or if its merge does not.
-constexpr double kCrowded = 0.392;  ///< With over half the units, it cannot start beside its like.
-constexpr double kFirstStagePerMb = 1.78;
-constexpr double kLastBoxesPerMb = 8.22;  ///< Of the last warpgroup, which no later work hides.
+constexpr double kLaunch = 1.64;
+constexpr double kClusterLaunchPerBlock = 0.00903;
+constexpr double kLate = 0.139;      ///< More, if it does not overlap with the next.
+constexpr double kLateMerge = 1.02;  ///< Or if its merge does not.
+constexpr double kCrowded = 0.261;   ///< With over half the units, it cannot start beside its like.
+constexpr double kFirstStagePerMb = 0.809;
+constexpr double kLastBoxesPerMb = 2.87;  ///< Of the last warpgroup, which no later work hides.
 
 constexpr double kMb = 1e6;
 
@@ -102,19 +101,26 @@ Distinct distinct_boxes(int down, int across, int band, int tiles) {
           std::min({1.0 * across, count, 1 + (count - 1) / band}) / count};
 }
 
-/// The share of each operand's loads that L2 serves. What is multicast is merged no further.
-Distinct served_by_l2(const HopperMatmulRun& run) {
+/// For the workers in one group of units. They are consecutive, unless they start while the kernel
+/// ahead ends. That scatters clusters, and after a merge's small blocks it scatters single ones.
+Distinct distinct_in_group(const HopperMatmulRun& run) {
   const Config& c = run.config;
-  const portable::MatmulTiling& t = run.tiling;
-  const int neighbours = run.in_step ? std::min(run.workers, kGroupUnits / c.cluster()) : 1;
-  const Distinct group = distinct_boxes(t.row_blocks, column_blocks(t), t.band.value, neighbours);
-  const bool in_order = c.admits_late != 0 && c.cluster_depth == 1;
-  const double in_clusters = in_order ? kMergedInClusters : kMergedByChance;
-  const double merged = c.cluster() > 1 ? in_clusters : kMerged;
-  const auto served = [&](double distinct, int sharers) {
-    return sharers > 1 ? 1.0 / sharers : 1 - merged * (1 - distinct);
-  };
-  return {served(group.a, c.cluster_columns), served(group.b, c.cluster_rows)};
+  const int down = run.tiling.row_blocks;
+  const int across = column_blocks(run.tiling);
+  const int group = run.in_step ? kGroupUnits / c.cluster() : 1;
+  const bool consecutive = c.admits_late != 0
+                               ? c.cluster_depth == 1
+                               : c.cluster() == 1 && c.merge != MatmulMerge::second_launch;
+  if (consecutive) {
+    return distinct_boxes(down, across, run.tiling.band.value, std::min(group, run.workers));
+  }
+  const double chance_to_meet = (group - 1.0) / std::max({run.workers - 1, down * across - 1, 1});
+  return {1 / (1 + chance_to_meet * (across - 1)), 1 / (1 + chance_to_meet * (down - 1))};
+}
+
+/// The share of an operand's loads that L2 serves. What is multicast is merged no further.
+double served_by_l2(double distinct, int multicast_to) {
+  return multicast_to > 1 ? 1.0 / multicast_to : 1 - kMerged * (1 - distinct);
 }
 
 /// Each resource alone would allow some time. The loads' delays compound, as a 3-norm, and hide
@@ -130,8 +136,9 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   // Under 64 columns, reading a from shared memory takes longer than multiplying it.
   const double flops = 2.0 * c.rows * std::max(c.columns, 32 + c.columns / 2) * c.depth;
   const double busy = blocks / device.compute_units * rows * columns / (c.rows * c.columns);
-  const double throttling =
-      kThrottling + kLoadThrottling * std::min(1.0 / c.rows + 1.0 / c.columns, 0.02);
+  const double throttling = kThrottling +
+                            kLoadThrottling * std::min(1.0 / c.rows + 1.0 / c.columns, 0.02) +
+                            kRereadThrottling / std::max(c.columns, 64);
   const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
                         (kTensorShare + throttling * busy + (multicasts ? kMulticastStalls : 0));
   const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
@@ -142,14 +149,14 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
                                     step_mb(c.b_shape(), std::min(p.n, c.columns)) *
                                         (1 + kMisalignedFill * b_extra / c.cluster_rows));
   const double latency = kRefill / (c.stages - 2);
-  const Distinct served = served_by_l2(run);
-  const double l2 = kL2PerMb * blocks *
-                    ((1 + a_extra) * step_mb(c.a_shape(), rows) * served.a +
-                     (1 + b_extra) * step_mb(c.b_shape(), columns) * served.b);
-  const bool splits_lines =
-      c.depth == 64 && c.cluster() == 1 && c.merge != MatmulMerge::none && run.in_step;
-  const double memory = (kMemoryShare + (splits_lines ? kSplitLines : 0) +
-                         kFewBlocks * (1 - blocks / device.compute_units)) *
+  const Distinct group = distinct_in_group(run);
+  const int in_busiest_group =
+      std::min(static_cast<int>(std::ceil(run.workers / kGroups)), kGroupUnits / c.cluster());
+  const double l2 =
+      kL2PerMb * in_busiest_group * c.cluster() *
+      ((1 + a_extra) * step_mb(c.a_shape(), rows) * served_by_l2(group.a, c.cluster_columns) +
+       (1 + b_extra) * step_mb(c.b_shape(), columns) * served_by_l2(group.b, c.cluster_rows));
+  const double memory = (kMemoryShare + kFewBlocks * (1 - blocks / device.compute_units)) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
   const auto cubed = [](double x) { return x * x * x; };
@@ -208,10 +215,12 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .floor_us = run.floor_us};
   if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += kCrowded;
   if (c.stores_boxes()) costs.launch_us += kLastBoxesPerMb * warpgroup_mb;
-  if (c.cluster_depth > 1)
+  if (c.cluster_depth > 1) {
     costs.item_us += kLayerMerge + kLayerMergePerMb * warpgroup_mb * c.inboxes();
-  if (c.admits_late != 0)
+  }
+  if (c.admits_late != 0) {
     costs.launch_us += c.merge == MatmulMerge::second_launch ? kLateMerge : kLate;
+  }
   if (c.merge == MatmulMerge::second_launch) {
     costs.launch_us += kSecondLaunch;
     costs.store_part_us = kStoreAllPerMb * sums_mb;

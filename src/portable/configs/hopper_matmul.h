@@ -59,8 +59,7 @@ struct HopperMatmulConfig {
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.
-  /// False if every worker has just one item, as one with layers must. Such a build needs no box
-  /// buffers.
+  /// False if every worker has just one item, as layers must. Such a build needs no box buffers.
   bool persistent = true;
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cluster_tiles() const {

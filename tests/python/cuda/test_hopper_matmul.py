@@ -40,21 +40,21 @@ def test_clusters_that_hang_over_the_edges(backend, tile, words, schedule):
 
 
 @pytest.mark.parametrize(
-    ("m", "tile", "words"),
+    ("m", "n", "tile", "words"),
     [
-        (5, (8, 64), ["split among 5"]),
-        (184, (192, 40), ["split among 3"]),
-        (184, (128, 48), ["split among 4"]),
-        (184, (256, 56), ["4x1 multicast", "split among 2"]),
+        (5, 200, (8, 64), ["split among 5"]),
+        (184, 1400, (192, 40), ["split among 3"]),
+        (120, 1000, (128, 48), ["split among 5"]),
+        (248, 808, (256, 56), ["4x1 multicast", "split among 2"]),
     ],
 )
-def test_a_cluster_that_splits_k(backend, m, tile, words):
-    a, w = normals(BF16, (m, 8264), (200, 8264))
+def test_a_cluster_that_splits_k(backend, m, n, tile, words):
+    a, w = normals(BF16, (m, 4168), (n, 4168))
     plan = build_with(backend, a, w.T, words, tile=tile, schedule="split_k")
     check_matmul(backend, a, w.T, plans=[plan])
 
 
-@pytest.mark.parametrize("tile", [(128, 256), (192, 104), (88, 256)], ids=str)
+@pytest.mark.parametrize("tile", [(128, 232), (192, 104), (88, 256)], ids=str)
 @pytest.mark.parametrize("lay_out", [np.array, by_columns], ids=["rows", "columns"])
 @pytest.mark.parametrize("dtype", [BF16, F32], ids=["bf16", "f32"])
 def test_boxes_of_a_workers_first_and_last_tiles(backend, tile, lay_out, dtype):

@@ -63,13 +63,14 @@ class BlockWork {
       item.steps = {0, kConfig.cluster_depth > 1 ? layer_steps_ : tiles_.steps(item.tile)};
       return item.tile < partition_.listed_tiles;
     } else if constexpr (kConfig.merge == MatmulMerge::second_launch) {
-      // Nor do parts that are all listed, and no more than their tile's steps.
+      // Nor do these parts, which are all listed. One with no steps is stored, but never read.
       const i32 unit = dealer_();
       item.tile = tiles_.run_length().remainder(unit);
       item.part = tiles_.run_length().quotient(unit);
       item.parts = partition_.splits.value;
       item.first_slot = item.slot_base = item.tile * item.parts;
-      item.steps = {0, partition_.splits.quotient(tiles_.steps(item.tile) - item.part - 1) + 1};
+      const i32 steps = tiles_.steps(item.tile);
+      item.steps = {partition_.cut(steps, item.part), partition_.cut(steps, item.part + 1)};
       return item.part < item.parts;
     } else {
       // Neighbours get the same part of neighbouring tiles, so that they fetch the same boxes.

@@ -65,8 +65,10 @@ class Consumer {
   /// By this step of a tile, the boxes of the one before have left their buffers.
   static constexpr i32 kStepForHeldBoxes = 3;
   /// The warpgroups take a tile's last steps one after the other, so that one's result leaves while
-  /// the next multiplies. One that waits for its turn holds the stage before those steps too.
-  static constexpr bool kEndsInTurn = kConfig.warpgroups() > 1 && kConfig.cluster_depth == 1;
+  /// the next multiplies. One that waits for its turn holds the stage before those steps too. With
+  /// c in the stages, the first would only wait for the last to make room for it.
+  static constexpr bool kEndsInTurn =
+      kConfig.warpgroups() > 1 && kConfig.cluster_depth == 1 && !is_boxes(kConfig.c_access);
   static constexpr i32 kStepsInTurn = lesser(kConfig.stages - 1, 3);
 
   FOVEAL_INLINE bool ends_tiles() const { return warpgroup_ + 1 == kConfig.warpgroups(); }

@@ -74,13 +74,10 @@ struct TileLoader {
         b(p.b, p.problem.b, tile, tile.column, p.problem.n) {}
 };
 
-/// Which stretch of k this block takes as the i-th step of an item. Split-K's parts interleave, so
-/// that together they read long runs of each row.
+/// Which stretch of k this block takes as the i-th step of an item.
 template <Config kConfig>
-FOVEAL_INLINE i32 step_of(const Params& p, const WorkItem& item, i32 i) {
-  const bool interleaves = kConfig.merge != MatmulMerge::none && p.partition.splits.value > 1;
-  const i32 step = interleaves ? i * item.parts + item.part : item.steps.begin + i;
-  return step * kConfig.cluster_depth + layer_in_cluster<kConfig>();
+FOVEAL_INLINE i32 step_of(const WorkItem& item, i32 i) {
+  return (item.steps.begin + i) * kConfig.cluster_depth + layer_in_cluster<kConfig>();
 }
 
 /// Sends for the block's first steps, the blocks that share an operand taking them in turn. L2 is
@@ -99,10 +96,10 @@ FOVEAL_INLINE void prefetch(const Params& p) {
 #pragma unroll 1
   while (lesser(for_a, for_b) < steps) {
     if (for_a <= for_b) {
-      loader.a.prefetch(step_of<kConfig>(p, item, for_a));
+      loader.a.prefetch(step_of<kConfig>(item, for_a));
       for_a += p.a.sharers.value;
     } else {
-      loader.b.prefetch(step_of<kConfig>(p, item, for_b));
+      loader.b.prefetch(step_of<kConfig>(item, for_b));
       for_b += p.b.sharers.value;
     }
   }
@@ -124,7 +121,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
     if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 #pragma unroll 1
     for (i32 i = 0; i < item.steps.size(); ++i, ring.advance()) {
-      const i32 step = step_of<kConfig>(p, item, i);
+      const i32 step = step_of<kConfig>(item, i);
       ring.wait_emptied();
       ring.filled().arrive_expecting(loader.a.step_bytes() + loader.b.step_bytes());
       loader.a.load(a[ring.stage], step, ring.filled(), i);
