@@ -207,7 +207,9 @@ double step_clocks(const DecodeConfig& c) {
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
   const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
   const double conversions = c.quantised() ? 4 * slices : 0;
-  return 500 + 0.8 * c.keys / 16 * (reads + products + conversions);
+  // In whole calls, tall tiles hide less.
+  const double unhidden = c.rows > 32 ? 1.1 : 0.8;
+  return 500 + unhidden * c.keys / 16 * (reads + products + conversions);
 }
 
 int workers_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
