@@ -124,6 +124,27 @@ void check_steps(const RandomProblem& problem, const AttentionTile& tile) {
   }
 }
 
+TEST(AttentionTiles, ShortcutsForUniformProblemsAgreeWithTheGeneralWay) {
+  const auto fields = [](const AttentionTile& t) {
+    const Sequence& s = t.sequence;
+    return std::tuple(s.batch, s.q_base, s.q_len, s.kv_base, s.keys.begin, s.keys.end, s.offset,
+                      t.head, t.queries.begin, t.queries.end, t.first_key, t.steps);
+  };
+  std::mt19937 random(7);
+  int alike = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    const RandomProblem problem(random);
+    const AttentionTiles tiles(problem.p, problem.tiling);
+    const AttentionTiles quick(problem.p, problem.tiling, problem.p.uniform());
+    alike += tiles.alike() ? 1 : 0;
+    for (int index = 0; index < tiles.count(); ++index) {
+      ASSERT_EQ(fields(quick.at(index)), fields(tiles.at(index))) << "trial " << trial;
+      ASSERT_TRUE(!tiles.alike() || tiles.steps(index) == tiles.steps(0)) << "trial " << trial;
+    }
+  }
+  EXPECT_GT(alike, 50);
+}
+
 TEST(AttentionTiles, CoverEveryAdmittedPairOnce) {
   std::mt19937 random(5);
   for (int trial = 0; trial < 4000; ++trial) {
