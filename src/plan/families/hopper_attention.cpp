@@ -122,7 +122,7 @@ class Builds {
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
     const bool uneven = p_.right != portable::kOpen || c.sparse || c.narrow();
     c.looks_ahead = softmax_bound && c.warpgroups() >= 3;
-    c.turns = c.warpgroups() > 1 && !(c.warpgroups() >= 3 && softmax_bound && uneven);
+    c.turns = c.warpgroups() > 1 && !(c.looks_ahead && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
     if (key_groups > 1 && (p_.mask || c.narrow() || c.own_keys() % 64 != 0)) return {};
     if (row_groups == 4 && c.narrow()) return {};  // Its carry would spill.

@@ -38,21 +38,8 @@ struct SharedTile {
     return {address + first / kPanelColumns * kPanelBytes};
   }
 
-  /// Loads one box into each panel, from row `first_row` of the tile on.
-  FOVEAL_INLINE void load(const TensorMap& map, Coordinates at, Barrier done,
-                          Eviction eviction = Eviction::normal, int first_row = 0) const {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
-      tma_load(row_address(panel, first_row), map, at, done, eviction);
-    }
-  }
-
-  FOVEAL_INLINE static void prefetch(const TensorMap& map, Coordinates at) {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) tma_prefetch(map, at);
-  }
-
-  /// The same two, but they leave the rest of the last panel as it is.
+  /// Loads one box into each panel, from row `first_row` of the tile on. The rest of the last panel
+  /// stays as it is.
   FOVEAL_INLINE void load(const PanelMaps& maps, Coordinates at, Barrier done,
                           Eviction eviction = Eviction::normal, int first_row = 0) const {
 #pragma unroll
