@@ -23,7 +23,9 @@ find_package(Threads REQUIRED)
 add_library(foveal_objects OBJECT)
 target_include_directories(foveal_objects PUBLIC include src)
 target_link_libraries(foveal_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/core/*.cpp src/plan/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+# Left to cmake/parts/: SYCL's kernels, x86's, and the tests' float64 references.
+list(FILTER sources EXCLUDE REGEX "/sycl/device/[^/]*$|/simd/x86/[^/]*$|/reference\\.cpp$")
 target_sources(foveal_objects PRIVATE ${sources})
 
 add_library(foveal SHARED)
@@ -33,6 +35,7 @@ target_compile_features(foveal PUBLIC cxx_std_20)
 target_include_directories(foveal PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:include>)
 
+include(cmake/included_headers.cmake)
 include(cmake/python_package.cmake)
 
 # One file for each part that needs more than the lines above: back ends, bindings, tests, install.

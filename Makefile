@@ -51,9 +51,9 @@ test-sanitizers: SANITIZERS := address,undefined
 test-sanitizers: $(VENV)/build.stamp test-headers ## C++ tests under ASan and UBSan; threaded ones under TSan
 	$(call sanitized,build/asan,$(SANITIZERS),cpp_tests)
 	ASAN_OPTIONS=protect_shadow_gap=0 $(CTEST) --test-dir build/asan
-	$(call sanitized,build/tsan,thread,api_tests cuda_tests plan_tests)
+	$(call sanitized,build/tsan,thread,api_tests runtime_tests schedule_tests)
 	OMP_NUM_THREADS=1 GTEST_FILTER='*Thread*:*Concurrent*' \
-	  $(CTEST) --test-dir build/tsan -R '^(api|cuda|plan)$$'
+	  $(CTEST) --test-dir build/tsan -R '^(api|runtime|schedule)$$'
 
 CXX_FILES = $(shell find bindings examples include src tests -name '*.h' -o -name '*.cpp')
 

@@ -1,6 +1,10 @@
-# Script: writes OUTPUT, a C++ file that holds the text of the kernel headers under ROOT.
-file(GLOB_RECURSE names RELATIVE ${ROOT} ${ROOT}/portable/*.h ${ROOT}/cuda/device/*.h)
-list(SORT names)
+# Script: writes OUTPUT, a C++ file that holds the text of the CUDA kernels under ROOT, with every
+# header that they include.
+cmake_minimum_required(VERSION 3.22)
+include(${CMAKE_CURRENT_LIST_DIR}/included_headers.cmake)
+file(GLOB kernels RELATIVE ${ROOT} ${ROOT}/kernels/*/*/device/*.h)
+list(FILTER kernels EXCLUDE REGEX "/sycl/")
+foveal_included_headers(names ${ROOT} ${kernels})
 
 set(entries "")
 foreach(name IN LISTS names)
@@ -8,7 +12,7 @@ foreach(name IN LISTS names)
   string(APPEND entries "{\"${name}\", R\"foveal_header(${text})foveal_header\"},\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"cuda/host/embedded_headers.h\"
+file(WRITE ${OUTPUT} "#include \"runtime/jit/embedded_headers.h\"
 namespace foveal::cuda {
 std::span<const EmbeddedHeader> embedded_headers() {
 static constexpr EmbeddedHeader kHeaders[] = {

@@ -20,10 +20,10 @@ endef
 fuzz-kernel-files: ## Fuzz the parser of cache entries and bundles
 	mkdir -p build/fuzz/archive_corpus
 	printf 'FOVEALKB\1\0\0\0\0\0\0\0\0\0\0\0' > build/fuzz/archive_corpus/empty
-	$(call fuzz,archive,src/cuda/host/archive.cpp,-max_len=512)
+	$(call fuzz,archive,src/runtime/jit/archive.cpp,-max_len=512)
 
 ONNX_ATTRIBUTE_SOURCES := $(addprefix bindings/onnxruntime/,arrangement.cpp attributes.cpp) \
-  $(addprefix src/core/,extent.cpp index_map.cpp index_map_text.cpp tensor.cpp text.cpp)
+  $(addprefix src/base/,extent.cpp index_map.cpp index_map_text.cpp tensor.cpp text.cpp)
 
 fuzz-onnx: ## Fuzz the ONNX Runtime operator's attributes
 	$(call fuzz,onnx_attributes,$(ONNX_ATTRIBUTE_SOURCES),tests/fuzz/onnx_attributes)

@@ -3,12 +3,9 @@
 set(FOVEAL_SYCL_COMPILER "$ENV{FOVEAL_SYCL_COMPILER}"
     CACHE STRING "Intel's icpx, to build the SYCL library; empty to leave it out")
 
-file(GLOB sycl_host_sources CONFIGURE_DEPENDS src/sycl/host/*.cpp)
-target_sources(foveal_objects PRIVATE ${sycl_host_sources})
-
 # The halves pass structs to each other, so each carries a hash of the headers that define them.
-file(GLOB sycl_shared_headers CONFIGURE_DEPENDS src/sycl/interface.h src/portable/*.h
-     src/portable/cache/*.h src/portable/configs/sycl.h)
+foveal_included_headers(sycl_shared_headers ${PROJECT_SOURCE_DIR}/src runtime/sycl/interface.h)
+list(TRANSFORM sycl_shared_headers PREPEND ${PROJECT_SOURCE_DIR}/src/)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sycl_shared_headers})
 set(sycl_digest ${PROJECT_VERSION})
 foreach(header IN LISTS sycl_shared_headers)
@@ -16,7 +13,7 @@ foreach(header IN LISTS sycl_shared_headers)
   string(SHA1 sycl_digest ${sycl_digest}${header_digest})
 endforeach()
 set(sycl_digest_definition FOVEAL_SYCL_DIGEST="${sycl_digest}")
-set_source_files_properties(src/sycl/host/library.cpp
+set_source_files_properties(src/runtime/sycl/library.cpp
                             PROPERTIES COMPILE_DEFINITIONS ${sycl_digest_definition})
 
 if(NOT FOVEAL_SYCL_COMPILER)
@@ -37,17 +34,19 @@ if(libgcc MATCHES "^(.*)/libgcc\\.a$")
   list(APPEND sycl_flags --gcc-install-dir=${CMAKE_MATCH_1})
 endif()
 
-file(GLOB sycl_device_sources CONFIGURE_DEPENDS src/sycl/device/*.cpp)
-file(GLOB_RECURSE sycl_device_headers CONFIGURE_DEPENDS src/sycl/device/*.h)
+file(GLOB sycl_device_sources CONFIGURE_DEPENDS src/runtime/sycl/device/*.cpp
+     src/kernels/*/sycl/device/*.cpp)
+file(GLOB_RECURSE sycl_device_headers CONFIGURE_DEPENDS src/*.h)
 set(sycl_objects)
 foreach(source IN LISTS sycl_device_sources)
-  get_filename_component(name ${source} NAME_WE)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/src ${source})
+  string(MAKE_C_IDENTIFIER ${name} name)
   add_custom_command(
     OUTPUT sycl_${name}.o
     COMMAND ${icpx} ${sycl_flags} -std=c++20 -DNDEBUG -D${sycl_digest_definition}
             -fvisibility=hidden -Wall -Wextra -Wno-missing-field-initializers
             -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -c ${source} -o sycl_${name}.o
-    DEPENDS ${source} ${sycl_device_headers} ${sycl_shared_headers}
+    DEPENDS ${source} ${sycl_device_headers}
     COMMENT "Building SYCL object ${name}"
     VERBATIM)
   list(APPEND sycl_objects sycl_${name}.o)

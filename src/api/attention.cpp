@@ -2,7 +2,7 @@
 
 #include "api/host_indices.h"
 #include "api/prepared.h"
-#include "core/indices.h"
+#include "ops/attention/indices.h"
 
 namespace foveal {
 

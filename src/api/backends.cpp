@@ -1,9 +1,9 @@
 #include "api/backends.h"
 
-#include "core/text.h"
-#include "cpu/backend.h"
-#include "cuda/host/backend.h"
-#include "sycl/host/backend.h"
+#include "base/text.h"
+#include "runtime/cpu/runtime.h"
+#include "runtime/cuda/runtime.h"
+#include "runtime/sycl/runtime.h"
 
 namespace foveal::api {
 

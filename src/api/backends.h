@@ -1,7 +1,7 @@
 // The back end of each kind of device.
 #pragma once
 
-#include "plan/backend.h"
+#include "runtime/runtime.h"
 
 namespace foveal::api {
 

@@ -3,10 +3,10 @@
 #include <array>
 
 #include "api/backends.h"
-#include "core/arrays.h"
-#include "core/checks.h"
-#include "cpu/copy.h"
-#include "cuda/host/repacked.h"
+#include "base/views.h"
+#include "base/checks.h"
+#include "kernels/copy/cpu/launch.h"
+#include "kernels/copy/cuda/launch.h"
 
 namespace foveal::internal {
 

@@ -1,8 +1,8 @@
 #include "api/host_indices.h"
 
 #include "api/backends.h"
-#include "core/environment.h"
-#include "core/overlap.h"
+#include "base/environment.h"
+#include "base/overlap.h"
 
 namespace foveal::api {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "foveal/tensor.h"
-#include "portable/arrays.h"
+#include "base/arrays.h"
 
 namespace foveal::api {
 

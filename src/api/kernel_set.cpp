@@ -4,16 +4,16 @@
 #include <numeric>
 #include <thread>
 
-#include "core/attention.h"
-#include "core/matmul.h"
-#include "core/text.h"
-#include "cuda/host/backend.h"
-#include "cuda/host/cache/kernels.h"
-#include "cuda/host/kernel_store.h"
-#include "cuda/host/mask_scan.h"
-#include "cuda/host/repacked.h"
+#include "ops/attention/validate.h"
+#include "ops/matmul/validate.h"
+#include "base/text.h"
+#include "runtime/cuda/runtime.h"
+#include "kernels/transfer/cuda/launch.h"
+#include "runtime/jit/kernel_store.h"
+#include "kernels/mask_scan/cuda/launch.h"
+#include "kernels/copy/cuda/launch.h"
 #include "foveal/runtime.h"
-#include "plan/select.h"
+#include "schedule/select.h"
 
 namespace foveal {
 namespace {

@@ -1,10 +1,10 @@
 #include "foveal/mask.h"
 
 #include "api/backends.h"
-#include "core/mask.h"
-#include "cpu/parallel.h"
-#include "cuda/host/mask_scan.h"
-#include "sycl/host/backend.h"
+#include "ops/attention/mask.h"
+#include "runtime/cpu/parallel.h"
+#include "kernels/mask_scan/cuda/launch.h"
+#include "runtime/sycl/runtime.h"
 
 namespace foveal {
 namespace {

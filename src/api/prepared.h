@@ -10,9 +10,9 @@
 #include "api/backends.h"
 #include "api/memo.h"
 #include "api/workspace.h"
-#include "core/attention.h"
-#include "core/matmul.h"
-#include "plan/select.h"
+#include "ops/attention/validate.h"
+#include "ops/matmul/validate.h"
+#include "schedule/select.h"
 
 namespace foveal::api {
 

@@ -1,8 +1,8 @@
 #include "foveal/runtime.h"
 
 #include "api/backends.h"
-#include "core/text.h"
-#include "cuda/host/kernel_store.h"
+#include "base/text.h"
+#include "runtime/jit/kernel_store.h"
 
 namespace foveal {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "core/checks.h"
-#include "plan/backend.h"
+#include "base/checks.h"
+#include "runtime/runtime.h"
 
 namespace foveal::api {
 

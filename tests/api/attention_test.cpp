@@ -6,7 +6,7 @@
 #include <array>
 #include <thread>
 
-#include "reference/reference.h"
+#include "ops/reference.h"
 #include "support/host_arrays.h"
 
 namespace foveal {

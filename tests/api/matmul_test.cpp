@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "reference/reference.h"
+#include "ops/reference.h"
 #include "support/host_arrays.h"
 
 namespace foveal {

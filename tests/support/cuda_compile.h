@@ -5,9 +5,9 @@
 
 #include <string>
 
-#include "cuda/host/backend.h"
-#include "cuda/host/compiler.h"
-#include "plan/select.h"
+#include "runtime/cuda/runtime.h"
+#include "runtime/jit/compiler.h"
+#include "schedule/select.h"
 
 namespace foveal::testing {
 

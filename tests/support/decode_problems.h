@@ -1,7 +1,7 @@
 // Decode problems with no data, to plan and compile.
 #pragma once
 
-#include "portable/attention_problem.h"
+#include "ops/attention/problem.h"
 
 namespace foveal::testing {
 

@@ -10,7 +10,7 @@
 #include <set>
 #include <vector>
 
-#include "portable/partition.h"
+#include "schedule/partition.h"
 
 namespace foveal::testing {
 

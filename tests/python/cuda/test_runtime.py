@@ -143,7 +143,7 @@ def test_a_server_with_a_bundle_needs_no_nvrtc(run, tmp_path):
         print(failure(foveal.matmul, a, a, out=out, tile=(64, 64)))
         """
     message = run(script, FOVEAL_BUNDLE=bundle, FOVEAL_NVRTC=str(tmp_path / "absent.so"))
-    assert "lacks this call's build of foveal_general_matmul for sm_80" in message
+    assert "lacks this call's build of foveal_ampere_matmul for sm_80" in message
 
 
 def test_a_cache_change_under_capture_is_refused_and_changes_nothing(run):

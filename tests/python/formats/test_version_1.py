@@ -1,6 +1,6 @@
 """Files that foveal 0.1 wrote. Every later release must still agree with them: never remake one.
 
-tests/cuda/archive_test.cpp does the same for kernel bundles and cache entries.
+tests/runtime/jit/archive_test.cpp does the same for kernel bundles and cache entries.
 """
 
 import json

@@ -1,0 +1,164 @@
+// The builds of cuda/device/kernels/ampere_attention.h, which runs any problem.
+#include <array>
+#include <optional>
+
+#include "base/text.h"
+#include "kernels/registry.h"
+#include "tile/sm80/costs.h"
+#include "schedule/repack.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::bytes_of;
+using portable::ceil_div;
+using portable::Scalar;
+using Config = portable::AmpereAttentionConfig;
+
+constexpr const char* kKernel = "ampere_attention";
+
+struct Arrangement {
+  int rows;
+  int row_blocks;
+  int column_warps;
+};
+
+/// For each height of tile, the arrangements of its warps, the better first.
+using Height = std::array<Arrangement, 2>;
+constexpr Height kTall{{{128, 2, 1}, {128, 1, 1}}};
+constexpr Height kMiddle{{{64, 1, 1}, {64, 1, 2}}};
+/// Eight rows are for the largest f32 heads in 99 KB.
+constexpr Height kShort{{{16, 1, 4}, {8, 1, 4}}};
+
+Config features_of(const AttentionProblem& p) {
+  Config config{.q = p.q.dtype,
+                .kv = p.k.dtype,
+                .mask = p.mask.dtype,
+                .head_dim = p.head_dim,
+                .v_dim = p.v_dim,
+                .mask_strided = p.mask && p.mask.dim != 1,
+                .mask_prepared = static_cast<bool>(p.mask_blocks),
+                .tables = p.page_table || p.beam_table,
+                .softcap = p.softcap > 0,
+                .alibi = static_cast<bool>(p.alibi)};
+  const bool additive = p.mask && p.mask.dtype != Scalar::boolean;
+  config.scales_first = additive || config.softcap || config.alibi || config.quantised() ||
+                        !(p.scale > 1e-12F && p.scale < 1e12F);
+  return config;
+}
+
+/// The accumulators, and what ptxas was seen to need beside them.
+int thread_registers(const Config& c) {
+  const int held = c.holds_q * c.depth() * bytes_of(c.operand()) / 8;
+  int features = c.operand() == Scalar::f32 ? 72 : 0;
+  if (c.noted() || c.alibi || c.softcap) features += 24;
+  if (c.mask != Scalar::none) features += 40;
+  // Their needs peak at different points of a step.
+  return c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63 + std::min(features, 104);
+}
+
+int blocks_of(const Config& c, const Multiprocessor& unit) {
+  return unit.blocks(c.threads(), thread_registers(c), c.shared_bytes());
+}
+
+/// The widest step with which eight warps fit; failing that, with which any do.
+std::optional<Config> fit(Config config, const Height& height, const Multiprocessor& unit) {
+  for (const int least_threads : {256, 1}) {
+    for (const Arrangement& warps : height) {
+      config.rows = warps.rows;
+      config.row_blocks = warps.row_blocks;
+      config.column_warps = warps.column_warps;
+      for (const int keys : {128, 64, 48, 32, 16}) {
+        if (keys == 128 && warps.row_blocks == 1) continue;
+        if (keys == 16 && warps.rows > 16) break;
+        if (warps.rows < 16 && least_threads > 1) break;
+        config.keys = keys;
+        config.blocks_per_unit = blocks_of(config, unit);
+        if (config.blocks_per_unit * config.threads() < least_threads) continue;
+        Config holding = config;
+        holding.holds_q = 1;
+        const bool holds =
+            config.operand() != Scalar::f32 && blocks_of(holding, unit) == config.blocks_per_unit;
+        return holds ? holding : config;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+/// The heads to a tile that leave the fewest tiles. More heads mean fewer queries, and so less
+/// waste along a causal edge.
+int best_pack(const AttentionProblem& p, int rows) {
+  constexpr int kLongSequence = 1 << 12;
+  int queries = p.q_len;
+  if (p.cu_seqlens_q) queries = p.batch_invariant ? kLongSequence : ceil_div(p.q_extent, p.batch);
+  const auto tiles = [&](int pack) { return p.group() / pack * ceil_div(queries, rows / pack); };
+  int best = 1;
+  for (int pack = 2; pack <= std::min(p.group(), rows); ++pack) {
+    if (p.group() % pack == 0 && tiles(pack) <= tiles(best)) best = pack;
+  }
+  return best;
+}
+
+std::vector<std::string> copies_for(const AttentionProblem& p) {
+  std::vector<std::string> copies;
+  if (!has_aligned_rows(p.q)) copies.emplace_back("q");
+  if (!has_aligned_rows(p.k) || !has_short_pitch(p.k)) copies.emplace_back("k");
+  if (!has_aligned_rows(p.v) || !has_short_pitch(p.v)) copies.emplace_back("v");
+  return copies;
+}
+
+void estimate(AttentionChoice& build, const Config& c, const Multiprocessor& unit) {
+  const double rows = std::max(c.rows, 16);
+  const double scores = rows * c.keys * c.column_warps;
+  const double channels = c.depth() + c.warp_width();
+  const double product_us = unit.product_us(2 * scores * channels, c.operand());
+
+  const double q_reads = c.holds_q != 0 ? 0 : rows * c.column_warps * c.depth();
+  const double kv_values = static_cast<double>(c.keys) * (c.depth() + c.width());
+  const double shared_us = unit.shared_us(
+      bytes_of(c.operand()) * (q_reads + kv_values + scores / (16 * c.row_blocks) * channels));
+  const double softmax_us = unit.clocks_us(scores * (c.mask != Scalar::none ? 0.2 : 0.05));
+  const double load_us = unit.load_us(kv_values * bytes_of(c.kv));
+
+  // The weights are fitted to bf16 at head sizes 64, 128 and 256 on the H100, to within 5%.
+  const double busy_us = std::max(product_us + 0.4 * shared_us + softmax_us, load_us);
+  const double lone_us = std::max(busy_us * (c.threads() < 256 ? 1.4 : 1.05), 2 * unit.kLatencyUs);
+  unit.set_costs(build, c, busy_us, lone_us, rows * c.width());
+}
+
+}  // namespace
+
+void offer_ampere_attention(AttentionSearch& search) {
+  if (!runs_ampere_kernels(search, kKernel)) return;
+  const AttentionProblem& p = search.problem;
+  const Multiprocessor unit(search.device);
+  const std::vector<std::string> copies = copies_for(p);
+
+  // The first that fits is the one for batch_invariant.
+  const bool few_rows = has_few_queries(p) && p.q_len * std::min(p.group(), 64) <= 32;
+  bool fits = false;
+  for (const Height& height : {few_rows ? kShort : kTall, kMiddle, few_rows ? kTall : kShort}) {
+    const std::optional<Config> config = fit(features_of(p), height, unit);
+    if (!config) continue;
+    fits = true;
+    const int pack = best_pack(p, config->rows);
+    AttentionChoice build{
+        .summary = {.kernel = kKernel,
+                    .variant = core::join(config->threads() / 32, " warps, ", pack,
+                                          pack == 1 ? " head" : " heads", " to a tile"),
+                    .tile = {config->rows, config->keys},
+                    .stages = 1},
+        .tiling = portable::tile_attention(p, pack, config->rows / pack, config->keys,
+                                           section_width(p, search.device, pack)),
+        .costs = {.launch_us = repack(p, copies).time_us(search.device),
+                  .floor_us = memory_floor_us(p, search.device)},
+        .copies = copies};
+    estimate(build, *config, unit);
+    search.offer(build);
+  }
+  if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits shared memory"));
+}
+
+}  // namespace foveal::planner

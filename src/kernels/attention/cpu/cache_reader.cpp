@@ -1,0 +1,81 @@
+#include "kernels/attention/cpu/cache_reader.h"
+
+#include <algorithm>
+
+#include "base/convert.h"
+
+namespace foveal::cpu {
+namespace {
+
+template <class T>
+void list(T first, i64 step, i32 count, T* to) {
+  for (i32 index = 0; index < count; ++index) to[index] = first + index * step;
+}
+
+}  // namespace
+
+CacheReader::CacheReader(Arena& arena, const portable::AttentionProblem& problem, Role role,
+                         i32 step_keys)
+    : p_(problem),
+      role_(role),
+      array_(role == Role::keys ? problem.k : problem.v),
+      scale_(role == Role::keys ? problem.k_scale : problem.v_scale),
+      channels_(role == Role::keys ? problem.head_dim : problem.v_dim),
+      bytes_(portable::bytes_of(array_.dtype)),
+      by_channel_(keys_adjacent(problem, array_, scale_)),
+      page_size_(std::max(problem.kv_extent, 1)),
+      starts_(arena.take<const char*>(std::max(step_keys, channels_))),
+      scale_offsets_(arena.take<i64>(step_keys)),
+      scales_(arena.take<float>(step_keys)) {}
+
+void CacheReader::locate(const portable::Sequence& sequence, portable::Range keys) {
+  keys_ = keys.size();
+  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_) {
+    // The lines are evenly spaced, so one list serves every step of every tile.
+    const portable::KeySlot at = slot_of(p_, sequence, keys.begin, page_size_);
+    offset_ = array_.offset(at.row, 0, at.slot) * bytes_;
+    const i32 lines = by_channel_ ? channels_ : keys_;
+    if (lines > listed_) {
+      list<const char*>(address_of(array_, 0), (by_channel_ ? array_.dim : array_.seq) * bytes_,
+                        lines, starts_);
+      listed_ = lines;
+    }
+    return;
+  }
+  // A run is keys that lie evenly spaced: all of them, a page's, or one of a beam's.
+  for (i32 index = 0; index < keys_;) {
+    const portable::KeySlot at = slot_of(p_, sequence, keys.begin + index, page_size_);
+    // Table entries were checked before the call; this only keeps a racing writer in bounds.
+    const i32 row = std::max(at.row, 0);
+    const char* first = address_of(array_, array_.offset(row, 0, at.slot));
+    const i32 run = p_.beam_table ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
+    list(first, array_.seq * bytes_, run, starts_ + index);
+    if (scale_) list(scale_.offset(row, 0, at.slot), scale_.seq, run, scale_offsets_ + index);
+    index += run;
+  }
+}
+
+Lines CacheReader::lines(i32 kv_head) const {
+  const i64 offset = offset_ + kv_head * array_.head * bytes_;
+  if (by_channel_) return {starts_, offset, channels_, keys_, 1, array_.dtype, nullptr};
+  return {starts_, offset, keys_, channels_, array_.dim, array_.dtype, nullptr};
+}
+
+Operand CacheReader::operand(i32 kv_head) {
+  Operand operand{lines(kv_head), (role_ == Role::keys) != by_channel_};
+  if (scale_) {
+    for (i32 key = 0; key < keys_; ++key) {
+      scales_[key] = load(scale_, scale_offsets_[key] + kv_head * scale_.head);
+    }
+    std::fill(scales_ + keys_, scales_ + portable::round_up(keys_, kBlock), 0.0F);
+    operand.lines.scales = scales_;
+  }
+  return operand;
+}
+
+Prefetcher CacheReader::prefetcher(i32 first_kv_head, i32 kv_heads) const {
+  const Lines first = lines(first_kv_head);
+  return {first, i64{kv_heads} * first.length * bytes_};
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,110 @@
+#include "kernels/attention/cpu/launch.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "kernels/attention/cpu/decode.h"
+#include "kernels/attention/cpu/prefill.h"
+#include "runtime/cpu/launch.h"
+
+namespace foveal::cpu {
+namespace {
+
+using portable::WorkItem;
+
+/// While it lives, this thread flushes subnormal results to zero. The weights of far-off scores are
+/// subnormal, and each product with one costs Intel's cores over a hundred cycles.
+class FlushSubnormals {
+#ifdef __x86_64__
+ public:
+  FlushSubnormals() { _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON); }
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+class AttentionWorker {
+ public:
+  AttentionWorker(Arena& arena, const AttentionProblem& problem,
+                  const planner::AttentionChoice& choice)
+      : p_(problem),
+        tiles_(problem, choice.tiling),
+        config_(std::any_cast<portable::CpuConfig>(choice.config)),
+        rows_(arena, problem, choice.tiling),
+        padded_rows_(portable::round_up(rows_.capacity(), kBlock)),
+        pitch_(pitch_for(problem.v_dim)),
+        decode_(arena, problem, choice.tiling, rows_),
+        whole_(arena.take<float>(slot_size())) {
+    if (!few(rows_.capacity())) {
+      prefill_.emplace(arena, problem, choice.tiling, config_.bf16_products, rows_);
+    }
+  }
+
+  [[nodiscard]] const portable::AttentionTiles& tiles() const { return tiles_; }
+  [[nodiscard]] i64 slot_size() const { return padded_rows_ * (2 + pitch_); }
+
+  void process(const WorkItem& item, Range slices, const Parts& parts) {
+    const portable::AttentionTile tile = sliced(tiles_.at(item.tile), slices);
+    if (tile.queries.size() == 0) return;
+    [[maybe_unused]] const FlushSubnormals flush;
+    rows_.enter(tile);
+    const auto result_of = [&](i32 part) {
+      float* slot = item.parts > 1 ? parts.slot(item, part) : whole_;
+      return PartialResult{slot, slot + padded_rows_, slot + 2 * padded_rows_, pitch_};
+    };
+    const PartialResult own = result_of(item.part);
+    const bool merges = item.parts > 1 || p_.sinks;
+    // Each tile chooses, so that one packed call serves a mix of prefill and decode.
+    if (few(rows_.count())) {
+      decode_.run(item.steps, own);
+    } else {
+      prefill_->start(item.steps, own);
+      merges ? prefill_->finish_into_result() : prefill_->finish_into_output();
+      if (!merges) return;
+    }
+    if (item.parts > 1 && !parts.arrive(item)) return;
+    if (merges) merge_parts(p_, rows_, item.parts, std::cref(result_of));
+    write_rows(p_, rows_, result_of(0));
+  }
+
+ private:
+  [[nodiscard]] portable::AttentionTile sliced(portable::AttentionTile tile, Range slices) const {
+    const i32 first = tile.queries.begin;
+    tile.queries = {first + slices.begin * config_.slice_queries,
+                    std::min(first + slices.end * config_.slice_queries, tile.queries.end)};
+    return tile;
+  }
+
+  [[nodiscard]] bool few(i32 rows) const {
+    return rows <= rows_.kv_heads() * portable::kCpuFewRows;
+  }
+
+  const AttentionProblem& p_;
+  portable::AttentionTiles tiles_;
+  portable::CpuConfig config_;
+  TileRows rows_;
+  i64 padded_rows_;
+  i64 pitch_;
+  Decode decode_;
+  std::optional<Prefill> prefill_;
+  float* whole_;  ///< The slot of a tile that is not split.
+};
+
+}  // namespace
+
+std::unique_ptr<planner::AttentionExecutable> prepare_attention(
+    const AttentionProblem& problem, const planner::AttentionChoice& choice) {
+  return std::make_unique<Launch<AttentionWorker, AttentionProblem, planner::AttentionChoice>>(
+      problem, choice);
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,112 @@
+#include "kernels/attention/cpu/tile_rows.h"
+
+#include <algorithm>
+
+#include "runtime/cpu/device.h"
+#include "base/convert.h"
+#include "ops/attention/mask_blocks.h"
+
+namespace foveal::cpu {
+
+TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling)
+    : p_(problem),
+      t_(tiling),
+      kernels_(kernels()),
+      kv_heads_(portable::ceil_div(tiling.pack, problem.group())),
+      heads_(arena.take<i32>(capacity())),
+      queries_(arena.take<i32>(capacity())),
+      q_starts_(arena.take<const char*>(capacity())),
+      mask_starts_(arena.take<const char*>(capacity())),
+      out_starts_(arena.take<const char*>(capacity())),
+      scales_(arena.take<float>(capacity())) {}
+
+void TileRows::enter(const portable::AttentionTile& tile) {
+  tile_ = tile;
+  const i32 together = t_.pack / kv_heads_;
+  i32 row = 0;
+  for (i32 first = tile.head; first < tile.head + t_.pack; first += together) {
+    for (i32 query = tile.queries.begin; query < tile.queries.end; ++query) {
+      for (i32 head = first; head < first + together; ++head, ++row) {
+        heads_[row] = head;
+        queries_[row] = query;
+      }
+    }
+  }
+}
+
+Range TileRows::keys_of_step(i32 step) const {
+  const Range seen = keys_seen_by_any(p_, sequence(), tile_.queries.begin, tile_.queries.end - 1);
+  const i32 first = tile_.first_key + step * t_.step_keys.value;
+  return {std::max(first, seen.begin), std::min(first + t_.step_keys.value, seen.end)};
+}
+
+portable::u32 TileRows::mask_flags(Range rows, Range keys) const {
+  if (!p_.mask_blocks) return portable::kAdmitsSome | portable::kChangesSome;
+  return portable::mask_flags(p_.mask_blocks, sequence().batch, {tile_.head, tile_.head + t_.pack},
+                              {queries_[rows.begin], queries_[rows.end - 1] + 1}, keys);
+}
+
+i32 TileRows::first_live(Range steps) const {
+  i32 step = steps.begin;
+  for (; step < steps.end; ++step) {
+    const Range keys = keys_of_step(step);
+    if (keys.size() > 0 && (mask_flags({0, count()}, keys) & portable::kAdmitsSome) != 0) break;
+  }
+  return step;
+}
+
+void TileRows::list_rows(const portable::Array& array, const char** starts) const {
+  const char* origin = address_of(array, array.offset(sequence().batch, 0, sequence().q_base));
+  const i64 head_bytes = array.head * portable::bytes_of(array.dtype);
+  const i64 query_bytes = array.seq * portable::bytes_of(array.dtype);
+  for (i32 row = 0, rows = count(); row < rows; ++row) {
+    starts[row] = origin + heads_[row] * head_bytes + queries_[row] * query_bytes;
+  }
+}
+
+Lines TileRows::q_lines(float scale) {
+  list_rows(p_.q, q_starts_);
+  std::fill_n(scales_, count(), scale);
+  for (i32 row = 0; p_.q_scale && row < count(); ++row) {
+    scales_[row] *= load(p_.q_scale, offset_in(p_.q_scale, row));
+  }
+  return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scales_};
+}
+
+Lines TileRows::out_lines() {
+  list_rows(p_.out, out_starts_);
+  return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
+}
+
+BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
+  const i32 batch = sequence().batch;
+  const portable::u32 flags = mask_flags(rows, keys);
+  if ((flags & portable::kAdmitsSome) == 0) return BiasEffect::hides_all;
+  BiasEffect effect = BiasEffect::none;
+  if (p_.mask && (flags & portable::kChangesSome) != 0) {
+    for (i32 row = rows.begin; row < rows.end; ++row) {
+      mask_starts_[row] =
+          address_of(p_.mask, p_.mask.offset(batch, heads_[row], queries_[row], keys.begin));
+    }
+    const auto load_rows = [&](i32 count) {
+      const Lines lines{
+          mask_starts_ + rows.begin, 0, count, keys.size(), p_.mask.dim, p_.mask.dtype, nullptr};
+      kernels_.f32.gather(lines, to, pitch, keys.size());
+      return kernels_.survey(to, pitch, count, keys.size());
+    };
+    // A padding mask is the same for every row, and mostly keeps or hides a whole step.
+    const bool one_row = p_.mask.head == 0 && p_.mask.seq == 0;
+    effect = load_rows(one_row ? 1 : rows.size());
+    if (one_row && effect == BiasEffect::some) load_rows(rows.size());
+  }
+  if (!p_.alibi || effect == BiasEffect::hides_all) return effect;
+
+  if (effect == BiasEffect::none) std::fill_n(to, rows.size() * pitch, 0.0F);
+  for (i32 row = rows.begin; row < rows.end; ++row, to += pitch) {
+    kernels_.add_alibi(to, keys.size(), load(p_.alibi, p_.alibi.offset(batch, heads_[row], 0)),
+                       keys.begin - queries_[row] - sequence().offset);
+  }
+  return BiasEffect::some;
+}
+
+}  // namespace foveal::cpu

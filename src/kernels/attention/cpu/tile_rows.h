@@ -1,0 +1,63 @@
+// How an attention tile finds its queries, biases and outputs, whatever their layout.
+#pragma once
+
+#include "tile/simd/arena.h"
+#include "ops/attention/tiles.h"
+
+namespace foveal::cpu {
+
+using portable::AttentionProblem;
+using portable::AttentionTiling;
+using portable::Range;
+
+/// The rows of the tile in hand.
+///
+/// A tile's heads are part of one GQA group, or several whole groups. Its rows go by KV head, then
+/// by query, then by head.
+class TileRows {
+ public:
+  TileRows(Arena& arena, const AttentionProblem& problem, const AttentionTiling& tiling);
+
+  void enter(const portable::AttentionTile& tile);
+
+  [[nodiscard]] const portable::Sequence& sequence() const { return tile_.sequence; }
+  [[nodiscard]] i32 capacity() const { return t_.pack * t_.queries.value; }
+  [[nodiscard]] i32 count() const { return t_.pack * tile_.queries.size(); }
+  [[nodiscard]] i32 first_kv_head() const { return tile_.head / p_.group(); }
+  [[nodiscard]] i32 kv_heads() const { return kv_heads_; }
+  [[nodiscard]] i32 head(i32 row) const { return heads_[row]; }
+  [[nodiscard]] i32 query(i32 row) const { return queries_[row]; }
+
+  /// The keys of a step that some row admits.
+  [[nodiscard]] Range keys_of_step(i32 step) const;
+  /// The first of `steps` with keys that a prepared mask does not hide, or else their end.
+  [[nodiscard]] i32 first_live(Range steps) const;
+  /// In elements, where a row starts in an array that is indexed as q is.
+  [[nodiscard]] i64 offset_in(const portable::Array& array, i32 row) const {
+    return array.offset(sequence().batch, heads_[row], sequence().q_base + queries_[row]);
+  }
+  /// The lines' scales hold `scale` and q_scale.
+  Lines q_lines(float scale);
+  Lines out_lines();
+  /// Writes ALiBi plus the mask as [row, key], if their effect is BiasEffect::some.
+  BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
+
+ private:
+  void list_rows(const portable::Array& array, const char** starts) const;
+  /// What a prepared mask says of the block. Without one, anything is possible.
+  [[nodiscard]] portable::u32 mask_flags(Range rows, Range keys) const;
+
+  const AttentionProblem& p_;
+  const AttentionTiling& t_;
+  const Kernels& kernels_;
+  i32 kv_heads_;
+  i32* heads_;
+  i32* queries_;
+  const char** q_starts_;
+  const char** mask_starts_;
+  const char** out_starts_;
+  float* scales_;
+  portable::AttentionTile tile_;
+};
+
+}  // namespace foveal::cpu

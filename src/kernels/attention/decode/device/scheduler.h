@@ -1,0 +1,143 @@
+// The warp that walks the worker's queue, an item ahead of the others, so that none of them waits
+// for a length or a query.
+#pragma once
+
+#include "kernels/attention/decode/device/lengths.h"
+#include "kernels/attention/decode/device/merge.h"
+#include "kernels/attention/decode/device/queries.h"
+#include "tile/sm90/ptx/cluster.h"
+#include "tile/sm80/ptx/fences.h"
+#include "tile/sm80/counter.h"
+#include "tile/sm80/lanes.h"
+
+namespace foveal::cuda::decoding {
+
+/// The problem, with what this build lacks absent for the compiler too. The queue looks tiles up in
+/// many places, and a short launch cannot afford the code for every kind of length in each.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
+  if constexpr (!kConfig.indexed) p.kv_lens = p.page_table = {};
+  if constexpr (!kConfig.packed) p.cu_seqlens_q = p.cu_seqlens_k = {};
+  if constexpr (!kConfig.shifted) {
+    p.kv_starts = p.q_offsets = {};
+    p.offset_rule =
+        p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
+  }
+  return p;
+}
+
+/// The worker's items that have anything to write.
+class Items {
+ public:
+  FOVEAL_INLINE Items(const DecodeParams& params, const AttentionTiles& tiles)
+      : params_(params),
+        tiles_(tiles),
+        queue_(params.partition, tiles, blockIdx.x),
+        dealer_(blockIdx.x, params.partition.workers) {}
+
+  FOVEAL_INLINE DecodeItem next() {
+    DecodeItem item{};
+    while (item.rows == 0 && queue_.next(item.work, dealer_)) {
+      const AttentionTile tile = tiles_.at(item.work.tile);
+      item.sequence = tile.sequence;
+      item.keys = keys_seen_by_any(params_.problem, tile.sequence, tile.queries.begin,
+                                   tile.queries.end - 1);
+      item.common_keys = keys_seen_by_all(params_.problem, tile.sequence, tile.queries.begin,
+                                          tile.queries.end - 1);
+      item.head = tile.head;
+      item.kv_head = params_.group.quotient(tile.head);
+      item.first_query = tile.queries.begin;
+      item.rows = tile.queries.size() * params_.pack.value;
+      item.first_key = tile.first_key + item.work.steps.begin * params_.tiling.step_keys.value;
+    }
+    return item;
+  }
+
+ private:
+  const DecodeParams& params_;
+  const AttentionTiles& tiles_;
+  WorkQueue<AttentionTiles, WarpLanes> queue_;
+  SnakeDealer dealer_;
+};
+
+/// Those that the item will arrive on, if any.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void start_counters(const DecodeParams& params, const WorkItem& work) {
+  const int lane = lane_index();
+  bool arrives = work.parts > 1 && lane == 0;
+  int counter = work.counter;
+  if constexpr (kConfig.cluster_merge) {
+    const ClusterPlace place(work);
+    arrives = place.count > 1 && lane < place.kSize && lane % place.parts == place.rank;
+    counter = counter * place.kSize + lane;
+  }
+  if (arrives) Counter(params.counters + counter, params.counter_tag).start();
+}
+
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& item,
+                                const ItemSlot<kConfig>& slot) {
+  const AttentionProblem& p = params.problem;
+  start_query_copies(params, item, slot);
+  float v_scale = 1;
+  if (kConfig.scales && !kConfig.token_scales && p.v_scale) {
+    v_scale = load(p.v_scale, p.v_scale.offset(item.sequence.batch, item.kv_head, 0));
+  }
+#pragma unroll 1
+  for (int row = lane_index(); row < kConfig.rows; row += 32) {
+    DecodeRow described = describe_row<kConfig>(params, item, row);
+    described.v_scale = v_scale;
+    slot.rows()[row] = described;
+  }
+  start_counters<kConfig>(params, item.work);
+  if constexpr (kConfig.quantised()) {
+    wait_for_copies<0>();
+    __syncwarp();
+    convert_queries(slot);
+  }
+}
+
+/// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
+  using First = FirstItem<kConfig>;
+  if (lane_index() == 0) First::item() = guess;
+  __syncwarp();
+  First::guessed().arrive();
+  if constexpr (kConfig.indexed) First::prefetched().sync();
+  wait_for_earlier_kernels();
+  // The earlier kernel may have written the lengths and tables: drop what L1 has kept of them.
+  if constexpr (kConfig.indexed) refresh_l1();
+}
+
+template <DecodeConfig kConfig>
+FOVEAL_INLINE void schedule(const DecodeParams& params) {
+  const AttentionProblem given = as_built<kConfig>(params.problem);
+  const Lengths<kConfig> lengths(given);
+  const AttentionTiles tiles(lengths.problem(), params.tiling);
+  ItemSlot<kConfig> slot;
+  // One loop serves the guess and the real walk, so that the second finds its code in the cache.
+  for (bool guessing = kConfig.overlaps;;) {
+    for (Items items(params, tiles);; slot.advance()) {
+      const DecodeItem item = items.next();
+      if (kConfig.indexed && guessing) {
+        start_after_earlier_kernel<kConfig>(item);
+        guessing = false;
+        if (lengths.refresh()) break;
+      }
+      slot.wait_emptied();
+      if (lane_index() == 0) {
+        slot.item() = item;
+        slot.posted().arrive();
+      }
+      if (!kConfig.indexed && guessing) start_after_earlier_kernel<kConfig>(item);
+      guessing = false;
+      if (item.rows > 0) prepare_item(params, item, slot);
+      arrive_after_copies(slot.filled().address);
+      slot.filled().arrive();
+      if (item.rows == 0 || kConfig.cluster_merge) return wait_for_copies<0>();
+    }
+  }
+}
+
+}  // namespace foveal::cuda::decoding

@@ -1,0 +1,171 @@
+// What a build of Hopper's prefill kernel costs. Times are in clocks unless their names say not.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/attention/hopper/plan.h"
+#include "schedule/search.h"
+#include "schedule/workload.h"
+#include "ops/attention/mask_blocks.h"
+
+namespace foveal::planner::prefill {
+namespace {
+
+using portable::AttentionProblem;
+using portable::Scalar;
+
+// Fitted to 2,261 timings of 328 shapes on an H100 SXM, with a mean error of 7%. With a quarter of
+// the shapes left out of a fit, its choices on those were 1.9% slower than the fastest on average.
+constexpr double kClockGhz = 1.79;  ///< Under load.
+constexpr double kSoftmaxPerKey = 4.66;
+constexpr double kSoftmaxPerStep = 63.1;
+constexpr double kSoftmaxAmongOthers = 1.41;  ///< Its latency over its cost, among warpgroups.
+constexpr double kSoftmaxAlone = 1.19;        ///< The same, with none.
+constexpr double kStepLatency = 275;
+constexpr double kSoftmaxWeight = 0.978;  ///< Of that limit, in the soft maximum.
+constexpr double kLatencyWeight = 0.878;
+constexpr double kBusyTensorSlowdown = 1.1;  ///< With all SMs at work, the clock falls.
+constexpr double kIdleTensorSlowdown = 1.02;
+constexpr double kBlocksSlowdown = 1.05;  ///< If several share an SM.
+constexpr double kPanelRow = 2.96;        ///< TMA's time for 128 bytes.
+constexpr double kPartPanelRow = 2.7;     ///< For a row that does not fill its last panel.
+constexpr double kSplitSectorRow = 3.83;  ///< For a row that ends within a 32-byte sector.
+constexpr double kLoneLoadShare = 0.792;  ///< Of those times, when few SMs are loading.
+constexpr double kJob = 437;
+constexpr double kFirstSoftmax = 0.587;  ///< More for a job's first step, as a share of a softmax.
+constexpr double kFirstSoftmaxContention = 0.37;
+constexpr double kStagedColumn = 0.575;  ///< Of the result.
+constexpr double kDirectColumn = 7.58;
+constexpr double kQueryRowWeight = 1.13;
+constexpr double kHandover = 483;
+constexpr double kStorePart = 1590;
+constexpr double kStorePartColumn = 5.83;
+constexpr double kMergePart = 629;
+constexpr double kMergePartColumn = 0.74;
+constexpr double kLaunchUs = 1.97;
+constexpr double kFillSteps = 0.755;
+constexpr double kBandwidthShare = 0.825;
+
+/// The larger of some limits, and a little more where they are close.
+double soft_max(double a, double b, double c = 0) {
+  constexpr double kSharpness = 6;
+  return std::pow(std::pow(a, kSharpness) + std::pow(b, kSharpness) + std::pow(c, kSharpness),
+                  1 / kSharpness);
+}
+
+/// One warpgroup's two products. A narrower P V takes as long, to read P from the registers.
+double products(const Config& c) {
+  constexpr int kNarrowestValues = 48;
+  return c.own_keys() * (c.head_dim + std::max(c.v_dim, kNarrowestValues)) /
+         (c.narrow() ? 64.0 : 32.0);
+}
+
+/// One warpgroup's softmax. What the options add is an estimate.
+double softmax(const Config& c) {
+  constexpr double kMaskPerStep = 70;
+  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0
+                      : c.mask_stages == 0                     ? 14
+                      : c.mask_dtype == Scalar::boolean        ? 4.5
+                                                               : 2;
+  return c.own_keys() * (kSoftmaxPerKey + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
+         kSoftmaxPerStep + (mask > 0 ? kMaskPerStep : 0);
+}
+
+/// A step of `groups` warpgroups: the tensor cores, the softmax units, or one warpgroup's latency.
+double step(const Config& c, int groups, double tensor_slowdown) {
+  const double latency =
+      products(c) + softmax(c) * (groups > 1 ? kSoftmaxAmongOthers : kSoftmaxAlone) + kStepLatency;
+  return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(c) * kSoftmaxWeight,
+                  latency * kLatencyWeight) *
+         (c.blocks > 1 ? kBlocksSlowdown : 1);
+}
+
+/// The loader looks a step's pages up, and then issues their boxes, or their keys, one at a time.
+double gathers(const AttentionProblem& p, const Config& c) {
+  constexpr double kLookUp = 750;
+  constexpr double kBox = 57;
+  constexpr double kGatheredKey = 20;
+  constexpr double kGatheredPanelRow = 2.2;
+  constexpr double kWidenedChannel = 0.145;
+  if (c.gathered) {
+    const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
+    const double widening = c.widens() ? kWidenedChannel * (c.head_dim + c.v_dim) : 0;
+    return c.keys * std::max(kGatheredKey + kGatheredPanelRow * panels, widening);
+  }
+  if (!c.paged) return 0;
+  const int boxes = c.keys / std::gcd(p.kv_extent, c.keys);
+  return kLookUp + kBox * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
+}
+
+}  // namespace
+
+double scan_us(const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kFixedUs = 6;  // On an H100, with the early start that the main kernel loses.
+  constexpr double kScanShare = 0.6;  // Of the bandwidth.
+  const double bytes = stored_bytes(p.mask, p.batch, p.heads, p.q_len, p.kv_len);
+  return kFixedUs + 1e-3 * bytes / (kScanShare * device.memory_gbps);
+}
+
+bool scans_mask(const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kMostShare = 0.1;  // Of a call's time, if the scan finds nothing to skip.
+  constexpr double kMaskedShareOfPeak = 0.5;
+  // An additive mask that differs by head is a bias. And a scan would change the build, and so a
+  // sequence's bits, with the size of its batch.
+  const bool bias = p.mask.dtype != Scalar::boolean && p.mask.head != 0;
+  if (!p.mask || p.mask_blocks || bias || p.batch_invariant != 0) return false;
+  if (p.kv_len <= portable::kMaskBlock) return false;
+  const double pairs = static_cast<double>(p.batch) * p.heads * p.q_len * p.kv_len;
+  const double flops = 2 * pairs * std::max(p.head_dim + p.v_dim, 128);
+  return scan_us(p, device) <
+         kMostShare * 1e-6 * flops / (kMaskedShareOfPeak * device.matrix_tflops);
+}
+
+ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
+                   const portable::AttentionTiling& tiling, const DeviceModel& device) {
+  const AttentionProblem p = with_assumed_lengths(problem);
+  const double us = 1e-3 / kClockGhz;
+  const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
+  const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
+  const bool splits_sectors = p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0;
+  const double row = splits_sectors ? kSplitSectorRow : odd_rows ? kPartPanelRow : kPanelRow;
+  const double boxes = c.blocks * c.keys * panels * row;
+
+  // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
+  const int group_queries = tiling.queries.value / c.row_groups;
+  const int tiles = portable::ceil_div(p.q_len, tiling.queries.value);
+  const int part_rows =
+      portable::ceil_div(p.q_len - (tiles - 1) * tiling.queries.value, group_queries);
+  const int part_groups = std::min(part_rows, c.row_groups) * c.key_groups;
+  const int waves = tiling.count / (device.compute_units * c.blocks);
+  // Under causal that tile comes first, and has the fewest steps.
+  const double part_share =
+      tiles == 1 || waves >= 2 ? std::pow(tiles, is_causal_prompt(p) ? -2 : -1) : 0;
+  // All of a tile's warpgroups run each step that a prepared mask admits to any of them.
+  constexpr double kSparseRowGroup = 0.05;
+  const double waste = c.sparse ? 1 + kSparseRowGroup * (c.row_groups - 1) : 1;
+  const auto mean_step = [&](double slowdown, double least) {
+    return waste * std::lerp(soft_max(step(c, c.warpgroups_on_sm(), slowdown), least),
+                             soft_max(step(c, part_groups * c.blocks, slowdown), least),
+                             part_share);
+  };
+
+  const double result = c.v_dim * (c.staged_stores ? kStagedColumn : kDirectColumn);
+  double item =
+      kJob + kFirstSoftmax * softmax(c) * std::pow(c.warpgroups_on_sm(), kFirstSoftmaxContention) +
+      result;
+  item += kQueryRowWeight * c.blocks * c.rows() * panels * row;
+  if (c.key_groups > 1) item += kHandover;
+  const double step_clocks = mean_step(kBusyTensorSlowdown, std::max(boxes, gathers(p, c)));
+  const double part = c.row_groups * c.v_dim;
+  return {.step_us = step_clocks * us,
+          .item_us = item * us,
+          .store_part_us = (kStorePart + kStorePartColumn * part) * us,
+          .merge_part_us = (kMergePart + kMergePartColumn * part) * us,
+          .launch_us = kLaunchUs + kFillSteps * step_clocks * us,
+          .floor_us = memory_floor_us(problem, device) / kBandwidthShare,
+          .lone_step_us =
+              mean_step(kIdleTensorSlowdown, std::max(kLoneLoadShare * boxes, gathers(p, c))) * us,
+          .steps_vary = c.sparse || (part_groups < c.warpgroups() && tiles > 1)};
+}
+
+}  // namespace foveal::planner::prefill

@@ -1,0 +1,209 @@
+// The warp that takes work from the partitioner, posts it as jobs, and loads each job's queries.
+#pragma once
+
+#include "kernels/attention/hopper/device/rings.h"
+
+namespace foveal::cuda::prefill {
+
+/// Deals the first rounds in snake order, and the rest from a counter.
+class Dealer {
+ public:
+  FOVEAL_INLINE Dealer(const Params& params, int worker)
+      : params_(params), snake_(worker, params.partition.workers) {}
+
+  /// Whether the next unit comes from the counter.
+  FOVEAL_INLINE bool draws() const { return round_ >= params_.snake_rounds; }
+
+  FOVEAL_INLINE i32 operator()() {
+    const i32 late_round = round_++ - params_.snake_rounds;
+    if (late_round < 0) return snake_();
+    wait_for_earlier_kernels();
+    const Partition& partition = params_.partition;
+    const i32 dealt = params_.snake_rounds * partition.workers;
+    i32 ticket = 0;
+    if (lane_index() == 0) {
+      const Counter counter(params_.counters, params_.counter_tag);
+      if (late_round == 0) counter.start();
+      // One draw follows each unit, from the snake's last round on.
+      ticket = counter.draw(partition.units() - dealt + partition.workers);
+    }
+    return dealt + warp_uniform(ticket);
+  }
+
+ private:
+  const Params& params_;
+  SnakeDealer snake_;
+  i32 round_ = 0;
+};
+
+/// Keeps the tile whose steps a WorkQueue last asked for, which is that of its last item.
+class WatchedTiles : public AttentionTiles {
+ public:
+  using AttentionTiles::AttentionTiles;
+
+  FOVEAL_INLINE i32 steps(i32 index) const {
+    last_ = at(index);
+    return last_.steps;
+  }
+  FOVEAL_INLINE const AttentionTile& last() const { return last_; }
+
+ private:
+  mutable AttentionTile last_;
+};
+
+/// Scales that are the same for every token, if there are any.
+FOVEAL_INLINE float scale_of(const Array& scales, i32 batch, i32 head) {
+  return scales ? load(scales, scales.offset(batch, head, 0)) : 1.0F;
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void describe_tile(const Params& params, const AttentionTile& tile, Job& job) {
+  job.sequence = tile.sequence;
+  job.head = tile.head;
+  job.kv_head = params.group.quotient(tile.head);
+  job.queries = tile.queries;
+  job.top_key = tile.first_key + (job.item.steps.end - 1) * kConfig.keys;
+  if constexpr (kConfig.scaled()) {
+    const AttentionProblem& p = params.problem;
+    const i32 batch = tile.sequence.batch;
+    const auto of_cache = [&](const Array& scales) {
+      return kConfig.token_scales ? 1.0F : scale_of(scales, batch, job.kv_head);
+    };
+    job.product_scale = scale_of(p.q_scale, batch, job.head) * of_cache(p.k_scale);
+    job.value_scale = of_cache(p.v_scale);
+  }
+}
+
+template <Config kConfig>
+FOVEAL_INLINE int steps_to_run(const Params& params, Job& job) {
+  if constexpr (kConfig.sparse) {
+    int steps = 0;
+#pragma unroll 1
+    for (int word = 0; 32 * word < job.item.steps.size(); ++word) {
+      const StepBits bits = read_step_bits<kConfig>(params, job, 32 * word);
+      if (word < Job::kKeptBits && lane_index() == 0) job.step_bits[word] = bits;
+      steps += __popc(bits.admitted);
+    }
+    return steps;
+  } else {
+    return job.item.steps.size();
+  }
+}
+
+template <Config kConfig>
+FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, int group) {
+  const int row_group = group % kConfig.row_groups;
+  const i32 first = job.queries.begin + row_group * params.warpgroup_queries;
+  const Range queries{first, lesser(first + params.warpgroup_queries, job.queries.end)};
+  const Range seen = keys_seen_by_any(params.problem, job.sequence, first, queries.end - 1);
+  const Range open = keys_seen_by_all(params.problem, job.sequence, first, queries.end - 1);
+  const i32 top_key = job.top_key + group / kConfig.row_groups * kConfig.own_keys();
+  int idle = kConfig.sparse ? 0 : greater(top_key + kConfig.keys - seen.end, 0) / kConfig.keys;
+  if (queries.size() == 0 || seen.size() == 0 || idle > steps) idle = steps;
+  return {steps,
+          idle,
+          top_key - idle * kConfig.keys,
+          seen.end,
+          {open.begin, open.end - kConfig.own_keys() + 1},
+          queries};
+}
+
+template <Config kConfig>
+FOVEAL_INLINE Coordinates query_box(const Params& params, const Job& job, int row_group) {
+  const i32 query = job.sequence.q_base + job.shares[row_group].queries.begin;
+  const i32 batch = !kConfig.uniform && params.problem.cu_seqlens_q ? 0 : job.sequence.batch;
+  if constexpr (kConfig.q_transposed) return {query, 0, job.head, batch};
+  return {0, job.head, query, batch};
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                                typename Rings<kConfig>::QueryRing& position, bool first) {
+  const int rows =
+      kConfig.q_transposed ? kConfig.head_dim : params.pack.value * params.warpgroup_queries;
+  const u32 bytes = rows * kConfig.q_shape().used_row_bytes();
+  const bool split = kConfig.merges && job.item.parts > 1;
+#pragma unroll 1
+  for (int group = 0; group < kConfig.row_groups; ++group) {
+    position = position.on(rings.queries(group));
+    position.wait_emptied();
+    if (elect_one()) {
+      if (job.shares[group].idle_steps < job.shares[group].steps || kConfig.key_groups > 1) {
+        position.filled().expect(bytes);
+        rings.q(group, position.stage)
+            .load(params.q, query_box<kConfig>(params, job, group), position.filled(),
+                  Eviction::first);
+      }
+      if (!split) position.filled().arrive();
+    }
+    __syncwarp();
+    if (first && group == 0) rings.first_queries_sent().arrive();
+  }
+  if (split) {
+    // No warpgroup can reach its counters before it has its queries.
+    if (lane_index() < kConfig.row_warps()) {
+      merge_counter<kConfig>(params, job.item, lane_index()).start();
+    }
+    __syncwarp();
+    if (lane_index() < kConfig.row_groups)
+      position.on(rings.queries(lane_index())).filled().arrive();
+  }
+  position.advance();
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
+  // If it takes no reading of memory, the first job is found while the last kernel still runs.
+  const bool uniform = kConfig.uniform || params.problem.uniform();
+  if (kConfig.sparse || kConfig.scaled() || !uniform) wait_for_earlier_kernels();
+  const int worker = static_cast<int>(blockIdx.x);
+  const WatchedTiles tiles(params.problem, params.tiling, kConfig.uniform);
+  Partition partition = params.partition;
+  if constexpr (!kConfig.merges) {
+    partition = {.workers = partition.workers, .listed_tiles = tiles.count()};
+  }
+  WorkQueue<WatchedTiles, WarpLanes> queue(partition, tiles, worker);
+  Dealer dealer(params, worker);
+
+  auto jobs = rings.jobs();
+  auto queries = rings.queries(0);
+  bool first = true;
+  u32 notices = 0;
+  for (WorkItem item; queue.next(item, dealer);) {
+    if (tiles.last().queries.size() == 0) continue;
+    if (!first) jobs.wait_emptied();
+    Job& job = rings.job(jobs.stage);
+    if (lane_index() == 0) {
+      job.item = item;
+      describe_tile<kConfig>(params, tiles.last(), job);
+    }
+    __syncwarp();
+    const int steps = steps_to_run<kConfig>(params, job);
+    if (lane_index() < kConfig.warpgroups()) {
+      job.shares[lane_index()] = share_of<kConfig>(params, job, steps, lane_index());
+    }
+    __syncwarp();
+    // The worker that draws should be the one that is free first, so it draws as late as it can.
+    const bool holds_back = dealer.draws() && steps > kNoticeSteps<kConfig>;
+    if (elect_one()) {
+      job.wants_notice = holds_back;
+      jobs.filled().arrive();
+    }
+    jobs.advance();
+
+    // The queries' stage may not be free until they are all but due, so they wait in L2.
+    if ((first || kConfig.q_stages < 3) && lane_index() < kConfig.row_groups) {
+      rings.q(0, 0).prefetch(params.q, query_box<kConfig>(params, job, lane_index()));
+    }
+    wait_for_earlier_kernels();
+    load_queries(params, rings, job, queries, first);
+    first = false;
+    if (holds_back) rings.job_wanted().wait(notices++ % 2);
+  }
+  jobs.wait_emptied();
+  if (lane_index() < kConfig.warpgroups()) rings.job(jobs.stage).shares[lane_index()].steps = -1;
+  __syncwarp();
+  if (elect_one()) jobs.filled().arrive();
+}
+
+}  // namespace foveal::cuda::prefill

@@ -1,0 +1,181 @@
+// The warp that loads K, the mask and V.
+#pragma once
+
+#include "kernels/attention/hopper/device/gather.h"
+
+namespace foveal::cuda::prefill {
+
+/// A job's steps, less those that a prepared mask hides.
+template <Config kConfig>
+class StepWalk {
+ public:
+  FOVEAL_INLINE StepNote next(const Params& params, const Job& job) {
+    return kConfig.sparse ? next_admitted(params, job)
+                          : StepNote{job.top_key - passed_++ * kConfig.keys, false, true};
+  }
+
+ private:
+  FOVEAL_INLINE StepNote next_admitted(const Params& params, const Job& job) {
+    for (; bits_.admitted == 0; passed_ += 32) {
+      bits_ = passed_ < 32 * Job::kKeptBits ? job.step_bits[passed_ / 32]
+                                            : read_step_bits<kConfig>(params, job, passed_);
+    }
+    const int bit = __ffs(bits_.admitted) - 1;
+    bits_.admitted &= bits_.admitted - 1;
+    const bool masked = (bits_.masked >> bit & 1U) != 0;
+    return {job.top_key - (passed_ - 32 + bit) * kConfig.keys, false, masked};
+  }
+
+  int passed_ = 0;
+  StepBits bits_{};  ///< Of the last 32 passed, less those that have run.
+};
+
+template <bool kTransposed>
+FOVEAL_INLINE Coordinates key_box(const Params& params, const Job& job, int key) {
+  const i32 batch = params.problem.cu_seqlens_k ? 0 : job.sequence.batch;
+  key += job.sequence.kv_base;
+  if constexpr (kTransposed) return {key, 0, job.kv_head, batch};
+  return {0, key, job.kv_head, batch};
+}
+
+/// Brings one of the first steps to L2 while the last kernel still runs. L2 is coherent, so nothing
+/// stale can come of that. Tiles that start on the same keys each take a different step.
+template <Config kConfig>
+FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                                 int steps) {
+  const int block = params.tiling.queries.quotient(job.queries.begin);
+  const int step = params.problem.right == kOpen && block % 4 < steps ? block % 4 : 0;
+  const int key = job.top_key - step * kConfig.keys;
+  rings.loaded_k(0).prefetch(params.k, key_box<kConfig.k_transposed>(params, job, key));
+  rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
+}
+
+/// This lane's box of a paged step. One with no valid key, or with a bad table entry, is read from
+/// out of bounds, as zeros.
+template <Config kConfig>
+FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& table, const Job& job,
+                               StepNote& step) {
+  const int row = lane_index() * params.box_keys;
+  const Range valid = job.sequence.keys;
+  const bool needed = row < kConfig.keys && step.key + row + params.box_keys > valid.begin &&
+                      step.key + row < valid.end;
+  const KeySlot box = table.find(step.key + row, needed);
+  step.has_holes = __any_sync(kFullWarp, needed && box.row < 0);
+  return box;
+}
+
+/// Fills one stage of K or V. One lane calls `annotate`, and then arrives on `done`.
+template <Config kConfig, bool kTransposed, class Tile, class Annotate>
+FOVEAL_INLINE void load_stage(const Params& params, const PanelMaps& maps, const Job& job, int key,
+                              KeySlot box, Tile tile, Barrier done, Annotate annotate) {
+  if (elect_one()) {
+    annotate();
+    done.arrive_expecting(Tile::kShape.rows() * Tile::kShape.used_row_bytes());
+    if constexpr (!kConfig.paged) tile.load(maps, key_box<kTransposed>(params, job, key), done);
+  }
+  if constexpr (kConfig.paged) {
+    // TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
+    const int head = warp_uniform(job.kv_head);
+    const auto box_of = [&](int lane) {
+      return Coordinates{0, __shfl_sync(kFullWarp, box.slot, lane), head,
+                         __shfl_sync(kFullWarp, box.row, lane)};
+    };
+    Coordinates next = box_of(0);
+#pragma unroll 1
+    for (int lane = 1, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
+      const Coordinates at = next;
+      next = box_of(lane);
+      if (elect_one()) tile.load(maps, at, done, Eviction::normal, row);
+    }
+  }
+}
+
+/// Along an axis on which the mask is broadcast, its box has one row.
+template <Config kConfig>
+FOVEAL_INLINE void load_mask(const Params& params, const Rings<kConfig>& rings, const Job& job,
+                             int key, typename Rings<kConfig>::MaskRing& ring) {
+  const Array& mask = params.problem.mask;
+  const int rows =
+      (mask.head != 0 ? params.pack.value : 1) * (mask.seq != 0 ? params.warpgroup_queries : 1);
+  ring.wait_emptied();
+  if (elect_one()) {
+#pragma unroll 1
+    for (int group = 0; group < kConfig.row_groups; ++group) {
+      const Range queries = job.shares[group].queries;
+      if (queries.size() == 0) break;
+      const Coordinates box{key, mask.head != 0 ? job.head : 0, mask.seq != 0 ? queries.begin : 0,
+                            mask.batch != 0 ? job.sequence.batch : 0};
+      ring.filled().expect(rows * kConfig.mask_shape().used_row_bytes());
+      rings.mask(group, ring.stage).load(params.mask, box, ring.filled());
+    }
+    ring.filled().arrive();
+  }
+  ring.advance();
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings) {
+  const AttentionProblem& p = params.problem;
+  auto keys = rings.loaded_keys();
+  auto masks = rings.masks();
+  bool first = true;
+  for_each_job(rings, [&](const Job& job, int steps) {
+    if (first) {
+      if constexpr (!kConfig.paged && !kConfig.gathered) {
+        if (steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
+      }
+      wait_for_earlier_kernels();
+      rings.first_queries_sent().sync();
+      first = false;
+    }
+    const KeyTable<kConfig> table(params, job);
+#pragma unroll 1
+    for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
+      if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {
+        rings.job_wanted().arrive();
+      }
+      StepNote step = walk.next(params, job);
+      const u32 stage = keys.stage;
+      const auto values = keys.on(rings.loaded_values());
+      // What is not rewritten elsewhere keeps its place busy until the warpgroups have used it.
+      const auto await_key_room = [&] {
+        (kConfig.widens() ? keys : keys.on(rings.keys())).wait_emptied();
+      };
+      const auto load_mask_and_await_value_room = [&] {
+        if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
+        (kConfig.rewrites_v() ? values : keys.on(rings.values())).wait_emptied();
+      };
+
+      if constexpr (kConfig.gathered) {
+        const Gather<kConfig> gather(table, job, step);
+        await_key_room();
+        if (lane_index() == 0) rings.loaded_note(stage) = step;
+        gather.template copy_rows<kConfig.head_dim>(p.k, params.k_shift, rings.loaded_k(stage));
+        if constexpr (kConfig.token_scales) gather.copy_scales(p.k_scale, rings.k_scales(stage));
+        arrive_after_gather(keys.filled());
+        load_mask_and_await_value_room();
+        gather.template copy_rows<kConfig.v_dim>(p.v, params.v_shift, rings.loaded_v(stage));
+        if constexpr (kConfig.token_scales) gather.copy_scales(p.v_scale, rings.v_scales(stage));
+        arrive_after_gather(values.filled());
+      } else {
+        const KeySlot box = kConfig.paged ? find_box(params, table, job, step) : KeySlot{};
+        await_key_room();
+        load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
+                                                  rings.loaded_k(stage), keys.filled(), [&] {
+                                                    if constexpr (kConfig.sparse || kConfig.paged)
+                                                      rings.note(stage) = step;
+                                                  });
+        load_mask_and_await_value_room();
+        load_stage<kConfig, kConfig.v_transposed>(
+            params, params.v, job, step.key, box, rings.loaded_v(stage), values.filled(), [&] {
+              if constexpr (kConfig.ragged) {
+                const Range valid = job.sequence.keys;
+                rings.valid_values(stage) = {valid.begin - step.key, valid.end - step.key};
+              }
+            });
+      }
+    }
+  });
+}
+
+}  // namespace foveal::cuda::prefill

@@ -1,0 +1,235 @@
+// From products to scores: softcap, ALiBi, the mask, and the keys that a row does not admit.
+#pragma once
+
+#include "kernels/attention/hopper/device/rings.h"
+#include "tile/sm80/ptx/mma.h"
+#include "base/convert.h"
+
+namespace foveal::cuda::prefill {
+
+/// Which of a lane's columns stay, a bit for each. Testing bits costs half what comparing does.
+template <int kKeys>
+class ColumnSet {
+ public:
+  FOVEAL_INLINE explicit ColumnSet(Range columns) {
+    const int begin = columns_before(columns.begin);
+    const int end = columns_before(columns.end);
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words_[i] = low_bits(end - 32 * i) & ~low_bits(begin - 32 * i);
+  }
+
+  /// Drops the columns for which `fails` holds. It is slow, and small.
+  template <class Test>
+  FOVEAL_INLINE void drop_where(Test fails) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+#pragma unroll 1
+      for (u32 left = words_[i]; left != 0; left &= left - 1) {
+        const int bit = __ffs(left) - 1;
+        if (fails(128 * i + bit / 2 * 8 + bit % 2 + lane_column())) words_[i] &= ~(1U << bit);
+      }
+    }
+  }
+
+  FOVEAL_INLINE void apply(Accumulator<kKeys>& s, int half) const {
+#pragma unroll
+    for (int bit = 0; bit < kKeys / 4; ++bit) {
+      float& score = s.r[bit / 2 * 4 + 2 * half + bit % 2];
+      score = (words_[bit / 32] & (1U << bit % 32)) != 0 ? score : -infinity();
+    }
+  }
+
+ private:
+  static constexpr int kWords = ceil_div(kKeys / 4, 32);
+
+  FOVEAL_INLINE static int columns_before(int column) {
+    const int past = clamped(column, 0, kKeys) - lane_column();
+    return 2 * (past >> 3) + lesser(past & 7, 2);
+  }
+  FOVEAL_INLINE static u32 low_bits(int count) {
+    return __funnelshift_lc(~0U, 0U, greater(count, 0));
+  }
+
+  u32 words_[kWords];
+};
+
+template <Config kConfig>
+class Scores {
+ public:
+  using Block = Accumulator<kConfig.own_keys()>;
+
+  FOVEAL_INLINE Scores(const Params& params, const Rings<kConfig>& rings, int warp)
+      : params_(params), rings_(rings), masks_(rings.masks()), warp_(warp) {}
+
+  /// From what form() leaves to powers of two. It is positive.
+  FOVEAL_INLINE static float unit_of(const Params& params, const Job& job) {
+    constexpr float kTiniest = 1.2e-38F;
+    return kFoldsScale ? fmaxf(params.unit * fabsf(job.product_scale), kTiniest) : params.unit;
+  }
+
+  FOVEAL_INLINE void start(const Job& job) {
+    const Range open = job.shares[warp_ / 4].open_keys;
+    open_keys_ = {warp_uniform(open.begin), warp_uniform(open.end)};
+    // Negating is rare, so it is left to the path that hides keys.
+    if (kFoldsScale && __any_sync(kFullWarp, job.product_scale < 0)) open_keys_ = {};
+    if constexpr (kConfig.alibi) {
+      const Array& alibi = params_.problem.alibi;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Row row = row_of(params_, job, warp_, lane_row(half));
+        slope_[half] = load(alibi, alibi.offset(job.sequence.batch, row.head, 0));
+        position_[half] = row.query + job.sequence.offset - lane_column();
+      }
+    }
+  }
+
+  FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
+    if constexpr (kConfig.scaled() && !kFoldsScale) scale(s, job.product_scale);
+    if constexpr (kConfig.softcap) {
+#pragma unroll
+      for (float& score : s.r) score = fast_tanh(score * params_.softcap_scale);
+    }
+    // An additive mask is added by the same FMA that scales.
+    if (kConfig.natural_scores && !(kAdditive && step.masked)) scale(s, params_.natural_scale);
+    if (kMask != Scalar::none && step.masked) {
+      if constexpr (kConfig.mask_stages > 0) {
+        apply_staged_mask(s);
+      } else {
+        apply_strided_mask(s, job, step.key);
+      }
+    }
+    if constexpr (kConfig.alibi) add_alibi(s, step.key);
+  }
+
+  /// Whether form() must be followed by hide().
+  [[nodiscard]] FOVEAL_INLINE bool hides(const StepNote& step) const {
+    return !open_keys_.contains(step.key) || step.has_holes;
+  }
+
+  FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
+    if (kFoldsScale && job.product_scale < 0) scale(s, -1.0F);
+    hide_keys(s, job, step.key, step.has_holes);
+  }
+
+  /// For a step that this warpgroup sits out.
+  FOVEAL_INLINE void skip(const StepNote& step) {
+    if (kConfig.mask_stages > 0 && step.masked) {
+      masks_.wait_filled();
+      release(masks_);
+    }
+  }
+
+ private:
+  static constexpr Scalar kMask = kConfig.mask_dtype;
+  static constexpr bool kAdditive = kMask != Scalar::none && kMask != Scalar::boolean;
+  /// Whether a job's scales can wait for the softmax's own multiplication.
+  static constexpr bool kFoldsScale =
+      kConfig.scaled() && !kConfig.softcap && !kConfig.natural_scores && kMask == Scalar::none;
+
+  FOVEAL_INLINE static void scale(Block& s, float factor) { s.scale_rows({factor, factor}); }
+
+  FOVEAL_INLINE void apply(float& score, float mask) const {
+    if constexpr (kAdditive) {
+      score = fmaf(score, params_.natural_scale, mask);
+    } else {
+      score = mask != 0 ? score : -infinity();
+    }
+  }
+
+  FOVEAL_INLINE int staged_row(int row_in_warp) const {
+    const Array& mask = params_.problem.mask;
+    const RowPlace place = place_of(params_, warp_, row_in_warp);
+    const int query = mask.seq != 0 ? place.query : 0;
+    return mask.head != 0 ? query * params_.pack.value + place.head : query;
+  }
+
+  FOVEAL_INLINE void apply_staged_mask(Block& s) {
+    constexpr int kBytes = bytes_of(kMask);
+    masks_.wait_filled();
+    const auto tile = rings_.mask(warp_ / 4, masks_.stage);
+    const auto address = [&](int row, int byte) {
+      return tile.chunk_address(row, byte / 16) + byte % 16;
+    };
+    if constexpr (kBytes == 2) {
+      const int row = staged_row(lane_index() % 16);
+#pragma unroll
+      for (int i = 0; i < s.kSize; i += 8) {
+        u32 pairs[4];
+        load_blocks(pairs, address(row, 4 * i) ^ (lane_index() / 16 * 16));
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const float2 pair = unpack_pair<kMask>(pairs[j]);
+          apply(s.r[i + 2 * j], pair.x);
+          apply(s.r[i + 2 * j + 1], pair.y);
+        }
+      }
+    } else {
+      const int rows[2] = {staged_row(lane_row(0)), staged_row(lane_row(1))};
+#pragma unroll
+      for (int i = 0; i < s.kSize; i += 2) {
+        const u32 at = address(rows[half_of(i)], column_of(i) * kBytes) ^ (lane_column() * kBytes);
+        if constexpr (kAdditive) {
+          const float2 pair = rings_.template at<float2>(at);
+          apply(s.r[i], pair.x);
+          apply(s.r[i + 1], pair.y);
+        } else {
+          const u32 pair = rings_.template at<u16>(at);
+          s.r[i] = (pair & 0x00FFU) != 0 ? s.r[i] : -infinity();
+          s.r[i + 1] = (pair & 0xFF00U) != 0 ? s.r[i + 1] : -infinity();
+        }
+      }
+    }
+    release(masks_);
+  }
+
+  FOVEAL_INLINE void apply_strided_mask(Block& s, const Job& job, int key) const {
+    const Array& mask = params_.problem.mask;
+    const int first = key + lane_column();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Row row = row_of(params_, job, warp_, lane_row(half));
+      const i64 origin = mask.offset(job.sequence.batch, row.head, row.query, first);
+      const int columns = row.exists ? job.sequence.keys.end - first : 0;
+#pragma unroll
+      for (int i = 0; i < s.kSize; ++i) {
+        if (half_of(i) != half) continue;
+        const int column = column_of(i);
+        apply(s.r[i], column < columns ? load(mask.data, kMask, origin + column * mask.dim) : 0.0F);
+      }
+    }
+  }
+
+  FOVEAL_INLINE void add_alibi(Block& s, int key) const {
+    const float distance[2] = {static_cast<float>(position_[0] - key),
+                               static_cast<float>(position_[1] - key)};
+#pragma unroll
+    for (int i = 0; i < s.kSize; ++i) {
+      s.r[i] = fmaf(-slope_[half_of(i)], fabsf(distance[half_of(i)] - column_of(i)), s.r[i]);
+    }
+  }
+
+  FOVEAL_INLINE void hide_keys(Block& s, const Job& job, int key, bool has_holes) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int query = row_of(params_, job, warp_, lane_row(half)).query;
+      const Range seen = keys_seen_by(params_.problem, job.sequence, query);
+      ColumnSet<kConfig.own_keys()> columns({seen.begin - key, seen.end - key});
+      if (has_holes) {
+        columns.drop_where([&](int column) {
+          return slot_of(params_.problem, job.sequence, key + column, params_.page_size).row < 0;
+        });
+      }
+      columns.apply(s, half);
+    }
+  }
+
+  const Params& params_;
+  const Rings<kConfig>& rings_;
+  typename Rings<kConfig>::MaskRing masks_;
+  int warp_;
+  Range open_keys_;
+  float slope_[2];
+  i32 position_[2];
+};
+
+}  // namespace foveal::cuda::prefill

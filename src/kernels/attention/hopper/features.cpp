@@ -1,0 +1,158 @@
+// What Hopper's prefill kernel can read, and which of its features a problem needs.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/attention/hopper/plan.h"
+#include "schedule/search.h"
+
+namespace foveal::planner::prefill {
+namespace {
+
+using portable::Array;
+using portable::AttentionProblem;
+using portable::round_up;
+using portable::Scalar;
+
+constexpr int kLargestHead = 256;
+
+/// TMA needs one contiguous axis, and the other strides to be forward multiples of 16 bytes.
+bool tma_loads(const Array& array, std::int64_t contiguous, std::int64_t other) {
+  const auto fits = [&](std::int64_t stride) {
+    const std::int64_t bytes = stride * portable::bytes_of(array.dtype);
+    return bytes >= 0 && bytes % 16 == 0 && bytes < (std::int64_t{1} << 40);
+  };
+  return array.alignment == 16 && contiguous == 1 && fits(other) && fits(array.head) &&
+         fits(array.batch);
+}
+
+bool loads_by_rows(const Array& array) { return tma_loads(array, array.dim, array.seq); }
+bool loads_transposed(const Array& array) { return tma_loads(array, array.seq, array.dim); }
+
+/// From an array's lowest address to its highest.
+double spanned_bytes(const Array& array, int batch, int heads, int rows, int columns) {
+  const auto reach = [](std::int64_t stride, int size) {
+    return std::abs(static_cast<double>(stride)) * (size - 1);
+  };
+  const double elements = 1 + reach(array.batch, batch) + reach(array.head, heads) +
+                          reach(array.seq, rows) + reach(array.dim, columns);
+  return elements * portable::bytes_of(array.dtype);
+}
+
+bool has_table(const AttentionProblem& p) { return p.page_table || p.beam_table; }
+
+bool has_token_scales(const AttentionProblem& p) {
+  const auto varies = [&](const Array& scales) {
+    return scales.seq != 0 || (has_table(p) && scales.batch != 0);
+  };
+  return varies(p.k_scale) || varies(p.v_scale);
+}
+
+/// TMA takes an instruction for each run of keys, which must be a multiple of 8. Gathering
+/// is faster than runs of just 8.
+bool needs_gather(const AttentionProblem& p) {
+  const bool can_gather = p.q.dtype != Scalar::e4m3 && p.head_dim % 16 == 0 && p.v_dim % 16 == 0;
+  return p.k.dtype != p.q.dtype || has_token_scales(p) || p.beam_table ||
+         (p.page_table && p.kv_extent % (can_gather ? 16 : 8) != 0);
+}
+
+bool gather_reaches(const AttentionProblem& p, const Array& cache, int dim) {
+  constexpr double kMostRuns = 0x1p32 - 1;
+  // A copy's rows are aligned to 16 bytes, and padding them less than doubles it.
+  if (!loads_by_rows(cache)) {
+    return 2 * stored_bytes(cache, p.kv_rows, p.kv_heads, p.kv_extent, dim) < 16 * kMostRuns;
+  }
+  const int run_bytes = portable::bytes_of(cache.dtype) << portable::gather_shift(cache);
+  return spanned_bytes(cache, p.kv_rows, p.kv_heads, p.kv_extent, dim) < run_bytes * kMostRuns;
+}
+
+/// The mask's boxes start where steps do, which is anywhere if a sequence can.
+bool steps_are_aligned(const AttentionProblem& p) { return !p.kv_starts || p.page_table; }
+
+/// Copying a mask that TMA cannot load is faster than reading it element by element. But a view
+/// that repeats few elements, such as a Toeplitz bias, must not grow quadratic in memory.
+bool copies_mask(const AttentionProblem& p) {
+  constexpr double kSmallCopyBytes = 64 << 20;
+  const Array& mask = p.mask;
+  if (!mask || loads_by_rows(mask) || !steps_are_aligned(p)) return false;
+  const double copy_bytes =
+      stored_bytes(mask, p.batch, p.heads, p.q_len, p.kv_len) * (mask.dim == 0 ? p.kv_len : 1);
+  return copy_bytes <=
+         std::max(kSmallCopyBytes, spanned_bytes(mask, p.batch, p.heads, p.q_len, p.kv_len));
+}
+
+}  // namespace
+
+const char* refusal(const AttentionProblem& p) {
+  if (p.q.dtype == Scalar::f32) return "needs f16, bf16 or e4m3 queries";
+  if (std::max(p.head_dim, p.v_dim) > kLargestHead) return "takes head sizes up to 256";
+  const int kv_bytes = portable::bytes_of(p.k.dtype);
+  if ((p.q_scale || p.k_scale || p.v_scale) && kv_bytes != 1) return "takes scales for 8 bits only";
+  if (p.q_scale.seq != 0) return "needs the same q_scale for all of a sequence's tokens";
+  if (has_table(p) && !(loads_by_rows(p.k) && loads_by_rows(p.v))) {
+    return "needs the rows of a paged or beam-indirect cache contiguous and aligned to 16 bytes";
+  }
+  if (!needs_gather(p)) return nullptr;
+  if (p.q.dtype == Scalar::e4m3) {
+    return "under e4m3 queries, takes only e4m3 caches with no beam table, no scale for each token "
+           "or page, and pages of a multiple of 8 keys";
+  }
+  if (p.head_dim % 16 != 0 || p.v_dim % 16 != 0) return "gathers only multiples of 16 channels";
+  if (!gather_reaches(p, p.k, p.head_dim) || !gather_reaches(p, p.v, p.v_dim)) {
+    return "gathers only from arrays that span under 2^32 times their rows' alignment";
+  }
+  const auto is_16_bit = [](const Array& scales) { return scales && scales.dtype != Scalar::f32; };
+  if (has_token_scales(p) && (is_16_bit(p.k_scale) || is_16_bit(p.v_scale))) {
+    return "needs float32 scales, if they differ between tokens or pages";
+  }
+  return nullptr;
+}
+
+/// A transposed box must start on a multiple of 16 bytes, which a sequence's own start need not be.
+std::vector<std::string> copies_for(const AttentionProblem& p) {
+  const bool keys_start_anywhere = p.cu_seqlens_k || p.kv_starts || needs_gather(p);
+  std::vector<std::string> copies;
+  const auto check = [&](const char* name, const Array& array, bool starts_anywhere) {
+    const bool transposes = !starts_anywhere && array.dtype != Scalar::e4m3;
+    if (!loads_by_rows(array) && !(transposes && loads_transposed(array)))
+      copies.emplace_back(name);
+  };
+  check("q", p.q, static_cast<bool>(p.cu_seqlens_q));
+  if (p.kv_len > 0) {
+    check("k", p.k, keys_start_anywhere);
+    check("v", p.v, keys_start_anywhere);
+    if (copies_mask(p)) copies.emplace_back("mask");
+  }
+  return copies;
+}
+
+Config features_of(const AttentionProblem& p) {
+  const bool additive = p.mask && p.mask.dtype != Scalar::boolean;
+  Config c;
+  c.dtype = p.q.dtype;
+  c.kv_dtype = p.k.dtype;
+  c.out_dtype = p.out.dtype;
+  c.mask_dtype = p.mask.dtype;
+  c.head_dim = round_up(p.head_dim, c.narrow() ? 32 : 16);
+  c.v_dim = round_up(p.v_dim, c.narrow() ? 16 : 8);
+  c.mask_stages = p.mask && steps_are_aligned(p) && loads_by_rows(p.mask) ? 2 : 0;
+  c.q_transposed = !loads_by_rows(p.q);
+  c.k_transposed = p.kv_len > 0 && !loads_by_rows(p.k);
+  c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
+  c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.narrow() ? 16 : 8);
+  c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
+  c.softcap = p.softcap > 0;
+  c.alibi = static_cast<bool>(p.alibi);
+  // Only a positive scale keeps the largest product the largest score.
+  c.natural_scores = additive || c.alibi || (!c.softcap && !std::isnormal(std::max(p.scale, 0.0F)));
+  c.sinks = static_cast<bool>(p.sinks);
+  c.paged = has_table(p);
+  c.beams = static_cast<bool>(p.beam_table);
+  c.gathered = needs_gather(p);
+  c.token_scales = has_token_scales(p);
+  c.ragged = !c.gathered && (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
+  c.uniform = p.uniform() && !c.ragged && !c.gathered;
+  c.sparse = static_cast<bool>(p.mask_blocks);
+  return c;
+}
+
+}  // namespace foveal::planner::prefill

@@ -1,0 +1,33 @@
+// The pieces of the hopper_attention family.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schedule/choice.h"
+#include "kernels/attention/hopper/config.h"
+
+namespace foveal::planner::prefill {
+
+using Config = portable::HopperAttentionConfig;
+
+/// Whether a sequence's tiles have from very few steps to all of them.
+inline bool is_causal_prompt(const portable::AttentionProblem& p) {
+  return p.right != portable::kOpen && p.kv_len < 2 * p.q_len;
+}
+
+/// Why the kernel cannot run the problem, or null if it can.
+const char* refusal(const portable::AttentionProblem& problem);
+/// The arguments that TMA cannot load where they lie.
+std::vector<std::string> copies_for(const portable::AttentionProblem& problem);
+/// All of a build that the problem, once repacked, decides.
+Config features_of(const portable::AttentionProblem& problem);
+
+/// Whether each call should first prepare its own mask, and how long that takes.
+bool scans_mask(const portable::AttentionProblem& problem, const DeviceModel& device);
+double scan_us(const portable::AttentionProblem& problem, const DeviceModel& device);
+
+ItemCosts costs_of(const portable::AttentionProblem& problem, const Config& build,
+                   const portable::AttentionTiling& tiling, const DeviceModel& device);
+
+}  // namespace foveal::planner::prefill

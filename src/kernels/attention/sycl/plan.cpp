@@ -1,0 +1,71 @@
+// The builds of sycl/device/attention.cpp, which runs any problem where it lies.
+#include <array>
+
+#include "base/text.h"
+#include "kernels/registry.h"
+#include "tile/sycl/costs.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::kSyclPanel;
+using Config = portable::SyclAttentionConfig;
+
+constexpr const char* kKernel = "sycl_attention";
+constexpr std::array kShortFirst{8, 16, 32, 64};
+constexpr std::array kTallFirst{64, 32, 16, 8};
+
+/// The build with the most rows to a sub-group that holds all of a row's values.
+portable::SyclSums sums_for(int rows, int v_dim) {
+  portable::SyclSums best = portable::kSyclAttentionSums[0];
+  for (const portable::SyclSums& sums : portable::kSyclAttentionSums) {
+    if (sums.rows <= rows && sums.panels * kSyclPanel >= v_dim) best = sums;
+  }
+  return best;
+}
+
+int largest_pack(int group, int rows) {
+  int pack = std::min(group, rows);
+  while (group % pack != 0) --pack;
+  return pack;
+}
+
+bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows) {
+  const AttentionProblem& p = search.problem;
+  const Config config{{product, sums_for(rows, p.v_dim), rows},
+                      portable::round_up(p.head_dim, kSyclPanel)};
+  if (config.tile.items() > portable::kSyclMaxItems) return false;
+
+  const int pack = largest_pack(p.group(), rows);
+  AttentionChoice build{
+      .summary = {.kernel = kKernel,
+                  .variant = core::join(name_of(product), ", ", pack,
+                                        pack == 1 ? " head" : " heads", " to a tile"),
+                  .tile = {rows, Config::kKeys}},
+      .tiling = portable::tile_attention(p, pack, rows / pack, Config::kKeys,
+                                         section_width(p, search.device, pack)),
+      .costs = {.floor_us = memory_floor_us(p, search.device)}};
+  const double channels = config.q_columns + portable::round_up(p.v_dim, kSyclPanel);
+  const SyclStep step{.operations = 2 * channels * rows * Config::kKeys,
+                      .staged = channels * Config::kKeys,
+                      .scores = 1.0 * rows * Config::kKeys};
+  if (!fit_sycl_build(build, config, search.device, step, channels * rows)) return false;
+  search.offer(build);
+  return true;
+}
+
+}  // namespace
+
+void offer_sycl_attention(AttentionSearch& search) {
+  bool fits = false;
+  // The first that fits is the one for batch_invariant.
+  for (const auto product : sycl_products(search.device, search.problem.q.dtype)) {
+    for (const int rows : has_few_queries(search.problem) ? kShortFirst : kTallFirst) {
+      fits |= offer_tile(search, product, rows);
+    }
+  }
+  if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits local memory"));
+}
+
+}  // namespace foveal::planner

@@ -1,0 +1,106 @@
+// The builds of cuda/device/kernels/ampere_matmul.h, which runs any problem.
+#include <array>
+#include <optional>
+
+#include "base/text.h"
+#include "kernels/registry.h"
+#include "tile/sm80/costs.h"
+#include "schedule/repack.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::Array;
+using portable::bytes_of;
+using portable::MatmulProblem;
+using portable::Scalar;
+using Config = portable::AmpereMatmulConfig;
+
+constexpr const char* kKernel = "ampere_matmul";
+constexpr int kBand = 8;
+
+struct Arrangement {
+  Tile tile;
+  int row_warps;
+  int column_warps;
+};
+
+constexpr std::array<Arrangement, 3> kArrangements{
+    {{{128, 128}, 2, 2}, {{64, 64}, 2, 2}, {{16, 64}, 1, 4}}};
+
+/// Whether an operand can be read where it lies only down its columns. A copy goes along its rows.
+bool read_down(const Array& matrix) {
+  return !has_aligned_rows(matrix) && has_aligned_rows(transposed(matrix));
+}
+
+int blocks_of(const Config& c, const Multiprocessor& unit) {
+  // The accumulators, and what ptxas was seen to need beside them.
+  const int registers = c.part_floats() + (c.dtype == Scalar::f32 ? 104 : 96);
+  return unit.blocks(c.threads(), registers, c.shared_bytes());
+}
+
+/// The most stages with which two blocks fit; failing that, one.
+std::optional<Config> fit(Config config, const Multiprocessor& unit) {
+  config.depth = portable::kPanelRowBytes / bytes_of(config.dtype);
+  for (const int least_blocks : {2, 1}) {
+    for (config.stages = 4; config.stages >= 2; --config.stages) {
+      config.blocks_per_unit = blocks_of(config, unit);
+      if (config.blocks_per_unit >= least_blocks) return config;
+    }
+  }
+  return std::nullopt;
+}
+
+void estimate(MatmulChoice& build, const Config& c, const Multiprocessor& unit) {
+  const double outputs = c.rows * c.columns;
+  const double line_bytes = c.depth * bytes_of(c.dtype);
+  const double product_us = unit.product_us(2 * outputs * c.depth, c.dtype);
+  const double shared_us =
+      unit.shared_us(line_bytes * (c.rows * (c.column_warps + 1) + c.columns * (c.row_warps + 1)));
+  const double busy_us =
+      std::max(product_us + 0.7 * shared_us, unit.load_us(line_bytes * (c.rows + c.columns)));
+  unit.set_costs(build, c, busy_us, std::max(1.3 * busy_us, unit.kLatencyUs / (c.stages - 1)),
+                 outputs);
+}
+
+}  // namespace
+
+void offer_ampere_matmul(MatmulSearch& search) {
+  if (!runs_ampere_kernels(search, kKernel)) return;
+  const MatmulProblem& p = search.problem;
+  const Multiprocessor unit(search.device);
+  std::vector<std::string> copies;
+  if (!has_aligned_rows(p.a) && !read_down(p.a)) copies.emplace_back("a");
+  if (!has_aligned_rows(p.b) && !read_down(p.b)) copies.emplace_back("b");
+
+  const Repacking<MatmulProblem> repacking = repack(p, copies);
+  bool fits = false;
+  for (const auto& [tile, row_warps, column_warps] : kArrangements) {
+    // The split operands of f32 leave no room for a patch of 64 x 64.
+    const bool halves_patch = p.a.dtype == Scalar::f32 && tile.rows > 64;
+    const std::optional<Config> config = fit({.dtype = p.a.dtype,
+                                              .rows = tile.rows,
+                                              .columns = tile.columns,
+                                              .row_warps = row_warps,
+                                              .column_warps = column_warps * (halves_patch ? 2 : 1),
+                                              .a_transposed = read_down(repacking.problem.a),
+                                              .b_transposed = !read_down(repacking.problem.b)},
+                                             unit);
+    if (!config) continue;
+    fits = true;
+    MatmulChoice build{
+        .summary = {.kernel = kKernel,
+                    .variant = core::join("steps of ", config->depth),
+                    .tile = tile,
+                    .stages = config->stages},
+        .tiling = portable::tile_matmul(p, tile.rows, tile.columns, config->depth, kBand),
+        .costs = {.launch_us = repacking.time_us(search.device),
+                  .floor_us = memory_floor_us(p, search.device)},
+        .copies = copies};
+    estimate(build, *config, unit);
+    search.offer(build);
+  }
+  if (!fits) search.refuse(core::join(kKernel, ": no tile fits shared memory"));
+}
+
+}  // namespace foveal::planner

@@ -1,0 +1,117 @@
+#include "kernels/transfer/cuda/launch.h"
+
+#include <algorithm>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "runtime/cuda/runtime.h"
+#include "runtime/cuda/kernel.h"
+#include "schedule/teams.h"
+
+namespace foveal::cuda {
+namespace {
+
+using portable::i32;
+using portable::TransferParams;
+
+constexpr i32 kThreads = 128;
+constexpr std::string_view kHeader = "kernels/transfer/cuda/device/kernel.h";
+
+static_assert(sizeof(TransferParams<portable::kMaxConstants>) <= 4096);
+
+/// Calls `use` with the least capacity that holds `constants`: large parameters slow a launch.
+template <class Use>
+auto with_capacity(std::size_t constants, Use use) {
+  constexpr i32 kOneLayer = 64;
+  if (constants <= kOneLayer) return use(std::integral_constant<i32, kOneLayer>{});
+  return use(std::integral_constant<i32, portable::kMaxConstants>{});
+}
+
+/// Spares a call the writing of its source. A thread meets few builds, so a list will do.
+template <class Key, class MakeSource>
+Kernel kernel_for(const Key& key, int device, MakeSource make_source) {
+  struct Entry {
+    Key key;
+    int device;
+    Kernel kernel;
+  };
+  thread_local std::vector<Entry> entries;
+  for (const Entry& entry : entries) {
+    if (entry.key == key && entry.device == device) return entry.kernel;
+  }
+  return entries.emplace_back(Entry{key, device, Kernel(make_source(), device)}).kernel;
+}
+
+LaunchShape shape_for(i32 teams, i32 lane_bits) {
+  const auto blocks = portable::ceil_div<std::int64_t>(teams, kThreads >> lane_bits);
+  return {.grid = {static_cast<std::uint32_t>(blocks), 1, 1},
+          .threads = kThreads,
+          .overlap_previous = true};
+}
+
+class Kernels final : public core::CacheKernels {
+ public:
+  void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
+                int device, const Context& context) const override {
+    const planner::TransferLanes lanes = planner::transfer_lanes(transfer, backend().model(device));
+    with_capacity(constants.size(), [&](auto capacity) {
+      TransferParams<capacity()> params{transfer, lanes.grid, {}};
+      std::ranges::copy(constants, params.constants);
+      kernel_for(lanes.config, device, [&] {
+        return transfer_source(lanes.config, capacity());
+      }).launch(shape_for(lanes.grid.teams, lanes.grid.lane_bits), params, context.stream);
+    });
+  }
+
+  void merge(const portable::Merge& merge, int device, const Context& context) const override {
+    const planner::MergeLanes lanes = planner::merge_lanes(merge, backend().model(device));
+    kernel_for(lanes.config.width, device, [&] {
+      return merge_source(lanes.config);
+    }).launch(shape_for(merge.rows(), lanes.params.lane_bits), lanes.params, context.stream);
+  }
+};
+
+}  // namespace
+
+const core::CacheKernels& cache_kernels() {
+  static const Kernels kernels;
+  return kernels;
+}
+
+KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants) {
+  return with_capacity(constants, [&](auto capacity) {
+    const std::string params = "portable::TransferParams<" + std::to_string(capacity()) + ">";
+    return kernel_source<TransferParams<capacity()>>({.name = "foveal_transfer",
+                                                      .header = kHeader,
+                                                      .function = "cuda::transfer",
+                                                      .config_type = "portable::TransferConfig",
+                                                      .params_type = params,
+                                                      .threads = kThreads},
+                                                     config);
+  });
+}
+
+KernelSource merge_source(const portable::MergeConfig& config) {
+  return kernel_source<portable::MergeParams>({.name = "foveal_merge",
+                                               .header = kHeader,
+                                               .function = "cuda::merge",
+                                               .config_type = "portable::MergeConfig",
+                                               .params_type = "portable::MergeParams",
+                                               .threads = kThreads},
+                                              config);
+}
+
+std::vector<KernelSource> cache_kernel_sources(portable::Scalar dtype, portable::Scalar stored) {
+  std::vector<KernelSource> sources{merge_source({1}), merge_source({portable::kMaxPackWidth})};
+  for (const auto& config : planner::common_transfer_configs(dtype, stored)) {
+    sources.push_back(transfer_source(config, 0));
+    // More constants come from layers, or from more than 64 frequencies.
+    if (config.in_place != 0 || config.table == portable::Scalar::none) {
+      sources.push_back(transfer_source(config, portable::kMaxConstants));
+    }
+  }
+  return sources;
+}
+
+}  // namespace foveal::cuda

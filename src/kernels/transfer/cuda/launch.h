@@ -1,0 +1,21 @@
+// RoPE, moves, appends and merges on CUDA GPUs.
+#pragma once
+
+#include <vector>
+
+#include "runtime/transfer_kernels.h"
+#include "runtime/jit/kernel_source.h"
+#include "ops/transfer/lanes.h"
+
+namespace foveal::cuda {
+
+const core::CacheKernels& cache_kernels();
+
+/// The kernel for a transfer with that many constants.
+KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants);
+KernelSource merge_source(const portable::MergeConfig& config);
+
+/// For a bundle: the merges, and planner::common_transfer_configs() for any number of layers.
+std::vector<KernelSource> cache_kernel_sources(portable::Scalar dtype, portable::Scalar stored);
+
+}  // namespace foveal::cuda

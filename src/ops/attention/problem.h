@@ -1,0 +1,56 @@
+// A validated attention call, in the one form that every back end reads.
+#pragma once
+
+#include "base/arrays.h"
+
+namespace foveal::portable {
+
+/// The longest sequence, and the most packed tokens. With it and kOpen, positions fit an i32.
+inline constexpr i32 kMaxLength = 1 << 28;
+/// The largest offset, either way.
+inline constexpr i32 kMaxOffset = 1 << 29;
+/// A window side that hides nothing.
+inline constexpr i32 kOpen = 1 << 30;
+
+enum class OffsetRule : i32 { bottom_right, fixed, per_sequence };
+
+/// It has no padding, so that with its addresses cleared its bytes are a plan's key.
+struct AttentionProblem {
+  /// A packed array has a batch stride of 0 and its tokens on `seq`. A paged pool has its pages on
+  /// `batch` and its slots on `seq`.
+  Array q, k, v, out;
+  Array lse;                        ///< [batch, head, query], float32.
+  Array mask;                       ///< [batch, head, query, key]: boolean, f16, bf16 or f32.
+  Array mask_blocks;                ///< Only with a mask, as bytes: see mask_blocks.h.
+  Array alibi, sinks;               ///< [batch, head]: f16, bf16 or f32.
+  Array q_scale, k_scale, v_scale;  ///< Indexed as their array is: f16, bf16 or f32.
+  Indices cu_seqlens_q, cu_seqlens_k, kv_lens, kv_starts, q_offsets, page_table, beam_table;
+
+  i32 batch = 0;
+  i32 heads = 0;
+  i32 kv_heads = 0;
+  i32 head_dim = 0;
+  i32 v_dim = 0;
+  i32 q_len = 0;      ///< An upper bound, if packed.
+  i32 kv_len = 0;     ///< An upper bound on one past a sequence's last key.
+  i32 q_extent = 0;   ///< The size of q's sequence axis: all the tokens, if packed.
+  i32 kv_extent = 0;  ///< The size of k's sequence axis: the page size, if paged.
+  i32 kv_rows = 0;    ///< The size of k's batch axis: the pages, if paged; 1 if packed.
+
+  float scale = 1;
+  float softcap = 0;  ///< 0 for none.
+  i32 left = kOpen;
+  i32 right = kOpen;  ///< Causal is a right side of 0.
+  OffsetRule offset_rule = OffsetRule::bottom_right;
+  i32 offset = 0;           ///< Under OffsetRule::fixed.
+  i32 batch_invariant = 0;  ///< 0 or 1.
+  i32 v_within_k = 0;       ///< 1 if v is the first v_dim channels of k, as in latent attention.
+
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 group() const { return heads / kv_heads; }
+  /// Whether the host knows every length and offset, and all sequences share them.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool uniform() const {
+    return !cu_seqlens_q && !cu_seqlens_k && !kv_lens && !kv_starts && !q_offsets;
+  }
+};
+
+}  // namespace foveal::portable

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "ops/reference.h"
+
+namespace foveal::reference {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+std::int64_t integer(const TensorView& view, const Index& index) {
+  return static_cast<std::int64_t>(element(view, index));
+}
+
+class Oracle {
+ public:
+  Oracle(const AttentionArgs& args, const AttentionOptions& options)
+      : args_(args), options_(options), v_dim_(args.v.sizes().back()) {}
+
+  Attention run() {
+    const std::int64_t rows = args_.q.elements() / args_.q.sizes().back();
+    result_ = {std::vector(rows * v_dim_, std::nan("")), std::vector(rows, std::nan(""))};
+    const TensorView& packed = args_.cu_seqlens_q;
+    for (std::int64_t b = 0; b < (packed ? packed.shape[0] - 1 : args_.q.shape[0]); ++b) {
+      const std::int64_t first = packed ? integer(packed, {b}) : 0;
+      const std::int64_t q_len = packed ? integer(packed, {b + 1}) - first : length(args_.q);
+      const std::vector<Key> keys = keys_of(b);
+      const std::int64_t offset = offset_of(b, std::ssize(keys) - q_len);
+      for (std::int64_t head = 0; head < heads(args_.q); ++head) {
+        for (std::int64_t i = 0; i < q_len; ++i) attend({b, head, first + i, i + offset}, keys);
+      }
+    }
+    return result_;
+  }
+
+ private:
+  struct Query {
+    std::int64_t batch, head, token, position;
+  };
+  struct Key {
+    std::int64_t row, slot;  ///< In k and v.
+    std::int64_t column;     ///< In the mask.
+  };
+
+  [[nodiscard]] bool heads_first(const TensorView& array) const {
+    return array.rank == 4 && options_.layout == Layout::bhsd;
+  }
+  [[nodiscard]] std::int64_t heads(const TensorView& array) const {
+    return array.shape[array.rank - (heads_first(array) ? 3 : 2)];
+  }
+  [[nodiscard]] std::int64_t length(const TensorView& array) const {
+    return array.shape[array.rank - (heads_first(array) ? 2 : 3)];
+  }
+
+  /// One head of one token, scaled. A packed array has no batch axis to take `row`.
+  [[nodiscard]] std::vector<double> channels(const TensorView& array, const TensorView& scale,
+                                             std::int64_t row, std::int64_t head,
+                                             std::int64_t token) const {
+    Index index = heads_first(array) ? Index{row, head, token} : Index{row, token, head};
+    std::vector<double> values(array.sizes().back(), scale ? element(scale, index) : 1);
+    index.push_back(0);
+    for (double& value : values) {
+      value *= element(array, index);
+      ++index.back();
+    }
+    return values;
+  }
+
+  [[nodiscard]] std::vector<Key> keys_of(std::int64_t b) const {
+    const std::int64_t slots = length(args_.k);
+    const std::int64_t base = args_.cu_seqlens_k ? integer(args_.cu_seqlens_k, {b}) : 0;
+    std::int64_t end = slots;
+    if (args_.cu_seqlens_k) end = integer(args_.cu_seqlens_k, {b + 1}) - base;
+    if (args_.page_table) end = slots * args_.page_table.shape[1];
+    if (args_.beam_table) end = args_.beam_table.shape[1];
+    const std::int64_t start = args_.kv_starts ? integer(args_.kv_starts, {b}) : 0;
+    if (args_.kv_lens) end = start + integer(args_.kv_lens, {b});
+
+    std::vector<Key> keys;
+    for (std::int64_t j = start; j < end; ++j) {
+      if (args_.page_table) {
+        keys.push_back({integer(args_.page_table, {b, j / slots}), j % slots, j});
+      } else {
+        keys.push_back({args_.beam_table ? integer(args_.beam_table, {b, j}) : b, base + j, j});
+      }
+    }
+    return keys;
+  }
+
+  [[nodiscard]] std::int64_t offset_of(std::int64_t b, std::int64_t bottom_right) const {
+    if (args_.q_offset) return integer(args_.q_offset, {b});
+    return options_.q_offset.value_or(options_.causal == Causal::top_left ? 0 : bottom_right);
+  }
+
+  [[nodiscard]] std::int64_t kv_head(const Query& query) const {
+    return query.head / (heads(args_.q) / heads(args_.k));
+  }
+
+  /// `ahead` is how far the key lies past the query's position.
+  [[nodiscard]] double score(const Query& query, const Key& key, std::int64_t ahead) const {
+    const auto& [left, right] = options_.window;
+    if (options_.causal != Causal::none && ahead > 0) return kHidden;
+    if ((left && -ahead > *left) || (right && ahead > *right)) return kHidden;
+
+    const auto q = channels(args_.q, args_.q_scale, query.batch, query.head, query.token);
+    const auto k = channels(args_.k, args_.k_scale, key.row, kv_head(query), key.slot);
+    double s = std::inner_product(q.begin(), q.end(), k.begin(), 0.0);
+    s *= options_.scale.value_or(1 / std::sqrt(q.size()));
+    if (options_.softcap) s = *options_.softcap * std::tanh(s / *options_.softcap);
+    if (args_.alibi) s -= element(args_.alibi, {query.batch, query.head}) * std::fabs(ahead);
+    if (!args_.mask) return s;
+    const double mask = element(args_.mask, {query.batch, query.head, query.token, key.column});
+    if (args_.mask.dtype == DType::boolean) return mask != 0 ? s : kHidden;
+    return s + mask;
+  }
+
+  void attend(const Query& query, const std::vector<Key>& keys) {
+    std::vector<double> scores;
+    scores.reserve(keys.size() + 1);
+    for (const Key& key : keys) {
+      scores.push_back(score(query, key, std::ssize(scores) - query.position));
+    }
+    scores.push_back(args_.sinks ? element(args_.sinks, {query.batch, query.head}) : kHidden);
+    const double top = *std::ranges::max_element(scores);
+    double total = 0;
+    for (double& s : scores) total += s = top == kHidden ? 0 : std::exp(s - top);
+
+    const std::int64_t row = args_.cu_seqlens_q ? 0 : query.batch;
+    const std::int64_t by_head =
+        (row * heads(args_.q) + query.head) * length(args_.q) + query.token;
+    const std::int64_t by_token =
+        (row * length(args_.q) + query.token) * heads(args_.q) + query.head;
+    result_.lse[by_head] = top + std::log(total);
+    const auto out = std::span(result_.out)
+                         .subspan((heads_first(args_.q) ? by_head : by_token) * v_dim_, v_dim_);
+    std::ranges::fill(out, 0);
+    for (std::size_t j = 0; total != 0 && j < keys.size(); ++j) {
+      const auto v = channels(args_.v, args_.v_scale, keys[j].row, kv_head(query), keys[j].slot);
+      for (std::int64_t d = 0; d < v_dim_; ++d) out[d] += scores[j] / total * v[d];
+    }
+  }
+
+  const AttentionArgs& args_;
+  const AttentionOptions& options_;
+  std::int64_t v_dim_;
+  Attention result_;
+};
+
+}  // namespace
+
+Attention attention(const AttentionArgs& args, const AttentionOptions& options) {
+  return Oracle(args, options).run();
+}
+
+}  // namespace foveal::reference

@@ -1,0 +1,117 @@
+// Attention as a list of tiles for the partitioner.
+//
+// A tile is a block of queries of `pack` heads that share a KV head; row r of it is query
+// r / pack of head r % pack. A step is a block of keys. Heads go in sections of `width` tiles, and
+// within a section the last queries come first: the longest tiles start early, and the tiles that
+// run together read the same keys from L2.
+#pragma once
+
+#include "ops/attention/sequence.h"
+
+namespace foveal::portable {
+
+struct AttentionTiling {
+  i32 pack = 1;
+  i32 count = 0;       ///< Of tiles.
+  Divisor queries;     ///< In a tile.
+  Divisor step_keys;   ///< In a step.
+  Divisor blocks;      ///< Of queries: in a sequence, or in the whole batch if packed.
+  Divisor head_tiles;  ///< heads / pack.
+  Divisor width;
+  /// A sequence's first tile gives up as many runs of so many queries as its last would have left
+  /// empty. Under causal, that moves the idle rows from the longest tile to the shortest.
+  Divisor spare_run;
+};
+
+/// In a packed batch, sequence b's blocks start at block q_base / queries + b. That wastes at
+/// most one block for each sequence and needs no prefix sum.
+FOVEAL_INLINE constexpr i32 query_blocks(const AttentionProblem& p, i32 queries) {
+  return p.cu_seqlens_q ? p.q_extent / queries + p.batch : ceil_div(p.q_len, queries);
+}
+
+/// What a section's width must divide. A section spans sequences only if they are alike.
+FOVEAL_INLINE constexpr i32 section_span(const AttentionProblem& p, i32 pack) {
+  return (p.uniform() ? p.batch : 1) * (p.heads / pack);
+}
+
+/// `pack` divides the GQA group. The problem has at least one query.
+FOVEAL_INLINE constexpr AttentionTiling tile_attention(const AttentionProblem& p, i32 pack,
+                                                       i32 queries, i32 step_keys, i32 width) {
+  const i32 blocks = query_blocks(p, queries);
+  const i32 head_tiles = p.heads / pack;
+  return {pack,
+          blocks * head_tiles * (p.cu_seqlens_q ? 1 : p.batch),
+          Divisor(queries),
+          Divisor(step_keys),
+          Divisor(blocks),
+          Divisor(head_tiles),
+          Divisor(width),
+          Divisor(queries)};
+}
+
+struct AttentionTile {
+  Sequence sequence;
+  i32 head = 0;       ///< The first of its `pack` query heads.
+  Range queries;      ///< Empty for a block that no sequence fills: there is nothing to write.
+  i32 first_key = 0;  ///< Of step 0. It may lie before the first valid key.
+  i32 steps = 0;
+};
+
+class AttentionTiles {
+ public:
+  /// A kernel that is built for uniform problems alone says so, and drops the code for others.
+  FOVEAL_INLINE AttentionTiles(const AttentionProblem& problem, const AttentionTiling& tiling,
+                               bool surely_uniform = false)
+      : p_(problem), t_(tiling), surely_uniform_(surely_uniform) {}
+
+  [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
+  [[nodiscard]] FOVEAL_INLINE const Divisor& run_length() const { return t_.width; }
+  [[nodiscard]] FOVEAL_INLINE bool alike() const {
+    return (surely_uniform_ || p_.uniform()) && p_.left == kOpen && p_.right == kOpen;
+  }
+  [[nodiscard]] FOVEAL_INLINE i32 steps(i32 index) const { return at(index).steps; }
+
+  [[nodiscard]] FOVEAL_INLINE AttentionTile at(i32 index) const {
+    const i32 run = t_.width.quotient(index);
+    const i32 column = t_.blocks.quotient(run) * t_.width.value + t_.width.remainder(index);
+    i32 block = t_.blocks.value - 1 - t_.blocks.remainder(run);
+
+    AttentionTile tile;
+    tile.head = t_.head_tiles.remainder(column) * t_.pack;
+    const bool packed = !surely_uniform_ && p_.cu_seqlens_q;
+    const i32 batch = packed ? packed_owner(block) : t_.head_tiles.quotient(column);
+    tile.sequence = surely_uniform_ ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
+    if (packed) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
+    if (block < 0 || block > t_.queries.quotient(tile.sequence.q_len)) return tile;
+    const i32 rest = t_.queries.remainder(tile.sequence.q_len);
+    const i32 spare = rest == 0 ? 0 : t_.spare_run.quotient(t_.queries.value - rest);
+    const i32 start = block * t_.queries.value - spare * t_.spare_run.value;
+    const i32 first = greater(start, 0);
+    tile.queries = {first, lesser(start + t_.queries.value, tile.sequence.q_len)};
+
+    const Range keys = keys_seen_by_any(p_, tile.sequence, first, tile.queries.end - 1);
+    if (tile.queries.size() == 0 || keys.size() == 0) return tile;
+    // Steps line up with pages; without pages, padding on the left changes no result's bits.
+    const i32 origin = p_.page_table ? 0 : tile.sequence.keys.begin;
+    tile.first_key = keys.begin - t_.step_keys.remainder(keys.begin - origin);
+    tile.steps = t_.step_keys.quotient(keys.end - 1 - tile.first_key) + 1;
+    return tile;
+  }
+
+ private:
+  [[nodiscard]] FOVEAL_INLINE i32 packed_owner(i32 block) const {
+    i32 low = 0;
+    for (i32 high = p_.batch; high - low > 1;) {
+      const i32 middle = (low + high) / 2;
+      const i32 base = clamped_index(p_.cu_seqlens_q, middle, 0, p_.q_extent);
+      (t_.queries.quotient(base) + middle <= block ? low : high) = middle;
+    }
+    return low;
+  }
+
+  const AttentionProblem& p_;
+  const AttentionTiling& t_;
+  bool surely_uniform_;
+};
+
+}  // namespace foveal::portable

@@ -1,0 +1,92 @@
+#include "runtime/cuda/kernel.h"
+
+#include <map>
+#include <mutex>
+#include <random>
+
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/jit/kernel_store.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr int kHopper = 90;
+
+/// Has a lock of its own, so that different kernels compile side by side, and each only once.
+struct LoadedKernel {
+  std::mutex loading;
+  void* function = nullptr;
+};
+
+/// The table grows only with the builds in use, and none depends on a length or batch size.
+LoadedKernel& table_entry(const KernelSource& source, int device) {
+  static std::mutex mutex;
+  static auto* const kTable = new std::map<int, std::map<std::string, LoadedKernel>>();
+  const std::lock_guard lock(mutex);
+  return (*kTable)[device][source.text];
+}
+
+void* load(const KernelSource& source, int device) {
+  require_supported(device);
+  const DeviceModel& model = model_of(device);
+  const std::string cubin = KernelStore::of_process().cubin(source, model.architecture);
+
+  const Driver& cuda = driver();
+  const DeviceScope scope(device);
+  const SetupScope setup;
+  void* module = nullptr;
+  void* function = nullptr;
+  check(cuda.load_module(&module, cubin.data()), "load a kernel");
+  check(cuda.module_function(&function, module, source.name.c_str()), "load a kernel");
+
+  int static_bytes = 0;
+  check(cuda.function_attribute(&static_bytes, FunctionAttribute::static_shared_bytes, function),
+        "query a kernel");
+  check(cuda.set_function_attribute(function, FunctionAttribute::max_dynamic_shared_bytes,
+                                    static_cast<int>(model.shared_memory_bytes) - static_bytes),
+        "raise a kernel's shared memory");
+  if (model.architecture == kHopper) {
+    check(cuda.set_function_attribute(function, FunctionAttribute::large_clusters_allowed, 1),
+          "allow a kernel large clusters");
+  }
+  return function;
+}
+
+}  // namespace
+
+Kernel::Kernel(const KernelSource& source, int device)
+    : device_(device), architecture_(model_of(device).architecture) {
+  LoadedKernel& entry = table_entry(source, device);
+  const std::lock_guard lock(entry.loading);
+  if (entry.function == nullptr) entry.function = load(source, device);
+  function_ = entry.function;
+}
+
+void Kernel::launch_with(const LaunchShape& shape, const void* params, void* stream) const {
+  const DeviceScope scope(device_);
+  using Id = LaunchAttribute::Id;
+  std::array<LaunchAttribute, 2> attributes;
+  unsigned count = 0;
+  if (shape.cluster > 1) attributes[count++] = {Id::cluster_shape, {shape.cluster, 1, 1}};
+  if (shape.overlap_previous && architecture_ >= kHopper) {
+    attributes[count++] = {Id::overlap_previous, {1}};
+  }
+  const LaunchConfig config{{shape.grid[0], shape.grid[1], shape.grid[2]},
+                            {shape.threads, 1, 1},
+                            shape.shared_bytes,
+                            stream,
+                            attributes.data(),
+                            count};
+  check(driver().launch(&config, function_, &params, nullptr), "launch a kernel");
+}
+
+std::uint64_t counter_tag() {
+  static const std::uint64_t kTag = [] {
+    std::random_device entropy;
+    return std::uint64_t{entropy()} << 32U | entropy();
+  }();
+  return kTag;
+}
+
+}  // namespace foveal::cuda

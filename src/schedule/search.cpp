@@ -1,0 +1,133 @@
+#include "schedule/search.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "schedule/schedules.h"
+
+namespace foveal::planner {
+namespace {
+
+/// Under batch_invariant, decode is cut every so many keys: 64 parts for 8 heads of 8,192 keys,
+/// while a part's result stays a small fraction of what it reads.
+constexpr int kInvariantPartKeys = 1024;
+/// For a forced Split-K where no count of parts pays.
+constexpr int kFallbackSplits = 2;
+
+bool is_invariant(const portable::AttentionProblem& p) { return p.batch_invariant != 0; }
+bool is_invariant(const portable::MatmulProblem& /*p*/) { return false; }
+
+/// Long prefill is not cut by length: its workspace would grow with q_len x kv_len.
+int invariant_split_steps(const portable::AttentionProblem& p,
+                          const portable::AttentionTiling& tiling) {
+  return has_few_queries(p) ? portable::ceil_div(kInvariantPartKeys, tiling.step_keys.value) : 0;
+}
+int invariant_split_steps(const portable::MatmulProblem& /*p*/,
+                          const portable::MatmulTiling& /*tiling*/) {
+  return 0;
+}
+
+/// What the caller and the family have, between them, left open.
+struct Request {
+  Schedule schedule = Schedule::automatic;
+  int splits = 0;
+  bool exact_splits = false;  ///< Whether the kernel is built for that very count.
+  bool invariant = false;
+  int split_steps = 0;
+
+  [[nodiscard]] bool allows(Schedule other) const {
+    return schedule == Schedule::automatic || schedule == other;
+  }
+};
+
+struct Scheduled {
+  Schedule schedule = Schedule::data_parallel;
+  int splits = 1;
+  TimedCut cut;
+};
+
+std::vector<Scheduled> schedules_for(const Request& request, const Workload& work,
+                                     const Scheduler& scheduler) {
+  std::vector<Scheduled> found;
+  const auto add_listed = [&](Schedule schedule, int splits, int split_steps = 0) {
+    // Parts beyond a tile's steps would be empty, and need no slot.
+    const int parts = request.exact_splits ? splits : std::clamp(work.step_bound(), 1, splits);
+    if (const auto cut = scheduler.listed(parts, split_steps)) {
+      found.push_back({schedule, splits, *cut});
+    }
+  };
+  const bool forced = request.schedule != Schedule::automatic;
+
+  if (request.schedule == Schedule::split_k && request.splits > 0) {
+    add_listed(Schedule::split_k, request.splits);
+    return found;
+  }
+  if (request.split_steps > 0 && request.allows(Schedule::split_k)) {
+    const int splits = std::max(portable::ceil_div(work.step_bound(), request.split_steps), 1);
+    add_listed(splits > 1 || forced ? Schedule::split_k : Schedule::data_parallel, splits,
+               request.split_steps);
+    return found;
+  }
+
+  if (request.allows(Schedule::data_parallel)) add_listed(Schedule::data_parallel, 1);
+  if (request.allows(Schedule::split_k) && !request.invariant) {
+    for (const TimedCut& cut : scheduler.split_k()) {
+      found.push_back({Schedule::split_k, cut.partition.splits.value, cut});
+    }
+  }
+  if (request.schedule == Schedule::split_k && found.empty()) {
+    add_listed(Schedule::split_k, kFallbackSplits);
+  }
+  if (request.allows(Schedule::stream_k) && !request.invariant &&
+      (forced || work.step_bound() > 1)) {
+    for (const TimedCut& cut : scheduler.stream_k()) found.push_back({Schedule::stream_k, 1, cut});
+  }
+  return found;
+}
+
+}  // namespace
+
+template <class Problem, class Tiling>
+void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, int splits) {
+  if (options.tile && *options.tile != build.summary.tile) {
+    other_tiles.push_back(build.summary.tile);
+    return;
+  }
+  const bool invariant = is_invariant(problem);
+  if (invariant && !choices.empty()) return;
+  if (only != Schedule::automatic && options.schedule != Schedule::automatic &&
+      (only != options.schedule || (splits > 0 && options.splits.value_or(splits) != splits))) {
+    return;
+  }
+
+  const Request request{only == Schedule::automatic ? options.schedule : only,
+                        options.splits.value_or(splits), splits > 0, invariant,
+                        invariant ? invariant_split_steps(problem, build.tiling) : 0};
+  const Workload work(problem, build.tiling);
+  const int capacity = std::max(build.summary.workers, 1);
+  const Scheduler scheduler(work, device, build.costs, capacity, build.dealt_on_demand);
+  const std::vector<Scheduled> found = schedules_for(request, work, scheduler);
+  if (found.empty()) {
+    refuse(build.summary.kernel + ": the schedule would cut the work into more than 2^30 pieces");
+  }
+  for (const auto& [schedule, parts, cut] : found) {
+    Choice<Tiling>& choice = choices.emplace_back(build);
+    choice.partition = cut.partition;
+    choice.dealt_on_demand = cut.dealt_on_demand;
+    choice.costs = cut.costs;
+    choice.summary.schedule = schedule;
+    choice.summary.splits = parts;
+    choice.summary.capacity = capacity;
+    choice.summary.workers = cut.partition.workers;
+    choice.summary.tiles = build.tiling.count;
+    choice.summary.shared_tiles = build.tiling.count - cut.partition.listed_tiles;
+    choice.summary.predicted_us = cut.predicted_us;
+  }
+}
+
+template struct Search<portable::AttentionProblem, portable::AttentionTiling>;
+template struct Search<portable::MatmulProblem, portable::MatmulTiling>;
+
+}  // namespace foveal::planner

@@ -1,0 +1,56 @@
+// How a kernel family offers its builds to the planner.
+//
+// A family is one function, listed in select.cpp, that takes a search and calls offer() once for
+// each build of its kernel that can run the problem, or refuse() with the reason that none can.
+// offer() tries the build under every schedule and predicts each one's time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schedule/choice.h"
+#include "schedule/workload.h"
+
+namespace foveal::planner {
+
+template <class Problem, class Tiling>
+struct Search {
+  const Problem& problem;
+  const DeviceModel& device;
+  const PlanOptions& options;
+  std::vector<Choice<Tiling>> choices;
+  std::vector<std::string> refusals;
+  std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
+
+  /// `build` has its tiling, costs, config and copies; in its summary the kernel, variant, tile and
+  /// stages; and in summary.workers how many workers the device holds at once. Its
+  /// dealt_on_demand says whether the kernel can deal that way. If `only` is given, just that
+  /// schedule is tried, with `splits` parts if that is positive.
+  ///
+  /// Under batch_invariant a family offers one build, picked without regard to the batch size or
+  /// any length that other sequences could change. The first build offered is the one that runs.
+  void offer(const Choice<Tiling>& build, Schedule only = Schedule::automatic, int splits = 0);
+  void refuse(std::string reason) { refusals.push_back(std::move(reason)); }
+};
+
+using AttentionSearch = Search<portable::AttentionProblem, portable::AttentionTiling>;
+using MatmulSearch = Search<portable::MatmulProblem, portable::MatmulTiling>;
+
+/// Whether every sequence has just a few queries, whatever the rest of its batch.
+inline bool has_few_queries(const portable::AttentionProblem& problem) {
+  return !problem.cu_seqlens_q && problem.q_len <= 16;
+}
+
+/// The section width for tile_attention(): as many heads as keep their keys and values in
+/// `l2_share` of L2.
+int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,
+                  double l2_share = kUsableL2);
+
+/// A broadcast axis counts once.
+double stored_bytes(const portable::Array& array, int batch, int heads, int rows, int columns);
+
+/// The time to read q, k and v and write the result once, at the device's bandwidth.
+double memory_floor_us(const portable::AttentionProblem& problem, const DeviceModel& device);
+double memory_floor_us(const portable::MatmulProblem& problem, const DeviceModel& device);
+
+}  // namespace foveal::planner

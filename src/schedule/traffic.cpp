@@ -1,0 +1,72 @@
+// What a problem asks of memory and of L2.
+#include <algorithm>
+
+#include "schedule/search.h"
+#include "schedule/workload.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::Array;
+
+/// A broadcast axis is read once.
+double stored(portable::i64 stride, int size) { return stride == 0 ? std::min(size, 1) : size; }
+
+double transfer_us(double bytes, const DeviceModel& device) {
+  return device.memory_gbps > 0 ? bytes / (device.memory_gbps * 1e3) : 0;
+}
+
+int largest_divisor(int of, double limit) {
+  int best = 1;
+  for (int low = 1; low <= limit && low <= of / low; ++low) {
+    if (of % low != 0) continue;
+    const int high = of / low;
+    if (high <= limit) return high;
+    best = low;
+  }
+  return best;
+}
+
+}  // namespace
+
+double stored_bytes(const Array& array, int batch, int heads, int rows, int columns) {
+  return stored(array.batch, batch) * stored(array.head, heads) * stored(array.seq, rows) *
+         stored(array.dim, columns) * portable::bytes_of(array.dtype);
+}
+
+int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,
+                  double l2_share) {
+  const int span = portable::section_span(problem, pack);
+  // One block of queries has no order to choose, and wide sections are quicker to search.
+  if (has_few_queries(problem)) return span;
+
+  const int tiles_per_kv_head = problem.group() / pack;
+  // Equal tiles need no sorting, and taking heads one at a time spreads their first reads evenly.
+  const bool unmasked = problem.left == portable::kOpen && problem.right == portable::kOpen;
+  if (unmasked && problem.uniform() && !problem.mask_blocks) return tiles_per_kv_head;
+
+  const double head_bytes = bytes_per_key(problem) * with_assumed_lengths(problem).kv_len;
+  const double fit = l2_share * static_cast<double>(device.l2_bytes) / std::max(head_bytes, 1.0);
+  return tiles_per_kv_head * largest_divisor(span / tiles_per_kv_head, fit);
+}
+
+double memory_floor_us(const portable::AttentionProblem& problem, const DeviceModel& device) {
+  const portable::AttentionProblem p = with_assumed_lengths(problem);
+  const int keys = keys_seen_by_any(p, portable::sequence_of(p, 0), 0, p.q_len - 1).size();
+  const double row_bytes = p.head_dim * bytes_of(p.q.dtype) + p.v_dim * bytes_of(p.out.dtype);
+  const double sequence_bytes =
+      row_bytes * p.heads * p.q_len + bytes_per_key(p) * p.kv_heads * keys;
+  return transfer_us(
+      sequence_bytes * p.batch + stored_bytes(p.mask, p.batch, p.heads, p.q_len, keys), device);
+}
+
+double memory_floor_us(const portable::MatmulProblem& p, const DeviceModel& device) {
+  const auto bytes = [&](const Array& array, int rows, int columns) {
+    return stored_bytes(array, p.outer_batch, p.inner_batch, rows, columns);
+  };
+  return transfer_us(
+      bytes(p.a, p.m, p.k) + bytes(p.b, p.k, p.n) + bytes(p.c, p.m, p.n) + bytes(p.out, p.m, p.n),
+      device);
+}
+
+}  // namespace foveal::planner

@@ -1,0 +1,40 @@
+// Builds the tables of kernels for one vector type.
+#pragma once
+
+#include "tile/simd/move.h"
+#include "tile/simd/panel.h"
+#include "tile/simd/scores.h"
+#include "tile/simd/softmax.h"
+#include "tile/simd/spin.h"
+#include "tile/simd/stream.h"
+
+namespace foveal::cpu {
+
+template <class V>
+consteval Kernels make_kernels() {
+  return {.lanes = V::kLanes,
+          .f32 = {.width = kPanelWidth<V>,
+                  .row_multiple = V::kTileRows,
+                  .depth_multiple = 1,
+                  .per_word = 1,
+                  .gather = gather<V>,
+                  .interleave = gather_unpadded<V>,
+                  .multiply = multiply<V>,
+                  .softmax = softmax_columns<V, kPanelWidth<V>, false>},
+          .transpose = transpose<V>,
+          .gather_columns = gather_columns<V>,
+          .blend = blend<V>,
+          .store = store<V>,
+          .store_columns = store_columns<V>,
+          .dot_lines = dot_lines<V>,
+          .sum_lines = sum_lines<V>,
+          .scale_columns = scale_columns<V>,
+          .softmax_rows = softmax_rows<V>,
+          .adjust = adjust<V>,
+          .hide = hide<V>,
+          .add_alibi = add_alibi<V>,
+          .survey = survey<V>,
+          .spin = spin<V>};
+}
+
+}  // namespace foveal::cpu

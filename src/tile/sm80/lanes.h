@@ -1,0 +1,27 @@
+// A warp as the lanes of a portable::WorkQueue.
+#pragma once
+
+#include "tile/sm80/fragment.h"
+
+namespace foveal::cuda {
+
+struct WarpLanes {
+  static constexpr i32 kCount = 32;
+
+  FOVEAL_INLINE static i32 index() { return lane_index(); }
+  FOVEAL_INLINE static i32 sum(i32 value) { return __reduce_add_sync(kFullWarp, value); }
+
+  FOVEAL_INLINE static i32 running_sum(i32 value) {
+#pragma unroll
+    for (int distance = 1; distance < kCount; distance *= 2) {
+      const i32 earlier = __shfl_up_sync(kFullWarp, value, distance);
+      if (index() >= distance) value += earlier;
+    }
+    return value;
+  }
+};
+
+/// Lane 0's value. The compiler then knows that the warp agrees, and can use uniform registers.
+FOVEAL_INLINE i32 warp_uniform(i32 value) { return __shfl_sync(kFullWarp, value, 0); }
+
+}  // namespace foveal::cuda

@@ -1,0 +1,56 @@
+// Exact conversions of four e4m3 or int8 values to f16, for compute capability 8.0 and up.
+#pragma once
+
+#include "tile/sm80/ptx/numeric.h"
+
+namespace foveal::cuda {
+
+/// Two registers of two f16 values each.
+struct WidePairs {
+  u32 first;
+  u32 second;
+};
+
+/// From bytes 0 and 2 of `spread`; its other bytes are zero.
+FOVEAL_INLINE u32 widen_e4m3_by_bits(u32 spread) {
+  constexpr u32 kBiasGap = 0x5C005C00;  // 256, twice.
+  const u32 magnitude = (spread & 0x007F007F) << 7U;
+  // Only NaN, which is all ones, carries into the exponent's top bit.
+  const u32 nan = (magnitude + 0x00800080) & 0x40004000;
+  const u32 bits = magnitude | nan | ((spread << 8U) & 0x80008000);
+  u32 pair;
+  asm("mul.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(bits), "r"(kBiasGap));
+  return pair;
+}
+
+/// The pairs are bytes (0, 1) and (2, 3); or, if kInterleaved, (0, 2) and (1, 3).
+template <Scalar kType, bool kInterleaved = false>
+FOVEAL_INLINE WidePairs widen(u32 bytes) {
+  // These set two of the bytes apart, each below a byte of __byte_perm's second argument.
+  constexpr u32 kFirst = kInterleaved ? 0x4240 : 0x4140;
+  constexpr u32 kSecond = kInterleaved ? 0x4341 : 0x4342;
+  WidePairs pairs;
+  if constexpr (kType == Scalar::i8) {
+    // Below the byte 0x64, a byte b reads as the f16 value 1024 + b.
+    constexpr u32 kOffset = 0x64806480;  // 1024 + 128, twice.
+    const u32 biased = bytes ^ 0x80808080;
+    asm("sub.f16x2 %0, %2, %4; sub.f16x2 %1, %3, %4;"
+        : "=&r"(pairs.first), "=r"(pairs.second)
+        : "r"(__byte_perm(biased, 0x64, kFirst)), "r"(__byte_perm(biased, 0x64, kSecond)),
+          "r"(kOffset));
+  } else {
+    static_assert(kType == Scalar::e4m3);
+#if __CUDA_ARCH__ >= 890
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %2;"
+        " cvt.rn.f16x2.e4m3x2 %0, a; cvt.rn.f16x2.e4m3x2 %1, b;}"
+        : "=r"(pairs.first), "=r"(pairs.second)
+        : "r"(kInterleaved ? __byte_perm(bytes, 0, 0x3120) : bytes));
+#else
+    pairs = {widen_e4m3_by_bits(__byte_perm(bytes, 0, kFirst)),
+             widen_e4m3_by_bits(__byte_perm(bytes, 0, kSecond))};
+#endif
+  }
+  return pairs;
+}
+
+}  // namespace foveal::cuda

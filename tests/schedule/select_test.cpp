@@ -1,0 +1,245 @@
+#include "schedule/select.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "schedule/predict.h"
+#include "schedule/search.h"
+#include "support/partition_check.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::MatmulProblem;
+using portable::Scalar;
+using ::testing::HasSubstr;
+using testing::pick;
+using ::testing::ThrowsMessage;
+
+constexpr portable::Array kBf16{
+    .batch = 1 << 24, .head = 128, .seq = 4096, .dim = 1, .dtype = Scalar::bf16, .alignment = 16};
+/// Present but unreadable, as an array on a GPU is.
+constexpr portable::Indices kOnDevice{.row = 1, .dtype = Scalar::i32};
+
+AttentionProblem attention(int batch, int heads, int kv_heads, int q_len, int kv_len) {
+  return {.q = kBf16,
+          .k = kBf16,
+          .v = kBf16,
+          .out = kBf16,
+          .batch = batch,
+          .heads = heads,
+          .kv_heads = kv_heads,
+          .head_dim = 128,
+          .v_dim = 128,
+          .q_len = q_len,
+          .kv_len = kv_len,
+          .q_extent = q_len,
+          .kv_extent = kv_len,
+          .kv_rows = batch};
+}
+
+MatmulProblem matmul(int m, int n, int k) {
+  return {.a = kBf16, .b = kBf16, .out = kBf16, .m = m, .n = n, .k = k};
+}
+
+/// An H100 with the generic kernels, so that these tests do not follow the real ones' tuning.
+DeviceModel generic_device() {
+  DeviceModel device = device_model("h100");
+  device.backend = BackendKind::automatic;
+  return device;
+}
+
+int any_size(std::mt19937& random, int most_bits) {
+  return pick(random, 1, 1 << pick(random, 0, most_bits));
+}
+
+AttentionProblem random_attention(std::mt19937& random) {
+  const int kv_heads = any_size(random, 3);
+  AttentionProblem p = attention(any_size(random, 3), kv_heads * any_size(random, 2), kv_heads,
+                                 any_size(random, 13), any_size(random, 15) - 1);
+  if (pick(random, 0, 1) == 1) p.right = 0;
+  if (pick(random, 0, 3) == 0) p.left = any_size(random, 11);
+  return p;
+}
+
+std::vector<PlanOptions> forced_options() {
+  return {{Schedule::data_parallel}, {Schedule::split_k},       {Schedule::split_k, 1},
+          {Schedule::split_k, 8},    {Schedule::split_k, 1000}, {Schedule::stream_k}};
+}
+
+template <class Choice, class Tiles>
+void check_forced(const Choice& choice, const Tiles& tiles, const PlanOptions& options) {
+  ASSERT_EQ(choice.summary.schedule, options.schedule);
+  ASSERT_EQ(choice.summary.splits, options.splits.value_or(choice.summary.splits));
+  ASSERT_EQ(choice.summary.shared_tiles > 0, options.schedule == Schedule::stream_k);
+  ASSERT_TRUE(std::isfinite(choice.summary.predicted_us));
+  if (choice.partition.units() < 5000 && tiles.count() < 5000) {
+    ASSERT_TRUE(testing::is_sound(choice.partition, tiles));
+  }
+}
+
+TEST(Select, HonoursEveryForcedSchedule) {
+  std::mt19937 random(8);
+  for (int trial = 0; trial < 120; ++trial) {
+    SCOPED_TRACE(trial);
+    const AttentionProblem a = trial == 0 ? attention(1, 1, 1, 1, 1) : random_attention(random);
+    const MatmulProblem m =
+        matmul(any_size(random, 13), any_size(random, 13), any_size(random, 16) - 1);
+    for (PlanOptions options : forced_options()) {
+      options.compute_units = any_size(random, 8);
+      const AttentionChoice for_a = select(a, generic_device(), options);
+      ASSERT_NO_FATAL_FAILURE(
+          check_forced(for_a, portable::AttentionTiles(a, for_a.tiling), options));
+      const MatmulChoice for_m = select(m, generic_device(), options);
+      ASSERT_NO_FATAL_FAILURE(check_forced(for_m, portable::MatmulTiles(for_m.tiling), options));
+    }
+  }
+}
+
+TEST(Select, LeavesLargeTilesThatWouldIdleTheDevice) {
+  for (const DeviceModel& device : {generic_device(), device_model("gfx950")}) {
+    const Candidate best = select(attention(2, 8, 8, 512, 512), device, {}).summary;
+    EXPECT_TRUE(best.tile.rows < 128 || best.schedule != Schedule::data_parallel) << device.name;
+    EXPECT_GE(best.workers, 128) << device.name;
+  }
+}
+
+TEST(Select, SharesOutAWaveTailButNotExactWaves) {
+  const PlanOptions options{.tile = Tile{128, 128}};
+  const auto schedule = [&](const auto& p) {
+    return select(p, generic_device(), options).summary.schedule;
+  };
+  EXPECT_EQ(schedule(attention(1, 8, 8, 2304, 2304)), Schedule::stream_k);
+  EXPECT_EQ(schedule(attention(1, 12, 12, 2816, 2816)), Schedule::data_parallel);
+  EXPECT_NE(schedule(matmul(256, 256, 65536)), Schedule::data_parallel);
+  EXPECT_EQ(schedule(matmul(128 * 33, 128 * 32, 4096)), Schedule::data_parallel);
+}
+
+TEST(Select, BalancesOnTheDeviceWhenLengthsMayBeRagged) {
+  AttentionProblem p = attention(33, 32, 8, 1, 8192);
+  EXPECT_EQ(select(p, generic_device(), {}).summary.schedule, Schedule::data_parallel);
+  p.kv_lens = kOnDevice;
+  EXPECT_EQ(select(p, generic_device(), {}).partition.listed_tiles, 0);
+  EXPECT_TRUE(select(p, generic_device(), {Schedule::data_parallel}).dealt_on_demand);
+}
+
+TEST(Select, CutsASequenceAlikeInAnyBatchWhenInvariant) {
+  for (const int q_len : {1, 700}) {
+    std::set<std::vector<int>> cuts;
+    for (const int batch : {1, 7, 64}) {
+      for (const int capacity : {100, 8192, 100000}) {
+        AttentionProblem p = attention(batch, 32, 8, q_len, capacity);
+        p.kv_lens = kOnDevice;
+        p.batch_invariant = 1;
+        const AttentionChoice c = select(p, generic_device(), {});
+        const int part_keys = c.partition.split_steps * c.tiling.step_keys.value;
+        EXPECT_EQ(c.partition.listed_tiles, c.tiling.count);
+        EXPECT_EQ(c.partition.splits.value,
+                  q_len == 1 ? portable::ceil_div(capacity, part_keys) : 1);
+        cuts.insert({c.summary.tile.rows, c.summary.tile.columns, c.tiling.pack, part_keys});
+      }
+    }
+    EXPECT_EQ(cuts.size(), 1);
+  }
+}
+
+TEST(Select, KeepsWithinThePartitionersIntegersAndABoundedWorkspace) {
+  for (const int length : {1 << 16, 1 << 22, portable::kMaxLength}) {
+    for (const Schedule schedule : {Schedule::automatic, Schedule::stream_k}) {
+      const AttentionProblem p = attention(1, 4, 4, length, length);
+      const AttentionChoice c = select(p, generic_device(), {schedule});
+      const double places = portable::ceil_div(length, c.tiling.step_keys.value);
+      EXPECT_LT(static_cast<double>(c.summary.shared_tiles) * (places + c.partition.tile_cost),
+                1 << 30);
+      EXPECT_LE(c.partition.slots(c.tiling.count), 4 * 132);
+      EXPECT_LE(explain(p, generic_device(), {schedule}).timeline.size(), 1 << 17);
+    }
+  }
+}
+
+TEST(Select, NamesTheOptionThatIsWrong) {
+  const auto refused = [](const auto& problem, const PlanOptions& options, const char* words) {
+    EXPECT_THAT([&] { select(problem, generic_device(), options); },
+                ThrowsMessage<InvalidArgument>(HasSubstr(words)));
+  };
+  AttentionProblem p = attention(1, 2, 2, 300, 300);
+  refused(p, {.splits = 2}, "attention: splits needs schedule 'split_k'");
+  refused(p, {Schedule::split_k, 0}, "splits is 0; expected 1 or more");
+  refused(p, {.tile = Tile{100, 7}}, "tile is 100x7; expected one of 128x128");
+  refused(p, {.tile = Tile{0, 64}}, "tile is 0x64; expected positive");
+  refused(p, {.backend = BackendKind::cpu}, "backend is 'cpu'");
+  refused(p, {.candidate = 100000}, "candidate is 100000; expected 0 to");
+  refused(p, {.candidate = -1}, "candidate is -1");
+  refused(p, {.compute_units = 0}, "compute_units is 0");
+  refused(p, {static_cast<Schedule>(9)}, "schedule must be");
+  p.head_dim = p.v_dim = 1 << 14;
+  refused(p, {}, "estimated: no tile");
+  EXPECT_THAT([] { device_model("h1000"); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("mi355x (gfx950)")));
+}
+
+TEST(Explain, ListsWhatSelectWeighs) {
+  const AttentionProblem p = attention(1, 8, 8, 2304, 2304);
+  const PlanReport report = explain(p, generic_device(), {});
+  EXPECT_TRUE(std::ranges::is_sorted(report.candidates, {}, &Candidate::predicted_us));
+  int index = 0;
+  for (const Candidate& listed : report.candidates) {
+    const Candidate chosen = select(p, generic_device(), {.candidate = index++}).summary;
+    EXPECT_EQ(chosen.tile, listed.tile);
+    EXPECT_EQ(chosen.predicted_us, listed.predicted_us);
+  }
+  EXPECT_NEAR(std::ranges::max(report.timeline, {}, &WorkSpan::end_us).end_us,
+              report.candidates[0].predicted_us, 1e-6);
+  EXPECT_THAT(to_string(report), HasSubstr(report.reason));
+  EXPECT_THAT(report.reason, HasSubstr("The best data_parallel plan"));
+}
+
+TEST(Explain, PlansPackedBatchesWithoutReadingThem) {
+  AttentionProblem p = attention(50, 8, 8, 9000, 9000);
+  p.cu_seqlens_q = p.cu_seqlens_k = kOnDevice;
+  for (const PlanOptions& options : forced_options()) {
+    EXPECT_FALSE(explain(p, generic_device(), options).timeline.empty());
+  }
+}
+
+TEST(Predict, AgreesWithPlayingOutEveryItem) {
+  std::mt19937 random(9);
+  double total_error = 0;
+  int cases = 0;
+  for (int trial = 0; trial < 150; ++trial) {
+    const AttentionProblem p = random_attention(random);
+    for (const Schedule schedule :
+         {Schedule::data_parallel, Schedule::split_k, Schedule::stream_k}) {
+      const AttentionChoice c = select(p, generic_device(), {schedule});
+      const Workload work(p, c.tiling);
+      const Cut cut{c.partition, c.dealt_on_demand, c.costs};
+      const double played = std::ranges::max(replay(work, cut), {}, &WorkSpan::end_us).end_us;
+      const double error = std::abs(makespan_us(work, cut) / played - 1);
+      EXPECT_LT(error, 0.15) << "trial " << trial << ", " << to_string(schedule);
+      total_error += error;
+      ++cases;
+    }
+  }
+  EXPECT_LT(total_error / cases, 0.01);
+}
+
+TEST(SectionWidth, KeepsASectionsKeysInL2) {
+  AttentionProblem p = attention(3, 32, 8, 8192, 8192);
+  p.right = 0;
+  // Each KV head holds 4 MiB, so six fit in half of 50 MiB.
+  EXPECT_EQ(section_width(p, generic_device(), 1), 24);
+  EXPECT_EQ(section_width(p, generic_device(), 4), 6);
+  p.kv_lens = kOnDevice;
+  EXPECT_EQ(section_width(p, generic_device(), 4), 4);
+}
+
+}  // namespace
+}  // namespace foveal::planner
