@@ -5,12 +5,13 @@
 #include "cache_arguments.h"
 #include "foveal/kv_cache.h"
 #include "parts.h"
+#include "spellings.h"
 
 namespace foveal::python {
 namespace {
 
 Layout layout_of(const Call& call, handle layout) {
-  return Argument{call.operation(), "layout", layout}.layout();
+  return Spelling<Layout>::read({call.operation(), "layout", layout});
 }
 
 /// The caller's array, or else a new one of the view's shape and dtype. The view then names it.

@@ -1,57 +1,54 @@
 // The arguments of attention and matmul, read from Python's.
 #pragma once
 
+#include <tuple>
+
 #include "arrays.h"
 #include "foveal/attention.h"
 #include "foveal/matmul.h"
+#include "parameters.h"
 
 namespace foveal::python {
 
-/// The results that the caller did not give are left as views with no address.
-struct AttentionCall {
+template <class Args, class Options>
+struct ParsedCall {
   /// What a plan keeps.
   struct Settings {
-    AttentionOptions options;
+    Options options;
     DType out_dtype = DType::none;
     bool return_lse = false;
   };
+
+  explicit ParsedCall(const char* operation) : call(operation) {}
+
+  template <class Part>
+  Part& part() {
+    return std::get<Part&>(std::tie(args, settings, settings.options, settings.options.plan));
+  }
+
+  Call call;
+  /// The results that the caller did not give are left as views with no address.
+  Args args;
+  Settings settings;
+  nb::object out, lse;
+};
+
+struct AttentionCall : ParsedCall<AttentionArgs, AttentionOptions> {
+  static const Parameters<AttentionCall>& parameters();
 
   /// `kwargs` may be null. With `planned`, only arrays are accepted.
   AttentionCall(nb::handle positional, nb::handle kwargs, const Settings* planned = nullptr);
 
   /// Allocates the missing results, and returns what the Python function does.
   nb::object results();
-
-  Call call{"attention"};
-  AttentionArgs args;
-  Settings settings;
-
- private:
-  bool read_array(const Argument& argument);
-  bool read_option(const Argument& argument);
-
-  nb::object out_, lse_;
 };
 
-struct MatmulCall {
-  struct Settings {
-    MatmulOptions options;
-    DType out_dtype = DType::none;
-  };
+struct MatmulCall : ParsedCall<MatmulArgs, MatmulOptions> {
+  static const Parameters<MatmulCall>& parameters();
 
   MatmulCall(nb::handle positional, nb::handle kwargs, const Settings* planned = nullptr);
 
   nb::object results();
-
-  Call call{"matmul"};
-  MatmulArgs args;
-  Settings settings;
-
- private:
-  bool read_array(const Argument& argument);
-  bool read_option(const Argument& argument);
-
-  nb::object out_;
 };
 
 }  // namespace foveal::python

@@ -7,15 +7,7 @@ namespace foveal::python {
 namespace {
 
 constexpr const char* kAttentionDoc =
-    R"(attention(q, k, v, *, layout='bshd', scale=None, causal=False, window=None, q_offset=None,
-    softcap=None, mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None,
-    max_seqlen_q=None, max_seqlen_k=None, kv_lens=None, kv_starts=None, page_table=None,
-    beam_table=None, q_scale=None, k_scale=None, v_scale=None, return_lse=False, out=None,
-    out_dtype=None, lse=None, workspace=None, schedule='auto', splits=None, batch_invariant=False,
-    tile=None, backend='auto', candidate=None, compute_units=None)
---
-
-softmax(scale * q @ k.T + bias) @ v, without holding the scores.
+    R"(softmax(scale * q @ k.T + bias) @ v, without holding the scores.
 
 q, k and v are [batch, seq, heads, dim], or [batch, heads, seq, dim] with layout='bhsd'; k and v
 may have fewer heads. They are arrays of torch, NumPy, CuPy, JAX or anything else that supports
@@ -26,12 +18,7 @@ A bad argument raises ValueError or TypeError before anything is written. docs/s
 defines every argument.)";
 
 constexpr const char* kMatmulDoc =
-    R"(matmul(a, b, *, alpha=1.0, c=None, beta=0.0, bias=None, out=None, out_dtype=None,
-    workspace=None, schedule='auto', splits=None, deterministic=True, tile=None, backend='auto',
-    candidate=None, compute_units=None)
---
-
-alpha * a @ b + beta * c + bias, with batch axes that broadcast and sums in float32.
+    R"(alpha * a @ b + beta * c + bias, with batch axes that broadcast and sums in float32.
 
 The result has a's type, device and dtype. `out` may be `c` itself.)";
 
@@ -59,9 +46,21 @@ PyObject* entry(PyObject* /*module*/, PyObject* positional, PyObject* kwargs) no
   }
 }
 
-PyMethodDef define(const char* name, PyCFunctionWithKeywords function, const char* doc) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
-          METH_VARARGS | METH_KEYWORDS, doc};
+template <class Parsed, auto kOperation>
+void bind_operation(nb::module_& module, const char* summary) {
+  const auto& parameters = Parsed::parameters();
+  static const std::string doc = parameters.signature() + "\n--\n\n" + summary;
+  const auto function = reinterpret_cast<void (*)()>(entry<Parsed, kOperation>);
+  static std::array<PyMethodDef, 2> definitions = {
+      PyMethodDef{parameters.operation(), reinterpret_cast<PyCFunction>(function),
+                  METH_VARARGS | METH_KEYWORDS, doc.c_str()}};
+  if (PyModule_AddFunctions(module.ptr(), definitions.data()) != 0) throw nb::python_error();
+
+  nb::list declared;
+  for (const Parameter<Parsed>& one : parameters.all()) {
+    declared.append(nb::make_tuple(one.name, one.type.c_str(), one.is_option));
+  }
+  module.attr("PARAMETERS")[parameters.operation()] = declared;
 }
 
 template <class Parsed, class Plan>
@@ -117,11 +116,9 @@ nb::object mask_blocks(nb::handle mask, nb::object blocks) {
 }  // namespace
 
 void bind_operations(nb::module_& module) {
-  static std::array<PyMethodDef, 3> functions = {
-      define("attention", entry<AttentionCall, attention>, kAttentionDoc),
-      define("matmul", entry<MatmulCall, matmul>, kMatmulDoc)};
-  if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) throw nb::python_error();
-
+  module.attr("PARAMETERS") = nb::dict();
+  bind_operation<AttentionCall, attention>(module, kAttentionDoc);
+  bind_operation<MatmulCall, matmul>(module, kMatmulDoc);
   module.def("prepare_mask", mask_blocks, nb::arg("mask").none(), nb::arg("blocks").none());
   bind_planning<AttentionCall, AttentionPlan, explain_attention>(
       module, "AttentionPlan", "plan_attention", "explain_attention");

@@ -43,10 +43,10 @@ nb::dict describe_kernel_cache() {
   return fields;
 }
 
-template <class ParsedCall>
+template <class Parsed>
 void add_call(KernelSet& kernels, const DeviceModel& device, const nb::tuple& arrays,
               const nb::dict& options, bool all_candidates) {
-  const ParsedCall parsed(arrays, options);
+  const Parsed parsed(arrays, options);
   kernels.add(parsed.args, parsed.settings.options, device, all_candidates);
 }
 

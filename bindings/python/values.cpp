@@ -1,5 +1,6 @@
 #include "values.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "arrays.h"
@@ -75,12 +76,8 @@ std::optional<std::int64_t> Argument::optional_integer() const {
   return value.is_none() ? std::nullopt : std::optional(integer());
 }
 
-std::optional<double> Argument::optional_real() const {
-  return value.is_none() ? std::nullopt : std::optional(real());
-}
-
-int Argument::choice(std::initializer_list<std::string_view> choices) const {
-  const auto* found = std::find(choices.begin(), choices.end(), text_of(value));
+int Argument::choice(std::span<const std::string_view> choices) const {
+  const auto found = std::ranges::find(choices, text_of(value));
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
   std::string expected;
   for (const std::string_view one : choices) {
@@ -124,31 +121,6 @@ Device Argument::device() const {
 bool Argument::is_scalar() const {
   if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) return true;
   return !nb::hasattr(value, "__len__") && nb::hasattr(value, "__float__");
-}
-
-bool read_plan_option(const Argument& argument, PlanOptions& options) {
-  const std::string_view name = argument.name;
-  const bool given = !argument.value.is_none();
-  if (name == "schedule") {
-    options.schedule =
-        static_cast<Schedule>(argument.choice({"auto", "data_parallel", "split_k", "stream_k"}));
-  } else if (name == "backend") {
-    options.backend =
-        static_cast<BackendKind>(argument.choice({"auto", "cpu", "hopper", "cuda", "sycl"}));
-  } else if (name == "splits") {
-    if (given) options.splits = argument.small_integer();
-  } else if (name == "candidate") {
-    if (given) options.candidate = argument.small_integer();
-  } else if (name == "compute_units") {
-    if (given) options.compute_units = argument.small_integer();
-  } else if (name == "tile") {
-    if (!given) return true;
-    const auto [rows, columns] = argument.pair("(rows, columns)");
-    options.tile = Tile{rows.small_integer(), columns.small_integer()};
-  } else {
-    return false;
-  }
-  return true;
 }
 
 }  // namespace foveal::python

@@ -1,64 +1,19 @@
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
+from foveal._keywords import AttentionArrays, AttentionOptions, MatmulArrays, MatmulOptions
+
 __version__: str
 MAX_HEAD_DIM: int
 MAX_VALUE_DIM: int
+# For each operation: the name and type of each parameter, and whether it is an option.
+PARAMETERS: dict[str, list[tuple[str, str, bool]]]
 
 _Array = TypeVar("_Array")
 _Schedule: TypeAlias = Literal["auto", "data_parallel", "split_k", "stream_k"]
 _Backend: TypeAlias = Literal["auto", "cpu", "hopper", "cuda", "sycl"]
 
 # Operations
-
-class _PlanOptions(TypedDict, total=False):
-    schedule: _Schedule
-    splits: int | None
-    tile: tuple[int, int] | None
-    backend: _Backend
-    candidate: int | None
-    compute_units: int | None
-
-class _AttentionArrays(TypedDict, total=False):
-    q_offset: Any
-    mask: Any
-    alibi: Any
-    sinks: Any
-    cu_seqlens_q: Any
-    cu_seqlens_k: Any
-    kv_lens: Any
-    kv_starts: Any
-    page_table: Any
-    beam_table: Any
-    q_scale: Any
-    k_scale: Any
-    v_scale: Any
-    out: Any
-    lse: Any
-    workspace: Any
-
-class _AttentionOptions(_AttentionArrays, _PlanOptions, total=False):
-    layout: Literal["bshd", "bhsd"]
-    scale: float | None
-    causal: bool | Literal["bottom_right", "top_left"]
-    window: tuple[int | None, int | None] | None
-    softcap: float | None
-    max_seqlen_q: int | None
-    max_seqlen_k: int | None
-    out_dtype: Any
-    batch_invariant: bool
-
-class _MatmulArrays(TypedDict, total=False):
-    c: Any
-    bias: Any
-    out: Any
-    workspace: Any
-
-class _MatmulOptions(_MatmulArrays, _PlanOptions, total=False):
-    alpha: float
-    beta: float
-    out_dtype: Any
-    deterministic: bool
 
 @overload
 def attention(
@@ -67,37 +22,37 @@ def attention(
     v: Any,
     *,
     return_lse: Literal[False] = False,
-    **options: Unpack[_AttentionOptions],
+    **options: Unpack[AttentionOptions],
 ) -> _Array: ...
 @overload
 def attention(
-    q: _Array, k: Any, v: Any, *, return_lse: Literal[True], **options: Unpack[_AttentionOptions]
+    q: _Array, k: Any, v: Any, *, return_lse: Literal[True], **options: Unpack[AttentionOptions]
 ) -> tuple[_Array, _Array]: ...
 @overload
 def attention(
-    q: Any, k: Any, v: Any, *, return_lse: bool, **options: Unpack[_AttentionOptions]
+    q: Any, k: Any, v: Any, *, return_lse: bool, **options: Unpack[AttentionOptions]
 ) -> Any: ...
-def matmul(a: _Array, b: Any, **options: Unpack[_MatmulOptions]) -> _Array: ...
+def matmul(a: _Array, b: Any, **options: Unpack[MatmulOptions]) -> _Array: ...
 def prepare_mask(mask: Any, blocks: Any) -> Any: ...
 
 class AttentionPlan:
-    def __call__(self, q: Any, k: Any, v: Any, **arrays: Unpack[_AttentionArrays]) -> Any: ...
+    def __call__(self, q: Any, k: Any, v: Any, **arrays: Unpack[AttentionArrays]) -> Any: ...
     @property
     def report(self) -> PlanReport: ...
     @property
     def workspace_bytes(self) -> int: ...
 
 class MatmulPlan:
-    def __call__(self, a: _Array, b: Any, **arrays: Unpack[_MatmulArrays]) -> _Array: ...
+    def __call__(self, a: _Array, b: Any, **arrays: Unpack[MatmulArrays]) -> _Array: ...
     @property
     def report(self) -> PlanReport: ...
     @property
     def workspace_bytes(self) -> int: ...
 
 def plan_attention(
-    q: Any, k: Any, v: Any, *, return_lse: bool = False, **options: Unpack[_AttentionOptions]
+    q: Any, k: Any, v: Any, *, return_lse: bool = False, **options: Unpack[AttentionOptions]
 ) -> AttentionPlan: ...
-def plan_matmul(a: Any, b: Any, **options: Unpack[_MatmulOptions]) -> MatmulPlan: ...
+def plan_matmul(a: Any, b: Any, **options: Unpack[MatmulOptions]) -> MatmulPlan: ...
 def explain_attention(
     device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
 ) -> PlanReport: ...

@@ -11,9 +11,7 @@ import numpy as np
 from foveal import _core
 from foveal._core import DeviceModel, PlanReport
 from foveal._frameworks import dtype_name
-from foveal._mask import PreparedMask
-
-_MASK_BLOCK = 64
+from foveal._mask import PreparedMask, blocks_shape
 
 
 class ArraySpec(NamedTuple):
@@ -26,9 +24,7 @@ class ArraySpec(NamedTuple):
 
 def prepared_spec(mask: ArraySpec) -> PreparedMask:
     """Stands for what `prepare_mask` gives."""
-    *outer, queries, keys = mask.shape
-    blocks = (*outer, math.ceil(queries / _MASK_BLOCK), math.ceil(keys / _MASK_BLOCK))
-    return PreparedMask(mask, ArraySpec(blocks, "int8"))
+    return PreparedMask(mask, ArraySpec(blocks_shape(mask.shape), "int8"))
 
 
 def _view_of(spec: ArraySpec) -> Any:

@@ -105,6 +105,43 @@ class Torch(Framework):
     def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
         return super().export(array.detach(), stream, writing)
 
+    def has_tangent(self, tensor: Any) -> bool:
+        """Whether forward-mode differentiation would carry one on from this tensor."""
+        core, forward = self._torch._C, self._torch.autograd.forward_ad
+        return (
+            forward._current_level >= 0
+            and core._is_fwd_grad_enabled()
+            and not self._is_off("AutogradFunctionality")
+            and forward.unpack_dual(tensor).tangent is not None
+        )
+
+    def _is_off(self, key: str) -> bool:
+        """As a key is while the kernels beneath it run."""
+        core = self._torch._C
+        return bool(core._dispatch_tls_is_dispatch_key_excluded(getattr(core.DispatchKey, key)))
+
+    def intercepts(self, tensor: Any, has_operator: bool) -> bool:
+        """Whether a call on this tensor has to go through torch's dispatcher.
+
+        A tracer would keep any other call's result as a constant. A dispatch mode that only looks
+        on is shown the calls that have an operator.
+        """
+        torch, core = self._torch, self._torch._C
+        if core._is_tracing() or core._functorch.is_functorch_wrapped_tensor(tensor):
+            return True
+        if torch._is_functional_tensor(tensor):
+            return True
+        if self._is_off("Python"):
+            return False
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return True
+        if core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch):
+            return not self._is_off("PreDispatch")
+        if has_operator:
+            return bool(core._len_torch_dispatch_stack())
+        tracers = core._TorchDispatchModeKey.__members__.values()
+        return any(core._get_dispatch_mode(kind) is not None for kind in tracers)
+
     def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(self._torch, dtype))
 

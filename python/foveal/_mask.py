@@ -1,8 +1,15 @@
 """Masks that are prepared once, so that attention skips their hidden blocks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from foveal import _core
+
+_BLOCK = 64
+
+
+def blocks_shape(mask_shape: Sequence[int]) -> tuple[int, ...]:
+    return (*mask_shape[:-2], *((size + _BLOCK - 1) // _BLOCK for size in mask_shape[-2:]))
 
 
 class PreparedMask(NamedTuple):

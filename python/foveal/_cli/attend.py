@@ -1,8 +1,7 @@
 """Run attention on the arrays of a safetensors file.
 
 The file holds q, k and v, and may hold any other array argument of foveal.attention under its
-name: mask, alibi, sinks, q_offset, cu_seqlens_q, cu_seqlens_k, kv_lens, kv_starts, page_table,
-beam_table, q_scale, k_scale, v_scale. The result is written as `out`, and with --lse as `lse`.
+name, such as mask, kv_lens or page_table. The result is written as `out`, and with --lse as `lse`.
 
   foveal attend layer.safetensors -o out.safetensors --causal --layout bhsd
 """
@@ -19,22 +18,17 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 import foveal
-from foveal._cli._arguments import add_plan_arguments, one_dtype_of, plan_options
+from foveal._cli._arguments import add_plan_arguments, one_dtype_of
 from foveal._cli._devices import BACKENDS, add_device_argument, pick_device, to_device, to_host
 from foveal._cli._outputs import output_path, require_apart, write_whole
 from foveal._cli._terminal import warn
+from foveal._core import PARAMETERS
 from foveal._dtypes import DTYPES, FLOATS
 
 _REQUIRED = ("q", "k", "v")
-_OPTIONAL = (
-    *("mask", "alibi", "sinks", "q_offset", "cu_seqlens_q", "cu_seqlens_k", "kv_lens"),
-    *("kv_starts", "page_table", "beam_table", "q_scale", "k_scale", "v_scale"),
-)
+_INPUTS = {name for name, kind, _ in PARAMETERS["attention"] if kind in ("Input", "Scale", "Mask")}
 _ALIASES = {"query": "q", "key": "k", "value": "v", "attn_mask": "mask"}
-_OPTIONS = (
-    *("layout", "scale", "causal", "window", "q_offset", "softcap"),
-    *("max_seqlen_q", "max_seqlen_k", "batch_invariant"),
-)
+_OPTIONS = {name for name, _, is_option in PARAMETERS["attention"] if is_option}
 _STORED_DTYPES: dict[str, Any] = {
     "BOOL": np.bool_,
     "I8": np.int8,
@@ -98,7 +92,7 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
     unused = []
     for title, entry in sorted(stored, key=lambda item: item[0]):
         name = _ALIASES.get(title.lower(), title.lower())
-        if name not in _REQUIRED + _OPTIONAL:
+        if name not in _INPUTS:
             unused.append(title)
         elif name in arrays:
             raise ValueError(f"{path} holds two arrays for {name}")
@@ -137,8 +131,8 @@ def run(args: argparse.Namespace) -> int:
     if device != "cpu":
         os.environ.setdefault("FOVEAL_CHECK", "1")  # A file's bad index is an error anywhere.
     inputs = {name: to_device(array, device) for name, array in arrays.items()}
-    options = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
-    options |= plan_options(args) | {"out_dtype": DTYPES.get(args.out_dtype)}
+    options = {name: x for name, x in vars(args).items() if name in _OPTIONS and x is not None}
+    options["out_dtype"] = DTYPES.get(args.out_dtype)
     plan = foveal.plan_attention(**inputs, **options, return_lse=args.lse)
     results = plan(**inputs) if args.lse else [plan(**inputs)]
     written = {name: to_host(result) for name, result in zip(("out", "lse"), results, strict=False)}

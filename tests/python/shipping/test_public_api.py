@@ -1,4 +1,7 @@
-"""Pins what users may rely on. After adding to it, run this file to rewrite public_api.txt."""
+"""Pins what users may rely on.
+
+After adding to it, run this file to rewrite public_api.txt and the stubs of keyword arguments.
+"""
 
 import ast
 import importlib
@@ -16,6 +19,20 @@ from foveal._cli import _parsers
 
 PINNED = Path(__file__).with_name("public_api.txt")
 PACKAGE = Path(foveal.__file__).parent
+KEYWORDS = PACKAGE / "_keywords.pyi"
+KEYWORDS_START = """\
+# Written by tests/python/shipping/test_public_api.py from bindings/python/calls.cpp.
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Input: TypeAlias = Any
+Scale: TypeAlias = Any
+Mask: TypeAlias = Any
+Output: TypeAlias = Any
+Workspace: TypeAlias = Any
+DType: TypeAlias = Any
+Causal: TypeAlias = bool | Literal["bottom_right", "top_left"]
+Window: TypeAlias = tuple[int | None, int | None] | None
+"""
 
 
 def parameters(function):
@@ -64,7 +81,7 @@ def exported_symbols(library):
     lines = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.splitlines()
     symbols = {symbol: kind for _, kind, symbol in (line.split(maxsplit=2) for line in lines)}
     version = "FOVEAL_" + foveal.__version__.rpartition(".")[0]
-    assert symbols.pop(version) == "A"
+    symbols.pop(version, None)  # Only some linkers list it.
     assert all(symbol.endswith(f"@@{version}") for symbol in symbols)
     return {
         symbol.partition("@")[0]: kind
@@ -85,6 +102,26 @@ def public_api():
         for part in (python_names, torch_operators, command_flags, cpp_names)
         for name in sorted(part())
     ]
+
+
+def keyword_stubs():
+    text = KEYWORDS_START
+    for operation, declared in foveal._core.PARAMETERS.items():
+        signature = inspect.signature(getattr(foveal, operation)).parameters
+        arrays, options = {}, {}
+        for name, kind, is_option in declared:
+            # The overloads of attention spell out return_lse.
+            if signature[name].kind.name == "KEYWORD_ONLY" and name not in {*arrays, "return_lse"}:
+                (options if is_option else arrays)[name] = kind
+        title = operation.title().replace("_", "")
+        for head, fields in (("Arrays(TypedDict", arrays), (f"Options({title}Arrays", options)):
+            text += f"\nclass {title}{head}, total=False):\n"
+            text += "".join(f"    {name}: {kind}\n" for name, kind in fields.items())
+    return text
+
+
+def test_the_keyword_stubs_follow_the_extension():
+    assert keyword_stubs() == KEYWORDS.read_text()
 
 
 def test_the_public_api_is_the_pinned_one():
@@ -115,4 +152,5 @@ def test_every_parameter_in_a_signature_is_accepted_with_its_default():
 
 
 if __name__ == "__main__":
+    KEYWORDS.write_text(keyword_stubs())
     PINNED.write_text("\n".join(public_api()) + "\n")

@@ -1,82 +1,76 @@
 """The `torch.ops.foveal` operators, and the shapes of their results."""
 
-from collections.abc import Sequence
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import foveal
-from foveal import PreparedMask, Rope
+from foveal import PreparedMask, Rope, _core
+from foveal._mask import blocks_shape
+from foveal.integrations.torch._registration import Arguments, define
 
-# Any strides will do, so the compiler need not copy to keep those that it traced.
-_TAGS = (torch.Tag.flexible_layout,)
+# How a schema spells each type of parameter. Results are returned, and scratch is torch's.
+_SPELLINGS = {
+    "Input": "Tensor? {name}=None",
+    "Scale": "Tensor? {name}=None",
+    "Mask": "Tensor? {name}=None, Tensor? {name}_blocks=None",
+    "Output": "",
+    "Workspace": "",
+    "Causal": "str? {name}=None",
+    "Window": "SymInt? {name}_left=None, SymInt? {name}_right=None",
+    "DType": "ScalarType? {name}=None",
+    "Literal": 'str {name}="{default}"',
+    "bool": "bool {name}={default}",
+    "int": "SymInt {name}={default}",
+    "float": "float {name}={default}",
+    "int | None": "SymInt? {name}=None",
+    "float | None": "float? {name}=None",
+    "tuple": "SymInt[]? {name}=None",
+}
+_ROPE = (
+    "Tensor? positions=None, Tensor? cos=None, Tensor? sin=None, float[]? frequencies=None, "
+    "float magnitude=1., SymInt? position_limit=None, bool interleaved=False"
+)
+
+
+def _schema(operation: str, returns: str) -> str:
+    """From the function's own list of parameters."""
+    signature = inspect.signature(getattr(_core, operation)).parameters
+    spelled = []
+    for name, kind, is_option in _core.PARAMETERS[operation]:
+        default = signature[name].default
+        form = _SPELLINGS[kind.partition("[")[0]]
+        if default is inspect.Parameter.empty:
+            form = "Tensor {name}"
+        # The number has this name, and no two arguments may share one.
+        title = "q_offsets" if name == "q_offset" and not is_option else name
+        spelled.append(form.format(name=title, default=default))
+    return f"{operation}({', '.join(filter(None, spelled))}) -> {returns}"
 
 
 def result_dtype(q: Tensor) -> torch.dtype:
     return torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
 
 
-@torch.library.custom_op("foveal::attention", mutates_args=(), tags=_TAGS)
-def _attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    mask_blocks: Tensor | None = None,
-    alibi: Tensor | None = None,
-    sinks: Tensor | None = None,
-    q_offsets: Tensor | None = None,
-    cu_seqlens_q: Tensor | None = None,
-    cu_seqlens_k: Tensor | None = None,
-    kv_lens: Tensor | None = None,
-    kv_starts: Tensor | None = None,
-    page_table: Tensor | None = None,
-    beam_table: Tensor | None = None,
-    q_scale: Tensor | None = None,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
-    layout: str = "bshd",
-    scale: float | None = None,
-    causal: str | None = None,
-    window_left: int | None = None,
-    window_right: int | None = None,
-    q_offset: int | None = None,
-    softcap: float | None = None,
-    max_seqlen_q: int | None = None,
-    max_seqlen_k: int | None = None,
-    return_lse: bool = False,
-    out_dtype: torch.dtype | None = None,
-    batch_invariant: bool = False,
-    schedule: str = "auto",
-    splits: int | None = None,
-    tile: Sequence[int] | None = None,
-    backend: str = "auto",
-    candidate: int | None = None,
-    compute_units: int | None = None,
-) -> tuple[Tensor, Tensor]:
+def _attention(given: Arguments) -> Any:
     """(out, lse). The LSE is empty unless it is asked for."""
-    options: dict[str, Any] = dict(locals())
-    options["causal"] = causal or False
-    options["window"] = options.pop("window_left"), options.pop("window_right")
-    if options.pop("mask_blocks") is not None:
-        options["mask"] = PreparedMask(mask, mask_blocks)
-    if options.pop("q_offsets") is not None:
-        if q_offset is not None:
+    given["causal"] = given.get("causal") or False
+    given["window"] = given.pop("window_left", None), given.pop("window_right", None)
+    if (blocks := given.pop("mask_blocks", None)) is not None:
+        given["mask"] = PreparedMask(given["mask"], blocks)
+    if (offsets := given.pop("q_offsets", None)) is not None:
+        if given.get("q_offset") is not None:
             raise ValueError("attention: q_offset cannot go with q_offsets")
-        options["q_offset"] = q_offsets
-    result: Any = foveal.attention(**options)
-    return result if return_lse else (result, q.new_empty(0, dtype=torch.float32))
+        given["q_offset"] = offsets
+    result = foveal.attention(**given)
+    if given.get("return_lse"):
+        return result
+    return result, result.new_empty(0, dtype=torch.float32)
 
 
-def _by_name(operator: torch._ops.OpOverload, values: Sequence[Any]) -> dict[str, Any]:
-    """The dispatcher passes arguments by position, and leaves out trailing defaults."""
-    return dict(zip((one.name for one in operator._schema.arguments), values, strict=False))
-
-
-@_attention.register_fake
-def _attention_results(*values: Any) -> tuple[Tensor, Tensor]:
-    given = _by_name(torch.ops.foveal.attention.default, values)
+def _attention_results(given: Arguments) -> tuple[Tensor, Tensor]:
     q, v = given["q"], given["v"]
     out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=given.get("out_dtype") or result_dtype(q))
     rows = q.shape[:-1]
@@ -85,38 +79,14 @@ def _attention_results(*values: Any) -> tuple[Tensor, Tensor]:
     return out, q.new_empty(rows if given.get("return_lse") else 0, dtype=torch.float32)
 
 
-@torch.library.custom_op("foveal::matmul", mutates_args=(), tags=_TAGS)
-def _matmul(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    bias: Tensor | None = None,
-    alpha: float = 1.0,
-    beta: float = 0.0,
-    out_dtype: torch.dtype | None = None,
-    deterministic: bool = True,
-    schedule: str = "auto",
-    splits: int | None = None,
-    tile: Sequence[int] | None = None,
-    backend: str = "auto",
-    candidate: int | None = None,
-    compute_units: int | None = None,
-) -> Tensor:
-    result: Tensor = foveal.matmul(**locals())
-    return result
-
-
-@_matmul.register_fake
-def _matmul_result(*values: Any) -> Tensor:
-    given = _by_name(torch.ops.foveal.matmul.default, values)
+def _matmul_result(given: Arguments) -> Any:
     a, b = given["a"], given["b"]
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    result: Tensor = a.new_empty(shape, dtype=given.get("out_dtype") or a.dtype)
-    return result
+    return a.new_empty(shape, dtype=given.get("out_dtype") or a.dtype)
 
 
-def rope_arguments(rope: Rope | None) -> dict[str, Any]:
+def rope_arguments(rope: Rope | None) -> Arguments:
     if rope is None:
         return {}
     return {
@@ -129,57 +99,78 @@ def rope_arguments(rope: Rope | None) -> dict[str, Any]:
     }
 
 
-def _pop_rope(arguments: dict[str, Any]) -> Rope | None:
+def _with_rope(given: Arguments) -> Arguments:
     """The inverse of `rope_arguments`."""
-    frequencies = arguments.pop("frequencies")
+    frequencies = given.pop("frequencies", None)
     names = ("cos", "sin", "magnitude", "position_limit", "interleaved")
-    rope = Rope(frequencies or (), **{name: arguments.pop(name) for name in names})
-    return None if frequencies is None and rope.cos is None and rope.sin is None else rope
+    rope = Rope(frequencies or (), **{name: given.pop(name) for name in names if name in given})
+    absent = frequencies is None and rope.cos is None and rope.sin is None
+    return {"positions": None, "rope": None if absent else rope} | given
 
 
-@torch.library.custom_op("foveal::apply_rope", mutates_args=(), tags=_TAGS)
-def _apply_rope(
-    x: Tensor,
-    positions: Tensor | None = None,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    frequencies: Sequence[float] | None = None,
-    magnitude: float = 1.0,
-    position_limit: int | None = None,
-    interleaved: bool = False,
-    layout: str = "bshd",
-) -> Tensor:
-    arguments: dict[str, Any] = dict(locals())
-    arguments["rope"] = _pop_rope(arguments)
-    result: Tensor = foveal.apply_rope(**arguments)
-    return result
+def written_by_append(given: Arguments) -> list[str]:
+    """A scale is written only if it has an entry for each slot."""
+    names = [name for name in ("k_cache", "v_cache") if given[name] is not None]
+    for name in ("k_scale", "v_scale"):
+        scale = given[name]
+        if scale is not None and scale.ndim == given["k_cache"].ndim - 1 and all(scale.stride()):
+            names.append(name)
+    return names
 
 
-@_apply_rope.register_fake
-def _apply_rope_result(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(x.shape)
+def _copies_for_append(given: Arguments) -> list[Tensor]:
+    return [given[name].clone() for name in written_by_append(given)]
 
 
-@torch.library.custom_op(
-    "foveal::append", mutates_args=("k_cache", "v_cache", "k_scale", "v_scale"), tags=_TAGS
+def _appended(given: Arguments) -> list[Tensor]:
+    """`append` on copies, for `torch.func.functionalize`."""
+    copies = _copies_for_append(given)
+    given.update(zip(written_by_append(given), copies, strict=True))
+    foveal.append(**_with_rope(given))
+    return copies
+
+
+def _merge_results(given: Arguments) -> tuple[Tensor, Tensor]:
+    out, lse = given["outs"][0], given["lses"][0]
+    return out.new_empty(out.shape, dtype=given.get("out_dtype")), lse.new_empty(lse.shape)
+
+
+def _mask_blocks_result(given: Arguments) -> Any:
+    mask = given["mask"]
+    sizes = zip(mask.shape, mask.stride(), strict=True)
+    distinct = [size if stride else min(size, 1) for size, stride in sizes]
+    return mask.new_empty(blocks_shape(distinct), dtype=torch.int8)
+
+
+define(_schema("attention", "(Tensor, Tensor)"), _attention, _attention_results)
+define(_schema("matmul", "Tensor"), lambda given: foveal.matmul(**given), _matmul_result)
+define(
+    f'apply_rope(Tensor x, {_ROPE}, str layout="bshd") -> Tensor',
+    lambda given: foveal.apply_rope(**_with_rope(given)),
+    lambda given: given["x"].new_empty(given["x"].shape),
 )
-def _append(
-    k: Tensor,
-    v: Tensor | None,
-    k_cache: Tensor,
-    v_cache: Tensor | None,
-    slots: Tensor,
-    k_scale: Tensor | None,
-    v_scale: Tensor | None,
-    positions: Tensor | None = None,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    frequencies: Sequence[float] | None = None,
-    magnitude: float = 1.0,
-    position_limit: int | None = None,
-    interleaved: bool = False,
-    layout: str = "bshd",
-) -> None:
-    arguments: dict[str, Any] = dict(locals())
-    arguments["rope"] = _pop_rope(arguments)
-    foveal.append(**arguments)
+define(
+    "append(Tensor k, Tensor? v, Tensor(a2!) k_cache, Tensor(a3!)? v_cache, Tensor slots, "
+    f'Tensor(a5!)? k_scale, Tensor(a6!)? v_scale, {_ROPE}, str layout="bshd") -> ()',
+    lambda given: foveal.append(**_with_rope(given)),
+    lambda given: None,
+)
+define(
+    "appended(Tensor k, Tensor? v, Tensor k_cache, Tensor? v_cache, Tensor slots, "
+    f'Tensor? k_scale, Tensor? v_scale, {_ROPE}, str layout="bshd") -> Tensor[]',
+    _appended,
+    _copies_for_append,
+    any_strides=False,
+)
+define(
+    'merge(Tensor[] outs, Tensor[] lses, str layout="bshd", ScalarType? out_dtype=None) '
+    "-> (Tensor, Tensor)",
+    lambda given: foveal.merge(**given),
+    _merge_results,
+)
+define(
+    "mask_blocks(Tensor mask) -> Tensor",
+    lambda given: _core.prepare_mask(given["mask"], None),
+    _mask_blocks_result,
+    any_strides=False,
+)

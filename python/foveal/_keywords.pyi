@@ -1,0 +1,64 @@
+# Written by tests/python/shipping/test_public_api.py from bindings/python/calls.cpp.
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Input: TypeAlias = Any
+Scale: TypeAlias = Any
+Mask: TypeAlias = Any
+Output: TypeAlias = Any
+Workspace: TypeAlias = Any
+DType: TypeAlias = Any
+Causal: TypeAlias = bool | Literal["bottom_right", "top_left"]
+Window: TypeAlias = tuple[int | None, int | None] | None
+
+class AttentionArrays(TypedDict, total=False):
+    mask: Mask
+    alibi: Input
+    sinks: Input
+    q_offset: Input
+    cu_seqlens_q: Input
+    cu_seqlens_k: Input
+    kv_lens: Input
+    kv_starts: Input
+    page_table: Input
+    beam_table: Input
+    q_scale: Scale
+    k_scale: Scale
+    v_scale: Scale
+    out: Output
+    lse: Output
+    workspace: Workspace
+
+class AttentionOptions(AttentionArrays, total=False):
+    layout: Literal["bshd", "bhsd"]
+    scale: float | None
+    causal: Causal
+    window: Window
+    softcap: float | None
+    max_seqlen_q: int | None
+    max_seqlen_k: int | None
+    out_dtype: DType
+    batch_invariant: bool
+    schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
+    splits: int | None
+    tile: tuple[int, int] | None
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    candidate: int | None
+    compute_units: int | None
+
+class MatmulArrays(TypedDict, total=False):
+    c: Input
+    bias: Input
+    out: Output
+    workspace: Workspace
+
+class MatmulOptions(MatmulArrays, total=False):
+    alpha: float
+    beta: float
+    out_dtype: DType
+    deterministic: bool
+    schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
+    splits: int | None
+    tile: tuple[int, int] | None
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    candidate: int | None
+    compute_units: int | None
