@@ -1,33 +1,47 @@
-"""Race foveal against the other kernels that torch can reach.
+"""Race foveal against other libraries' kernels.
 
 Every entrant is checked against float64 before it is timed. The exit status is 1 if foveal
 refuses a shape or gets one wrong. The manual's Benchmarks page has the method.
 
+  foveal bench --get-peers
   foveal bench --suite underfilled decode --json results.json --plot results.png
   foveal bench --shapes my_model.csv --schedules
-  foveal bench --regret
+  foveal bench --compare before.json after.json
 """
 
 import argparse
-import json
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Table
 
 import foveal
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE, add_plan_arguments, plan_options
 from foveal._cli._devices import BACKENDS, add_device_argument, pick_device
 from foveal._cli._outputs import output_path, picture_path, require_apart, write_whole
-from foveal.bench import _results, _suites, _tables
-from foveal.bench._shapes import RopeShape, Shape
-from foveal.bench._spreadsheet import read_shapes
+from foveal.bench import _peer_wheels, _suites, _tables
+from foveal.bench._results import REGIMES, SCHEDULES, Result
+from foveal.bench._shape_files import read_shapes
+from foveal.bench._shapes import LayerShape, RopeShape, Shape
+from foveal.bench._stored import Run, read_run, to_json
 
-_PEERS = ("cudnn", "flash2", "flash3", "flex", "cublas", "compiled", "sdpa", "torch")
-_PEER_MODES = ("all", "recorded", "none")
+_PEERS = (
+    *("cudnn", "flash2", "flash3", "flashinfer", "flashmla", "flex"),
+    *("cublas", "compiled", "sdpa", "torch"),
+)
+_PEER_MODES = ("all", "none")
+# What measures nothing, and the flags that each of those takes.
+_ERRANDS = {
+    "list": ("suite", "shapes", "seed"),
+    "get_peers": (),
+    "show": ("plot", "markdown"),
+    "compare": ("markdown",),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +53,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="suites, or single shapes as SUITE/NAME (default: all that suit the device)",
     )
     parser.add_argument("--shapes", type=Path, metavar="FILE.csv", help="your own shapes")
-    parser.add_argument(
-        "--list", action="store_true", help="print the shapes (default: every suite) and stop"
-    )
     parser.add_argument("--seed", type=int, default=0, help="of the random suites")
     add_device_argument(parser)
     parser.add_argument(
@@ -49,9 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         choices=_PEER_MODES + _PEERS,
         metavar="PEER",
-        help=f"all (default), recorded (race none; use an H100's times), none, or some of "
-        f"{', '.join(_PEERS)}",
+        help=f"all (default), none, or some of {', '.join(_PEERS)}",
     )
+    parser.add_argument("--regime", choices=REGIMES, help="how a GPU is timed (default: apart)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--schedules", action="store_true", help="also time each schedule, forced")
     mode.add_argument(
@@ -67,7 +78,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--json", type=output_path, metavar="FILE", help="also write the results here"
     )
     parser.add_argument("--plot", type=picture_path, metavar="FILE", help="PNG or SVG")
+    parser.add_argument("--markdown", action="store_true", help="print the tables as Markdown")
     add_plan_arguments(parser, BACKENDS)
+
+    errand = parser.add_argument_group("in place of measuring").add_argument
+    errand("--list", action="store_true", help="print the shapes (default: every suite)")
+    errand("--get-peers", action="store_true", help="download the peers that torch lacks")
+    errand("--show", type=Path, metavar="FILE", help="print what --json stored")
+    errand("--compare", type=Path, nargs=2, metavar=("BEFORE", "AFTER"), help="two such files")
 
 
 def _check_flags(args: argparse.Namespace, device: str) -> None:
@@ -85,8 +103,10 @@ def _check_flags(args: argparse.Namespace, device: str) -> None:
         raise ValueError(f"--peers takes one of {', '.join(_PEER_MODES)}, or peers' names")
     if args.plot and peers == ["none"]:
         raise ValueError("--plot draws speed-ups over peers, so it takes no --peers none")
-    if peers == ["recorded"] and device == "cpu":
-        raise ValueError("--peers recorded gives an H100's times; on the CPU, use all or none")
+    if device == "cpu" and args.regime:
+        raise ValueError("--regime is for a GPU")
+    if device == "cpu" and _suites.HOST in (args.suite or ()):
+        raise ValueError(f"the suite {_suites.HOST} is for a GPU")
 
 
 def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
@@ -97,40 +117,90 @@ def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
     return [name for name in _suites.suite_names() if name not in _suites.CPU_SUITES]
 
 
-def _shapes(args: argparse.Namespace, default_suites: Sequence[str]) -> list[Shape]:
-    names = args.suite or (() if args.shapes else default_suites)
-    shapes = [shape for name in names for shape in _suites.suite(name, args.seed)]
+def _suite_names(args: argparse.Namespace, default: Sequence[str]) -> Sequence[str]:
+    return args.suite or (() if args.shapes else default)
+
+
+def _shapes(args: argparse.Namespace, suites: Sequence[str]) -> list[Shape]:
+    shapes = [shape for name in suites for shape in _suites.suite(name, args.seed)]
     if args.shapes:
-        shapes += read_shapes(args.shapes.read_bytes(), str(args.shapes), _terminal.warn)
+        shapes += read_shapes(args.shapes.read_bytes(), str(args.shapes))
     return shapes
 
 
-def _list(args: argparse.Namespace) -> int:
-    if args.json or args.plot:
-        raise ValueError("--list measures nothing, so it takes no --json or --plot")
-    for shape in _shapes(args, _suites.suite_names()):
-        print(f"{shape.label}: {shape.operation} {shape.settings()}")
-    return 0
+def _print(args: argparse.Namespace, console: Console, parts: Iterable[RenderableType]) -> None:
+    for part in parts:
+        if args.markdown and isinstance(part, Table):
+            print(_tables.as_markdown(part))
+        else:
+            console.print(part)
 
 
-def _measure_one(args: argparse.Namespace, shape: Shape, device: str) -> _results.Result:
-    from foveal.bench import _race
+def _plot(args: argparse.Namespace, found: Run) -> None:
+    if args.plot:
+        from foveal.bench._plot import plot
 
-    options = plan_options(args) | {"replays": args.replays}
+        plot(found.results, _tables.title(found), args.plot, regret=found.regret)
+
+
+def _run_errand(args: argparse.Namespace, errand: str) -> None:
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    for name, default in vars(parser.parse_args([])).items():
+        if getattr(args, name) != default and name not in (errand, *_ERRANDS[errand]):
+            message = f"--{errand} measures nothing, so it takes no --{name}"
+            raise ValueError(message.replace("_", "-"))
+    console = _terminal.console()
+    if args.list:
+        for shape in _shapes(args, _suite_names(args, _suites.suite_names())):
+            print(f"{shape.label}: {shape.operation} {shape.settings()}")
+    elif args.get_peers:
+        _peer_wheels.fetch()
+        print(f"The peers are in {_peer_wheels.folder()}.")
+    elif args.show:
+        require_apart("--plot", args.plot, "--show", args.show)
+        stored = read_run(args.show)
+        print(f"{_tables.title(stored)}\n")
+        _print(args, console, _tables.run_tables(stored, console.width))
+        _plot(args, stored)
+    else:
+        before, after = map(read_run, args.compare)
+        _print(args, console, _tables.comparison_tables(before, after, console.width))
+
+
+def _races(args: argparse.Namespace, shapes: Sequence[Shape], device: str) -> Iterator[Result]:
+    from foveal.bench import _lanes, _race
+
+    options = plan_options(args)
+    method = {"device": device, "regime": args.regime or REGIMES[0], "replays": args.replays}
     peers = None if args.peers in (None, ["all"]) else args.peers
-    try:
-        if args.regret:
-            return _race.race_candidates(shape, device, top=args.top, **options)
-        return _race.race(shape, device, peers=peers, schedules=args.schedules, **options)
-    except (RuntimeError, MemoryError) as error:  # One shape's memory must not cost the rest.
-        return _results.Result(shape, failures={"the race": str(error)})
+    if args.regret or peers == ["none"]:
+        peers = []
+    race = (
+        functools.partial(_race.race_candidates, top=args.top, **method, **options)
+        if args.regret
+        else functools.partial(
+            _race.race, peers=peers, schedules=args.schedules, **method, **options
+        )
+    )
+    if device == "cpu":
+        for shape in shapes:
+            try:
+                yield race(shape)
+            except (RuntimeError, MemoryError) as error:  # One shape must not cost the rest.
+                yield Result(shape, failures={"the race": str(error)})
+    elif shapes:
+        forced = [options | {"schedule": schedule} for schedule in SCHEDULES if args.schedules]
+        yield from _lanes.race_in_lanes(
+            shapes,
+            race,
+            functools.partial(_race.rehearse, device=device, peers=peers),
+            1 if peers == [] else _lanes.lane_count(device),
+            functools.partial(_race.compile_ours, shapes, device, [options, *forced]),
+        )
 
 
-def _measure(
-    args: argparse.Namespace, shapes: Sequence[Shape], device: str
-) -> Iterator[_results.Result]:
-    from foveal.bench import _race
-
+def _measure(args: argparse.Namespace, shapes: Sequence[Shape], device: str, found: Run) -> None:
     errors = Console(stderr=True)
     with Progress(
         BarColumn(),
@@ -142,27 +212,16 @@ def _measure(
         auto_refresh=False,  # A drawing thread would disturb the CPU's times.
     ) as progress:
         task = progress.add_task("compiling", total=len(shapes))
-        _race.warm(shapes, device, **plan_options(args))
-        for done, shape in enumerate(shapes):
-            progress.update(task, completed=done, description=shape.label, refresh=True)
-            yield _measure_one(args, shape, device)
+        for result in _races(args, shapes, device):
+            found.results.append(result)
+            progress.update(task, advance=1, description=result.shape.label, refresh=True)
 
 
-def _show(args: argparse.Namespace, results: Sequence[_results.Result], device_name: str) -> None:
-    on_h100 = "H100 80GB HBM3" in device_name
-    if not args.regret and args.peers != ["none"] and (on_h100 or args.peers == ["recorded"]):
-        _results.add_recorded_peers(results)
-    console = _terminal.console()
-    tables = _tables.regret_tables if args.regret else _tables.race_tables
-    for table in tables(results, console.width):
-        console.print(table)
-
-
-def _warn_of_absent_peers(named: Sequence[str], results: Sequence[_results.Result]) -> None:
+def _warn_of_absent_peers(named: Sequence[str], results: Sequence[Result]) -> None:
     met = {name.partition(":")[0] for r in results for name in (*r.peers, *r.skipped_peers)}
     for peer in named:
         if peer in _PEERS and peer not in met:
-            _terminal.warn(f"{peer} is not installed, or has no kernel for these shapes here")
+            _terminal.warn(f"{peer} has no kernel for these shapes here")
 
 
 def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
@@ -179,6 +238,7 @@ def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
     else:
         setting["cudnn"] = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
     return setting | {
+        "regime": None if device == "cpu" else args.regime or REGIMES[0],
         "replays": args.replays,
         "seed": args.seed,
         "options": plan_options(args),
@@ -186,34 +246,29 @@ def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.list:
-        return _list(args)
+    if errand := next((name for name in _ERRANDS if getattr(args, name)), None):
+        _run_errand(args, errand)
+        return 0
     device = pick_device(args.device, args.backend)
     _check_flags(args, device)
-    shapes = _shapes(args, _default_suites(args, device))
-    if (args.regret or plan_options(args)) and any(isinstance(s, RopeShape) for s in shapes):
-        raise ValueError("RoPE has no plans to compare or force; leave it out with --suite")
+    suites = _suite_names(args, _default_suites(args, device))
+    shapes = _shapes(args, suites)
+    unplanned = [shape for shape in shapes if isinstance(shape, RopeShape | LayerShape)]
+    if unplanned and (args.regret or plan_options(args)):
+        raise ValueError(f"{unplanned[0].label} has no plan to compare or force; use --suite")
 
-    setting = _setting(args, device)
-    print(f"{setting['device']}, torch {setting['torch']}\n", flush=True)
-    results: list[_results.Result] = []
+    found, console = Run(_setting(args, device), [], args.regret), _terminal.console()
+    print(f"{_tables.title(found)}\n", flush=True)
     try:
-        results += _measure(args, shapes, device)
+        if _suites.HOST in suites:
+            from foveal.bench._race import host_times
+
+            found.setting["host_us"] = host_times(device)
+        _measure(args, shapes, device, found)
     finally:  # After Ctrl-C too.
-        _show(args, results, setting["device"])
-    _warn_of_absent_peers(args.peers or (), results)
-
-    failed = any(result.failures for result in results)
-    if device != "cpu" and not (failed or args.regret or args.suite or args.shapes):
-        from foveal.bench._race import host_times
-
-        setting["host_us"] = host = host_times(device)
-        print(f"Host time of a call: {host['foveal']:.1f} us; SDPA {host['sdpa']:.1f} us.")
+        _print(args, console, _tables.run_tables(found, console.width))
+    _warn_of_absent_peers(args.peers or (), found.results)
     if args.json:
-        document = _results.to_json(results, setting, regret=args.regret)
-        write_whole(args.json, f"{json.dumps(document, indent=1)}\n".encode())
-    if args.plot:
-        from foveal.bench._plot import plot
-
-        plot(results, setting["device"], args.plot, regret=args.regret)
-    return int(failed)
+        write_whole(args.json, to_json(found).encode())
+    _plot(args, found)
+    return int(any(result.failures for result in found.results))

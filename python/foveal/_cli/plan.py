@@ -9,22 +9,19 @@ under the best plan of each schedule.
 """
 
 import argparse
-import functools
-import math
-from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
 from rich.text import Text
 
 import foveal
-from foveal import ArraySpec, Candidate, PlanReport
+from foveal import Candidate
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE, add_plan_arguments, one_dtype_of, plan_options, positive
 from foveal._cli._outputs import picture_path
 from foveal._cli._timeline import Panel, draw_panels, print_panels
-from foveal._dtypes import DTYPES, FLOATS, QUANTISED
-from foveal._explain import prepared_spec
+from foveal._dtypes import FLOATS, QUANTISED
+from foveal.bench._explainer import explainer
 from foveal.bench._results import SCHEDULES
 from foveal.bench._shapes import AttentionShape, MatmulShape
 from foveal.bench._suites import suite
@@ -88,39 +85,10 @@ def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
         raise ValueError(f"--{stray[0].replace('_', '-')} does not go with {other}")
     if args.matmul:
         return MatmulShape(**args.matmul, **given)
-    shape, *others = suite(args.shape)
-    if others or not isinstance(shape, AttentionShape | MatmulShape):
+    shapes = suite(args.shape)
+    if len(shapes) != 1 or not isinstance(shape := shapes[0], AttentionShape | MatmulShape):
         raise ValueError(f"--shape is {args.shape!r}; expected one attention or matmul SUITE/NAME")
     return shape
-
-
-def _attention_explainer(s: AttentionShape) -> Callable[..., PlanReport]:
-    capacity = max(s.kv_len, s.first_kv_len)
-    options: dict[str, Any] = s.options
-    stored = (s.batch, capacity)
-    if s.page_size:
-        pages = math.ceil(capacity / s.page_size)
-        options["page_table"] = ArraySpec((s.batch, pages), "int32")
-        stored = (s.batch * pages, s.page_size)
-    if s.beams:
-        options["beam_table"] = ArraySpec((s.batch, capacity), "int32")
-    if s.cached:
-        options["kv_lens"] = ArraySpec((s.batch,), "int32")
-    if s.bias:
-        options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPES[s.result_dtype])
-    if s.mask:
-        options["mask"] = ArraySpec((s.q_len, capacity), "bool")
-    if s.mask == "prepared":
-        options["mask"] = prepared_spec(options["mask"])
-    q = ArraySpec((s.batch, s.q_len, s.heads, s.head_dim), DTYPES[s.dtype])
-    k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPES[s.kv_dtype])
-    return functools.partial(foveal.explain_attention, q, k, k, **options)
-
-
-def _matmul_explainer(s: MatmulShape) -> Callable[..., PlanReport]:
-    a = ArraySpec((s.batch, s.m, s.k), DTYPES[s.dtype])
-    b = ArraySpec((s.batch, s.k, s.n), DTYPES[s.dtype], (s.n * s.k, 1, s.k))
-    return functools.partial(foveal.explain_matmul, a, b)
 
 
 def _candidate_row(index: int, c: Candidate) -> dict[str, Cell]:
@@ -141,9 +109,7 @@ def _candidate_row(index: int, c: Candidate) -> dict[str, Cell]:
 
 def run(args: argparse.Namespace) -> int:
     shape = _shape(args)
-    explain = (
-        _matmul_explainer(shape) if isinstance(shape, MatmulShape) else _attention_explainer(shape)
-    )
+    explain = explainer(shape)
     options = plan_options(args) | {
         "device": args.device,
         "compute_units": args.compute_units,

@@ -1,6 +1,7 @@
 """Attention's inputs, from plain arrays to paged and quantised caches, and its reference."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import torch
 
 import foveal
-from foveal.bench._attention_peers import admitted, peers_for
-from foveal.bench._case import TORCH_DTYPES, Case, Entrant
-from foveal.bench._shapes import AttentionShape
+from foveal.bench._attention_inputs import admitted, values_of
+from foveal.bench._case import PEER_LENIENCY, TORCH_DTYPES, Case, Entrant, Peers
+from foveal.bench._peers import attention_peers
+from foveal.bench._shapes import TOLERANCES, AttentionShape
 from foveal.bench._timing import Inputs
 
 # A stored unit, such that standard normal values use the type's range.
@@ -31,10 +33,18 @@ class AttentionCase(Case):
         scale = torch.full((1, 1, 1), _SCALES[dtype], device=self.device)
         return {name: stored.to(TORCH_DTYPES[dtype]), f"{name}_scale": scale}
 
-    def _page_table(self, pages: list[int]) -> torch.Tensor:
-        shuffled = torch.randperm(sum(pages), device=self.device, generator=self._generator)
-        rows = list(torch.split(shuffled.int(), pages))
-        return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+    def _page_table(self) -> tuple[torch.Tensor, int]:
+        """The table, and the number of pages."""
+        s = self.shape
+        shared = s.shared_prefix // s.page_size
+        own = [math.ceil(sequence.keys / s.page_size) - shared for sequence in s.sequences]
+        pages = torch.randperm(shared + sum(own), device=self.device, generator=self._generator)
+        prefix, *rows = torch.split(pages.int(), [shared, *own])
+        table = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return torch.cat((prefix.expand(len(rows), -1), table), 1), len(pages)
+
+    def _indices(self, values: list[int]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
 
     def _beam_table(self, capacity: int) -> torch.Tensor:
         s = self.shape
@@ -45,21 +55,31 @@ class AttentionCase(Case):
 
     def _make_inputs(self) -> Inputs:
         s = self.shape
-        inputs = self._stored("q", s.dtype, s.batch, s.q_len, s.heads, s.head_dim)
-        rows, slots = s.batch, max(s.kv_lens)
+        inputs = self._stored("q", s.dtype, *s.q_size)
+        rows, slots = len(s.sequences), s.most_keys
         if s.page_size:
-            pages = [math.ceil(length / s.page_size) for length in s.kv_lens]
-            inputs["page_table"] = self._page_table(pages)
-            rows, slots = sum(pages), s.page_size
-        for name in "kv":
-            inputs |= self._stored(name, s.kv_dtype, rows, slots, s.kv_heads, s.head_dim)
+            (inputs["page_table"], rows), slots = self._page_table(), s.page_size
+        inputs |= self._stored("k", s.kv_dtype, rows, slots, s.kv_heads, s.head_dim)
+        if not s.latent:
+            inputs |= self._stored("v", s.kv_dtype, rows, slots, s.kv_heads, s.v_dim)
+        elif "k_scale" in inputs:
+            inputs["v_scale"] = inputs["k_scale"]
         if s.beams:
             inputs["beam_table"] = self._beam_table(slots)
         if s.cached:
-            inputs["kv_lens"] = torch.tensor(s.kv_lens, dtype=torch.int32, device=self.device)
+            inputs["kv_lens"] = self._indices([sequence.keys for sequence in s.sequences])
+        if s.prefill_seqs:
+            inputs["cu_seqlens_q"] = self._indices(self._query_starts)
+        if s.draft:
+            size = (s.batch, s.q_len, s.q_len)
+            inputs["draft_mask"] = torch.ones(size, dtype=torch.bool, device=self.device).tril()
         if s.bias:
             inputs["mask"] = self._normal(s.result_dtype, 1, s.heads, s.q_len, slots)
         return inputs
+
+    @functools.cached_property
+    def _query_starts(self) -> list[int]:
+        return [0, *itertools.accumulate(sequence.queries for sequence in self.shape.sequences)]
 
     @functools.cached_property
     def _mask(self) -> dict[str, Any]:
@@ -74,53 +94,69 @@ class AttentionCase(Case):
     def ours(self, **options: Any) -> Entrant:
         return self.planned(functools.partial(foveal.attention, **self.shape.options, **options))
 
+    def _arrays(self, inputs: Inputs) -> dict[str, Any]:
+        return {**inputs, "v": values_of(self.shape, inputs), **self._mask}
+
     def plan(self, **options: Any) -> Any:
-        arguments: dict[str, Any] = {**self.inputs, **self._mask, **self.shape.options, **options}
-        return foveal.plan_attention(**arguments)
+        return foveal.plan_attention(**self._arrays(self.inputs), **self.shape.options, **options)
 
     def planned(self, plan: Any) -> Entrant:
-        mask = self._mask
-        return lambda inputs: plan(**inputs, **mask)
+        return lambda inputs: plan(**self._arrays(inputs))
 
-    def peers(self) -> dict[str, Callable[[], Entrant]]:
-        return peers_for(self.shape, self.device)
+    def peers(self) -> Peers:
+        return attention_peers(self.shape, self.inputs)
+
+    @property
+    def peer_tolerance(self) -> float:
+        """Against an e4m3 cache, a peer may round its queries to e4m3 too."""
+        return PEER_LENIENCY * TOLERANCES.get(self.shape.kv_dtype, self.tolerance)
 
     def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
-        if self.device.type != "cpu" or self.shape.q_len > 1 or self.inputs["k"].nbytes % 4:
+        whole_words = all(array.nbytes % 4 == 0 for array in self._cache(self.inputs))
+        if self.device.type != "cpu" or self.shape.q_len > 1 or not whole_words:
             return {}
-        return {"read": lambda x: [x[n].flatten().view(torch.float32).amax() for n in "kv"]}
+        return {"read": lambda x: [a.flatten().view(torch.float32).amax() for a in self._cache(x)]}
+
+    @staticmethod
+    def _cache(inputs: Inputs) -> list[torch.Tensor]:
+        return [inputs[name] for name in "kv" if name in inputs]
 
     def _sampled_heads(self) -> list[tuple[int, int]]:
-        last = self.shape.batch * self.shape.heads - 1
+        last = len(self.shape.sequences) * self.shape.heads - 1
         picks = {last * i // (_SAMPLED_HEADS - 1) for i in range(_SAMPLED_HEADS)}
         return [divmod(pick, self.shape.heads) for pick in sorted(picks)]
 
+    def _rows(self, batch: int) -> torch.Tensor:
+        return self._spread(self.shape.sequences[batch].queries)
+
+    def _tokens(self, batch: int) -> torch.Tensor:
+        return self._query_starts[batch] + self._rows(batch)
+
     def _sample(self, result: torch.Tensor) -> torch.Tensor:
-        rows = self._spread(self.shape.q_len)
-        pairs = self._sampled_heads()
-        return torch.stack([result[b, rows, head] * self._weights(b) for b, head in pairs])
+        tokens, pairs = result.flatten(0, -3), self._sampled_heads()
+        return torch.cat([tokens[self._tokens(b), head] * self._weights(b) for b, head in pairs])
 
     def _seen(self, batch: int) -> torch.Tensor:
-        s, length = self.shape, self.shape.kv_lens[batch]
-        positions = self._spread(s.q_len)[:, None] + (length - s.q_len)
-        return admitted(s, positions, torch.arange(length, device=self.device))
+        queries, keys = self.shape.sequences[batch]
+        positions = self._rows(batch)[:, None] + (keys - queries)
+        return admitted(self.shape, positions, torch.arange(keys, device=self.device))
 
     def _weights(self, batch: int) -> torch.Tensor:
         """A mean of n values shrinks as 1/sqrt(n). Unweighted, short rows would hide long ones."""
         return self._seen(batch).sum(-1, keepdim=True).clamp(min=1).double().sqrt()
 
     def _true_values(self, name: str, *index: int | torch.Tensor) -> torch.Tensor:
-        stored = self.inputs[name]
+        stored = self._arrays(self.inputs)[name]
+        stored = stored.flatten(0, -3) if name == "q" else stored
         # Not every device can index float8.
         bits = stored.view(torch.int8) if stored.dtype == torch.float8_e4m3fn else stored
-        values = bits[index].view(stored.dtype).double()
+        values: torch.Tensor = bits[index].view(stored.dtype).double()
         scale = self.inputs.get(f"{name}_scale")
         return values if scale is None else values * scale.double().reshape(())
 
     def _head_reference(self, batch: int, head: int) -> torch.Tensor:
         s = self.shape
-        rows = self._spread(s.q_len)
-        keys = torch.arange(s.kv_lens[batch], device=self.device)
+        keys = torch.arange(s.sequences[batch].keys, device=self.device)
         place: tuple[int | torch.Tensor, torch.Tensor] = (batch, keys)
         if s.page_size:
             place = (self.inputs["page_table"][batch, keys // s.page_size], keys % s.page_size)
@@ -128,13 +164,13 @@ class AttentionCase(Case):
             place = (self.inputs["beam_table"][batch, keys], keys)
         k, v = (self._true_values(n, *place, head // (s.heads // s.kv_heads)) for n in "kv")
 
-        scores = self._true_values("q", batch, rows, head) @ k.T / math.sqrt(s.head_dim)
+        scores = self._true_values("q", self._tokens(batch), head) @ k.T / math.sqrt(s.head_dim)
         if s.softcap:
             scores = s.softcap * torch.tanh(scores / s.softcap)
         if s.bias:
-            scores += self.inputs["mask"][0, head, rows, : len(keys)]
+            scores += self.inputs["mask"][0, head, self._rows(batch), : len(keys)]
         shares = scores.masked_fill(~self._seen(batch), -math.inf).softmax(-1).nan_to_num()
         return shares @ v * self._weights(batch)
 
     def _reference(self) -> torch.Tensor:
-        return torch.stack([self._head_reference(*pair) for pair in self._sampled_heads()])
+        return torch.cat([self._head_reference(*pair) for pair in self._sampled_heads()])

@@ -2,9 +2,10 @@
 
 import functools
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -13,9 +14,22 @@ from foveal.bench._shapes import TOLERANCES
 from foveal.bench._timing import Inputs, rotated
 
 Entrant = Callable[[Inputs], torch.Tensor]
+# What sets up each peer, by name. A `:` in a name starts a variant, and the best variant counts.
+Peers = dict[str, Callable[[], Entrant]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 TORCH_DTYPES = {short: getattr(torch, dtype.name) for short, dtype in DTYPES.items()}
 _SAMPLES = 32
+# A peer may round more often than foveal promises to, and still be right.
+PEER_LENIENCY = 4
+
+
+def compiled(function: _Function) -> _Function:
+    """By torch.compile, for each shape that it meets, however many they are."""
+    config = torch._dynamo.config
+    config.recompile_limit = config.accumulated_recompile_limit = sys.maxsize
+    options: dict[str, Any] = {"compile_threads": 1}  # The lanes already use every core.
+    return torch.compile(function, dynamic=False, fullgraph=True, options=options)  # type: ignore[return-value]
 
 
 class Case(ABC):
@@ -32,8 +46,8 @@ class Case(ABC):
         """foveal's call, with any of the planner's options."""
 
     @abstractmethod
-    def peers(self) -> dict[str, Callable[[], Entrant]]:
-        """What sets up each peer that has this operation. A `:` in a name starts a variant."""
+    def peers(self) -> Peers:
+        """Those that have this operation, installed or not."""
 
     @abstractmethod
     def _sample(self, result: torch.Tensor) -> torch.Tensor: ...
@@ -41,6 +55,10 @@ class Case(ABC):
     @abstractmethod
     def _reference(self) -> torch.Tensor:
         """The sample of the result, in float64."""
+
+    @property
+    def peer_tolerance(self) -> float:
+        return PEER_LENIENCY * self.tolerance
 
     def plan(self, **options: Any) -> Any:
         """foveal's plan, or None if the operation has none."""
@@ -66,6 +84,10 @@ class Case(ABC):
         return self._reference()
 
     def error(self, entrant: Entrant) -> float:
+        """The worse of two calls' errors, since an entrant may keep state between calls."""
+        return max(self._error_of_one_call(entrant) for _ in range(2))
+
+    def _error_of_one_call(self, entrant: Entrant) -> float:
         """The norm of the error over the norm of the float64 result, on sampled rows."""
         expected = self._expected
         result = entrant(self._inputs_to_check())

@@ -1,13 +1,12 @@
 """A matrix product's inputs, peers and reference."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import foveal
-from foveal.bench._case import Case, Entrant
+from foveal.bench._case import Case, Entrant, Peers
 from foveal.bench._shapes import MatmulShape
 from foveal.bench._timing import Inputs
 
@@ -50,7 +49,7 @@ class MatmulCase(Case):
     def planned(self, plan: Any) -> Entrant:
         return lambda inputs: plan(inputs["x"], inputs["w"].mT)
 
-    def peers(self) -> dict[str, Callable[[], Entrant]]:
+    def peers(self) -> Peers:
         if self.device.type == "cpu":
             return {"torch": lambda: _product}
         return {

@@ -5,9 +5,9 @@ import os
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -15,17 +15,18 @@ import torch
 import foveal
 from foveal import _core
 from foveal.bench._attention import AttentionCase
-from foveal.bench._case import Case, Entrant
+from foveal.bench._case import Case, Entrant, Peers
+from foveal.bench._layer import LayerCase
 from foveal.bench._matmul import MatmulCase
 from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing
 from foveal.bench._rope import RopeCase
-from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
-from foveal.bench._timing import REPLAYS, Inputs, time_calls
+from foveal.bench._shapes import AttentionShape, LayerShape, MatmulShape, Shape
+from foveal.bench._timing import REPLAYS, Call, Inputs, time_calls
 
-# A peer may round more often than foveal promises to, and still be right.
-_PEER_LENIENCY = 4
+OURS = "foveal"
+_HOST_SHAPE = AttentionShape(heads=64, q_len=64, head_dim=64)
 _HOST_CALLS = 500
-_REFUSALS = (ValueError, TypeError, RuntimeError, MemoryError)
+REFUSALS = (ValueError, TypeError, RuntimeError, MemoryError)
 
 
 def make_case(shape: Shape, device: str = "cuda") -> Case:
@@ -33,6 +34,8 @@ def make_case(shape: Shape, device: str = "cuda") -> Case:
         return AttentionCase(shape, torch.device(device))
     if isinstance(shape, MatmulShape):
         return MatmulCase(shape, torch.device(device))
+    if isinstance(shape, LayerShape):
+        return LayerCase(shape, torch.device(device))
     return RopeCase(shape, torch.device(device))
 
 
@@ -44,6 +47,8 @@ def limit_us(shape: Shape, device: str) -> float | None:
     if device == "cpu":
         has_peak = shape.dtype == "f32" and shape.flops > 0
         return shape.flops / (1e3 * _core.cpu_peak_gflops()) if has_peak else None
+    if isinstance(shape, LayerShape):
+        return sum(limit_us(part, device) or 0 for part in shape.parts)
     model = foveal.device_model(device)
     tflops = {"f32": model.vector_tflops, "e4m3": 2 * model.matrix_tflops}
     compute_us = shape.flops / (1e6 * tflops.get(shape.dtype, model.matrix_tflops))
@@ -51,108 +56,161 @@ def limit_us(shape: Shape, device: str) -> float | None:
 
 
 def _timing_of(candidate: Any) -> CandidateTiming:
-    names = [field.name for field in fields(CandidateTiming) if field.name != "us"]
+    names = [f.name for f in fields(CandidateTiming) if f.name != "us"]
     return CandidateTiming(**{name: getattr(candidate, name) for name in names})
 
 
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
 
 
-def warm(shapes: Sequence[Shape], device: str = "cuda", **options: Any) -> None:
-    """Compiles foveal's kernels for the shapes side by side. A race reports what fails here."""
+def compile_ours(shapes: Sequence[Shape], device: str, options: Sequence[dict[str, Any]]) -> None:
+    """Each shape under each set of the planner's options. A race reports what fails here."""
 
-    def plan(shape: Shape) -> None:
-        with contextlib.suppress(*_REFUSALS):
-            make_case(shape, device).plan(**options)
+    def compile_one(shape: Shape) -> None:
+        with contextlib.suppress(*REFUSALS):
+            case = make_case(shape, device)
+            for chosen in options:
+                case.plan(**chosen)
 
-    if device != "cpu":
-        with _threads() as threads:
-            list(threads.map(plan, shapes))
+    parts = (part for s in shapes for part in (s.parts if isinstance(s, LayerShape) else [s]))
+    with ThreadPoolExecutor(core_count()) as threads:
+        list(threads.map(compile_one, dict.fromkeys(parts)))
+    torch.cuda.empty_cache()
 
 
-class _Field:
+@dataclass(frozen=True)
+class Judge:
+    """Keeps out the peers that ended an earlier try at a race, and hears whose turn it is."""
+
+    barred: Mapping[str, str] = field(default_factory=dict)
+    announce: Callable[[str], None] = lambda _: None
+
+
+class _Starters:
     """The entrants that gave the right answer."""
 
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        self.entrants: dict[str, Callable[[Inputs], object]] = {}
+    def __init__(self, case: Case, result: Result, judge: Judge | None) -> None:
+        self._case, self._result, self._judge = case, result, judge or Judge()
+        self.entrants: dict[str, Call] = {}
         self.errors: dict[str, float] = {}
 
-    def enter(self, name: str, entrant: Entrant, leniency: float = 1) -> None:
-        error, tolerance = self._case.error(entrant), leniency * self._case.tolerance
+    def _enter(self, name: str, owner: str, entrant: Entrant, tolerance: float) -> None:
+        def announced(inputs: Inputs) -> torch.Tensor:
+            self._judge.announce(owner)
+            return entrant(inputs)
+
+        error = self._case.error(announced)
         if error > tolerance:
             raise RuntimeError(f"its error against float64 is {error:.1e}, above {tolerance:.0e}")
-        self.entrants[name], self.errors[name] = entrant, error
+        self.entrants[name], self.errors[name] = announced, error
 
-    def enter_ours(self, name: str, entrant: Entrant, result: Result) -> None:
-        try:
-            self.enter(name, entrant)
-        except _REFUSALS as error:
-            result.failures[name] = str(error)
+    def _raise_any_fault(self) -> None:
+        """After a kernel's fault nothing can run in this process, so it is no mere refusal."""
+        if self._case.device.type == "cuda":
+            torch.cuda.synchronize(self._case.device)
 
-    def enter_peer(self, name: str, set_up: Callable[[], Entrant], result: Result) -> None:
+    def enter_ours(self, name: str, entrant: Entrant) -> None:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                self.enter(name, set_up(), _PEER_LENIENCY)
-        except Exception as error:  # A peer may refuse a shape in any way.
-            result.skipped_peers[name] = str(error).strip().partition("\n")[0]
+            self._enter(name, OURS, entrant, self._case.tolerance)
+        except REFUSALS as error:
+            self._raise_any_fault()
+            self._result.failures[name] = str(error)
+
+    def enter_peers(self, peers: Peers) -> None:
+        skipped = self._result.skipped_peers
+        skipped |= self._judge.barred
+        for name in (name for name in peers if name not in skipped):
+            self._judge.announce(name)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._enter(name, name, peers[name](), self._case.peer_tolerance)
+            except Exception as error:  # A peer may refuse a shape in any way.
+                self._raise_any_fault()
+                skipped[name] = str(error).strip().partition("\n")[0] or repr(error)
+
+
+def _named_peers(case: Case, names: Collection[str] | None) -> Peers:
+    return {
+        name: set_up
+        for name, set_up in case.peers().items()
+        if names is None or name.partition(":")[0] in names
+    }
+
+
+def rehearse(
+    shape: Shape, judge: Judge, *, device: str, peers: Collection[str] | None = None
+) -> Result:
+    """Runs the peers and times nothing, so that they compile what they need."""
+    result = Result(shape)
+    if peers is None or peers:
+        case = make_case(shape, device)
+        _Starters(case, result, judge).enter_peers(_named_peers(case, peers))
+    return result
+
+
+def _fastest_variants(times: dict[str, float]) -> list[str]:
+    fastest: dict[str, str] = {}
+    for name in sorted(times, key=times.__getitem__):
+        fastest.setdefault(name.partition(":")[0], name)
+    return list(fastest.values())
 
 
 def race(
     shape: Shape,
-    device: str = "cuda",
+    judge: Judge | None = None,
     *,
+    device: str = "cuda",
     peers: Collection[str] | None = None,
     schedules: bool = False,
+    regime: str = "apart",
     replays: int = REPLAYS,
     **options: Any,
 ) -> Result:
     """Races the named peers, or all. `options` go to the planner."""
     case = make_case(shape, device)
     result = Result(shape, limit_us(shape, device))
-    field = _Field(case)
-    field.enter_ours("foveal", case.ours(**options), result)
+    starters = _Starters(case, result, judge)
+    starters.enter_ours(OURS, case.ours(**options))
     if not result.failures and (plan := case.plan(**options)) is not None:
         result.candidates = [_timing_of(plan.report.candidates[plan.report.chosen])]
         for schedule in SCHEDULES if schedules else ():
-            field.enter_ours(schedule, case.ours(**options | {"schedule": schedule}), result)
-    racing = {
-        name: set_up
-        for name, set_up in case.peers().items()
-        if peers is None or name.partition(":")[0] in peers
-    }
-    for name, set_up in racing.items():
-        field.enter_peer(name, set_up, result)
+            starters.enter_ours(schedule, case.ours(**options | {"schedule": schedule}))
+    racing = _named_peers(case, peers)
+    starters.enter_peers(racing)
 
-    entrants = field.entrants | case.yardsticks()
+    entrants = starters.entrants | case.yardsticks()
+    if regime == "sustained":  # A turn is long, so a peer has one, in its fastest variant.
+        variants = {name: entrants.pop(name) for name in racing if name in entrants}
+        fastest = _fastest_variants(time_calls(variants, case.sets, "apart", 1))
+        entrants |= {name: variants[name] for name in fastest}
     limits: list[float] = []
     if device == "cpu" and result.limit_us is not None:
         # A shared host's speed drifts by a third within seconds, so the peak takes turns too.
         entrants["limit"] = lambda _: limits.append(limit_us(shape, device) or 0)
-    times = time_calls(entrants, case.sets, replays)
+    times = time_calls(entrants, case.sets, regime, replays)
     if limits:
         del times["limit"]
         result.limit_us = statistics.median(limits)
-    for name, us in sorted(times.items(), key=lambda item: item[1]):
-        if name == "foveal":
-            result.ours = Timing(us, field.errors[name])
-        elif name in SCHEDULES:
-            result.schedules[name] = us
-        elif name in racing:
-            result.peers.setdefault(name.partition(":")[0], Timing(us, field.errors[name]))
-        else:
-            result.yardsticks[name] = us
+    for name in _fastest_variants({name: us for name, us in times.items() if name in racing}):
+        peer, _, variant = name.partition(":")
+        result.peers[peer] = Timing(times[name], starters.errors[name], variant)
+    if OURS in times:
+        result.ours = Timing(times[OURS], starters.errors[OURS])
+    result.schedules = {name: times[name] for name in SCHEDULES if name in times}
+    result.yardsticks = {name: times[name] for name in case.yardsticks()}
     for chosen in result.candidates:
-        chosen.us = times["foveal"]
+        chosen.us = times[OURS]
     return result
 
 
 def race_candidates(
     shape: Shape,
-    device: str = "cuda",
+    judge: Judge | None = None,
     *,
+    device: str = "cuda",
     top: int | None = None,
+    regime: str = "apart",
     replays: int = REPLAYS,
     **options: Any,
 ) -> Result:
@@ -161,8 +219,8 @@ def race_candidates(
     result = Result(shape, limit_us(shape, device))
     try:
         plan = case.plan(**options)
-    except _REFUSALS as error:
-        result.failures["foveal"] = str(error)
+    except REFUSALS as error:
+        result.failures[OURS] = str(error)
         return result
     if plan is None:
         return result
@@ -171,27 +229,27 @@ def race_candidates(
     # Candidates of one build wait for the same compilation, so each build gets an early turn.
     builds = [(c.kernel, c.variant, c.tile, c.stages) for c in result.candidates]
     order = sorted(range(len(builds)), key=lambda index: builds[:index].count(builds[index]))
-    with _threads() as threads:
+    with ThreadPoolExecutor(core_count()) as threads:
         plans = {index: threads.submit(case.plan, candidate=index, **options) for index in order}
 
-    field = _Field(case)
+    starters = _Starters(case, result, judge)
     names = [f"candidate {i} ({c.describe()})" for i, c in enumerate(result.candidates)]
     for index, name in enumerate(names):
         if (failure := plans[index].exception()) is not None:
             result.failures[name] = str(failure)
         else:
-            field.enter_ours(name, case.planned(plans[index].result()), result)
-    times = time_calls(field.entrants, case.sets, replays)
+            starters.enter_ours(name, case.planned(plans[index].result()))
+    times = time_calls(starters.entrants, case.sets, regime, replays)
     for name, candidate in zip(names, result.candidates, strict=True):
         candidate.us = times.get(name)
     if names[0] in times:
-        result.ours = Timing(times[names[0]], field.errors[names[0]])
+        result.ours = Timing(times[names[0]], starters.errors[names[0]])
     return result
 
 
 def host_times(device: str = "cuda") -> dict[str, float]:
     """The microseconds that the host spends in one cached call: the least of a few bursts."""
-    q = torch.randn(1, 64, 64, 64, dtype=torch.bfloat16, device=device)
+    q = torch.randn(_HOST_SHAPE.q_size, dtype=torch.bfloat16, device=device)
 
     def burst(call: Callable[..., object]) -> float:
         torch.cuda.synchronize(device)
@@ -201,7 +259,7 @@ def host_times(device: str = "cuda") -> dict[str, float]:
         return 1e6 * (time.perf_counter() - begin) / _HOST_CALLS
 
     calls: dict[str, Callable[..., object]] = {
-        "foveal": foveal.attention,
+        OURS: foveal.attention,
         "sdpa": torch.nn.functional.scaled_dot_product_attention,
     }
     return {name: min(burst(call) for _ in range(5)) for name, call in calls.items()}

@@ -1,26 +1,21 @@
-"""What a benchmark found, and its JSON form."""
+"""What a benchmark found."""
 
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from foveal.bench._shapes import Shape
-from foveal.bench._suites import recorded_peers
 
-FORMAT_VERSION = 1
+REGIMES = ("apart", "sustained", "burst")
 SCHEDULES = ("data_parallel", "split_k", "stream_k")
 
 
 @dataclass
 class Timing:
     us: float
-    error: float | None = None  # Against float64. None if it was recorded, not run.
-
-    @property
-    def recorded(self) -> bool:
-        return self.error is None
+    error: float | None = None  # Against float64.
+    variant: str = ""  # Of a peer that ran in several ways: the fastest.
 
 
 @dataclass
@@ -101,21 +96,6 @@ def by_suite(results: Sequence[Result]) -> dict[str, list[Result]]:
     return suites
 
 
-def add_recorded_peers(results: Sequence[Result]) -> None:
-    """Fills in the peers that were not raced, scaled by how cuDNN fares now against its record."""
-    recorded = recorded_peers()
-    for members in by_suite([r for r in results if r.shape in recorded]).values():
-        drifts = [
-            r.peers["cudnn"].us / recorded[r.shape]["cudnn"]
-            for r in members
-            if "cudnn" in r.peers and "cudnn" in recorded[r.shape]
-        ]
-        drift = statistics.median(drifts or [1.0])
-        for result in members:
-            for peer, us in recorded[result.shape].items():
-                result.peers.setdefault(peer, Timing(us * drift))
-
-
 def summarise(results: Sequence[Result]) -> list[Summary]:
     summaries = []
     for suite, members in by_suite(results).items():
@@ -136,27 +116,24 @@ def mean_regret(results: Sequence[Result]) -> float | None:
     return statistics.fmean(regrets) if regrets else None
 
 
-def _entry(result: Result) -> dict[str, Any]:
-    entry = asdict(result)
-    for name, timing in result.peers.items():
-        entry["peers"][name]["recorded"] = timing.recorded
-    return entry | {
-        "operation": result.shape.operation,
-        "flops": result.shape.flops,
-        "bytes": result.shape.bytes,
-        "best_peer": result.best_peer,
-        "speedup": result.speedup,
-    }
+@dataclass
+class Change:
+    """foveal's times on one shape in two runs."""
+
+    shape: Shape
+    before_us: float
+    after_us: float
+
+    @property
+    def ratio(self) -> float:
+        return self.after_us / self.before_us
 
 
-def to_json(results: Sequence[Result], setting: dict[str, Any], *, regret: bool) -> dict[str, Any]:
-    document = {"format": "foveal-bench", "version": FORMAT_VERSION, **setting}
-    if regret:
-        return document | {
-            "mean_regret": mean_regret(results),
-            "results": [_entry(result) | {"regret": result.regret} for result in results],
-        }
-    return document | {
-        "suites": [asdict(summary) for summary in summarise(results)],
-        "results": [_entry(result) for result in results],
-    }
+def changes(before: Sequence[Result], after: Sequence[Result]) -> list[Change]:
+    """Of the shapes on which both runs timed foveal."""
+    earlier = {result.shape: result.ours.us for result in before if result.ours}
+    return [
+        Change(result.shape, earlier[result.shape], result.ours.us)
+        for result in after
+        if result.ours and result.shape in earlier
+    ]

@@ -6,23 +6,35 @@ from typing import Any
 import torch
 
 import foveal
-from foveal.bench._case import TORCH_DTYPES, Case, Entrant
+from foveal.bench._case import TORCH_DTYPES, Case, Entrant, Peers, compiled
 from foveal.bench._shapes import RopeShape
 from foveal.bench._timing import Inputs
 
-_BASE = 10000.0
+BASE = 10000.0
 _SHIFT = 1000
+
+
+def angle_table(positions: torch.Tensor, head_dim: int) -> torch.Tensor:
+    """Each position's cosines, then its sines, in float64."""
+    channels = torch.arange(0, head_dim, 2, dtype=torch.float64, device=positions.device)
+    angles = positions[:, None] * BASE ** (-channels / head_dim)
+    return torch.cat((angles.cos(), angles.sin()), -1)
+
+
+def turned(
+    x: torch.Tensor, y: torch.Tensor, rows: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`x` and `y` are the halves of each head, and `rows` each token's row of the table."""
+    cos, sin = rows.to(x.dtype)[:, None].chunk(2, -1)
+    return x * cos - y * sin, y * cos + x * sin
 
 
 def _moved(
     key: torch.Tensor, old: torch.Tensor, new: torch.Tensor, dtype: torch.dtype
 ) -> torch.Tensor:
-    """`old` and `new` are each token's row of the table."""
     x, y = key.to(dtype).chunk(2, -1)
-    cos, sin = old.to(dtype)[:, None].chunk(2, -1)
-    x, y = x * cos + y * sin, y * cos - x * sin
-    cos, sin = new.to(dtype)[:, None].chunk(2, -1)
-    return torch.cat((x * cos - y * sin, y * cos + x * sin), -1)
+    y, x = turned(y, x, old)  # With the halves swapped, a turn goes backwards.
+    return torch.cat(turned(x, y, new), -1)
 
 
 def _move_in_torch(
@@ -36,10 +48,8 @@ class RopeCase(Case):
         super().__init__(shape.dtype, device)
         self.shape = shape
         # A model has one table and one list of positions for all its layers, so sets share them.
-        channels = torch.arange(0, shape.head_dim, 2, dtype=torch.float64, device=device)
         positions = torch.arange(shape.tokens + _SHIFT, device=device)
-        angles = positions[:, None] * _BASE ** (-channels / shape.head_dim)
-        self._table = torch.cat((angles.cos(), angles.sin()), -1).to(TORCH_DTYPES[shape.dtype])
+        self._table = angle_table(positions, shape.head_dim).to(TORCH_DTYPES[shape.dtype])
         self._old = positions[: shape.tokens]
         self._new = self._old + _SHIFT
 
@@ -59,12 +69,12 @@ class RopeCase(Case):
 
         return call
 
-    def peers(self) -> dict[str, Callable[[], Entrant]]:
-        def compiled() -> Entrant:
-            move = torch.compile(_move_in_torch, dynamic=False, fullgraph=True)
+    def peers(self) -> Peers:
+        def set_up() -> Entrant:
+            move = compiled(_move_in_torch)
             return lambda inputs: move(inputs["key"], self._table, self._old, self._new)
 
-        return {"compiled": compiled}
+        return {"compiled": set_up}
 
     def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
         return {"negate": lambda inputs: inputs["key"].neg_()}

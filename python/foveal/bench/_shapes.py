@@ -1,8 +1,11 @@
 """What a benchmark runs, and the least work that it takes."""
 
+import functools
 import math
+import random
+from collections import Counter
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,12 +43,19 @@ class _Named:
         return f"{self.suite}/{self.name}"
 
     def settings(self) -> str:
-        """As a spreadsheet's columns name them, without those that are off."""
+        """As a file's columns name them, without those that are off."""
         named = [field.name for field in fields(self) if field.name not in ("suite", "name")]
         return " ".join(f"{name}={value}" for name in named if (value := getattr(self, name)))
 
     def describe(self) -> str:
         raise NotImplementedError
+
+
+class Lengths(NamedTuple):
+    """Of one sequence."""
+
+    queries: int
+    keys: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +71,8 @@ class AttentionShape(_Named):
     q_len: int
     kv_len: int = 0  # 0 for `q_len`.
     head_dim: int
+    v_dim: int = 0  # 0 for `head_dim`.
+    latent: bool = False  # Whether V is the first `v_dim` channels of K.
     causal: bool = False
     window: int = 0
     softcap: float = 0.0
@@ -71,12 +83,26 @@ class AttentionShape(_Named):
     beams: int = 0  # Each token comes from a random row of its group of beams.
     kv_dtype: str = ""
     first_kv_len: int = 0  # The first sequence's length, if it differs from the others'.
+    min_kv_len: int = 0  # If given, lengths are drawn log-uniformly from this up to `kv_len`.
+    seed: int = 0  # Of those lengths.
+    shared_prefix: int = 0  # So many more keys come first, in pages that all sequences share.
+    draft: bool = False  # Whether the queries are a chain of drafts, given as `draft_mask`.
+    prefill_seqs: int = 0  # So many more sequences follow the batch, and all queries are packed.
+    prefill_q_len: int = 0
+    prefill_kv_len: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kv_heads", self.kv_heads or self.heads)
-        object.__setattr__(self, "kv_len", self.kv_len or self.q_len)
-        object.__setattr__(self, "kv_dtype", self.kv_dtype or self.dtype)
-        object.__setattr__(self, "cached", bool(self.cached or self.page_size or self.first_kv_len))
+        ragged = self.first_kv_len or self.min_kv_len or self.prefill_seqs
+        implied = {
+            "kv_heads": self.heads,
+            "kv_len": self.q_len,
+            "v_dim": self.head_dim,
+            "kv_dtype": self.dtype,
+            "cached": bool(self.page_size or ragged),
+            "prefill_kv_len": self.prefill_q_len,
+        }
+        for name, value in implied.items():
+            object.__setattr__(self, name, getattr(self, name) or value)
         super().__post_init__()
         self._require("kv_heads", self.heads % self.kv_heads == 0, "a divisor of heads")
         self._require("softcap", 0 <= self.softcap < math.inf, "0 for none, or a positive number")
@@ -88,6 +114,18 @@ class AttentionShape(_Named):
         self._require(
             "mask", not (self.mask and (self.bias or self.cached)), "empty with a bias or a cache"
         )
+        self._require("v_dim", not self.latent or self.v_dim <= self.head_dim, "head_dim at most")
+        self._require("min_kv_len", self.min_kv_len <= self.kv_len, "kv_len at most")
+        self._require("seed", bool(self.min_kv_len) or not self.seed, "0 without a min_kv_len")
+        has_prefill = self.prefill_seqs > 0
+        for name in ("prefill_q_len", "prefill_kv_len"):
+            given = getattr(self, name) > 0
+            self._require(name, given == has_prefill, "a length with prefill_seqs, and else 0")
+        for name in ("bias", "beams", "shared_prefix", "draft"):
+            self._require(name, not (has_prefill and getattr(self, name)), "0 with prefill_seqs")
+        self._require("draft", not self.draft or (self.causal and self.cached), "a causal cache")
+        in_pages = self.page_size > 0 and self.shared_prefix % self.page_size == 0
+        self._require("shared_prefix", in_pages or not self.shared_prefix, "whole pages")
 
     def describe(self) -> str:
         return (
@@ -99,9 +137,34 @@ class AttentionShape(_Named):
     def result_dtype(self) -> str:
         return "bf16" if self.dtype == "e4m3" else self.dtype
 
+    @functools.cached_property
+    def sequences(self) -> list[Lengths]:
+        keys = [self.kv_len] * self.batch
+        if self.min_kv_len:
+            rng, ratio = random.Random(self.seed), self.kv_len / self.min_kv_len
+            keys = [round(self.min_kv_len * ratio ** rng.random()) for _ in keys]
+        keys[0] = self.first_kv_len or keys[0]
+        batch = [Lengths(self.q_len, self.shared_prefix + own) for own in keys]
+        return batch + [Lengths(self.prefill_q_len, self.prefill_kv_len)] * self.prefill_seqs
+
     @property
-    def kv_lens(self) -> list[int]:
-        return [self.first_kv_len or self.kv_len] + [self.kv_len] * (self.batch - 1)
+    def most_queries(self) -> int:
+        return max(self.q_len, self.prefill_q_len)
+
+    @property
+    def most_keys(self) -> int:
+        if self.min_kv_len:
+            return max(sequence.keys for sequence in self.sequences)
+        return max(self.shared_prefix + max(self.kv_len, self.first_kv_len), self.prefill_kv_len)
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * self.q_len + self.prefill_seqs * self.prefill_q_len
+
+    @property
+    def q_size(self) -> tuple[int, ...]:
+        rows = (self.tokens,) if self.prefill_seqs else (self.batch, self.q_len)
+        return (*rows, self.heads, self.head_dim)
 
     @property
     def reach(self) -> tuple[int | None, int | None]:
@@ -114,34 +177,41 @@ class AttentionShape(_Named):
         """For foveal.attention."""
         window = self.reach if self.window else None
         positions = {} if self.mask else {"causal": self.causal, "window": window}
-        return {**positions, "softcap": self.softcap or None}
+        options: dict[str, Any] = {**positions, "softcap": self.softcap or None}
+        if self.prefill_seqs:
+            options["max_seqlen_q"] = self.most_queries
+        if self.shared_prefix:
+            options["shared_prefix"] = self.shared_prefix
+        return options
 
-    def _pairs_and_keys(self, kv_len: int) -> tuple[int, int]:
-        left, right = self.reach
-        positions = np.arange(self.q_len) + (kv_len - self.q_len)
-        first = np.clip(positions - (_MAX_SIZE if left is None else left), 0, kv_len)
-        end = np.clip(positions + (_MAX_SIZE if right is None else right) + 1, 0, kv_len)
-        return int((end - first).sum()), int(end[-1] - first[0])
-
-    def _batch_total(self, which: int) -> int:
-        first = self._pairs_and_keys(self.first_kv_len or self.kv_len)[which]
-        return first + (self.batch - 1) * self._pairs_and_keys(self.kv_len)[which]
+    def _pairs_and_keys(self) -> tuple[int, int]:
+        """The admitted pairs of one head, and the keys that some query admits."""
+        left, right = (_MAX_SIZE if side is None else side for side in self.reach)
+        pairs = keys = 0
+        for (q_len, kv_len), count in Counter(self.sequences).items():
+            positions = np.arange(kv_len - q_len, kv_len)
+            first = np.clip(positions - left, 0, kv_len)
+            end = np.clip(positions + right + 1, 0, kv_len)
+            pairs += count * int((end - first).sum())
+            keys += count * int(end[-1] - max(first[0], self.shared_prefix))
+        return pairs, keys + self.shared_prefix
 
     @property
     def flops(self) -> int:
         """Of admitted pairs only."""
-        return 4 * self.heads * self.head_dim * self._batch_total(0)
+        return 2 * self.heads * (self.head_dim + self.v_dim) * self._pairs_and_keys()[0]
 
     @property
     def bytes(self) -> int:
-        keys = float(self._batch_total(1))
+        keys = float(self._pairs_and_keys()[1])
         if self.beams:
             keys *= 1 - (1 - 1 / self.beams) ** self.beams  # The share that some beam picks.
-        cache = 2 * keys * self.kv_heads * self.head_dim * DTYPES[self.kv_dtype].itemsize
-        rows = self.heads * self.q_len
+        channels = self.head_dim + (0 if self.latent else self.v_dim)
+        cache = keys * self.kv_heads * channels * DTYPES[self.kv_dtype].itemsize
         result_bytes = DTYPES[self.result_dtype].itemsize
-        queries = self.batch * rows * self.head_dim * (DTYPES[self.dtype].itemsize + result_bytes)
-        return round(cache) + queries + self.bias * rows * self.kv_len * result_bytes
+        row = self.head_dim * DTYPES[self.dtype].itemsize + self.v_dim * result_bytes
+        bias = self.bias * self.q_len * self.kv_len * result_bytes
+        return round(cache) + self.heads * (self.tokens * row + bias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,5 +267,61 @@ class RopeShape(_Named):
         return 2 * self.tokens * self.heads * self.head_dim * DTYPES[self.dtype].itemsize
 
 
-Shape = AttentionShape | MatmulShape | RopeShape
-SHAPE_KINDS: tuple[type[Shape], ...] = (AttentionShape, MatmulShape, RopeShape)
+@dataclass(frozen=True, kw_only=True)
+class LayerShape(_Named):
+    """One layer of a Llama. `kv_len` counts the new tokens, and any others are in a cache."""
+
+    operation = "layer"
+
+    batch: int = 1
+    q_len: int
+    kv_len: int
+    hidden: int
+    intermediate: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("kv_heads", self.heads % self.kv_heads == 0, "a divisor of heads")
+        self._require("head_dim", self.head_dim % 2 == 0, "an even number")
+        self._require("kv_len", self.kv_len >= self.q_len, "q_len at least")
+
+    def describe(self) -> str:
+        return f"b{self.batch}-q{self.q_len}-kv{self.kv_len}"
+
+    @property
+    def attention(self) -> AttentionShape:
+        shared = ("dtype", "batch", "q_len", "kv_len", "heads", "kv_heads", "head_dim")
+        return AttentionShape(causal=True, **{name: getattr(self, name) for name in shared})
+
+    @property
+    def products(self) -> dict[str, MatmulShape]:
+        """By the name of the weight."""
+        weights = {
+            "qkv": ((self.heads + 2 * self.kv_heads) * self.head_dim, self.hidden),
+            "output": (self.hidden, self.heads * self.head_dim),
+            "gate_up": (2 * self.intermediate, self.hidden),
+            "down": (self.hidden, self.intermediate),
+        }
+        m = self.batch * self.q_len
+        return {
+            name: MatmulShape(dtype=self.dtype, m=m, n=n, k=k) for name, (n, k) in weights.items()
+        }
+
+    @property
+    def parts(self) -> list[AttentionShape | MatmulShape]:
+        return [self.attention, *self.products.values()]
+
+    @property
+    def flops(self) -> int:
+        return sum(part.flops for part in self.parts)
+
+    @property
+    def bytes(self) -> int:
+        return sum(part.bytes for part in self.parts)
+
+
+Shape = AttentionShape | MatmulShape | RopeShape | LayerShape
+SHAPE_KINDS: tuple[type[Shape], ...] = (AttentionShape, MatmulShape, RopeShape, LayerShape)

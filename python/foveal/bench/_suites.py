@@ -1,18 +1,21 @@
-"""The built-in lists of shapes, and the peers' times on them that were recorded on an H100."""
+"""The built-in lists of shapes."""
 
-import csv
 import functools
 import math
 import random
 from collections.abc import Callable
 from importlib import resources
 
+from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
-from foveal.bench._spreadsheet import read_shapes
 
 CPU_SUITES = ("cpu-prefill", "cpu-decode")
 RANDOM_SUITES = ("random", "random-matmul")
+HOST = "host"  # It has no shapes: it times the host.
+LONG_PREFILL = "long-prefill"
 
+_FILES = ("attention", "serve", "latent", "caches", "matmul", "rope", "layer", "dtypes", "masks")
+_LONG_PREFILL_TOKENS = 4096
 _RANDOM_ATTENTION_SHAPES = 30
 _RANDOM_MATMUL_SHAPES = 10
 # Bounds that keep a random shape near a millisecond on an H100.
@@ -36,14 +39,11 @@ _ENCODERS = ((12, 64), (16, 64), (20, 64), (16, 72), (16, 80), (8, 40), (24, 128
 _LAYER_WIDTHS = (768, 1024, 1280, 2048, 3072, 3584, 4096, 5120, 6144, 8192, 11008, 14336)
 
 
-def _data(name: str) -> bytes:
-    return (resources.files("foveal.bench") / "data" / name).read_bytes()
-
-
 @functools.cache
 def _listed() -> tuple[Shape, ...]:
-    files = ("attention.csv", "caches.csv", "matmul.csv", "rope.csv", "dtypes.csv", "masks.csv")
-    return tuple(shape for file in files for shape in read_shapes(_data(file), file))
+    folder = resources.files("foveal.bench") / "data"
+    files = [f"{name}.csv" for name in _FILES]
+    return tuple(s for file in files for s in read_shapes((folder / file).read_bytes(), file))
 
 
 def _log_uniform(rng: random.Random, low: int, high: int) -> int:
@@ -92,32 +92,25 @@ def _draw(make: Callable[[random.Random], Shape], count: int, seed: int) -> list
 
 
 def suite_names() -> list[str]:
-    return [*dict.fromkeys(shape.suite for shape in _listed()), *RANDOM_SUITES]
+    return [*dict.fromkeys(shape.suite for shape in _listed()), *RANDOM_SUITES, HOST]
 
 
 def suite(name: str, seed: int = 0) -> list[Shape]:
-    """`cpu` stands for both CPU suites, and `SUITE/NAME` for one shape."""
+    """`cpu` is both CPU suites, `long-prefill` a part of `full`, and `SUITE/NAME` one shape."""
+    if name == HOST:
+        return []
     group = name.partition("/")[0]
     if group == "random":
         members = _draw(_random_attention, _RANDOM_ATTENTION_SHAPES, seed)
     elif group == "random-matmul":
         members = _draw(_random_matmul, _RANDOM_MATMUL_SHAPES, seed)
+    elif group == LONG_PREFILL:
+        full = (s for s in suite("full") if isinstance(s, AttentionShape))
+        members = [s for s in full if s.q_len >= _LONG_PREFILL_TOKENS]
     else:
         members = [s for s in _listed() if s.suite in (CPU_SUITES if group == "cpu" else (group,))]
     shapes = [shape for shape in members if name in (group, shape.label)]
     if not shapes:
-        known = [shape.label for shape in members] or suite_names()
+        known = [shape.label for shape in members] or [*suite_names(), LONG_PREFILL]
         raise ValueError(f"suite is {name!r}; expected one of {', '.join(known)}")
     return shapes
-
-
-@functools.cache
-def recorded_peers() -> dict[Shape, dict[str, float]]:
-    """Keyed by the whole shape, so that a user's shape with the same name gets none."""
-    lines = [line for line in _data("h100_peers.csv").decode().splitlines() if line[0] != "#"]
-    shapes = {(shape.suite, shape.name): shape for shape in _listed()}
-    recorded = {}
-    for row in csv.DictReader(lines):
-        shape = shapes[row.pop("suite"), row.pop("name")]
-        recorded[shape] = {peer: float(us) for peer, us in row.items() if us}
-    return recorded

@@ -1,13 +1,24 @@
 """Results as tables for the terminal."""
 
-from collections.abc import Iterator, Sequence
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from foveal.bench._results import SCHEDULES, Result, by_suite, mean_regret, summarise
+from foveal.bench._results import (
+    SCHEDULES,
+    Change,
+    Result,
+    by_suite,
+    changes,
+    mean_regret,
+    summarise,
+)
+from foveal.bench._stored import Run
 
 Cell = str | Text
 _LEFT_ALIGNED = {
@@ -61,7 +72,7 @@ def _race_row(result: Result, suite: Sequence[Result]) -> dict[str, Cell]:
         row[schedule] = _number(result.schedules.get(schedule), ".1f")
     for name in sorted({name for member in suite for name in member.peers}):
         peer = result.peers.get(name)
-        row[name] = f"{peer.us:.1f}{'*' if peer.recorded else ''}" if peer else ""
+        row[name] = _number(peer.us if peer else None, ".1f")
     row["speedup"] = _speedup(result.speedup)
     for name in sorted({name for member in suite for name in member.yardsticks}):
         row[name] = _number(result.yardsticks.get(name), ".1f")
@@ -92,15 +103,23 @@ def _regret_row(result: Result) -> dict[str, Cell]:
 
 
 def _problems(results: Sequence[Result]) -> Iterator[Text]:
+    """One line for each peer and reason, since a peer that is not installed misses every shape."""
+    skipped: dict[tuple[str, str], dict[str, None]] = {}
     for result in results:
-        label = result.shape.label
         for name, reason in result.skipped_peers.items():
-            yield Text(f"{label}: {name} was left out: {reason}", "yellow")
+            peer = name.partition(":")[0]
+            who = name if peer in result.peers else peer
+            skipped.setdefault((who, reason), {})[result.shape.label] = None
+    for (who, reason), labels in skipped.items():
+        first, *others = labels
+        where = f"{first} and {len(others)} more" if others else first
+        yield Text(f"{who} was left out of {where}: {reason}", "yellow")
+    for result in results:
         for name, reason in result.failures.items():
-            yield Text(f"{label}: {name} failed: {reason}", "red")
+            yield Text(f"{result.shape.label}: {name} failed: {reason}", "red")
 
 
-def race_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
+def _race_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
     for name, suite in by_suite(results).items():
         yield fitted_table(
             f"{name}: microseconds a call", [_race_row(r, suite) for r in suite], width
@@ -118,12 +137,10 @@ def race_tables(results: Sequence[Result], width: int) -> Iterator[RenderableTyp
             for s in summaries
         ]
         yield fitted_table("The best peer's time over foveal's: geometric means", rows, width)
-    if any(peer.recorded for result in results for peer in result.peers.values()):
-        yield Text("* Recorded on an H100; where cuDNN ran, scaled by its time now over then.")
     yield from _problems(results)
 
 
-def regret_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
+def _regret_tables(results: Sequence[Result], width: int) -> Iterator[RenderableType]:
     for name, suite in by_suite(results).items():
         yield fitted_table(
             f"{name}: microseconds a call", [_regret_row(result) for result in suite], width
@@ -133,3 +150,74 @@ def regret_tables(results: Sequence[Result], width: int) -> Iterator[RenderableT
         mean = mean_regret(results)
         yield Text(f"Regret on {len(regrets)} shapes: mean {mean:.1%}, worst {max(regrets):.1%}.")
     yield from _problems(results)
+
+
+def title(run: Run) -> str:
+    regime = run.setting["regime"]
+    return f"{run.setting['device']}, torch {run.setting['torch']}" + (
+        f", {regime}" if regime else ""
+    )
+
+
+def run_tables(run: Run, width: int) -> Iterator[RenderableType]:
+    yield from (_regret_tables if run.regret else _race_tables)(run.results, width)
+    if host := run.setting.get("host_us"):
+        yield Text(f"Host time of a call: {host['foveal']:.1f} us; SDPA {host['sdpa']:.1f} us.")
+
+
+def as_markdown(table: Table) -> str:
+    def line(cells: Iterable[object]) -> str:
+        escaped = (re.sub(r"([\\|*`<\[])", r"\\\1", " ".join(str(c).split())) for c in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    rows = zip(*([column.header, "---", *column.cells] for column in table.columns), strict=True)
+    return line([table.title]).strip("| \n") + "\n\n" + "".join(map(line, rows))
+
+
+def _change(ratio: float) -> Cell:
+    return Text(f"{ratio - 1:+.1%}", "red" if ratio > 1 else "green")
+
+
+def comparison_tables(before: Run, after: Run, width: int) -> Iterator[RenderableType]:
+    regimes = [run.setting["regime"] for run in (before, after)]
+    if all(regimes) and regimes[0] != regimes[1]:
+        raise ValueError("the runs' regimes are {} and {}; expected the same".format(*regimes))
+    found = changes(before.results, after.results)
+    hosts = [host["foveal"] for run in (before, after) if (host := run.setting.get("host_us"))]
+    if not found and len(hosts) < 2:
+        raise ValueError("the two runs timed foveal on no shape in common")
+    yield Text(f"Before: {title(before)}\nAfter: {title(after)}\n")
+    suites: dict[str, list[Change]] = {}
+    for change in found:
+        suites.setdefault(change.shape.suite, []).append(change)
+
+    summary: list[dict[str, Cell]] = []
+    for name, members in suites.items():
+        rows: list[dict[str, Cell]] = [
+            {
+                "shape": change.shape.name,
+                "before": f"{change.before_us:.1f}",
+                "after": f"{change.after_us:.1f}",
+                "change": _change(change.ratio),
+            }
+            for change in members
+        ]
+        yield fitted_table(f"{name}: microseconds a call", rows, width)
+        worst = max(members, key=lambda change: change.ratio)
+        summary.append(
+            {
+                "suite": name,
+                "shapes": str(len(members)),
+                "change": _change(statistics.geometric_mean(change.ratio for change in members)),
+                "worst": _change(worst.ratio),
+                "worst shape": worst.shape.name,
+            }
+        )
+    if summary:
+        yield fitted_table("The change in foveal's time: geometric means", summary, width)
+    if len(hosts) == 2:
+        yield Text("Host time of a call: {:.1f} us before, {:.1f} us after.".format(*hosts))
+    compared = {change.shape for change in found}
+    shapes = (result.shape for result in (*before.results, *after.results))
+    if others := dict.fromkeys(shape.label for shape in shapes if shape not in compared):
+        yield Text(f"Not timed in both runs: {', '.join(others)}", "yellow")

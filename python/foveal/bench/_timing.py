@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 
 Inputs = dict[str, torch.Tensor]
+Call = Callable[[Inputs], object]
 Key = TypeVar("Key")
 
 REPLAYS = 9
@@ -17,6 +18,7 @@ _ROTATED_BYTES = 160e6  # Three times an H100's L2.
 _MOST_SETS = 96
 _LEAST_CALLS = 4
 _PAUSE_CYCLES = 2_000_000  # A millisecond, at 2 GHz.
+_SUSTAINED_US = 4e5
 _LONGEST_REST_SECONDS = 1.0
 _CPU_TURN_SECONDS = 0.02
 
@@ -28,67 +30,93 @@ def rotated(inputs: Inputs) -> list[Inputs]:
     return [inputs] + [{n: t.clone() for n, t in inputs.items()} for _ in range(count - 1)]
 
 
-class _Recorder:
-    """Captures graphs in one pool, so that each reuses the memory of those before it."""
+def _event() -> torch.Event:
+    event = torch.Event("cuda", enable_timing=True)
+    event.record()
+    return event
 
-    def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        self._pool = torch.cuda.graph_pool_handle()
-        # A pool lives only as long as some graph of it.
-        self._keeper = self.capture(lambda _: torch.zeros(1, device=device), [{}])
 
-    def capture(
-        self, call: Callable[[Inputs], object], sets: Sequence[Inputs]
-    ) -> torch.cuda.CUDAGraph:
+def _paused_turns(graphs: Sequence[torch.cuda.CUDAGraph], replays: int) -> list[float]:
+    """Each graph's median microseconds."""
+
+    def turn(graph: torch.cuda.CUDAGraph) -> tuple[torch.Event, torch.Event]:
+        # One idle thread pauses, so the host's launch hides behind it and is not timed.
+        torch.cuda._sleep(_PAUSE_CYCLES)  # type: ignore[no-untyped-call]
+        begin = _event()
+        graph.replay()
+        return begin, _event()
+
+    for graph in graphs:
+        graph.replay()  # The first replay uploads the graph.
+    rounds = [[turn(graph) for graph in graphs] for _ in range(replays)]
+    torch.cuda.synchronize()
+    return [
+        statistics.median(1e3 * begin.elapsed_time(end) for begin, end in turns)
+        for turns in zip(*rounds, strict=True)
+    ]
+
+
+def _sustained_turn(graph: torch.cuda.CUDAGraph, paused_us: float) -> float:
+    """The graph's mean microseconds in the second half, by when the clock has settled."""
+    half = math.ceil(_SUSTAINED_US / 2 / paused_us)
+    ends = []
+    for _ in range(2):
+        for _ in range(half):
+            graph.replay()
+        ends.append(_event())
+    torch.cuda.synchronize()
+    return 1e3 * ends[0].elapsed_time(ends[1]) / half
+
+
+# One for each device, since libraries keep a workspace for each stream that they meet.
+_capture_stream = functools.cache(torch.cuda.Stream)
+
+
+def _gpu_times(
+    entrants: Sequence[Call],
+    sets: Sequence[Inputs],
+    device: torch.device,
+    regime: str,
+    replays: int,
+) -> list[float]:
+    calls = list(sets) * math.ceil(_LEAST_CALLS / len(sets))
+    spaced, spacer = regime != "burst", torch.zeros(8, device=device)
+    stream = _capture_stream(device)
+    pool = torch.cuda.graph_pool_handle()  # Each graph reuses the memory of those before it.
+
+    def capture(call: Call) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            call(sets[0])  # Libraries set up their state for a stream at its first call.
-            graph.capture_begin(self._pool)
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            call(calls[0])  # Libraries set up their state for a stream at its first call.
+            graph.capture_begin(pool)
             try:
-                for inputs in sets:
+                for inputs in calls:
+                    if spaced:
+                        spacer.neg_()
                     call(inputs)
             finally:
                 graph.capture_end()
-        torch.cuda.current_stream().wait_stream(self._stream)
+        torch.cuda.current_stream().wait_stream(stream)
         return graph
 
-
-_recorder = functools.cache(_Recorder)
-
-
-def _gpu_turns(
-    entrants: Sequence[Callable[[Inputs], object]], sets: Sequence[Inputs], replays: int
-) -> list[list[float]]:
-    calls = list(sets) * math.ceil(_LEAST_CALLS / len(sets))
-    recorder = _recorder(torch.device("cuda", torch.cuda.current_device()))
-    graphs = [recorder.capture(entrant, calls) for entrant in entrants]
-    for graph in graphs:
-        graph.replay()  # The first replay uploads the graph.
-
-    def turn(graph: torch.cuda.CUDAGraph) -> list[torch.Event]:
-        events = [torch.Event("cuda", enable_timing=True) for _ in range(2)]
-        # One idle thread pauses, so the host's launch hides behind it and is not timed.
-        torch.cuda._sleep(_PAUSE_CYCLES)  # type: ignore[no-untyped-call]
-        events[0].record()
-        graph.replay()
-        events[1].record()
-        return events
-
-    started = time.perf_counter()
-    rounds = [[turn(graph) for graph in graphs] for _ in range(replays)]
-    torch.cuda.synchronize()
-    # A GPU that met its power limit stays slow for a while, which the next shape must not pay for.
-    time.sleep(min(time.perf_counter() - started, _LONGEST_REST_SECONDS))
-    return [[1e3 * begin.elapsed_time(end) / len(calls) for begin, end in r] for r in rounds]
+    spacer.neg_()  # Its kernel is loaded outside a capture.
+    graphs = [capture(entrant) for entrant in entrants]
+    spacers = [capture(lambda _: None)] if spaced else []
+    times = _paused_turns(graphs + spacers, replays)
+    spacers_us = times.pop() if spaced else 0
+    if regime == "sustained":
+        times = [_sustained_turn(graph, us) for graph, us in zip(graphs, times, strict=True)]
+    else:
+        # A GPU that met its power limit stays slow for a while, which the next shape must not pay.
+        time.sleep(min(replays * sum(times) / 1e6, _LONGEST_REST_SECONDS))
+    return [(us - spacers_us) / len(calls) for us in times]
 
 
-def _cpu_turns(
-    entrants: Sequence[Callable[[Inputs], object]], sets: Sequence[Inputs], replays: int
-) -> list[list[float]]:
+def _cpu_times(entrants: Sequence[Call], sets: Sequence[Inputs], replays: int) -> list[float]:
     used = 0
 
-    def turn(entrant: Callable[[Inputs], object]) -> float:
+    def turn(entrant: Call) -> float:
         nonlocal used
         calls, begin = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - begin) < _CPU_TURN_SECONDS or calls == 0:
@@ -97,19 +125,21 @@ def _cpu_turns(
         used += calls
         return 1e6 * elapsed / calls
 
-    return [[turn(entrant) for entrant in entrants] for _ in range(replays)]
+    rounds = [[turn(entrant) for entrant in entrants] for _ in range(replays)]
+    return [statistics.median(turns) for turns in zip(*rounds, strict=True)]
 
 
 def time_calls(
-    entrants: Mapping[Key, Callable[[Inputs], object]],
+    entrants: Mapping[Key, Call],
     sets: Sequence[Inputs],
+    regime: str = "apart",
     replays: int = REPLAYS,
 ) -> dict[Key, float]:
-    """The median microseconds of each entrant's call on one of `sets`; on a GPU, in a graph."""
-    device = next(iter(sets[0].values())).device
+    """The microseconds of each entrant's call on one of `sets`. Only a GPU has regimes."""
+    device, calls = next(iter(sets[0].values())).device, list(entrants.values())
     if device.type == "cuda":
         with torch.cuda.device(device):
-            rounds = _gpu_turns(list(entrants.values()), sets, replays)
+            times = _gpu_times(calls, sets, device, regime, replays)
     else:
-        rounds = _cpu_turns(list(entrants.values()), sets, replays)
-    return {key: statistics.median(r[i] for r in rounds) for i, key in enumerate(entrants)}
+        times = _cpu_times(calls, sets, replays)
+    return dict(zip(entrants, times, strict=True))

@@ -5,9 +5,10 @@ import pytest
 
 import foveal
 from foveal._cli import main
-from foveal.bench import _race
-from foveal.bench._shapes import RopeShape
+from foveal.bench import _lanes, _layer, _race
+from foveal.bench._shapes import LayerShape, MatmulShape, RopeShape
 from support import backends
+from support.exiting_peer import race_with_exits
 
 SHAPES = """\
 name,batch,heads,kv_heads,q_len,kv_len,head_dim,causal,window,softcap,bias,page_size,beams,kv_dtype,first_kv_len
@@ -15,6 +16,11 @@ chunk,2,4,2,40,90,64,1,,,,,,,
 biased-window,1,2,2,50,50,64,1,9,,1,,,,
 ragged-pages,3,4,1,1,30,64,,,20,,4,,e4m3,100
 beams,4,4,2,1,70,64,,,,,,2,i8,
+"""
+SERVED = """\
+name,batch,heads,kv_heads,q_len,kv_len,head_dim,v_dim,latent,causal,page_size,min_kv_len,prefill_seqs,prefill_q_len,prefill_kv_len
+mixed,3,4,2,1,200,64,,,1,16,8,2,20,50
+latent,2,4,1,2,90,576,512,1,1,64,,,,
 """
 
 
@@ -34,14 +40,39 @@ def bench(request, tmp_path):
 
 def test_every_kind_of_attention_is_checked_and_raced(bench, tmp_path, capsys):
     status, found = bench(SHAPES, "--plot", str(tmp_path / "plot.svg"))
-    assert (status, found["format"], found["version"]) == (0, "foveal-bench", 1)
+    assert (status, found["format"], found["version"]) == (0, "foveal-bench", 2)
     assert all(0 < result["ours"]["error"] < 5e-3 for result in found["results"])
-    assert [bool(result["peers"]) for result in found["results"]] == [True, True, False, False]
+    assert all(result["peers"] for result in found["results"][:2])
     chunk = found["results"][0]
     assert chunk["speedup"] == chunk["peers"][chunk["best_peer"]]["us"] / chunk["ours"]["us"]
-    assert found["suites"][0]["shapes"] == 2
+    assert found["suites"][0]["shapes"] >= 2
     assert "biased-window" in capsys.readouterr().out
     assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
+
+
+def test_served_batches_are_checked(bench):
+    status, found = bench(SERVED, "--peers", "none")
+    assert status == 0
+    assert [0 < result["ours"]["error"] < 5e-3 for result in found["results"]] == [True, True]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("regime", ["apart", "sustained", "burst"])
+def test_each_regime_gives_a_time_above_the_limit(regime):
+    if reason := backends.missing("cuda"):
+        pytest.skip(reason)
+    result = _race.race(MatmulShape(m=4096, n=4096, k=4096), peers=(), regime=regime)
+    assert result.ours.us > result.limit_us
+
+
+def test_a_layer_is_checked_with_our_kernels_and_with_torchs(monkeypatch):
+    monkeypatch.setattr(_layer, "compiled", lambda function: function)
+    sizes = {"hidden": 64, "intermediate": 96, "heads": 4, "kv_heads": 2, "head_dim": 16}
+    for q_len in (1, 40):
+        shape = LayerShape(batch=2, q_len=q_len, kv_len=40, dtype="f32", **sizes)
+        result = _race.race(shape, device="cpu", replays=1)
+        assert 0 < result.ours.error < 1e-5
+        assert 0 < result.peers["sdpa"].error < 1e-5
 
 
 def test_the_schedules_stand_side_by_side(bench):
@@ -57,17 +88,31 @@ def test_regret_compares_the_choice_with_the_best(bench):
     assert found["mean_regret"] == pytest.approx(times[0] / min(times) - 1)
 
 
-def test_a_wrong_result_is_not_timed(bench, monkeypatch):
+def test_a_wrong_result_is_not_timed(monkeypatch):
     right = foveal.matmul
     monkeypatch.setattr(foveal, "matmul", lambda a, b: right(a, b, alpha=1.02))
-    status, found = bench("m,n,k\n8,8,64")
-    assert (status, found["results"][0]["ours"]) == (1, None)
-    assert "against float64" in found["results"][0]["failures"]["foveal"]
+    result = _race.race(MatmulShape(m=8, n=8, k=64), device="cpu", replays=1)
+    assert (result.ours, list(result.peers)) == (None, ["torch"])
+    assert "against float64" in result.failures["foveal"]
+
+
+def test_a_refused_shape_fails_the_run_and_keeps_the_others(bench):
+    status, found = bench("heads,q_len,head_dim\n1,4,4096\n1,4,64", "--peers", "none")
+    assert (status, [bool(result["ours"]) for result in found["results"]]) == (1, [False, True])
+
+
+def test_a_library_that_exits_costs_only_its_own_time():
+    shapes = [MatmulShape(m=m, n=8, k=64) for m in (1, 2)]
+    first, second = _lanes.race_in_lanes(shapes, race_with_exits, race_with_exits, 1, lambda: None)
+    assert first.skipped_peers == {"quitter": "its process ended with status 3"}
+    assert (list(first.peers), first.failures) == (["torch"], {})
+    assert second.ours.us > 0
+    assert not second.skipped_peers
 
 
 def test_a_peer_that_was_asked_for_and_cannot_run_is_named(bench, capsys):
     assert bench("m,n,k\n8,8,64", "--peers", "flex")[0] == 0
-    assert "flex is not installed, or has no kernel" in capsys.readouterr().err
+    assert "flex has no kernel" in capsys.readouterr().err
 
 
 def test_ctrl_c_shows_what_was_measured(tmp_path, monkeypatch, capsys):
@@ -87,6 +132,7 @@ def test_ctrl_c_shows_what_was_measured(tmp_path, monkeypatch, capsys):
 
 
 def test_rope_is_checked_though_it_works_in_place():
-    result = _race.race(RopeShape(tokens=50, heads=2, head_dim=16), "cpu", peers=(), replays=1)
+    shape = RopeShape(tokens=50, heads=2, head_dim=16)
+    result = _race.race(shape, device="cpu", peers=(), replays=1)
     assert 0 < result.ours.error < 5e-3
     assert list(result.yardsticks) == ["negate"]

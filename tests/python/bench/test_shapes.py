@@ -1,49 +1,45 @@
 import numpy as np
 import pytest
 
-from foveal.bench import _results, _suites
-from foveal.bench._results import Result, Timing
+from foveal.bench import _suites
+from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import AttentionShape, MatmulShape
-from foveal.bench._spreadsheet import read_shapes
 
 PLAIN = "name,heads,q_len,head_dim,causal,softcap\ncafé,8,4096,128,1,30.5\nb,2,77,64,0,0\n"
 EXPECTED = [
     AttentionShape(name="café", heads=8, q_len=4096, head_dim=128, causal=True, softcap=30.5),
     AttentionShape(name="b", heads=2, q_len=77, head_dim=64),
 ]
-SEMICOLONS = PLAIN.replace(",", ";").replace("30.5", "30,5")
 SAVED = {
     "plain": PLAIN.encode(),
     "byte-order mark": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": PLAIN.replace("\n", "\r").encode(),
-    "windows code page": SEMICOLONS.encode("cp1252"),
-    "unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
-    "title rows": ("sep=;\nOur shapes, by model;;;;;\n;;;;;\n" + SEMICOLONS + ";;;;;\n\n").encode(),
-    "letter case": PLAIN.replace("q_len,head_dim,causal", "Q Len, headDim ,CAUSAL").encode(),
-    "words": PLAIN.replace(",1,", ",TRUE,").replace(",0,0", ",no,").encode(),
-    "thousands": PLAIN.replace("4096", '"4,096"').replace("77", "77.00").encode(),
-    "german thousands": SEMICOLONS.replace("4096", "4.096").encode(),
+    "empty rows": (",,,,,\n" + PLAIN + ",,,,,\n\n").encode(),
+    "letter case": PLAIN.replace("head_dim,causal", " head_dim ,CAUSAL").encode(),
+    "words": PLAIN.replace(",1,", ",TRUE,").replace(",0,0", ",false,").encode(),
     "empty columns": "".join(f",{line},,\n" for line in PLAIN.splitlines()).encode(),
 }
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_spreadsheets_csv_gives_the_same_shapes(form):
-    assert read_shapes(SAVED[form], "s.csv", pytest.fail) == EXPECTED
+    assert read_shapes(SAVED[form], "s.csv") == EXPECTED
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no header row"),
-        ("PK\x03\x04", "workbook"),
+        ("", "expected a header"),
+        ("Our shapes\n" + PLAIN, "line 1: this row names no column"),
+        (PLAIN.replace(",", ";"), "semicolons or tabs"),
+        (PLAIN.replace("4096", '"4,096"'), "line 2: q_len is '4,096'; expected a whole number"),
         ("m,n,k\n", "no shapes"),
         ("heads,q_len\n1,2", "line 1: the header has no column head_dim"),
-        (PLAIN.replace("causal", "casual"), "'casual' is unknown; did you mean causal"),
+        (PLAIN.replace("causal", "casual"), "'casual' is unknown; expected causal"),
         (PLAIN.replace("softcap", "Heads"), "two columns heads"),
         (PLAIN.replace("77", "many"), "line 3: q_len is 'many'; expected a whole number"),
         (PLAIN.replace("77", "7.5"), "line 3: q_len is '7.5'"),
-        (PLAIN.replace("77", "1.000"), "line 3: q_len is '1.000'; expected 1 or 1000"),
+        (PLAIN.replace("77", "1.000"), "line 3: q_len is '1.000'"),
         (PLAIN.replace("77", "-1"), "line 3: q_len is -1"),
         (PLAIN.replace("77", ""), "line 3: q_len is empty"),
         (PLAIN.replace("4096", "4,096"), "line 2: there are 7 cells"),
@@ -56,11 +52,15 @@ def test_a_bad_csv_names_the_cause(text, cause):
         read_shapes(text.encode(), "s.csv")
 
 
-def test_the_columns_say_which_operation_and_others_are_reported():
-    warnings = []
-    shapes = read_shapes(b"M;N;K;Dtype;Owner\n1;2;3;Float16;me", "s.csv", warnings.append)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_as_the_cause(encoding):
+    with pytest.raises(ValueError, match="not UTF-8"):
+        read_shapes(PLAIN.encode(encoding), "s.csv")
+
+
+def test_the_columns_say_which_operation():
+    shapes = read_shapes(b"M,N,K,Dtype\n1,2,3,Float16", "s.csv")
     assert shapes == [MatmulShape(m=1, n=2, k=3, dtype="f16")]
-    assert warnings == ["s.csv: the column 'Owner' is not used"]
 
 
 @pytest.mark.parametrize(("q_len", "kv_len"), [(7, 7), (3, 11), (11, 3)])
@@ -80,18 +80,8 @@ def test_random_suites_follow_their_seed():
     assert _suites.suite("random", 1) == _suites.suite("random", 1) != _suites.suite("random", 2)
 
 
-def test_recorded_peers_follow_cudnn_and_never_replace_a_live_one():
-    first, second = _suites.suite("full")[2:4]
-    results = [
-        Result(first, ours=Timing(1000, 0), peers={"cudnn": Timing(2 * 1146.1, 0)}),
-        Result(second, ours=Timing(2000, 0), peers={"cudnn": Timing(2 * 627.9, 0)}),
-        Result(AttentionShape(suite="full", name=first.name, heads=1, q_len=1, head_dim=1)),
-    ]
-    _results.add_recorded_peers(results)
-    assert results[0].peers["flash3"] == Timing(pytest.approx(2 * 1035.4))
-    assert not results[0].peers["cudnn"].recorded
-    assert not results[2].peers
-
-    (summary,) = _results.summarise(results)
-    assert summary.speedup == pytest.approx((2.0708 * 0.5624) ** 0.5)
-    assert (summary.worst, summary.worst_shape) == (pytest.approx(0.5624), second.name)
+def test_a_shared_prefix_is_read_once():
+    sizes = {"batch": 3, "heads": 1, "q_len": 1, "kv_len": 5, "head_dim": 8, "page_size": 4}
+    plain, shared = AttentionShape(**sizes), AttentionShape(**sizes, shared_prefix=16)
+    assert shared.bytes - plain.bytes == 16 * 2 * 8 * 2
+    assert shared.flops - plain.flops == 3 * 16 * 4 * 8

@@ -121,6 +121,8 @@ def test_plan_saves_pictures(tmp_path):
         ("bench --top 3", "--top needs --regret"),
         ("bench --device tpu", "expected cpu, cuda or cuda:N"),
         ("bench --list --json out.json", "--list measures nothing"),
+        ("bench --show a.json --regime burst", "takes no --regime"),
+        ("bench --device cpu --regime burst", "--regime is for a GPU"),
         ("bench --peers none --plot out.png", "no --peers none"),
         ("bench --backend sycl", "invalid choice"),
         ("plan --shape random/b1", "expected one of random/b"),

@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 import foveal.onnx
 from foveal._cli import main
+from foveal.bench._stored import read_run, to_json
 from onnx_pass.harness import random_feed, session
 
 HERE = Path(__file__).parent
@@ -35,7 +36,6 @@ original (float[B,S,32] q, float[B,S,16] k, float[B,S,16] v, float[B,2,P,8] past
   z2 = Transpose<perm=[0,2,1,3]>(z1)
   z = Reshape(z2, joined)
 }"""
-BENCH_SHAPES = "name,heads,q_len,kv_len,head_dim,dtype\ndecode,2,1,3000,32,f32\n"
 
 
 @pytest.mark.parametrize(("batch", "length", "past"), [(1, 1, 9), (3, 5, 6)])
@@ -49,26 +49,28 @@ def test_a_fused_model_still_gives_its_originals_results(batch, length, past):
     assert foveal.onnx.fuse(fused, "foveal") == fused
 
 
-def fields(value, path=""):
-    """Each place in a JSON document, with its type."""
-    if isinstance(value, dict):
-        return {field for name, item in value.items() for field in fields(item, f"{path}.{name}")}
-    if isinstance(value, list):
-        return {field for item in value for field in fields(item, f"{path}[]")}
-    return set() if value is None else {(path, type(value).__name__)}
+def leaves(value, path=""):
+    """Each place in a JSON document, with its value."""
+    if not isinstance(value, dict | list):
+        return {(path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for name, item in items for leaf in leaves(item, f"{path}.{name}")}
 
 
-@pytest.mark.parametrize(
-    ("sample", "flag"), [("bench_v1.json", "--schedules"), ("bench_regret_v1.json", "--regret")]
-)
-def test_benchmark_results_keep_their_fields(sample, flag, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("shapes.csv").write_text(BENCH_SHAPES)
-    assert (
-        main(["bench", "--device=cpu", "--replays=1", "--shapes=shapes.csv", "--json=o", flag]) == 0
-    )
-    stored, now = (json.loads(path.read_text()) for path in (HERE / sample, Path("o")))
-    assert (now["format"], now["version"]) == (stored["format"], stored["version"])
-    assert fields(stored) <= fields(now)
-    for name in ("flops", "bytes"):
-        assert now["results"][0][name] == stored["results"][0][name]
+@pytest.mark.parametrize("sample", ["bench_v1.json", "bench_regret_v1.json"])
+def test_benchmark_results_open_whole(sample, capsys):
+    stored, now = json.loads((HERE / sample).read_text()), to_json(read_run(HERE / sample))
+    lost = {path.rpartition(".")[2] for path, _ in leaves(stored) - leaves(json.loads(now))}
+    assert lost <= {"version", "recorded"}
+    assert main(["bench", "--show", str(HERE / sample)]) == 0
+    assert f"{stored['results'][0]['ours']['us']:.1f}" in capsys.readouterr().out
+
+
+def test_a_gpus_results_were_bursts_and_recorded_peers_stay_marked(tmp_path):
+    stored = json.loads((HERE / "bench_v1.json").read_text())
+    del stored["threads"]
+    stored["results"][0]["peers"]["flash3"] = {"us": 5.0, "error": None, "recorded": True}
+    (tmp_path / "gpu.json").write_text(json.dumps(stored))
+    run = read_run(tmp_path / "gpu.json")
+    assert run.setting["regime"] == "burst"
+    assert run.results[0].peers["flash3 (recorded)"].us == 5.0

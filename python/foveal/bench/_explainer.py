@@ -1,0 +1,59 @@
+"""Plans a shape for a device that need not be present."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import foveal
+from foveal import ArraySpec, PlanReport
+from foveal._dtypes import DTYPES, QUANTISED
+from foveal._explain import prepared_spec
+from foveal.bench._shapes import AttentionShape, MatmulShape
+
+
+def _attention(s: AttentionShape) -> Callable[..., PlanReport]:
+    batch, capacity = s.batch + s.prefill_seqs, s.most_keys
+    options: dict[str, Any] = s.options
+    stored = (batch, capacity)
+    if s.page_size:
+        pages = math.ceil(capacity / s.page_size)
+        options["page_table"] = ArraySpec((batch, pages), "int32")
+        own_pages = (math.ceil(sequence.keys / s.page_size) for sequence in s.sequences)
+        shared_again = (batch - 1) * s.shared_prefix // s.page_size
+        stored = (sum(own_pages) - shared_again, s.page_size)
+    if s.beams:
+        options["beam_table"] = ArraySpec((batch, capacity), "int32")
+    if s.cached:
+        options["kv_lens"] = ArraySpec((batch,), "int32")
+    if s.prefill_seqs:
+        options["cu_seqlens_q"] = ArraySpec((batch + 1,), "int32")
+    if s.draft:
+        options["draft_mask"] = ArraySpec((batch, s.q_len, s.q_len), "bool")
+    if s.bias:
+        options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPES[s.result_dtype])
+    if s.mask:
+        options["mask"] = ArraySpec((s.q_len, capacity), "bool")
+    if s.mask == "prepared":
+        options["mask"] = prepared_spec(options["mask"])
+    for name, dtype in zip("qkv", (s.dtype, s.kv_dtype, s.kv_dtype), strict=True):
+        if dtype in QUANTISED:
+            options[f"{name}_scale"] = ArraySpec((1, 1, 1), "float32")
+
+    q = ArraySpec(s.q_size, DTYPES[s.dtype])
+    k = ArraySpec((*stored, s.kv_heads, s.head_dim), DTYPES[s.kv_dtype])
+    slot = s.kv_heads * s.head_dim
+    k_strides = (stored[1] * slot, slot, s.head_dim, 1)
+    v = ArraySpec((*stored, s.kv_heads, s.v_dim), k.dtype, k_strides if s.latent else None)
+    return functools.partial(foveal.explain_attention, q, k, v, **options)
+
+
+def _matmul(s: MatmulShape) -> Callable[..., PlanReport]:
+    a = ArraySpec((s.batch, s.m, s.k), DTYPES[s.dtype])
+    b = ArraySpec((s.batch, s.k, s.n), DTYPES[s.dtype], (s.n * s.k, 1, s.k))
+    return functools.partial(foveal.explain_matmul, a, b)
+
+
+def explainer(shape: AttentionShape | MatmulShape) -> Callable[..., PlanReport]:
+    """It takes `device` and the planner's options."""
+    return _attention(shape) if isinstance(shape, AttentionShape) else _matmul(shape)

@@ -1,0 +1,158 @@
+"""One layer of a Llama: the same steps, with foveal's kernels or with the peers'."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import foveal
+from foveal.bench._case import Case, Entrant, Peers, compiled
+from foveal.bench._peers import attention_peers
+from foveal.bench._rope import BASE, angle_table, turned
+from foveal.bench._shapes import LayerShape
+from foveal.bench._timing import Inputs
+
+_EPSILON = 1e-5
+_ROUNDINGS = 6  # How many times one kernel's tolerance the whole layer is allowed.
+_RIVALS = ("cudnn", "flash3", "sdpa")
+
+
+def _add_and_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    total = x + residual
+    return torch.nn.functional.rms_norm(total, weight.shape, weight, _EPSILON), total
+
+
+def _swiglu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def _rotated(heads: Tensor, table: Tensor) -> Tensor:
+    x, y = heads.to(table.dtype).chunk(2, -1)
+    return torch.cat(turned(x, y, table), -1).to(heads.dtype)
+
+
+def _place_in_torch(qkv: Tensor, kv_heads: int, table: Tensor, cache: Inputs) -> Inputs:
+    """Rotates the new queries and keys, and ends any cache with the new tokens."""
+    qk, v = _rotated(qkv[:, :, :-kv_heads], table), qkv[:, :, -kv_heads:]
+    q, k = qk[:, :, :-kv_heads], qk[:, :, -kv_heads:]
+    if cache:
+        cache["k"][:, -k.shape[1] :] = k
+        cache["v"][:, -v.shape[1] :] = v
+    return {"q": q, "k": k, "v": v} | cache
+
+
+@dataclass(frozen=True)
+class _Kernels:
+    product: Callable[[Tensor, Tensor], Tensor]
+    place: Callable[[Tensor, Inputs], Inputs]
+    attend: Entrant
+
+
+class LayerCase(Case):
+    def __init__(self, shape: LayerShape, device: torch.device) -> None:
+        super().__init__(shape.dtype, device)
+        self.shape = shape
+        self.tolerance *= _ROUNDINGS
+        self._positions = torch.arange(shape.kv_len - shape.q_len, shape.kv_len, device=device)
+        self._table = angle_table(self._positions, shape.head_dim)
+
+    def _make_inputs(self) -> Inputs:
+        s = self.shape
+        tokens = s.batch * s.q_len
+        inputs = {name: self._normal(s.dtype, tokens, s.hidden) for name in ("x", "residual")}
+        inputs |= {name: self._normal(s.dtype, s.hidden) / 8 + 1 for name in ("norm", "mlp_norm")}
+        for name, product in s.products.items():
+            inputs[name] = self._normal(s.dtype, product.n, product.k).div_(math.sqrt(product.k))
+        # A mean of many values is small, and a wrong one would hide behind the residual.
+        inputs["output"] *= math.sqrt(s.kv_len)
+        if s.kv_len > s.q_len:
+            size = (s.batch, s.kv_len, s.kv_heads, s.head_dim)
+            inputs |= {name: self._normal(s.dtype, *size) for name in "kv"}
+        return inputs
+
+    def _layer(self, kernels: _Kernels) -> Entrant:
+        s = self.shape
+        add_and_norm, swiglu = compiled(_add_and_norm), compiled(_swiglu)
+
+        def call(inputs: Inputs) -> Tensor:
+            x, residual = add_and_norm(inputs["x"], inputs["residual"], inputs["norm"])
+            qkv = kernels.product(x, inputs["qkv"].T).view(s.batch, s.q_len, -1, s.head_dim)
+            cache = {name: inputs[name] for name in "kv" if name in inputs}
+            x = kernels.attend(kernels.place(qkv, cache)).reshape(len(x), -1)
+            x = kernels.product(x, inputs["output"].T)
+            x, _ = add_and_norm(x, residual, inputs["mlp_norm"])
+            x = swiglu(kernels.product(x, inputs["gate_up"].T))
+            return kernels.product(x, inputs["down"].T)
+
+        return call
+
+    def ours(self, **options: Any) -> Entrant:
+        s = self.shape
+        rope = foveal.Rope.standard(s.head_dim, BASE)
+        slots = torch.arange(s.batch, device=self.device)[:, None] * s.kv_len + self._positions
+
+        def place(qkv: Tensor, cache: Inputs) -> Inputs:
+            qk = qkv[:, :, : -s.kv_heads]
+            foveal.apply_rope(qk, self._positions, rope, out=qk)
+            q, k, v = torch.split(qkv, [s.heads, s.kv_heads, s.kv_heads], 2)
+            if cache:
+                foveal.append(k, v, cache["k"], cache["v"], slots)
+            return {"q": q, "k": k, "v": v} | cache
+
+        def attend(x: Inputs) -> Tensor:
+            out: Tensor = foveal.attention(x["q"], x["k"], x["v"], causal=True, **options)
+            return out
+
+        return self._layer(_Kernels(functools.partial(foveal.matmul, **options), place, attend))
+
+    def peers(self) -> Peers:
+        """Each is torch's matmul and compiled small kernels, named for its attention."""
+        table = self._table.float()
+
+        def set_up(attention: Callable[[], Entrant]) -> Entrant:
+            in_torch = compiled(_place_in_torch)
+
+            def place(qkv: Tensor, cache: Inputs) -> Inputs:
+                return in_torch(qkv, self.shape.kv_heads, table, cache)
+
+            return self._layer(_Kernels(torch.matmul, place, attention()))
+
+        rivals = attention_peers(self.shape.attention, {"q": self.inputs["x"]})
+        return {
+            name: functools.partial(set_up, attention)
+            for name, attention in rivals.items()
+            if name.partition(":")[0] in _RIVALS
+        }
+
+    def _sample(self, result: Tensor) -> Tensor:
+        return result[self._spread(len(result))]
+
+    def _attention_reference(self, qkv: Tensor) -> Tensor:
+        s = self.shape
+        cache = {name: self.inputs[name].double() for name in "kv" if name in self.inputs}
+        placed = _place_in_torch(qkv, s.kv_heads, self._table, cache)
+        rows = []
+        for token in self._spread(s.batch * s.q_len).tolist():
+            batch, row = divmod(token, s.q_len)
+            q = placed["q"][batch, row].reshape(s.kv_heads, -1, s.head_dim)
+            k, v = (placed[name][batch, : s.kv_len - s.q_len + row + 1] for name in "kv")
+            shares = (torch.einsum("hgd,thd->hgt", q, k) / math.sqrt(s.head_dim)).softmax(-1)
+            rows.append(torch.einsum("hgt,thd->hgd", shares, v).flatten())
+        return torch.stack(rows)
+
+    def _reference(self) -> Tensor:
+        s = self.shape
+
+        def exact(name: str) -> Tensor:
+            return self.inputs[name].double()
+
+        x, residual = _add_and_norm(exact("x"), exact("residual"), exact("norm"))
+        qkv = (x @ exact("qkv").T).view(s.batch, s.q_len, -1, s.head_dim)
+        x = self._attention_reference(qkv) @ exact("output").T
+        x, _ = _add_and_norm(x, self._sample(residual), exact("mlp_norm"))
+        return _swiglu(x @ exact("gate_up").T) @ exact("down").T
