@@ -8,9 +8,14 @@
 namespace foveal::api {
 
 const planner::Backend& backend_for(DeviceKind kind) {
-  if (kind == DeviceKind::cpu) return cpu::backend();
-  if (kind == DeviceKind::cuda) return cuda::backend();
-  if (kind == DeviceKind::sycl) return oneapi::backend();
+  switch (kind) {
+    case DeviceKind::cpu:
+      return cpu::backend();
+    case DeviceKind::cuda:
+      return cuda::backend();
+    case DeviceKind::sycl:
+      return oneapi::backend();
+  }
   throw BackendError("this build has no back end for that kind of device");
 }
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "foveal/tensor.h"
 #include "base/arrays.h"
+#include "foveal/tensor.h"
 
 namespace foveal::api {
 

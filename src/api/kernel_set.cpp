@@ -4,16 +4,15 @@
 #include <numeric>
 #include <thread>
 
+#include "base/text.h"
+#include "foveal/runtime.h"
+#include "kernels/copy/cuda/launch.h"
+#include "kernels/mask_scan/cuda/launch.h"
+#include "kernels/select.h"
+#include "kernels/transfer/cuda/launch.h"
 #include "ops/attention/validate.h"
 #include "ops/matmul/validate.h"
-#include "base/text.h"
-#include "runtime/cuda/runtime.h"
-#include "kernels/transfer/cuda/launch.h"
 #include "runtime/jit/kernel_store.h"
-#include "kernels/mask_scan/cuda/launch.h"
-#include "kernels/copy/cuda/launch.h"
-#include "foveal/runtime.h"
-#include "schedule/select.h"
 
 namespace foveal {
 namespace {
@@ -84,7 +83,7 @@ struct KernelSet::Impl {
     if (core::is_empty(problem)) return;
     const auto choices = all_candidates ? planner::all_choices(problem, device, options)
                                         : std::vector{planner::select(problem, device, options)};
-    for (const auto& choice : choices) add(cuda::kernel_sources(problem, choice), device);
+    for (const auto& choice : choices) add(planner::plan_of(problem, choice).builds, device);
   }
 };
 

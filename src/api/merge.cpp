@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "api/backends.h"
-#include "api/dispatch.h"
 #include "api/workspace.h"
 
 namespace foveal {
@@ -27,7 +26,7 @@ portable::Partial running_total(const portable::Merge& m, void* memory) {
 void merge(std::span<const TensorView> outs, std::span<const TensorView> lses,
            const TensorView& out, const TensorView& lse, Layout layout, const Context& context) {
   const core::CheckedMerge checked = core::check_merge(outs, lses, out, lse, layout);
-  const core::CacheKernels& kernels = api::cache_kernels_for(out.device);
+  const planner::Backend& backend = api::backend_for(out.device);
   if (lses[0].elements() == 0) return;
 
   portable::Merge pass = checked.merge;
@@ -41,8 +40,7 @@ void merge(std::span<const TensorView> outs, std::span<const TensorView> lses,
   }
   arrays.push_back({"out", out});
   arrays.push_back({"lse", lse});
-  const api::Workspace workspace(core::Checks("merge"), arrays, api::backend_for(out.device), bytes,
-                                 context);
+  const api::Workspace workspace(core::Checks("merge"), arrays, backend, bytes, context);
 
   // Each pass but the last leaves a running total, which is the first part of the next.
   for (int carried = 0; !left.empty(); carried = 1) {
@@ -53,7 +51,7 @@ void merge(std::span<const TensorView> outs, std::span<const TensorView> lses,
     left = left.subspan(taken);
     pass.result =
         left.empty() ? checked.merge.result : running_total(pass, workspace.context().workspace);
-    kernels.merge(pass, out.device.index, context);
+    backend.merge(pass, out.device.index, context);
   }
 }
 

@@ -1,4 +1,4 @@
-// What attention and matmul share: from a validated problem to a remembered executable.
+// What attention and matmul share: from a validated problem to a remembered plan.
 #pragma once
 
 #include <pthread.h>
@@ -10,9 +10,9 @@
 #include "api/backends.h"
 #include "api/memo.h"
 #include "api/workspace.h"
+#include "kernels/select.h"
 #include "ops/attention/validate.h"
 #include "ops/matmul/validate.h"
-#include "schedule/select.h"
 
 namespace foveal::api {
 
@@ -54,8 +54,9 @@ class Prepared {
         options_(options),
         backend_(backend_for(device)) {
     if (core::is_empty(problem)) return;
-    const auto choice = planner::select(problem, backend_.model(device.index), options);
-    executable_ = backend_.prepare(problem, choice, device.index);
+    const DeviceModel& model = backend_.usable_model(device.index);
+    plan_ = planner::plan_of(problem_, planner::select(problem_, model, options));
+    for (const auto& build : plan_.builds) loaded_.push_back(backend_.load(build, device.index));
   }
 
   /// The remembered one, or a new one.
@@ -73,12 +74,12 @@ class Prepared {
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
 
-  [[nodiscard]] std::size_t workspace_bytes() const { return Workspace::padded(scratch_bytes()); }
+  [[nodiscard]] std::size_t workspace_bytes() const {
+    return Workspace::padded(plan_.workspace_bytes);
+  }
 
   [[nodiscard]] PlanReport report() const {
-    PlanReport report = explain(problem_, backend_.model(device_.index), options_);
-    report.workspace_bytes = workspace_bytes();
-    return report;
+    return explain(problem_, backend_.model(device_.index), options_);
   }
 
   /// Checks that `problem` is the planned one but for its addresses, which may be better aligned.
@@ -107,17 +108,16 @@ class Prepared {
   template <class ProblemOf>
   void run(std::span<const core::Named> arrays, const Context& context, std::int64_t launches,
            ProblemOf problem_of) const {
-    if (!executable_) return;
-    const Workspace workspace(kCheck, arrays, backend_, scratch_bytes(), context);
+    const Workspace workspace(kCheck, arrays, backend_, plan_.workspace_bytes, context);
     for (std::int64_t index = 0; index < launches; ++index) {
-      executable_->run(problem_of(index), workspace.context());
+      plan_.run(problem_of(index), {device_.index, workspace.context(), loaded_});
     }
   }
 
  private:
   using Op = Operation<Problem>;
   static constexpr core::Checks kCheck{Op::kName};
-  /// About 2 KiB each.
+  /// About 6 KiB each.
   static constexpr std::size_t kRememberedPlans = 1024;
 
   struct Key {
@@ -140,15 +140,12 @@ class Prepared {
     return std::memcmp(static_cast<const void*>(&a), static_cast<const void*>(&b), sizeof(T)) == 0;
   }
 
-  [[nodiscard]] std::size_t scratch_bytes() const {
-    return executable_ ? executable_->workspace_bytes() : 0;
-  }
-
   Problem problem_;
   Device device_;
   PlanOptions options_;
   const planner::Backend& backend_;
-  std::unique_ptr<planner::Executable<Problem>> executable_;  ///< Null if the result is empty.
+  planner::Plan<Problem> plan_;  ///< It has no launches if the result is empty.
+  std::vector<void*> loaded_;
 };
 
 }  // namespace foveal::api

@@ -1,11 +1,40 @@
 // RoPE, moves and appends: validate, check the indices where that is done, launch.
-#include "api/dispatch.h"
+#include "api/transfers.h"
+
+#include <algorithm>
+
+#include "api/backends.h"
 #include "api/host_indices.h"
 #include "foveal/kv_cache.h"
 #include "foveal/rope.h"
 
 namespace foveal {
 namespace {
+
+using portable::u64;
+
+void advance(portable::Array& array, u64 bytes) {
+  array.data = static_cast<char*>(array.data) + static_cast<std::int64_t>(bytes);
+}
+
+/// Layers [first, first + count) of a move.
+core::CheckedTransfer some_layers(const core::CheckedTransfer& all, int first, int count) {
+  const int frequencies = all.transfer.frequencies();
+  const auto offset = [&](int layer, int of_scale) {
+    return layer == 0 ? 0 : all.constants[frequencies + 2 * (layer - 1) + of_scale];
+  };
+  core::CheckedTransfer some = all;
+  some.transfer.layers = count;
+  advance(some.transfer.keys.from, offset(first, 0));
+  advance(some.transfer.keys.to, offset(first, 0));
+  advance(some.transfer.keys.scale, offset(first, 1));
+  some.constants.resize(frequencies);
+  for (int layer = first + 1; layer < first + count; ++layer) {
+    some.constants.push_back(offset(layer, 0) - offset(first, 0));
+    some.constants.push_back(offset(layer, 1) - offset(first, 1));
+  }
+  return some;
+}
 
 void check_indices(const core::Checks& check, portable::Transfer t, Device device, void* stream) {
   api::HostIndices host(device, stream);
@@ -23,6 +52,20 @@ void run(const core::Checks& check, const core::CheckedTransfer& checked, const 
 }
 
 }  // namespace
+
+void api::launch(const core::CheckedTransfer& checked, const Context& context) {
+  const portable::Transfer& t = checked.transfer;
+  const planner::Backend& backend = backend_for(checked.device);
+  if (t.tokens() == 0 || t.keys.heads == 0) return;
+  if (t.keys.in_place != 0 && t.rotation.pairs == 0) return;
+  if (checked.constants.size() <= portable::kMaxConstants) {
+    return backend.transfer(t, checked.constants, checked.device.index, context);
+  }
+  const int most = 1 + (portable::kMaxConstants - t.frequencies()) / 2;
+  for (int first = 0; first < t.layers; first += most) {
+    launch(some_layers(checked, first, std::min(most, t.layers - first)), context);
+  }
+}
 
 void apply_rope(const TensorView& x, const TensorView& positions, const TensorView& out,
                 const Rope& rope, Layout layout, const Context& context) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/checks.h"
+#include "runtime/plan.h"
 #include "runtime/runtime.h"
 
 namespace foveal::api {
@@ -20,11 +21,11 @@ class Workspace {
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();
 
-  /// The caller's context, with a workspace as Executable::run() wants it.
+  /// The caller's context, with a workspace as a plan wants it.
   [[nodiscard]] const Context& context() const { return context_; }
 
  private:
-  static constexpr std::size_t kAlignment = 256;
+  static constexpr std::size_t kAlignment = planner::kWorkspaceAlignment;
 
   const planner::Backend& backend_;
   int device_;

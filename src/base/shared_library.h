@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace foveal::cuda {
+namespace foveal::core {
 
 class SharedLibrary {
  public:
@@ -24,7 +24,7 @@ class SharedLibrary {
   void bind(Function*& function, const char* symbol) const {
     function = reinterpret_cast<Function*>(dlsym(handle_, symbol));
     if (function == nullptr) {
-      throw BackendError(core::join(name_, " is too old: it has no ", symbol));
+      throw BackendError(join(name_, " is too old: it has no ", symbol));
     }
   }
 
@@ -41,4 +41,4 @@ std::string library_path(Function* symbol) {
   return dladdr(reinterpret_cast<void*>(symbol), &info) != 0 ? info.dli_fname : "";
 }
 
-}  // namespace foveal::cuda
+}  // namespace foveal::core

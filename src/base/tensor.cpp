@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "base/integers.h"
+#include "base/text.h"
 
 namespace foveal {
 
@@ -23,8 +23,15 @@ std::string_view to_string(DType dtype) {
 }
 
 std::string to_string(Device device) {
-  if (device.kind == DeviceKind::cpu) return "cpu";
-  return core::join(device.kind == DeviceKind::cuda ? "cuda:" : "sycl:", device.index);
+  switch (device.kind) {
+    case DeviceKind::cpu:
+      return "cpu";
+    case DeviceKind::cuda:
+      return core::join("cuda:", device.index);
+    case DeviceKind::sycl:
+      return core::join("sycl:", device.index);
+  }
+  return "unknown";
 }
 
 TensorView TensorView::row_major(const void* data, DType dtype, std::span<const std::int64_t> shape,

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "foveal/attention.h"
 #include "base/arrays.h"
+#include "foveal/attention.h"
 
 namespace foveal::core {
 

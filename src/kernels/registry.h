@@ -1,22 +1,39 @@
-// The kernel families. Each is defined in families/, and select.cpp gives it to its back ends.
+// What the planner knows of a kernel. Each kernel's plan.cpp defines one of these.
 #pragma once
 
+#include <span>
+
+#include "runtime/plan.h"
 #include "schedule/search.h"
 
 namespace foveal::planner {
 
-void offer_hopper_attention(AttentionSearch& search);
-void offer_decode(AttentionSearch& search);
-void offer_ampere_attention(AttentionSearch& search);
-void offer_cpu_attention(AttentionSearch& search);
-void offer_sycl_attention(AttentionSearch& search);
-/// For a device that can only be planned for.
-void offer_estimated_attention(AttentionSearch& search);
+/// When a kernel is asked, among those of its back end. Order matters under batch_invariant, where
+/// the first to offer a build wins.
+enum class Precedence {
+  sole,  ///< Before all others, which are not asked if it offers a build.
+  early,
+  usual,
+  late
+};
 
-void offer_hopper_matmul(MatmulSearch& search);
-void offer_ampere_matmul(MatmulSearch& search);
-void offer_cpu_matmul(MatmulSearch& search);
-void offer_sycl_matmul(MatmulSearch& search);
-void offer_estimated_matmul(MatmulSearch& search);
+template <class Problem>
+struct Kernel {
+  void (*offer)(Search<Problem>& search);
+  /// Null for Precedence::usual.
+  Precedence (*precedence)(const Problem& problem) = nullptr;
+};
+
+using AttentionKernel = Kernel<portable::AttentionProblem>;
+using MatmulKernel = Kernel<portable::MatmulProblem>;
+
+template <class Problem>
+struct Registered {
+  BackendKind backend;
+  const Kernel<Problem>& kernel;
+};
+
+std::span<const Registered<portable::AttentionProblem>> registry(const portable::AttentionProblem&);
+std::span<const Registered<portable::MatmulProblem>> registry(const portable::MatmulProblem&);
 
 }  // namespace foveal::planner

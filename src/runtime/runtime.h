@@ -1,29 +1,19 @@
-// What a back end offers to the dispatcher.
+// The one interface to a kind of device.
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <span>
 
 #include "foveal/context.h"
-#include "schedule/choice.h"
+#include "foveal/plan.h"
+#include "ops/attention/mask_scan.h"
+#include "ops/merge/problem.h"
+#include "ops/transfer/problem.h"
+#include "runtime/jit/kernel_source.h"
 
 namespace foveal::planner {
 
-/// A choice made ready for one device. It is immutable, and safe to share between threads.
-template <class Problem>
-class Executable {
- public:
-  virtual ~Executable() = default;
-  [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
-  /// `problem` differs from the prepared one in its addresses alone. `context.workspace` is large
-  /// enough, aligned to 256 bytes, and holds any bits.
-  virtual void run(const Problem& problem, const Context& context) const = 0;
-};
-
-using AttentionExecutable = Executable<portable::AttentionProblem>;
-using MatmulExecutable = Executable<portable::MatmulProblem>;
-
-/// One for each DeviceKind. A problem whose result is empty never reaches it.
+/// api::backend_for() has one for each DeviceKind. A problem with nothing to do never reaches it.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -31,12 +21,25 @@ class Backend {
   /// Throws BackendError, with the reason, if the driver or runtime is missing.
   [[nodiscard]] virtual int device_count() const = 0;
   [[nodiscard]] virtual const DeviceModel& model(int device) const = 0;
+  /// The same, but it throws BackendError if no kernel can run there.
+  [[nodiscard]] virtual const DeviceModel& usable_model(int device) const { return model(device); }
 
-  [[nodiscard]] virtual std::unique_ptr<AttentionExecutable> prepare(
-      const portable::AttentionProblem& problem, const AttentionChoice& choice,
-      int device) const = 0;
-  [[nodiscard]] virtual std::unique_ptr<MatmulExecutable> prepare(
-      const portable::MatmulProblem& problem, const MatmulChoice& choice, int device) const = 0;
+  /// Finds or compiles one of a plan's builds. The handle lasts as long as the process, since a
+  /// captured graph may hold it.
+  [[nodiscard]] virtual void* load(const cuda::KernelSource& build, int /*device*/) const {
+    throw BackendError("this back end cannot compile " + build.name);
+  }
+
+  // These have one kernel on each back end, and need no plan. They are defined in src/kernels.
+  /// `constants` is on the host, and holds portable::kMaxConstants words at most.
+  virtual void transfer(const portable::Transfer& transfer,
+                        std::span<const portable::u64> constants, int device,
+                        const Context& context) const = 0;
+  virtual void merge(const portable::Merge& merge, int device, const Context& context) const = 0;
+  virtual void scan_mask(const portable::MaskScan& scan, int device,
+                         const Context& context) const = 0;
+  /// The views have four axes, and one shape and dtype.
+  virtual void copy(const TensorView& from, const TensorView& to, const Context& context) const = 0;
 
   /// Memory that is usable, and later released, in the order of `stream`.
   [[nodiscard]] virtual void* allocate(std::size_t bytes, int device, void* stream) const = 0;

@@ -1,7 +1,7 @@
-// One way to run a problem: what the planner weighs, and what a back end is handed.
+// One way to run a problem: what the planner weighs, and what a plan is made from.
 #pragma once
 
-#include <any>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,18 +27,52 @@ struct ItemCosts {
   bool steps_vary = false;
 };
 
-template <class Tiling>
+template <class Problem>
+struct Choice;
+template <class Problem>
+struct Plan;
+
+/// A kernel's plan step. It adds to the plan the builds, workspace and launches that carry out a
+/// choice. The problem's addresses may be null.
+template <class Config, class Problem>
+using AddLaunches = void (*)(const Config&, const Problem&, const Choice<Problem>&, Plan<Problem>&);
+
+template <class Config, class Problem>
+struct Configured {
+  Config config;
+  AddLaunches<Config, Problem> add_launches;
+
+  void operator()(const Problem& problem, const Choice<Problem>& choice,
+                  Plan<Problem>& plan) const {
+    add_launches(config, problem, choice, plan);
+  }
+};
+
+template <class Problem>
 struct Choice {
+  using Tiling = std::conditional_t<std::is_same_v<Problem, portable::MatmulProblem>,
+                                    portable::MatmulTiling, portable::AttentionTiling>;
+
   Candidate summary;
   Tiling tiling;
   portable::Partition partition;
   bool dealt_on_demand = false;  ///< Whether an atomic counter replaces the SnakeDealer.
   ItemCosts costs;
-  std::any config;                  ///< The kernel family's own struct. Its type names the family.
   std::vector<std::string> copies;  ///< The arguments to repack first.
+  /// Called with this choice, if it wins.
+  std::function<void(const Problem&, const Choice&, Plan<Problem>&)> add_launches;
+
+  template <class Config>
+  void configure(const Config& config, AddLaunches<Config, Problem> step) {
+    add_launches = Configured<Config, Problem>{config, step};
+  }
+
+  /// How many partial results, and how many counters, the partition can need.
+  [[nodiscard]] std::size_t slots() const { return partition.slots(tiling.count); }
+  [[nodiscard]] std::size_t counters() const { return partition.counters(tiling.count); }
 };
 
-using AttentionChoice = Choice<portable::AttentionTiling>;
-using MatmulChoice = Choice<portable::MatmulTiling>;
+using AttentionChoice = Choice<portable::AttentionProblem>;
+using MatmulChoice = Choice<portable::MatmulProblem>;
 
 }  // namespace foveal::planner

@@ -21,8 +21,7 @@ bool named(const std::vector<std::string>& names, std::string_view name) {
 }
 
 template <class Problem>
-void add_copy(Repacking<Problem>& plan, Array Problem::*argument, Extents extents,
-              bool before = true, bool after = false) {
+void add_copy(Repacking<Problem>& plan, Array Problem::*argument, Extents extents) {
   Array& array = plan.problem.*argument;
   const std::int64_t element = portable::bytes_of(array.dtype);
   const std::int64_t pitch = extents[3] * element >= kLongRow ? kLongRowAlignment : kRowAlignment;
@@ -41,7 +40,7 @@ void add_copy(Repacking<Problem>& plan, Array Problem::*argument, Extents extent
   lay_out(array.batch, extents[0]);
   array.data = nullptr;
   array.alignment = kRowAlignment;
-  plan.copies.push_back({argument, extents, plan.bytes, before, after});
+  plan.copies.push_back({argument, extents, plan.bytes});
   plan.bytes += portable::round_up(static_cast<std::size_t>(size * element), kCopyAlignment);
 }
 
@@ -66,17 +65,12 @@ Repacking<AttentionProblem> repack(const AttentionProblem& p,
   if (k) add_copy(plan, &AttentionProblem::k, {p.kv_rows, p.kv_heads, p.kv_extent, p.head_dim});
   if (v && plan.problem.v_within_k != 0) {
     plan.problem.v = plan.problem.k;
-    plan.copies.push_back({&AttentionProblem::v, {}, plan.copies.back().offset, false, false});
+    plan.copies.push_back({&AttentionProblem::v, {}, plan.copies.back().offset, /*shared=*/true});
   } else if (v) {
     add_copy(plan, &AttentionProblem::v, {p.kv_rows, p.kv_heads, p.kv_extent, p.v_dim});
   }
   if (named(names, "mask")) {
     add_copy(plan, &AttentionProblem::mask, {p.batch, p.heads, p.q_len, p.kv_len});
-  }
-  if (named(names, "out")) {
-    // Packed tokens that belong to no sequence are not written, and must come back as they were.
-    add_copy(plan, &AttentionProblem::out, {p.batch, p.heads, p.q_extent, p.v_dim},
-             /*before=*/static_cast<bool>(p.cu_seqlens_q), /*after=*/true);
   }
   return plan;
 }
@@ -99,10 +93,6 @@ Repacking<MatmulProblem> repack(const MatmulProblem& p, const std::vector<std::s
   };
   if (named(names, "a")) copy_operand(&MatmulProblem::a, p.m, p.k);
   if (named(names, "b")) copy_operand(&MatmulProblem::b, p.k, p.n);
-  if (named(names, "c")) add_copy(plan, &MatmulProblem::c, matrices(p.m, p.n));
-  if (named(names, "out")) {
-    add_copy(plan, &MatmulProblem::out, matrices(p.m, p.n), /*before=*/false, /*after=*/true);
-  }
   return plan;
 }
 

@@ -26,8 +26,7 @@ struct Repacking {
     portable::Array Problem::*argument;
     std::array<std::int64_t, 4> extents;  ///< 1 along an outer axis that is broadcast.
     std::size_t offset;                   ///< In the workspace.
-    bool before;                          ///< Whether it is filled before the kernel runs.
-    bool after;                           ///< Whether it is copied back afterwards.
+    bool shared = false;  ///< Whether it lies within the copy before it, and so needs no filling.
     bool by_columns = false;  ///< Whether `extents` and the padding are the transpose's.
   };
 
@@ -43,10 +42,10 @@ struct Repacking {
   }
 };
 
-/// `names` are among q, k, v, mask and out. If v lies within k and both are named, one copy serves.
+/// `names` are among q, k, v and mask. If v lies within k and both are named, one copy serves.
 Repacking<portable::AttentionProblem> repack(const portable::AttentionProblem& problem,
                                              const std::vector<std::string>& names);
-/// `names` are among a, b, c and out.
+/// `names` are among a and b.
 Repacking<portable::MatmulProblem> repack(const portable::MatmulProblem& problem,
                                           const std::vector<std::string>& names);
 

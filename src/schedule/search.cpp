@@ -16,9 +16,6 @@ constexpr int kInvariantPartKeys = 1024;
 /// For a forced Split-K where no count of parts pays.
 constexpr int kFallbackSplits = 2;
 
-bool is_invariant(const portable::AttentionProblem& p) { return p.batch_invariant != 0; }
-bool is_invariant(const portable::MatmulProblem& /*p*/) { return false; }
-
 /// Long prefill is not cut by length: its workspace would grow with q_len x kv_len.
 int invariant_split_steps(const portable::AttentionProblem& p,
                           const portable::AttentionTiling& tiling) {
@@ -29,7 +26,7 @@ int invariant_split_steps(const portable::MatmulProblem& /*p*/,
   return 0;
 }
 
-/// What the caller and the family have, between them, left open.
+/// What the caller and the kernel have, between them, left open.
 struct Request {
   Schedule schedule = Schedule::automatic;
   int splits = 0;
@@ -89,8 +86,8 @@ std::vector<Scheduled> schedules_for(const Request& request, const Workload& wor
 
 }  // namespace
 
-template <class Problem, class Tiling>
-void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, int splits) {
+template <class Problem>
+void Search<Problem>::offer(const Choice<Problem>& build, Schedule only, int splits) {
   if (options.tile && *options.tile != build.summary.tile) {
     other_tiles.push_back(build.summary.tile);
     return;
@@ -113,7 +110,7 @@ void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, 
     refuse(build.summary.kernel + ": the schedule would cut the work into more than 2^30 pieces");
   }
   for (const auto& [schedule, parts, cut] : found) {
-    Choice<Tiling>& choice = choices.emplace_back(build);
+    Choice<Problem>& choice = choices.emplace_back(build);
     choice.partition = cut.partition;
     choice.dealt_on_demand = cut.dealt_on_demand;
     choice.costs = cut.costs;
@@ -127,7 +124,7 @@ void Search<Problem, Tiling>::offer(const Choice<Tiling>& build, Schedule only, 
   }
 }
 
-template struct Search<portable::AttentionProblem, portable::AttentionTiling>;
-template struct Search<portable::MatmulProblem, portable::MatmulTiling>;
+template struct Search<portable::AttentionProblem>;
+template struct Search<portable::MatmulProblem>;
 
 }  // namespace foveal::planner

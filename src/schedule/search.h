@@ -1,8 +1,7 @@
-// How a kernel family offers its builds to the planner.
+// How a kernel offers its builds to the planner.
 //
-// A family is one function, listed in select.cpp, that takes a search and calls offer() once for
-// each build of its kernel that can run the problem, or refuse() with the reason that none can.
-// offer() tries the build under every schedule and predicts each one's time.
+// It calls offer() once for each build that can run the problem, or refuse() with the reason that
+// none can. offer() tries the build under every schedule and predicts each one's time.
 #pragma once
 
 #include <string>
@@ -13,28 +12,31 @@
 
 namespace foveal::planner {
 
-template <class Problem, class Tiling>
+template <class Problem>
 struct Search {
   const Problem& problem;
   const DeviceModel& device;
   const PlanOptions& options;
-  std::vector<Choice<Tiling>> choices;
+  std::vector<Choice<Problem>> choices;
   std::vector<std::string> refusals;
   std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
 
-  /// `build` has its tiling, costs, config and copies; in its summary the kernel, variant, tile and
-  /// stages; and in summary.workers how many workers the device holds at once. Its
+  /// `build` has its tiling, costs, launches and copies; in its summary the kernel, variant, tile
+  /// and stages; and in summary.workers how many workers the device holds at once. Its
   /// dealt_on_demand says whether the kernel can deal that way. If `only` is given, just that
   /// schedule is tried, with `splits` parts if that is positive.
   ///
-  /// Under batch_invariant a family offers one build, picked without regard to the batch size or
+  /// Under batch_invariant a kernel offers one build, picked without regard to the batch size or
   /// any length that other sequences could change. The first build offered is the one that runs.
-  void offer(const Choice<Tiling>& build, Schedule only = Schedule::automatic, int splits = 0);
+  void offer(const Choice<Problem>& build, Schedule only = Schedule::automatic, int splits = 0);
   void refuse(std::string reason) { refusals.push_back(std::move(reason)); }
 };
 
-using AttentionSearch = Search<portable::AttentionProblem, portable::AttentionTiling>;
-using MatmulSearch = Search<portable::MatmulProblem, portable::MatmulTiling>;
+using AttentionSearch = Search<portable::AttentionProblem>;
+using MatmulSearch = Search<portable::MatmulProblem>;
+
+inline bool is_invariant(const portable::AttentionProblem& p) { return p.batch_invariant != 0; }
+inline bool is_invariant(const portable::MatmulProblem& /*p*/) { return false; }
 
 /// Whether every sequence has just a few queries, whatever the rest of its batch.
 inline bool has_few_queries(const portable::AttentionProblem& problem) {

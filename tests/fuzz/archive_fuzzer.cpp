@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/jit/archive.h"
 #include "foveal/error.h"
+#include "runtime/jit/archive.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using foveal::cuda::Archive;

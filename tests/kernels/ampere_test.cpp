@@ -1,12 +1,16 @@
-// The general kernels, with no GPU: they refuse nothing, fit each device, and compile for it.
+// The Ampere kernels, with no GPU: they refuse nothing, fit each device, and compile for it.
 #include "tile/sm80/config.h"
 
 #include <future>
 
-#include "kernels/registry.h"
+#include "support/choices.h"
 #include "support/cuda_compile.h"
 
 namespace foveal {
+namespace planner {
+extern const AttentionKernel kAmpereAttention;
+}  // namespace planner
+
 namespace {
 
 using portable::Array;
@@ -60,13 +64,13 @@ std::vector<planner::AttentionChoice> offered(const AttentionProblem& problem,
                                               const DeviceModel& device) {
   const PlanOptions options{.schedule = Schedule::data_parallel};
   planner::AttentionSearch search{problem, device, options};
-  planner::offer_ampere_attention(search);
+  planner::kAmpereAttention.offer(search);
   return search.choices;
 }
 
 template <class Config, class Choice>
 void expect_to_fit(const Choice& choice, const DeviceModel& device) {
-  const auto config = std::any_cast<Config>(choice.config);
+  const auto config = testing::config_of<Config>(choice);
   EXPECT_LE(config.blocks_per_unit * (config.shared_bytes() + portable::kAmpereStaticBytes),
             device.shared_memory_bytes);
   EXPECT_GE(config.blocks_per_unit, 1);
@@ -132,8 +136,8 @@ TEST(AmpereKernels, CompileForEachArchitecture) {
       const DeviceModel device = device_model(name);
       const auto choice = planner::select(problem, device, {.backend = BackendKind::cuda});
       SCOPED_TRACE(std::string(name) + " " + choice.summary.kernel);
-      EXPECT_TRUE(choice.summary.kernel.starts_with("general"));
-      for (const auto& source : cuda::kernel_sources(problem, choice)) {
+      EXPECT_TRUE(choice.summary.kernel.starts_with("ampere"));
+      for (const auto& source : planner::plan_of(problem, choice).builds) {
         testing::compile_cleanly(source, device.architecture, kMostSpilledBytes);
       }
     }));

@@ -56,13 +56,5 @@ TEST(Repack, AnOperandKeepsItsContiguousAxis) {
   EXPECT_EQ(plan.copies.at(0).extents, (std::array<std::int64_t, 4>{1, 1, 5, 1027}));
 }
 
-TEST(Repack, TheResultIsCopiedBack) {
-  const portable::MatmulProblem problem{
-      .out = {.seq = 1, .dim = 7, .dtype = Scalar::f32}, .m = 7, .n = 3};
-  const auto copy = repack(problem, {"out"}).copies.at(0);
-  EXPECT_FALSE(copy.before);
-  EXPECT_TRUE(copy.after);
-}
-
 }  // namespace
 }  // namespace foveal::planner

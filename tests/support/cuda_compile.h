@@ -5,9 +5,8 @@
 
 #include <string>
 
-#include "runtime/cuda/runtime.h"
+#include "kernels/select.h"
 #include "runtime/jit/compiler.h"
-#include "schedule/select.h"
 
 namespace foveal::testing {
 
@@ -43,7 +42,7 @@ cuda::Compiled compile_planned(const Problem& problem, const DeviceModel& device
                                const PlanOptions& options = {}) {
   const auto choice = planner::select(problem, device, options);
   SCOPED_TRACE(choice.summary.kernel + ", " + choice.summary.variant);
-  return compile_cleanly(cuda::kernel_sources(problem, choice).front(), device.architecture);
+  return compile_cleanly(planner::plan_of(problem, choice).builds.back(), device.architecture);
 }
 
 }  // namespace foveal::testing

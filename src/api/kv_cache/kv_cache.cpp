@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "api/dispatch.h"
 #include "api/kv_cache/page_store.h"
-#include "ops/transfer/tokens.h"
+#include "api/transfers.h"
 #include "ops/attention/problem.h"
+#include "ops/transfer/tokens.h"
 
 namespace foveal {
 namespace {

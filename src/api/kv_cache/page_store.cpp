@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "api/backends.h"
-#include "api/dispatch.h"
+#include "api/transfers.h"
 #include "base/views.h"
 
 namespace foveal::api {

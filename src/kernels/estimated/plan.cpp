@@ -37,8 +37,9 @@ double peak_tflops(const DeviceModel& device, Scalar dtype) {
 }
 
 /// False if the tile does not fit a compute unit.
-template <class Search, class Tiling>
-bool offer_tile(Search& search, const Tiling& tiling, Tile tile, const TileWork& work) {
+template <class Problem>
+bool offer_tile(Search<Problem>& search, const typename Choice<Problem>::Tiling& tiling, Tile tile,
+                const TileWork& work) {
   const DeviceModel& device = search.device;
   const double room = static_cast<double>(device.shared_memory_bytes) - work.resident_bytes;
   const int stages = static_cast<int>(std::min<double>(room / work.step_bytes, kMaxStages));
@@ -47,12 +48,12 @@ bool offer_tile(Search& search, const Tiling& tiling, Tile tile, const TileWork&
   const double bytes_per_us = kUnitBandwidthRatio * device.memory_gbps * 1e3 / device.compute_units;
   const double flops_per_us = work.tflops * 1e6 / device.compute_units;
   const double part_us = work.result_floats * sizeof(float) / bytes_per_us;
-  Choice<Tiling> build{.summary = {.kernel = "estimated",
-                                   .tile = tile,
-                                   .stages = stages,
-                                   .workers = device.compute_units},
-                       .tiling = tiling,
-                       .dealt_on_demand = true};
+  Choice<Problem> build{.summary = {.kernel = "estimated",
+                                    .tile = tile,
+                                    .stages = stages,
+                                    .workers = device.compute_units},
+                        .tiling = tiling,
+                        .dealt_on_demand = true};
   build.costs = {.step_us = std::max({work.step_flops / flops_per_us,
                                       work.step_bytes / bytes_per_us, kLatencyUs / stages}),
                  .item_us = kLatencyUs + part_us / 2,
@@ -60,11 +61,15 @@ bool offer_tile(Search& search, const Tiling& tiling, Tile tile, const TileWork&
                  .merge_part_us = part_us,
                  .launch_us = device.launch_us,
                  .floor_us = memory_floor_us(search.problem, device)};
+  build.add_launches = [floats = work.result_floats](const Problem& /*problem*/,
+                                                     const Choice<Problem>& choice,
+                                                     Plan<Problem>& plan) {
+    plan.reserve(sizeof(std::uint64_t) * choice.counters());
+    plan.reserve(sizeof(float) * static_cast<std::size_t>(floats) * choice.slots());
+  };
   search.offer(build);
   return true;
 }
-
-}  // namespace
 
 void offer_estimated_attention(AttentionSearch& search) {
   const portable::AttentionProblem& p = search.problem;
@@ -106,5 +111,10 @@ void offer_estimated_matmul(MatmulSearch& search) {
   }
   if (!fits) search.refuse("estimated: no tile fits a compute unit");
 }
+
+}  // namespace
+
+extern const AttentionKernel kEstimatedAttention{offer_estimated_attention};
+extern const MatmulKernel kEstimatedMatmul{offer_estimated_matmul};
 
 }  // namespace foveal::planner

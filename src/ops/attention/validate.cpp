@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/views.h"
-#include "ops/attention/mask.h"
 #include "foveal/internal/limits.h"
+#include "ops/attention/mask.h"
 
 namespace foveal::core {
 namespace {

@@ -3,8 +3,8 @@
 // Whatever the index arrays hold, all that is returned here is in bounds.
 #pragma once
 
-#include "ops/transfer/rotation.h"
 #include "base/convert.h"
+#include "ops/transfer/rotation.h"
 
 namespace foveal::portable {
 

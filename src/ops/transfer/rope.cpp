@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
-#include "ops/transfer/tokens.h"
 #include "base/overlap.h"
+#include "ops/transfer/tokens.h"
 
 namespace foveal::core {
 namespace {

@@ -1,9 +1,9 @@
 // What this machine's processor can do.
 #pragma once
 
-#include "tile/simd/kernels.h"
 #include "foveal/plan.h"
 #include "tile/simd/config.h"
+#include "tile/simd/kernels.h"
 
 namespace foveal::cpu {
 

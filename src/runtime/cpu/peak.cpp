@@ -3,9 +3,9 @@
 #include <atomic>
 #include <chrono>
 
+#include "foveal/internal/cpu.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/parallel.h"
-#include "foveal/internal/cpu.h"
 
 namespace foveal::internal {
 

@@ -4,34 +4,20 @@
 #include <new>
 #include <string>
 
-#include "kernels/attention/cpu/launch.h"
 #include "runtime/cpu/device.h"
-#include "kernels/matmul/cpu/launch.h"
 
 namespace foveal::cpu {
 namespace {
 
 constexpr std::align_val_t kAlignment{256};
 
-class CpuBackend final : public planner::Backend {
+class CpuBackend final : public BackendKernels {
  public:
   [[nodiscard]] int device_count() const override { return 1; }
 
   [[nodiscard]] const DeviceModel& model(int /*device*/) const override {
     static const DeviceModel queried = query_device_model();
     return queried;
-  }
-
-  [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const portable::AttentionProblem& problem, const planner::AttentionChoice& choice,
-      int /*device*/) const override {
-    return prepare_attention(problem, choice);
-  }
-
-  [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(
-      const portable::MatmulProblem& problem, const planner::MatmulChoice& choice,
-      int /*device*/) const override {
-    return prepare_matmul(problem, choice);
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int /*device*/, void* /*stream*/) const override {
@@ -59,7 +45,7 @@ class CpuBackend final : public planner::Backend {
 
 }  // namespace
 
-planner::Backend& backend() {
+const planner::Backend& backend() {
   static CpuBackend instance;
   return instance;
 }

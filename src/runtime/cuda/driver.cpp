@@ -16,7 +16,7 @@ constexpr const char* kForked =
 
 std::atomic<bool> forked{false};
 
-Driver bind_driver(const SharedLibrary& library) {
+Driver bind_driver(const core::SharedLibrary& library) {
   Driver d{};
   library.bind(d.init, "cuInit");
   library.bind(d.version, "cuDriverGetVersion");
@@ -54,7 +54,7 @@ std::string describe(const Driver& d, Result result) {
 }
 
 Driver start_driver() {
-  const SharedLibrary library(kLibrary);
+  const core::SharedLibrary library(kLibrary);
   if (!library) {
     throw BackendError(core::join("no NVIDIA driver was found (", library.error(),
                                   "): install one for CUDA 12 or later"));
@@ -81,7 +81,7 @@ const Driver& driver() {
 }
 
 int driver_major_version() {
-  const SharedLibrary library(kLibrary);
+  const core::SharedLibrary library(kLibrary);
   if (!library) return 0;
   decltype(Driver::version) query = nullptr;
   library.bind(query, "cuDriverGetVersion");

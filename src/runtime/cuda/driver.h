@@ -1,5 +1,6 @@
 // The part of the CUDA driver's interface that foveal calls. It is declared here so that building
-// needs no toolkit; tests/runtime/cuda/driver_abi_test.cpp compares it with cuda.h where there is one.
+// needs no toolkit; tests/runtime/cuda/driver_abi_test.cpp compares it with cuda.h where there is
+// one.
 #pragma once
 
 #include <cstddef>

@@ -1,89 +1,23 @@
 #include "runtime/cuda/runtime.h"
 
-#include "base/text.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/launcher.h"
-#include "kernels/copy/cuda/launch.h"
+#include "runtime/cuda/launch.h"
 
 namespace foveal::cuda {
 namespace {
 
-using planner::AttentionChoice;
-using planner::Executable;
-using planner::MatmulChoice;
-using portable::AttentionProblem;
-using portable::MatmulProblem;
-
-template <class Launcher, class Choice>
-const Launcher& launcher_among(std::initializer_list<const Launcher*> all, const Choice& choice) {
-  for (const Launcher* launcher : all) {
-    if (choice.config.type() == launcher->config_type) return *launcher;
-  }
-  throw InvalidArgument(core::join("the kernel ", choice.summary.kernel, " is not a CUDA kernel"));
-}
-
-const AttentionLauncher& launcher_for(const AttentionChoice& choice) {
-  return launcher_among({&kHopperAttention, &kDecode, &kAmpereAttention}, choice);
-}
-
-const MatmulLauncher& launcher_for(const MatmulChoice& choice) {
-  return launcher_among({&kHopperMatmul, &kAmpereMatmul}, choice);
-}
-
-/// Runs an executable with its device's context current.
-template <class Problem>
-class OnDevice final : public Executable<Problem> {
- public:
-  OnDevice(std::unique_ptr<Executable<Problem>> inner, int device)
-      : inner_(std::move(inner)), device_(device) {}
-
-  [[nodiscard]] std::size_t workspace_bytes() const override { return inner_->workspace_bytes(); }
-
-  void run(const Problem& problem, const Context& context) const override {
-    const DeviceScope scope(device_);
-    inner_->run(problem, context);
-  }
-
- private:
-  std::unique_ptr<Executable<Problem>> inner_;
-  int device_;
-};
-
-template <class Problem, class Choice>
-std::unique_ptr<Executable<Problem>> prepare_on(int device, const Problem& problem,
-                                                const Choice& choice) {
-  require_supported(device);
-  const auto& launcher = launcher_for(choice);
-  const planner::Repacking<Problem> plan = planner::repack(problem, choice.copies);
-  const Kernel kernel(launcher.source(choice), device);
-  const DeviceScope scope(device);
-  auto executable = launcher.prepare(plan.problem, choice, kernel);
-  if (!plan.copies.empty()) executable = with_copies(std::move(executable), plan, device);
-  return std::make_unique<OnDevice<Problem>>(std::move(executable), device);
-}
-
-template <class Problem, class Choice>
-std::vector<KernelSource> sources_of(const Problem& problem, const Choice& choice) {
-  const planner::Repacking<Problem> plan = planner::repack(problem, choice.copies);
-  std::vector<KernelSource> sources{launcher_for(choice).source(choice)};
-  if (!plan.copies.empty()) sources.push_back(strided_copy_source());
-  return sources;
-}
-
-class CudaBackend final : public planner::Backend {
+class CudaBackend final : public BackendKernels {
  public:
   [[nodiscard]] int device_count() const override { return cuda::device_count(); }
   [[nodiscard]] const DeviceModel& model(int device) const override { return model_of(device); }
-
-  [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const AttentionProblem& problem, const AttentionChoice& choice, int device) const override {
-    return prepare_on(device, problem, choice);
+  [[nodiscard]] const DeviceModel& usable_model(int device) const override {
+    require_supported(device);
+    return model_of(device);
   }
-  [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(const MatmulProblem& problem,
-                                                                   const MatmulChoice& choice,
-                                                                   int device) const override {
-    return prepare_on(device, problem, choice);
+
+  [[nodiscard]] void* load(const KernelSource& build, int device) const override {
+    return cuda::load(build, device);
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int device, void* stream) const override {
@@ -142,18 +76,9 @@ class CudaBackend final : public planner::Backend {
 
 }  // namespace
 
-planner::Backend& backend() {
+const planner::Backend& backend() {
   static CudaBackend instance;
   return instance;
-}
-
-std::vector<KernelSource> kernel_sources(const AttentionProblem& problem,
-                                         const AttentionChoice& choice) {
-  return sources_of(problem, choice);
-}
-
-std::vector<KernelSource> kernel_sources(const MatmulProblem& problem, const MatmulChoice& choice) {
-  return sources_of(problem, choice);
 }
 
 }  // namespace foveal::cuda

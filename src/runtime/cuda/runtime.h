@@ -1,20 +1,20 @@
-// The back end for NVIDIA GPUs: Hopper's kernels and the general ones.
+// The back end for NVIDIA GPUs. It loads nothing until it is used.
 #pragma once
 
-#include <vector>
-
-#include "runtime/jit/kernel_source.h"
 #include "runtime/runtime.h"
 
 namespace foveal::cuda {
 
-/// Loads nothing until it is used.
-planner::Backend& backend();
+/// The part that src/kernels defines. The rest is in runtime.cpp.
+class BackendKernels : public planner::Backend {
+ public:
+  void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
+                int device, const Context& context) const override;
+  void merge(const portable::Merge& merge, int device, const Context& context) const override;
+  void scan_mask(const portable::MaskScan& scan, int device, const Context& context) const override;
+  void copy(const TensorView& from, const TensorView& to, const Context& context) const override;
+};
 
-/// Every kernel that preparing `choice` loads, repacking included. Needs no GPU.
-std::vector<KernelSource> kernel_sources(const portable::AttentionProblem& problem,
-                                         const planner::AttentionChoice& choice);
-std::vector<KernelSource> kernel_sources(const portable::MatmulProblem& problem,
-                                         const planner::MatmulChoice& choice);
+const planner::Backend& backend();
 
 }  // namespace foveal::cuda

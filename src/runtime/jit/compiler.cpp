@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "base/environment.h"
+#include "base/shared_library.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/jit/embedded_headers.h"
-#include "base/shared_library.h"
 
 namespace foveal::cuda {
 namespace {
@@ -34,7 +34,8 @@ struct Nvrtc {
 
 std::vector<std::string> candidate_libraries() {
   if (std::string path = core::environment("FOVEAL_NVRTC"); !path.empty()) return {path};
-  const fs::path packages = fs::path(library_path(&compiler_info)).parent_path().parent_path();
+  const fs::path packages =
+      fs::path(core::library_path(&compiler_info)).parent_path().parent_path();
   const std::string toolkit = core::environment("CUDA_HOME");
   const int driver_major = driver_major_version();
 
@@ -50,13 +51,13 @@ std::vector<std::string> candidate_libraries() {
   return candidates;
 }
 
-Nvrtc bind_nvrtc(const SharedLibrary& library) {
+Nvrtc bind_nvrtc(const core::SharedLibrary& library) {
   Nvrtc n{};
   library.bind(n.version, "nvrtcVersion");
   int major = 0;
   int minor = 0;
   n.version(&major, &minor);
-  n.info.path = library_path(n.version);
+  n.info.path = core::library_path(n.version);
   n.info.version = core::join(major, ".", minor);
   if (100 * major + minor < kOldestVersion) {
     throw BackendError(core::join(n.info.path, " is too old: it is version ", n.info.version));
@@ -74,7 +75,7 @@ Nvrtc bind_nvrtc(const SharedLibrary& library) {
   std::error_code ignored;
   n.info.build = core::join(n.info.version, "/", fs::file_size(n.info.path, ignored));
   // NVRTC opens this by name alone, which fails in a folder that the loader does not search.
-  const SharedLibrary builtins(
+  const core::SharedLibrary builtins(
       fs::path(n.info.path).replace_filename("libnvrtc-builtins.so." + n.info.version));
   return n;
 }
@@ -82,7 +83,7 @@ Nvrtc bind_nvrtc(const SharedLibrary& library) {
 Nvrtc load_nvrtc() {
   std::string reason;
   for (const std::string& name : candidate_libraries()) {
-    const SharedLibrary library(name);
+    const core::SharedLibrary library(name);
     try {
       if (library) return bind_nvrtc(library);
       if (reason.empty()) reason = library.error();

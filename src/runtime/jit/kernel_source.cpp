@@ -7,9 +7,10 @@ namespace foveal::cuda {
 KernelSource kernel_source(const KernelEntry& entry, std::span<const std::byte> config,
                            std::size_t params_bytes) {
   std::string bytes;
-  for (const std::byte byte : config) bytes += core::join(static_cast<int>(byte), ",");
+  for (const std::byte byte : config) bytes += std::to_string(static_cast<int>(byte)) + ',';
   // clang-format off
   return {std::string(entry.name), core::join(
+      entry.source, "\n"
       "#include \"", entry.header, "\"\n"
       "namespace foveal {\n"
       "struct ConfigBytes { unsigned char bytes[", config.size(), "]; };\n"

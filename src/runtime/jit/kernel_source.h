@@ -1,4 +1,4 @@
-// The few lines of CUDA C++ that pick one build of an embedded kernel.
+// A build: an embedded kernel, a config and optional source, as the text that is compiled.
 #pragma once
 
 #include <cstddef>
@@ -26,6 +26,8 @@ struct KernelEntry {
   std::string_view params_type;
   int threads = 0;
   int blocks_per_unit = 1;  ///< With `threads`, the launch bounds: they cap the registers.
+  /// Code that no header holds, such as a caller's own score function. It goes before the header.
+  std::string_view source;
 };
 
 KernelSource kernel_source(const KernelEntry& entry, std::span<const std::byte> config,

@@ -6,10 +6,10 @@
 #include <optional>
 #include <string>
 
+#include "foveal/runtime.h"
 #include "runtime/jit/archive.h"
 #include "runtime/jit/disk_cache.h"
 #include "runtime/jit/kernel_source.h"
-#include "foveal/runtime.h"
 
 namespace foveal::cuda {
 

@@ -1,5 +1,5 @@
-// What libfoveal_sycl.so offers to the core. host/ is built with the core, by any compiler, and
-// makes every decision; device/ is the library, which a SYCL compiler builds.
+// What libfoveal_sycl.so offers to the core, which any compiler builds and which makes every
+// decision. The library is the SYCL device/ folders, which a SYCL compiler builds.
 #pragma once
 
 #include <cstddef>
@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 
+#include "ops/attention/mask_scan.h"
 #include "ops/merge/problem.h"
 #include "tile/sycl/config.h"
-#include "ops/attention/mask_scan.h"
 
 namespace foveal::oneapi {
 

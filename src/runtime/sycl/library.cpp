@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/environment.h"
+#include "base/shared_library.h"
 #include "base/text.h"
 #include "foveal/error.h"
 
@@ -16,16 +17,14 @@ namespace {
 
 std::atomic<bool> forked{false};
 
-std::string library_path() {
+std::string path_of_library() {
   if (std::string chosen = core::environment("FOVEAL_SYCL_LIBRARY"); !chosen.empty()) return chosen;
-  Dl_info own{};
-  const std::string file =
-      dladdr(reinterpret_cast<void*>(&library_path), &own) != 0 ? own.dli_fname : "";
-  return file.substr(0, file.rfind('/') + 1) + "libfoveal_sycl.so";
+  const std::string own = core::library_path(&path_of_library);
+  return own.substr(0, own.rfind('/') + 1) + "libfoveal_sycl.so";
 }
 
 const Runtime& open_library() {
-  const std::string path = library_path();
+  const std::string path = path_of_library();
   if (access(path.c_str(), F_OK) != 0) {
     throw BackendError(core::join("the SYCL library is not at ", path,
                                   ": build foveal with FOVEAL_SYCL_COMPILER=icpx, or set "

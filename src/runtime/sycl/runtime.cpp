@@ -4,22 +4,13 @@
 #include <mutex>
 
 #include "base/text.h"
-#include "schedule/teams.h"
-#include "runtime/sycl/executables.h"
 #include "runtime/sycl/library.h"
 #include "runtime/sycl/model.h"
 
 namespace foveal::oneapi {
 namespace {
 
-/// The device's model, if the kernels can run there.
-const DeviceModel& usable(int device) {
-  const DeviceModel& model = backend().model(device);
-  if (model.backend == BackendKind::sycl) return model;
-  throw BackendError(core::join("the kernels cannot run on sycl:", device, ", ", model.name));
-}
-
-class SyclBackend final : public planner::Backend {
+class SyclBackend final : public BackendKernels {
  public:
   [[nodiscard]] int device_count() const override {
     if (const int count = runtime().device_count(); count > 0) return count;
@@ -37,17 +28,10 @@ class SyclBackend final : public planner::Backend {
     return models_.emplace(device, model_of(runtime().facts(device), multiply)).first->second;
   }
 
-  [[nodiscard]] std::unique_ptr<planner::AttentionExecutable> prepare(
-      const portable::AttentionProblem& problem, const planner::AttentionChoice& choice,
-      int device) const override {
-    usable(device);
-    return executable_for(problem, choice, device);
-  }
-  [[nodiscard]] std::unique_ptr<planner::MatmulExecutable> prepare(
-      const portable::MatmulProblem& problem, const planner::MatmulChoice& choice,
-      int device) const override {
-    usable(device);
-    return executable_for(problem, choice, device);
+  [[nodiscard]] const DeviceModel& usable_model(int device) const override {
+    const DeviceModel& found = model(device);
+    if (found.backend == BackendKind::sycl) return found;
+    throw BackendError(core::join("the kernels cannot run on sycl:", device, ", ", found.name));
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int device, void* stream) const override {
@@ -78,20 +62,6 @@ class SyclBackend final : public planner::Backend {
   mutable std::map<int, DeviceModel> models_;
 };
 
-class SyclCacheKernels final : public core::CacheKernels {
- public:
-  void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
-                int device, const Context& context) const override {
-    const auto [build, grid] = planner::transfer_lanes(transfer, usable(device));
-    runtime().transfer({device, context.stream}, build, transfer, grid, constants);
-  }
-
-  void merge(const portable::Merge& merge, int device, const Context& context) const override {
-    const auto [build, params] = planner::merge_lanes(merge, usable(device));
-    runtime().merge({device, context.stream}, build, params);
-  }
-};
-
 }  // namespace
 
 const planner::Backend& backend() {
@@ -100,14 +70,15 @@ const planner::Backend& backend() {
   return *instance;
 }
 
-const core::CacheKernels& cache_kernels() {
-  static const SyclCacheKernels kernels;
-  return kernels;
+void BackendKernels::scan_mask(const portable::MaskScan& scan, int device,
+                               const Context& context) const {
+  static_cast<void>(usable_model(device));
+  runtime().scan_mask({device, context.stream}, scan);
 }
 
-void scan_mask(const portable::MaskScan& scan, int device, void* queue) {
-  usable(device);
-  runtime().scan_mask({device, queue}, scan);
+void BackendKernels::copy(const TensorView& /*from*/, const TensorView& /*to*/,
+                          const Context& /*context*/) const {
+  throw InvalidArgument("copy: from must be on the CPU or a CUDA GPU");
 }
 
 }  // namespace foveal::oneapi

@@ -1,14 +1,20 @@
 // The SYCL back end. It is always built, and says what is missing if libfoveal_sycl.so is.
 #pragma once
 
-#include "runtime/transfer_kernels.h"
 #include "runtime/runtime.h"
-#include "ops/attention/mask_scan.h"
 
 namespace foveal::oneapi {
 
+/// The part that src/kernels defines. The rest is in runtime.cpp.
+class BackendKernels : public planner::Backend {
+ public:
+  void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
+                int device, const Context& context) const override;
+  void merge(const portable::Merge& merge, int device, const Context& context) const override;
+  void scan_mask(const portable::MaskScan& scan, int device, const Context& context) const override;
+  void copy(const TensorView& from, const TensorView& to, const Context& context) const override;
+};
+
 const planner::Backend& backend();
-const core::CacheKernels& cache_kernels();
-void scan_mask(const portable::MaskScan& scan, int device, void* queue);
 
 }  // namespace foveal::oneapi

@@ -72,9 +72,10 @@ inline constexpr double kSlowestCoreLag = 0.15;
 
 /// Offers `build` under each schedule. Those that deal whole tiles on demand get `sliced` as their
 /// configuration.
-template <class Problem, class Tiling>
-void offer_on_cpu(Search<Problem, Tiling>& search, Choice<Tiling> build,
-                  const portable::CpuConfig& whole, const portable::CpuConfig& sliced) {
+template <class Problem>
+void offer_on_cpu(Search<Problem>& search, Choice<Problem> build, const portable::CpuConfig& whole,
+                  const portable::CpuConfig& sliced,
+                  AddLaunches<portable::CpuConfig, Problem> add_launches) {
   build.summary.stages = 1;
   build.summary.workers = search.device.compute_units;
   build.dealt_on_demand = true;
@@ -82,11 +83,11 @@ void offer_on_cpu(Search<Problem, Tiling>& search, Choice<Tiling> build,
   build.costs.floor_us = memory_floor_us(search.problem, search.device);
   const std::size_t before = search.choices.size();
   search.offer(build);
-  for (Choice<Tiling>& choice : std::span(search.choices).subspan(before)) {
+  for (Choice<Problem>& choice : std::span(search.choices).subspan(before)) {
     const bool can_slice =
         choice.dealt_on_demand && choice.summary.schedule == Schedule::data_parallel;
     const portable::CpuConfig& config = can_slice ? sliced : whole;
-    choice.config = config;
+    choice.configure(config, add_launches);
     const portable::Partition& cut = choice.partition;
     const double shared = static_cast<double>(choice.summary.shared_tiles) / choice.tiling.count;
     const double last_unit = (cut.workers - 1.0) / std::max(cut.units(), cut.workers);

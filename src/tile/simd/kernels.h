@@ -10,8 +10,8 @@
 // rounded up to that.
 #pragma once
 
-#include "tile/simd/lines.h"
 #include "tile/simd/config.h"
+#include "tile/simd/lines.h"
 
 namespace foveal::cpu {
 

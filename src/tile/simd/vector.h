@@ -9,8 +9,8 @@
 // put(index, vector).
 #pragma once
 
-#include "tile/simd/kernels.h"
 #include "base/convert.h"
+#include "tile/simd/kernels.h"
 
 #define FOVEAL_UNROLL _Pragma("GCC unroll 32")
 

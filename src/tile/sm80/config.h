@@ -1,4 +1,4 @@
-// The general CUDA kernels, for compute capability 8.0 and up: their builds, shared memory and
+// The Ampere kernels, for compute capability 8.0 and up: their builds, shared memory and
 // parameters.
 #pragma once
 

@@ -1,4 +1,4 @@
-// What the general CUDA kernels' cost models share: one multiprocessor's limits and rates.
+// What the Ampere kernels' cost models share: one multiprocessor's limits and rates.
 #pragma once
 
 #include <algorithm>
@@ -51,7 +51,6 @@ class Multiprocessor {
     const double part_us = load_us(result_floats * sizeof(float));
     build.summary.workers = config.blocks_per_unit * device_.compute_units;
     build.dealt_on_demand = true;
-    build.config = config;
     build.costs.step_us = std::max(config.blocks_per_unit * busy_us, lone_us);
     build.costs.lone_step_us = std::max(busy_us, lone_us);
     build.costs.item_us = 6 * kLatencyUs + part_us;

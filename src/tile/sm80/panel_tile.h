@@ -5,11 +5,11 @@
 // line of global memory lands across two of shared memory.
 #pragma once
 
+#include "tile/sm80/config.h"
+#include "tile/sm80/fragment.h"
 #include "tile/sm80/ptx/async_copy.h"
 #include "tile/sm80/ptx/mma.h"
 #include "tile/sm80/ptx/widen.h"
-#include "tile/sm80/fragment.h"
-#include "tile/sm80/config.h"
 
 namespace foveal::cuda {
 

@@ -4,9 +4,9 @@
 // store, and so that one build serves every dtype.
 #pragma once
 
-#include "tile/sm80/fragment.h"
-#include "tile/sm80/config.h"
 #include "base/convert.h"
+#include "tile/sm80/config.h"
+#include "tile/sm80/fragment.h"
 
 namespace foveal::cuda {
 

@@ -1,9 +1,9 @@
 // A block's way through the partitioner's items, and the meeting of a split tile's parts.
 #pragma once
 
+#include "tile/sm80/config.h"
 #include "tile/sm80/counter.h"
 #include "tile/sm80/lanes.h"
-#include "tile/sm80/config.h"
 
 namespace foveal::cuda {
 

@@ -4,8 +4,8 @@
 // neither d nor a's registers until wgmma_wait() and d.pin().
 #pragma once
 
-#include "tile/sm90/ptx/wgmma.h"
 #include "tile/sm80/fragment.h"
+#include "tile/sm90/ptx/wgmma.h"
 #include "tile/sm90/shared_tile.h"
 
 namespace foveal::cuda {

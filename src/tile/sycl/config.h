@@ -5,8 +5,8 @@
 #pragma once
 
 #include "ops/attention/tiles.h"
-#include "ops/transfer/lanes.h"
 #include "ops/matmul/tiles.h"
+#include "ops/transfer/lanes.h"
 #include "schedule/partition.h"
 
 namespace foveal::portable {

@@ -27,7 +27,7 @@ struct SyclStep {
   double scores = 0;
 };
 
-/// Fills in a build's config, workers and costs. False if a core cannot hold one work-group.
+/// Fills in a build's workers and costs. False if a core cannot hold one work-group.
 template <class Choice, class Config>
 bool fit_sycl_build(Choice& build, const Config& config, const DeviceModel& device,
                     const SyclStep& step, double results) {
@@ -58,7 +58,6 @@ bool fit_sycl_build(Choice& build, const Config& config, const DeviceModel& devi
       time_us(kElementCost * step.staged + kScoreCost * step.scores, device.vector_tflops);
   const double result_us = time_us(groups * kElementCost * results, device.vector_tflops);
 
-  build.config = config;
   build.dealt_on_demand = true;
   build.summary.stages = 1;
   build.summary.workers = groups * device.compute_units;

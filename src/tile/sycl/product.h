@@ -66,7 +66,7 @@ struct SubGroupFma {
 };
 
 /// It takes a lane's share of an accumulator to be one column, top to bottom. The extension does
-/// not promise that, so host/self_check.h must pass on a device before this form runs there.
+/// not promise that, so a device must pass self_check.h before this form runs there.
 template <class Element>
 struct JointMatrix {
   using Operand = Element;

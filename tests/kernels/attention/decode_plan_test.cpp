@@ -1,12 +1,12 @@
-#include "kernels/attention/decode/config.h"
+#include "kernels/attention/decode/plan.h"
 
 #include <gtest/gtest.h>
 
 #include <set>
 #include <string>
 
-#include "kernels/registry.h"
-#include "schedule/select.h"
+#include "kernels/select.h"
+#include "support/choices.h"
 #include "support/decode_problems.h"
 
 namespace foveal::planner {
@@ -26,12 +26,12 @@ struct Offers {
 Offers offers_for(const AttentionProblem& problem, const DeviceModel& device) {
   const PlanOptions options;
   AttentionSearch search{problem, device, options};
-  offer_decode(search);
+  kDecode.offer(search);
   return {search.choices, search.refusals};
 }
 
 DecodeConfig config_of(const AttentionChoice& choice) {
-  return std::any_cast<DecodeConfig>(choice.config);
+  return testing::config_of<DecodeConfig>(choice);
 }
 
 DeviceModel with_99_kib() {
@@ -57,7 +57,7 @@ void expect_legal(const AttentionProblem& problem, const DeviceModel& device) {
   }
 }
 
-TEST(DecodeFamily, EveryShapeHasABuildThatFits) {
+TEST(DecodePlan, EveryShapeHasABuildThatFits) {
   for (const DeviceModel& device : {device_model("h100"), device_model("a100"), with_99_kib()}) {
     for (const int head_dim : {16, 64, 80, 128, 256, 512, 576}) {
       for (const auto& [heads, q_len] : {std::pair{2, 1}, {14, 3}, {16, 16}, {256, 2}}) {
@@ -78,26 +78,26 @@ TEST(DecodeFamily, EveryShapeHasABuildThatFits) {
   }
 }
 
-TEST(DecodeFamily, AGroupAndItsDraftTokensReadTheirKeysOnce) {
+TEST(DecodePlan, AGroupAndItsDraftTokensReadTheirKeysOnce) {
   for (const int q_len : {1, 4, 16}) {
     const auto choice = select(decode_problem({.q_len = q_len}), device_model("h100"), {});
     EXPECT_EQ(choice.tiling.count, 4 * 8) << q_len;
   }
 }
 
-TEST(DecodeFamily, RaggedLengthsAreBalancedByStreamK) {
+TEST(DecodePlan, RaggedLengthsAreBalancedByStreamK) {
   const auto problem = testing::with_pages(decode_problem({.batch = 32}), 16);
   const auto choice = select(problem, device_model("h100"), {});
   EXPECT_EQ(choice.summary.kernel, "decode");
   EXPECT_EQ(choice.summary.schedule, Schedule::stream_k);
 }
 
-TEST(DecodeFamily, AShortLaunchDoesWithoutStreamK) {
+TEST(DecodePlan, AShortLaunchDoesWithoutStreamK) {
   const auto problem = testing::with_pages(decode_problem({.batch = 16, .kv_len = 512}), 16);
   EXPECT_EQ(select(problem, device_model("h100"), {}).summary.schedule, Schedule::data_parallel);
 }
 
-TEST(DecodeFamily, ShortItemsGetTwoWorkersOnEachUnit) {
+TEST(DecodePlan, ShortItemsGetTwoWorkersOnEachUnit) {
   const DeviceModel device = device_model("h100");
   const auto capacity = [&](int kv_len) {
     return select(decode_problem({.batch = 512, .kv_len = kv_len}), device, {}).summary.capacity;
@@ -106,7 +106,7 @@ TEST(DecodeFamily, ShortItemsGetTwoWorkersOnEachUnit) {
   EXPECT_EQ(capacity(400), device.compute_units);
 }
 
-TEST(DecodeFamily, TallTilesTakeWgmmaOnHopperAlone) {
+TEST(DecodePlan, TallTilesTakeWgmmaOnHopperAlone) {
   const auto latent = testing::with_pages(
       decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
       64);
@@ -117,7 +117,7 @@ TEST(DecodeFamily, TallTilesTakeWgmmaOnHopperAlone) {
   EXPECT_EQ(select(prime_group, device_model("h100"), {}).tiling.pack, 71);
 }
 
-TEST(DecodeFamily, BatchInvariantBuildsAndCutsIgnoreTheBatch) {
+TEST(DecodePlan, BatchInvariantBuildsAndCutsIgnoreTheBatch) {
   const auto chosen = [](int batch, int kv_len) {
     auto problem = testing::with_pages(decode_problem({.batch = batch, .kv_len = kv_len}), 16);
     problem.batch_invariant = 1;
@@ -128,7 +128,7 @@ TEST(DecodeFamily, BatchInvariantBuildsAndCutsIgnoreTheBatch) {
   EXPECT_EQ(chosen(1, 8192), chosen(64, 65536));
 }
 
-TEST(DecodeFamily, RefusesWhatItCannotLoadDirectly) {
+TEST(DecodePlan, RefusesWhatItCannotLoadDirectly) {
   const auto refusal = [](const AttentionProblem& problem) {
     const Offers offers = offers_for(problem, device_model("h100"));
     return offers.choices.empty() ? offers.refusals.at(0) : "";

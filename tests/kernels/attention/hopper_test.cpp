@@ -1,14 +1,13 @@
 // Hopper's prefill builds, with no GPU: which are offered, and that they compile cleanly.
-#include "kernels/attention/hopper/config.h"
+#include "kernels/attention/hopper/plan.h"
 
 #include <gtest/gtest.h>
 
-#include <any>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "kernels/registry.h"
+#include "support/choices.h"
 #include "support/cuda_compile.h"
 #include "support/decode_problems.h"
 
@@ -40,13 +39,13 @@ AttentionChoice planned(const AttentionProblem& problem, const PlanOptions& opti
   return planner::select(problem, device_model("h100"), options);
 }
 
-Config config_of(const AttentionChoice& choice) { return std::any_cast<Config>(choice.config); }
+Config config_of(const AttentionChoice& choice) { return testing::config_of<Config>(choice); }
 
 std::vector<AttentionChoice> offered(const AttentionProblem& problem) {
   const DeviceModel device = device_model("h100");
   const PlanOptions options;
   planner::AttentionSearch search{problem, device, options};
-  planner::offer_hopper_attention(search);
+  planner::kHopperAttention.offer(search);
   return search.choices;
 }
 
@@ -200,7 +199,7 @@ TEST(HopperAttention, TightBuildsKeepTheirProductsAsynchronous) {
   sparse.mask_blocks = {.seq = 64, .dim = 1, .dtype = Scalar::i8, .alignment = 16};
   for (const AttentionProblem& p : {prefill(16384, 128, Scalar::e4m3), sparse}) {
     const AttentionChoice choice = planned(p, {.schedule = Schedule::data_parallel});
-    testing::compile_cleanly(cuda::kernel_sources(p, choice).front(), 90,
+    testing::compile_cleanly(planner::plan_of(p, choice).builds.back(), 90,
                              /*most_spilled_bytes=*/96);
   }
 }

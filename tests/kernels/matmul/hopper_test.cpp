@@ -1,17 +1,16 @@
 // The Hopper matmul's builds, with no GPU: which are offered, and that they compile cleanly.
-#include "kernels/matmul/hopper/config.h"
+#include "kernels/matmul/hopper/plan.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <any>
 #include <numeric>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "schedule/clusters.h"
-#include "kernels/registry.h"
+#include "support/choices.h"
 #include "support/cuda_compile.h"
 
 namespace foveal {
@@ -43,12 +42,12 @@ MatmulChoice planned(const MatmulProblem& problem, const PlanOptions& options = 
   return planner::select(problem, device_model("h100"), options);
 }
 
-Config config_of(const MatmulChoice& choice) { return std::any_cast<Config>(choice.config); }
+Config config_of(const MatmulChoice& choice) { return testing::config_of<Config>(choice); }
 
 std::vector<MatmulChoice> offered(const MatmulProblem& problem, const PlanOptions& options = {}) {
   const DeviceModel device = device_model("h100");
   planner::MatmulSearch search{problem, device, options};
-  planner::offer_hopper_matmul(search);
+  planner::kHopperMatmul.offer(search);
   return search.choices;
 }
 

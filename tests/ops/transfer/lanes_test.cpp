@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "ops/transfer/validate.h"
 #include "kernels/transfer/cpu/transfer.h"
-#include "schedule/teams.h"
+#include "kernels/transfer/plan.h"
+#include "ops/transfer/validate.h"
 
 namespace foveal::portable {
 namespace {

@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/cpu/device.h"
 #include "base/convert.h"
 #include "ops/reference.h"
+#include "runtime/cpu/device.h"
 #include "support/host_arrays.h"
 
 namespace foveal::cpu {

@@ -1,11 +1,13 @@
-// The builds of cuda/device/kernels/ampere_attention.h, which runs any problem.
+// The builds of the Ampere attention kernel, which runs any problem.
 #include <array>
 #include <optional>
 
 #include "base/text.h"
+#include "kernels/copy/cuda/launch.h"
 #include "kernels/registry.h"
-#include "tile/sm80/costs.h"
+#include "runtime/cuda/persistent_launch.h"
 #include "schedule/repack.h"
+#include "tile/sm80/costs.h"
 
 namespace foveal::planner {
 namespace {
@@ -15,6 +17,7 @@ using portable::bytes_of;
 using portable::ceil_div;
 using portable::Scalar;
 using Config = portable::AmpereAttentionConfig;
+using Params = portable::AmpereAttentionParams;
 
 constexpr const char* kKernel = "ampere_attention";
 
@@ -128,7 +131,26 @@ void estimate(AttentionChoice& build, const Config& c, const Multiprocessor& uni
   unit.set_costs(build, c, busy_us, lone_us, rows * c.width());
 }
 
-}  // namespace
+cuda::KernelSource source_of(const Config& config) {
+  return cuda::kernel_source<Params>({.name = "foveal_ampere_attention",
+                                      .header = "kernels/attention/ampere/device/kernel.h",
+                                      .function = "cuda::ampere_attention",
+                                      .config_type = "portable::AmpereAttentionConfig",
+                                      .params_type = "portable::AmpereAttentionParams",
+                                      .threads = config.threads(),
+                                      .blocks_per_unit = config.blocks_per_unit},
+                                     config);
+}
+
+void add_launches(const Config& config, const AttentionProblem& problem,
+                  const AttentionChoice& choice, Plan<AttentionProblem>& plan) {
+  cuda::add_copies(problem, choice.copies, plan);
+  const Params params{.tiling = choice.tiling,
+                      .pack = portable::Divisor(choice.tiling.pack),
+                      .group = portable::Divisor(problem.group()),
+                      .page_size = portable::Divisor(std::max(problem.kv_extent, 1))};
+  cuda::add_persistent_launch(source_of(config), config, params, choice, plan);
+}
 
 void offer_ampere_attention(AttentionSearch& search) {
   if (!runs_ampere_kernels(search, kKernel)) return;
@@ -156,9 +178,14 @@ void offer_ampere_attention(AttentionSearch& search) {
                   .floor_us = memory_floor_us(p, search.device)},
         .copies = copies};
     estimate(build, *config, unit);
+    build.configure(*config, add_launches);
     search.offer(build);
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits shared memory"));
 }
+
+}  // namespace
+
+extern const AttentionKernel kAmpereAttention{offer_ampere_attention};
 
 }  // namespace foveal::planner

@@ -1,8 +1,8 @@
 // How an attention tile finds its keys and values, whatever their layout.
 #pragma once
 
-#include "tile/simd/product.h"
 #include "ops/attention/sequence.h"
+#include "tile/simd/product.h"
 
 namespace foveal::cpu {
 

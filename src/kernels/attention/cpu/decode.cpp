@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/device.h"
 #include "base/convert.h"
+#include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
 

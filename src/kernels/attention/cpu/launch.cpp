@@ -35,17 +35,17 @@ class FlushSubnormals {
 class AttentionWorker {
  public:
   AttentionWorker(Arena& arena, const AttentionProblem& problem,
-                  const planner::AttentionChoice& choice)
+                  const portable::AttentionTiling& tiling, const portable::CpuConfig& config)
       : p_(problem),
-        tiles_(problem, choice.tiling),
-        config_(std::any_cast<portable::CpuConfig>(choice.config)),
-        rows_(arena, problem, choice.tiling),
+        tiles_(problem, tiling),
+        config_(config),
+        rows_(arena, problem, tiling),
         padded_rows_(portable::round_up(rows_.capacity(), kBlock)),
         pitch_(pitch_for(problem.v_dim)),
-        decode_(arena, problem, choice.tiling, rows_),
+        decode_(arena, problem, tiling, rows_),
         whole_(arena.take<float>(slot_size())) {
     if (!few(rows_.capacity())) {
-      prefill_.emplace(arena, problem, choice.tiling, config_.bf16_products, rows_);
+      prefill_.emplace(arena, problem, tiling, config_.bf16_products, rows_);
     }
   }
 
@@ -101,10 +101,10 @@ class AttentionWorker {
 
 }  // namespace
 
-std::unique_ptr<planner::AttentionExecutable> prepare_attention(
-    const AttentionProblem& problem, const planner::AttentionChoice& choice) {
-  return std::make_unique<Launch<AttentionWorker, AttentionProblem, planner::AttentionChoice>>(
-      problem, choice);
+void add_launches(const portable::CpuConfig& config, const portable::AttentionProblem& problem,
+                  const planner::AttentionChoice& choice,
+                  planner::Plan<portable::AttentionProblem>& plan) {
+  add_launch<AttentionWorker>(config, problem, choice, plan);
 }
 
 }  // namespace foveal::cpu

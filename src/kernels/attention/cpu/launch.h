@@ -1,13 +1,13 @@
 // Attention on the CPU.
 #pragma once
 
-#include <memory>
-
-#include "runtime/runtime.h"
+#include "schedule/choice.h"
+#include "tile/simd/config.h"
 
 namespace foveal::cpu {
 
-std::unique_ptr<planner::AttentionExecutable> prepare_attention(
-    const portable::AttentionProblem& problem, const planner::AttentionChoice& choice);
+void add_launches(const portable::CpuConfig& config, const portable::AttentionProblem& problem,
+                  const planner::AttentionChoice& choice,
+                  planner::Plan<portable::AttentionProblem>& plan);
 
 }  // namespace foveal::cpu

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/attention/cpu/launch.h"
 #include "kernels/registry.h"
 #include "tile/simd/costs.h"
 
@@ -123,7 +124,7 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
     sliced.slices = ceil_div(std::min(shape.queries, p.q_len), sliced.slice_queries);
     build.costs.steps_vary = true;  // So that no core is left out to make the rounds even.
   }
-  offer_on_cpu(search, build, whole, sliced);
+  offer_on_cpu(search, build, whole, sliced, cpu::add_launches);
 }
 
 /// As many of a group's heads as fit, and the queries that then fill `rows`.
@@ -167,8 +168,6 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
   }
 }
 
-}  // namespace
-
 void offer_cpu_attention(AttentionSearch& search) {
   const std::optional<Tile>& forced = search.options.tile;
   if (!forced)
@@ -183,5 +182,9 @@ void offer_cpu_attention(AttentionSearch& search) {
   });
   offer_shape(search, {pack, forced->rows / pack, forced->columns});
 }
+
+}  // namespace
+
+extern const AttentionKernel kCpuAttention{offer_cpu_attention};
 
 }  // namespace foveal::planner

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/cpu/device.h"
 #include "base/convert.h"
+#include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/device.h"
 #include "ops/attention/softmax_merge.h"
+#include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
 namespace {

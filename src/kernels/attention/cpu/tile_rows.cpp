@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/device.h"
 #include "base/convert.h"
 #include "ops/attention/mask_blocks.h"
+#include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
 

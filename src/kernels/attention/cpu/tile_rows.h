@@ -1,8 +1,8 @@
 // How an attention tile finds its queries, biases and outputs, whatever their layout.
 #pragma once
 
-#include "tile/simd/arena.h"
 #include "ops/attention/tiles.h"
+#include "tile/simd/arena.h"
 
 namespace foveal::cpu {
 

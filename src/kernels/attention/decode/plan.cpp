@@ -1,5 +1,5 @@
 // The builds of the CUDA decode kernel, and their costs.
-#include "kernels/attention/decode/config.h"
+#include "kernels/attention/decode/plan.h"
 
 #include <algorithm>
 #include <bit>
@@ -10,8 +10,8 @@
 #include <string>
 #include <utility>
 
-#include "schedule/clusters.h"
 #include "kernels/registry.h"
+#include "schedule/clusters.h"
 #include "schedule/repack.h"
 #include "schedule/workload.h"
 
@@ -256,7 +256,7 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   build.tiling = portable::tile_attention(p, rows.pack, rows.queries, c.keys,
                                           section_width(p, search.device, rows.pack));
   build.costs = costs_of(c, p, search.device, rows);
-  build.config = c;
+  build.configure(c, add_launches);
   return build;
 }
 
@@ -344,8 +344,6 @@ int most_rows_for(const AttentionProblem& p, DecodeProduct product) {
   return kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
 }
 
-}  // namespace
-
 void offer_decode(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
   if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
@@ -366,5 +364,19 @@ void offer_decode(AttentionSearch& search) {
     search.refuse("decode: two steps of keys do not fit in shared memory");
   }
 }
+
+Precedence precedence(const AttentionProblem& p) {
+  // Up to this many query rows for each KV head, a prefill tile is mostly padding. Both kernels are
+  // then predicted near the memory floor, too close to rank, so decode runs whenever it can.
+  constexpr int kDecodeOnlyRows = 16;
+  const bool short_prompts = p.q_len > 1 && p.kv_len <= p.q_len;
+  const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
+  if (thin && (has_few_queries(p) || p.batch_invariant == 0)) return Precedence::sole;
+  return has_few_queries(p) ? Precedence::early : Precedence::late;
+}
+
+}  // namespace
+
+extern const AttentionKernel kDecode{offer_decode, precedence};
 
 }  // namespace foveal::planner

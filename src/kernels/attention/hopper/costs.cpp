@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "kernels/attention/hopper/plan.h"
+#include "ops/attention/mask_blocks.h"
 #include "schedule/search.h"
 #include "schedule/workload.h"
-#include "ops/attention/mask_blocks.h"
 
 namespace foveal::planner::prefill {
 namespace {

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "base/text.h"
-#include "kernels/registry.h"
 #include "kernels/attention/hopper/plan.h"
+#include "kernels/registry.h"
+#include "ops/attention/mask_scan.h"
 #include "schedule/repack.h"
 #include "schedule/workload.h"
-#include "ops/attention/mask_scan.h"
 
 namespace foveal::planner {
 namespace {
@@ -178,7 +178,7 @@ class Builds {
         std::int64_t{build.tiling.count} * search_.options.splits.value_or(1) < kMostDealtOnDemand;
     build.costs = prefill::costs_of(p_, *c, build.tiling, search_.device);
     build.costs.launch_us += prelude_us_;
-    build.config = *c;
+    build.configure(*c, prefill::add_launches);
     build.copies = copies_;
     // Stream-K cuts by steps, and only the device knows which ones a prepared mask hides. Packed
     // self-attention has no tile long enough to need sharing, and loses a tenth by it in L2. A
@@ -213,8 +213,6 @@ class Builds {
   double prelude_us_;  ///< Of the copies and the scan.
 };
 
-}  // namespace
-
 void offer_hopper_attention(AttentionSearch& search) {
   if (const char* reason = prefill::refusal(search.problem)) {
     search.refuse(std::string("hopper_attention: ") + reason);
@@ -238,5 +236,9 @@ void offer_hopper_attention(AttentionSearch& search) {
     }
   }
 }
+
+}  // namespace
+
+extern const AttentionKernel kHopperAttention{offer_hopper_attention};
 
 }  // namespace foveal::planner

@@ -1,11 +1,15 @@
-// The pieces of the hopper_attention family.
+// The host's side of Hopper's prefill kernel.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "schedule/choice.h"
 #include "kernels/attention/hopper/config.h"
+#include "kernels/registry.h"
+
+namespace foveal::planner {
+extern const AttentionKernel kHopperAttention;
+}  // namespace foveal::planner
 
 namespace foveal::planner::prefill {
 
@@ -29,5 +33,11 @@ double scan_us(const portable::AttentionProblem& problem, const DeviceModel& dev
 
 ItemCosts costs_of(const portable::AttentionProblem& problem, const Config& build,
                    const portable::AttentionTiling& tiling, const DeviceModel& device);
+
+cuda::KernelSource source_of(const Config& config);
+
+/// Its `merges` follows from the choice.
+void add_launches(const Config& config, const portable::AttentionProblem& problem,
+                  const AttentionChoice& choice, Plan<portable::AttentionProblem>& plan);
 
 }  // namespace foveal::planner::prefill

@@ -1,8 +1,9 @@
-// The builds of sycl/device/attention.cpp, which runs any problem where it lies.
+// The builds of the SYCL attention kernel, which runs any problem where it lies.
 #include <array>
 
 #include "base/text.h"
 #include "kernels/registry.h"
+#include "runtime/sycl/launch.h"
 #include "tile/sycl/costs.h"
 
 namespace foveal::planner {
@@ -31,6 +32,18 @@ int largest_pack(int group, int rows) {
   return pack;
 }
 
+void add_launches(const Config& config, const AttentionProblem& problem,
+                  const AttentionChoice& choice, Plan<AttentionProblem>& plan) {
+  const portable::SyclAttentionParams params{
+      .tiling = choice.tiling,
+      .config = config,
+      .pack = portable::Divisor(choice.tiling.pack),
+      .page_size = portable::Divisor(std::max(problem.kv_extent, 1))};
+  // Each row keeps its maximum and its sum beside its values.
+  oneapi::add_launch(&oneapi::Runtime::attention, params, config.tile.rows * (problem.v_dim + 2),
+                     /*accumulate=*/false, choice, plan);
+}
+
 bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows) {
   const AttentionProblem& p = search.problem;
   const Config config{{product, sums_for(rows, p.v_dim), rows},
@@ -51,11 +64,10 @@ bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows
                       .staged = channels * Config::kKeys,
                       .scores = 1.0 * rows * Config::kKeys};
   if (!fit_sycl_build(build, config, search.device, step, channels * rows)) return false;
+  build.configure(config, add_launches);
   search.offer(build);
   return true;
 }
-
-}  // namespace
 
 void offer_sycl_attention(AttentionSearch& search) {
   bool fits = false;
@@ -67,5 +79,9 @@ void offer_sycl_attention(AttentionSearch& search) {
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits local memory"));
 }
+
+}  // namespace
+
+extern const AttentionKernel kSyclAttention{offer_sycl_attention};
 
 }  // namespace foveal::planner

@@ -1,9 +1,8 @@
-#include "kernels/copy/cpu/launch.h"
-
 #include <cstddef>
 #include <cstring>
 
 #include "runtime/cpu/parallel.h"
+#include "runtime/cpu/runtime.h"
 
 namespace foveal::cpu {
 namespace {
@@ -13,7 +12,8 @@ constexpr std::int64_t kBytesPerThread = 64 << 10;
 
 }  // namespace
 
-void copy(const TensorView& from, const TensorView& to, const Context& context) {
+void BackendKernels::copy(const TensorView& from, const TensorView& to,
+                          const Context& context) const {
   const auto element_bytes = static_cast<std::int64_t>(size_of(from.dtype));
   const std::int64_t columns = from.shape[3];
   const std::int64_t run = from.strides[3] == 1 && to.strides[3] == 1 ? columns : 1;

@@ -2,111 +2,100 @@
 
 #include <algorithm>
 
-#include "runtime/cuda/kernel.h"
+#include "base/views.h"
 #include "kernels/copy/cuda/config.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/cuda/runtime.h"
 
 namespace foveal::cuda {
 namespace {
 
 using portable::Array;
-using portable::StridedCopyConfig;
 using portable::StridedCopyParams;
 
-constexpr StridedCopyConfig kConfig;
+constexpr portable::StridedCopyConfig kConfig;
 
 /// With `pad`, the rows of `to` are aligned, and are filled up with zeros to a multiple of 16
 /// bytes.
-void launch(const Kernel& kernel, const Array& from, const Array& to,
-            const std::array<std::int64_t, 4>& extents, bool pad, void* stream) {
+StridedCopyParams params_of(const Array& from, const Array& to,
+                            std::span<const std::int64_t> extents, bool pad) {
   const std::int64_t vector = pad ? 16 / portable::bytes_of(from.dtype) : 1;
-  const StridedCopyParams params{.from = from,
-                                 .to = to,
-                                 .heads = extents[1],
-                                 .length = extents[2],
-                                 .rows = extents[0] * extents[1] * extents[2],
-                                 .columns = extents[3],
-                                 .padded_columns = portable::round_up(extents[3], vector),
-                                 .by_chunks = pad && from.dim == 1};
-  const std::int64_t tiles = params.tiles(kConfig);
-  if (tiles == 0) return;
-  const auto blocks = static_cast<std::uint32_t>(std::min<std::int64_t>(tiles, 1 << 20));
-  kernel.launch({.grid = {blocks, 1, 1}, .threads = kConfig.threads, .overlap_previous = true},
-                params, stream);
+  return {.from = from,
+          .to = to,
+          .heads = extents[1],
+          .length = extents[2],
+          .rows = extents[0] * extents[1] * extents[2],
+          .columns = extents[3],
+          .padded_columns = portable::round_up(extents[3], vector),
+          .by_chunks = pad && from.dim == 1};
 }
 
-template <class Problem>
-class Repacked final : public planner::Executable<Problem> {
- public:
-  Repacked(std::unique_ptr<planner::Executable<Problem>> inner,
-           const planner::Repacking<Problem>& plan, int device)
-      : inner_(std::move(inner)), plan_(plan), kernel_(strided_copy_source(), device) {}
-
-  [[nodiscard]] std::size_t workspace_bytes() const override {
-    return plan_.bytes + inner_->workspace_bytes();
-  }
-
-  void run(const Problem& given, const Context& context) const override {
-    auto* const workspace = static_cast<std::byte*>(context.workspace);
-    Problem repacked = given;
-    if constexpr (requires { given.v_within_k; }) repacked.v_within_k = plan_.problem.v_within_k;
-    for (const auto& copy : plan_.copies) {
-      Array& packed = repacked.*copy.argument = plan_.problem.*copy.argument;
-      packed.data = workspace + copy.offset;
-      if (copy.before) {
-        const auto turned = [&](const Array& array) {
-          return copy.by_columns ? transposed(array) : array;
-        };
-        launch(kernel_, turned(given.*copy.argument), turned(packed), copy.extents, /*pad=*/true,
-               context.stream);
-      }
-    }
-    inner_->run(repacked,
-                {context.stream, workspace + plan_.bytes, context.workspace_bytes - plan_.bytes});
-    for (const auto& copy : plan_.copies) {
-      if (copy.after) {
-        launch(kernel_, repacked.*copy.argument, given.*copy.argument, copy.extents, /*pad=*/false,
-               context.stream);
-      }
-    }
-  }
-
- private:
-  std::unique_ptr<planner::Executable<Problem>> inner_;
-  planner::Repacking<Problem> plan_;
-  Kernel kernel_;
-};
+LaunchShape shape_of(const StridedCopyParams& params) {
+  return {.blocks = std::min<std::int64_t>(params.tiles(kConfig), 1 << 20),
+          .threads = kConfig.threads,
+          .overlap_previous = true};
+}
 
 }  // namespace
 
-KernelSource strided_copy_source() {
-  return kernel_source<StridedCopyParams>({.name = "foveal_strided_copy",
-                                           .header = "kernels/copy/cuda/device/kernel.h",
-                                           .function = "cuda::strided_copy",
-                                           .config_type = "portable::StridedCopyConfig",
-                                           .params_type = "portable::StridedCopyParams",
-                                           .threads = kConfig.threads,
-                                           .blocks_per_unit = 4},
-                                          kConfig);
+const KernelSource& strided_copy_source() {
+  static const KernelSource kSource =
+      kernel_source<StridedCopyParams>({.name = "foveal_strided_copy",
+                                        .header = "kernels/copy/cuda/device/kernel.h",
+                                        .function = "cuda::strided_copy",
+                                        .config_type = "portable::StridedCopyConfig",
+                                        .params_type = "portable::StridedCopyParams",
+                                        .threads = kConfig.threads,
+                                        .blocks_per_unit = 4},
+                                       kConfig);
+  return kSource;
 }
 
-void strided_copy(const Array& from, const Array& to, const std::array<std::int64_t, 4>& extents,
-                  int device, void* stream) {
-  static const KernelSource kSource = strided_copy_source();
-  launch(Kernel(kSource, device), from, to, extents, /*pad=*/false, stream);
+void BackendKernels::copy(const TensorView& from, const TensorView& to,
+                          const Context& context) const {
+  constexpr core::Axes kAxes{0, 1, 2, 3};
+  const StridedCopyParams params = params_of(core::to_array(from, kAxes), core::to_array(to, kAxes),
+                                             from.sizes(), /*pad=*/false);
+  const int device = from.device.index;
+  launch(load(strided_copy_source(), device), shape_of(params), &params, device, context.stream);
 }
 
 template <class Problem>
-std::unique_ptr<planner::Executable<Problem>> with_copies(
-    std::unique_ptr<planner::Executable<Problem>> inner, const planner::Repacking<Problem>& plan,
-    int device) {
-  return std::make_unique<Repacked<Problem>>(std::move(inner), plan, device);
+Problem add_copies(const Problem& problem, const std::vector<std::string>& names,
+                   planner::Plan<Problem>& plan) {
+  if (names.empty()) return problem;
+  const planner::Repacking<Problem> repacking = planner::repack(problem, names);
+  const std::size_t base = plan.reserve(repacking.bytes);
+  for (const auto& copy : repacking.copies) {
+    const auto turned = [&](const Problem& p) {
+      return copy.by_columns ? transposed(p.*copy.argument) : p.*copy.argument;
+    };
+    const StridedCopyParams planned =
+        params_of(turned(problem), turned(repacking.problem), copy.extents, /*pad=*/true);
+    if (copy.shared || planned.tiles(kConfig) == 0) continue;
+    add_launch(plan, strided_copy_source(), shape_of(planned),
+               [=](const Problem& p, const planner::Call& call) {
+                 StridedCopyParams params = planned;
+                 params.from.data = (p.*copy.argument).data;
+                 params.to.data = call.workspace<void>(base + copy.offset);
+                 return params;
+               });
+  }
+  plan.launches.push_back([=](Problem& p, const planner::Call& call) {
+    if constexpr (requires { p.v_within_k; }) p.v_within_k = repacking.problem.v_within_k;
+    for (const auto& copy : repacking.copies) {
+      p.*copy.argument = repacking.problem.*copy.argument;
+      (p.*copy.argument).data = call.workspace<void>(base + copy.offset);
+    }
+  });
+  return repacking.problem;
 }
 
-template std::unique_ptr<planner::AttentionExecutable> with_copies(
-    std::unique_ptr<planner::AttentionExecutable>,
-    const planner::Repacking<portable::AttentionProblem>&, int);
-template std::unique_ptr<planner::MatmulExecutable> with_copies(
-    std::unique_ptr<planner::MatmulExecutable>, const planner::Repacking<portable::MatmulProblem>&,
-    int);
+template portable::AttentionProblem add_copies(const portable::AttentionProblem&,
+                                               const std::vector<std::string>&,
+                                               planner::Plan<portable::AttentionProblem>&);
+template portable::MatmulProblem add_copies(const portable::MatmulProblem&,
+                                            const std::vector<std::string>&,
+                                            planner::Plan<portable::MatmulProblem>&);
 
 }  // namespace foveal::cuda

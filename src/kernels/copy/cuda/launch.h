@@ -1,25 +1,18 @@
-// Runs a kernel on copies of the arguments whose layout it cannot load.
+// Copies of the arguments whose layout a kernel cannot load.
 #pragma once
 
-#include <memory>
-
-#include "runtime/jit/kernel_source.h"
-#include "runtime/runtime.h"
+#include "runtime/plan.h"
 #include "schedule/repack.h"
 
 namespace foveal::cuda {
 
 /// One build serves every dtype and layout.
-KernelSource strided_copy_source();
+const KernelSource& strided_copy_source();
 
-/// The arrays share a dtype of 1, 2 or 4 bytes.
-void strided_copy(const portable::Array& from, const portable::Array& to,
-                  const std::array<std::int64_t, 4>& extents, int device, void* stream);
-
-/// `inner` was prepared for plan.problem. The result takes the problem as the caller has it.
+/// Adds the launches that repack the arguments in `names`. Returns the problem as the launches
+/// after them see it.
 template <class Problem>
-std::unique_ptr<planner::Executable<Problem>> with_copies(
-    std::unique_ptr<planner::Executable<Problem>> inner, const planner::Repacking<Problem>& plan,
-    int device);
+Problem add_copies(const Problem& problem, const std::vector<std::string>& names,
+                   planner::Plan<Problem>& plan);
 
 }  // namespace foveal::cuda

@@ -1,16 +1,15 @@
 // Prepares a mask on a CUDA GPU.
 #pragma once
 
-#include "runtime/cuda/kernel.h"
 #include "ops/attention/mask_scan.h"
+#include "runtime/plan.h"
 
 namespace foveal::cuda {
 
-KernelSource mask_scan_source();
+const KernelSource& mask_scan_source();
 
-/// The mask has at least one block.
-void scan_mask(const portable::MaskScan& scan, int device, void* stream);
-/// `kernel` is mask_scan_source(), loaded.
-void scan_mask(const portable::MaskScan& scan, const Kernel& kernel, void* stream);
+/// Adds a launch that prepares the call's own mask. The launches after it find its mask_blocks.
+void add_mask_scan(const portable::AttentionProblem& problem,
+                   planner::Plan<portable::AttentionProblem>& plan);
 
 }  // namespace foveal::cuda

@@ -1,11 +1,13 @@
-// The builds of cuda/device/kernels/ampere_matmul.h, which runs any problem.
+// The builds of the Ampere matmul kernel, which runs any problem.
 #include <array>
 #include <optional>
 
 #include "base/text.h"
+#include "kernels/copy/cuda/launch.h"
 #include "kernels/registry.h"
-#include "tile/sm80/costs.h"
+#include "runtime/cuda/persistent_launch.h"
 #include "schedule/repack.h"
+#include "tile/sm80/costs.h"
 
 namespace foveal::planner {
 namespace {
@@ -15,6 +17,7 @@ using portable::bytes_of;
 using portable::MatmulProblem;
 using portable::Scalar;
 using Config = portable::AmpereMatmulConfig;
+using Params = portable::AmpereMatmulParams;
 
 constexpr const char* kKernel = "ampere_matmul";
 constexpr int kBand = 8;
@@ -63,7 +66,23 @@ void estimate(MatmulChoice& build, const Config& c, const Multiprocessor& unit) 
                  outputs);
 }
 
-}  // namespace
+cuda::KernelSource source_of(const Config& config) {
+  return cuda::kernel_source<Params>({.name = "foveal_ampere_matmul",
+                                      .header = "kernels/matmul/ampere/device/kernel.h",
+                                      .function = "cuda::ampere_matmul",
+                                      .config_type = "portable::AmpereMatmulConfig",
+                                      .params_type = "portable::AmpereMatmulParams",
+                                      .threads = config.threads(),
+                                      .blocks_per_unit = config.blocks_per_unit},
+                                     config);
+}
+
+void add_launches(const Config& config, const MatmulProblem& problem, const MatmulChoice& choice,
+                  Plan<MatmulProblem>& plan) {
+  cuda::add_copies(problem, choice.copies, plan);
+  const Params params{.tiling = choice.tiling};
+  cuda::add_persistent_launch(source_of(config), config, params, choice, plan);
+}
 
 void offer_ampere_matmul(MatmulSearch& search) {
   if (!runs_ampere_kernels(search, kKernel)) return;
@@ -98,9 +117,14 @@ void offer_ampere_matmul(MatmulSearch& search) {
                   .floor_us = memory_floor_us(p, search.device)},
         .copies = copies};
     estimate(build, *config, unit);
+    build.configure(*config, add_launches);
     search.offer(build);
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile fits shared memory"));
 }
+
+}  // namespace
+
+extern const MatmulKernel kAmpereMatmul{offer_ampere_matmul};
 
 }  // namespace foveal::planner

@@ -19,11 +19,11 @@ using portable::WorkItem;
 class MatmulWorker {
  public:
   MatmulWorker(Arena& arena, const portable::MatmulProblem& problem,
-               const planner::MatmulChoice& choice)
+               const portable::MatmulTiling& tiling, const portable::CpuConfig& config)
       : p_(problem),
-        tiling_(choice.tiling),
-        tiles_(choice.tiling),
-        config_(std::any_cast<portable::CpuConfig>(choice.config)),
+        tiling_(tiling),
+        tiles_(tiling),
+        config_(config),
         kernels_(kernels()),
         longest_(std::max({tiling_.rows, tiling_.columns, config_.step_depth})),
         panels_(arena, config_.bf16_products, longest_),
@@ -211,10 +211,10 @@ class MatmulWorker {
 
 }  // namespace
 
-std::unique_ptr<planner::MatmulExecutable> prepare_matmul(const portable::MatmulProblem& problem,
-                                                          const planner::MatmulChoice& choice) {
-  return std::make_unique<Launch<MatmulWorker, portable::MatmulProblem, planner::MatmulChoice>>(
-      problem, choice);
+void add_launches(const portable::CpuConfig& config, const portable::MatmulProblem& problem,
+                  const planner::MatmulChoice& choice,
+                  planner::Plan<portable::MatmulProblem>& plan) {
+  add_launch<MatmulWorker>(config, problem, choice, plan);
 }
 
 }  // namespace foveal::cpu

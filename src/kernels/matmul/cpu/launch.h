@@ -1,13 +1,13 @@
 // Matmul on the CPU.
 #pragma once
 
-#include <memory>
-
-#include "runtime/runtime.h"
+#include "schedule/choice.h"
+#include "tile/simd/config.h"
 
 namespace foveal::cpu {
 
-std::unique_ptr<planner::MatmulExecutable> prepare_matmul(const portable::MatmulProblem& problem,
-                                                          const planner::MatmulChoice& choice);
+void add_launches(const portable::CpuConfig& config, const portable::MatmulProblem& problem,
+                  const planner::MatmulChoice& choice,
+                  planner::Plan<portable::MatmulProblem>& plan);
 
 }  // namespace foveal::cpu

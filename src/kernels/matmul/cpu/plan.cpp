@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/matmul/cpu/launch.h"
 #include "kernels/registry.h"
 #include "tile/simd/costs.h"
 
@@ -56,7 +57,7 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   costs.store_part_us = core.read(rows * columns * sizeof(float)) / 2;
   costs.merge_part_us = core.read(rows * columns * sizeof(float));
   const portable::CpuConfig config{core.bf16_products() && !streamed, depth};
-  offer_on_cpu(search, build, config, config);
+  offer_on_cpu(search, build, config, config, cpu::add_launches);
 }
 
 std::vector<Tile> tiles_for(const MatmulSearch& search) {
@@ -84,8 +85,6 @@ std::vector<Tile> tiles_for(const MatmulSearch& search) {
   return tiles;
 }
 
-}  // namespace
-
 void offer_cpu_matmul(MatmulSearch& search) {
   const std::optional<Tile>& forced = search.options.tile;
   if (!forced) {
@@ -96,5 +95,9 @@ void offer_cpu_matmul(MatmulSearch& search) {
     search.refuse("cpu_matmul: tile has a side above " + std::to_string(CpuCore::kLongestSide));
   }
 }
+
+}  // namespace
+
+extern const MatmulKernel kCpuMatmul{offer_cpu_matmul};
 
 }  // namespace foveal::planner

@@ -1,7 +1,7 @@
 // The constants come from least-squares fits to the logarithms of times measured on an H100 SXM,
-// over the candidates of random shapes; src/kernels/matmul/hopper/README.md has the method. Times are in
+// over the candidates of random shapes; README.md has the method. Times are in
 // microseconds and sizes in megabytes.
-#include "kernels/matmul/hopper/costs.h"
+#include "kernels/matmul/hopper/plan.h"
 
 #include <algorithm>
 #include <cmath>

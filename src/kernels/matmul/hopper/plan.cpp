@@ -1,6 +1,6 @@
 // The legal builds of the Hopper matmul kernel. There are hundreds for any problem, so a rough
 // estimate picks a few for each schedule, and the planner weighs those.
-#include "kernels/matmul/hopper/config.h"
+#include "kernels/matmul/hopper/plan.h"
 
 #include <algorithm>
 #include <array>
@@ -13,8 +13,6 @@
 #include <vector>
 
 #include "schedule/clusters.h"
-#include "kernels/registry.h"
-#include "kernels/matmul/hopper/costs.h"
 #include "schedule/repack.h"
 
 namespace foveal::planner {
@@ -313,8 +311,8 @@ class Family {
                                     .workers = build.resident},
                         .tiling = build.tiling,
                         .costs = build.costs,
-                        .config = build.config,
                         .copies = copies_};
+    choice.configure(build.config, add_launches);
     choice.costs.launch_us += repacking_.time_us(search_.device);
     const bool pins_splits = schedule == Schedule::split_k && !search_.options.splits;
     const std::size_t before = search_.choices.size();
@@ -336,8 +334,6 @@ class Family {
   Shortlist streamed_{Schedule::stream_k, 2};
 };
 
-}  // namespace
-
 void offer_hopper_matmul(MatmulSearch& search) {
   const MatmulProblem& problem = search.problem;
   if (problem.a.dtype != Scalar::f16 && problem.a.dtype != Scalar::bf16) {
@@ -346,5 +342,9 @@ void offer_hopper_matmul(MatmulSearch& search) {
   // If no build has a forced tile, others are offered, for the error to name them.
   if (!Family(search, search.options.tile).offer()) Family(search, std::nullopt).offer();
 }
+
+}  // namespace
+
+extern const MatmulKernel kHopperMatmul{offer_hopper_matmul};
 
 }  // namespace foveal::planner

@@ -1,15 +1,24 @@
-// The builds of sycl/device/matmul.cpp, which runs any problem where it lies.
+// The builds of the SYCL matmul kernel, which runs any problem where it lies.
 #include "base/text.h"
 #include "kernels/registry.h"
+#include "runtime/sycl/launch.h"
 #include "tile/sycl/costs.h"
 
 namespace foveal::planner {
 namespace {
 
+using portable::MatmulProblem;
 using Config = portable::SyclMatmulConfig;
 
 constexpr const char* kKernel = "sycl_matmul";
 constexpr int kBand = 8;
+
+void add_launches(const Config& config, const MatmulProblem& problem, const MatmulChoice& choice,
+                  Plan<MatmulProblem>& plan) {
+  const portable::SyclMatmulParams params{.tiling = choice.tiling, .config = config};
+  oneapi::add_launch(&oneapi::Runtime::matmul, params, config.tile.rows * config.columns(),
+                     /*accumulate=*/problem.deterministic == 0, choice, plan);
+}
 
 bool offer_tile(MatmulSearch& search, const Config& config) {
   const Tile tile{config.tile.rows, config.columns()};
@@ -22,11 +31,10 @@ bool offer_tile(MatmulSearch& search, const Config& config) {
   const SyclStep step{.operations = 2 * results * Config::kDepth,
                       .staged = 1.0 * (tile.rows + tile.columns) * Config::kDepth};
   if (!fit_sycl_build(build, config, search.device, step, results)) return false;
+  build.configure(config, add_launches);
   search.offer(build);
   return true;
 }
-
-}  // namespace
 
 void offer_sycl_matmul(MatmulSearch& search) {
   bool fits = false;
@@ -39,5 +47,9 @@ void offer_sycl_matmul(MatmulSearch& search) {
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile fits local memory"));
 }
+
+}  // namespace
+
+extern const MatmulKernel kSyclMatmul{offer_sycl_matmul};
 
 }  // namespace foveal::planner

@@ -1,12 +1,11 @@
 // A thread takes whole tokens: it works out a token's turns once, for all its layers and heads.
-#include "kernels/transfer/cpu/transfer.h"
-
 #include <algorithm>
 #include <vector>
 
 #include "kernels/transfer/cpu/rows.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/parallel.h"
+#include "runtime/cpu/runtime.h"
 
 namespace foveal::cpu {
 namespace {
@@ -172,7 +171,9 @@ void run_in_parallel(const Transfer& t, const u64* constants, const Context& con
 
 }  // namespace
 
-void transfer(const Transfer& transfer, const u64* constants, const Context& context) {
+void BackendKernels::transfer(const Transfer& transfer, std::span<const u64> words, int /*device*/,
+                              const Context& context) const {
+  const u64* const constants = words.data();
   if (transfer.keys.from.dtype == Scalar::f64) {
     return run_in_parallel<double>(transfer, constants, context, move_tokens);
   }

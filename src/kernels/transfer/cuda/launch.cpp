@@ -5,9 +5,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "kernels/transfer/plan.h"
+#include "runtime/cuda/launch.h"
 #include "runtime/cuda/runtime.h"
-#include "runtime/cuda/kernel.h"
-#include "schedule/teams.h"
 
 namespace foveal::cuda {
 namespace {
@@ -30,53 +30,47 @@ auto with_capacity(std::size_t constants, Use use) {
 
 /// Spares a call the writing of its source. A thread meets few builds, so a list will do.
 template <class Key, class MakeSource>
-Kernel kernel_for(const Key& key, int device, MakeSource make_source) {
+void* kernel_for(const Key& key, int device, MakeSource make_source) {
   struct Entry {
     Key key;
     int device;
-    Kernel kernel;
+    void* kernel;
   };
   thread_local std::vector<Entry> entries;
   for (const Entry& entry : entries) {
     if (entry.key == key && entry.device == device) return entry.kernel;
   }
-  return entries.emplace_back(Entry{key, device, Kernel(make_source(), device)}).kernel;
+  return entries.emplace_back(Entry{key, device, load(make_source(), device)}).kernel;
 }
 
 LaunchShape shape_for(i32 teams, i32 lane_bits) {
-  const auto blocks = portable::ceil_div<std::int64_t>(teams, kThreads >> lane_bits);
-  return {.grid = {static_cast<std::uint32_t>(blocks), 1, 1},
+  return {.blocks = portable::ceil_div<std::int64_t>(teams, kThreads >> lane_bits),
           .threads = kThreads,
           .overlap_previous = true};
 }
 
-class Kernels final : public core::CacheKernels {
- public:
-  void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
-                int device, const Context& context) const override {
-    const planner::TransferLanes lanes = planner::transfer_lanes(transfer, backend().model(device));
-    with_capacity(constants.size(), [&](auto capacity) {
-      TransferParams<capacity()> params{transfer, lanes.grid, {}};
-      std::ranges::copy(constants, params.constants);
-      kernel_for(lanes.config, device, [&] {
-        return transfer_source(lanes.config, capacity());
-      }).launch(shape_for(lanes.grid.teams, lanes.grid.lane_bits), params, context.stream);
-    });
-  }
-
-  void merge(const portable::Merge& merge, int device, const Context& context) const override {
-    const planner::MergeLanes lanes = planner::merge_lanes(merge, backend().model(device));
-    kernel_for(lanes.config.width, device, [&] {
-      return merge_source(lanes.config);
-    }).launch(shape_for(merge.rows(), lanes.params.lane_bits), lanes.params, context.stream);
-  }
-};
-
 }  // namespace
 
-const core::CacheKernels& cache_kernels() {
-  static const Kernels kernels;
-  return kernels;
+void BackendKernels::transfer(const portable::Transfer& transfer,
+                              std::span<const portable::u64> constants, int device,
+                              const Context& context) const {
+  const planner::TransferLanes lanes = planner::transfer_lanes(transfer, model(device));
+  with_capacity(constants.size(), [&](auto capacity) {
+    TransferParams<capacity()> params{transfer, lanes.grid, {}};
+    std::ranges::copy(constants, params.constants);
+    void* const kernel =
+        kernel_for(lanes.config, device, [&] { return transfer_source(lanes.config, capacity()); });
+    launch(kernel, shape_for(lanes.grid.teams, lanes.grid.lane_bits), &params, device,
+           context.stream);
+  });
+}
+
+void BackendKernels::merge(const portable::Merge& merge, int device, const Context& context) const {
+  const planner::MergeLanes lanes = planner::merge_lanes(merge, model(device));
+  void* const kernel =
+      kernel_for(lanes.config.width, device, [&] { return merge_source(lanes.config); });
+  launch(kernel, shape_for(merge.rows(), lanes.params.lane_bits), &lanes.params, device,
+         context.stream);
 }
 
 KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants) {

@@ -3,13 +3,11 @@
 
 #include <vector>
 
-#include "runtime/transfer_kernels.h"
-#include "runtime/jit/kernel_source.h"
+#include "ops/merge/problem.h"
 #include "ops/transfer/lanes.h"
+#include "runtime/jit/kernel_source.h"
 
 namespace foveal::cuda {
-
-const core::CacheKernels& cache_kernels();
 
 /// The kernel for a transfer with that many constants.
 KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants);

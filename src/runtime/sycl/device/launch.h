@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "foveal/error.h"
-#include "tile/sycl/group.h"
 #include "runtime/sycl/interface.h"
+#include "tile/sycl/group.h"
 
 namespace foveal::oneapi {
 

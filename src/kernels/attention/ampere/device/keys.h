@@ -1,9 +1,9 @@
 // Brings a step's keys and values into shared memory, from any kind of cache.
 #pragma once
 
+#include "base/convert.h"
 #include "kernels/attention/ampere/device/steps.h"
 #include "tile/sm80/panel_tile.h"
-#include "base/convert.h"
 
 namespace foveal::cuda {
 

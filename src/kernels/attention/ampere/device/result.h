@@ -2,10 +2,10 @@
 #pragma once
 
 #include "kernels/attention/ampere/device/rows.h"
+#include "ops/attention/softmax_merge.h"
+#include "tile/sm80/softmax.h"
 #include "tile/sm80/staged_rows.h"
 #include "tile/sm80/work.h"
-#include "tile/sm80/softmax.h"
-#include "ops/attention/softmax_merge.h"
 
 namespace foveal::cuda {
 

@@ -1,8 +1,8 @@
 // Which query and head each row of an attention tile is.
 #pragma once
 
-#include "tile/sm80/fragment.h"
 #include "tile/sm80/config.h"
+#include "tile/sm80/fragment.h"
 
 namespace foveal::cuda {
 

@@ -2,8 +2,8 @@
 // that the block may not see.
 #pragma once
 
-#include "kernels/attention/ampere/device/rows.h"
 #include "base/convert.h"
+#include "kernels/attention/ampere/device/rows.h"
 
 namespace foveal::cuda {
 

@@ -1,10 +1,10 @@
 // Brings an item's queries, and what else is known of each row, into its slot. One warp runs it.
 #pragma once
 
+#include "base/convert.h"
 #include "kernels/attention/decode/device/shared.h"
 #include "tile/sm80/ptx/async_copy.h"
 #include "tile/sm80/ptx/widen.h"
-#include "base/convert.h"
 
 namespace foveal::cuda::decoding {
 

@@ -4,8 +4,8 @@
 
 #include "kernels/attention/decode/device/merge.h"
 #include "kernels/attention/decode/device/values.h"
-#include "tile/sm80/ptx/fences.h"
 #include "tile/sm80/counter.h"
+#include "tile/sm80/ptx/fences.h"
 
 namespace foveal::cuda::decoding {
 

@@ -5,10 +5,10 @@
 #include "kernels/attention/decode/device/lengths.h"
 #include "kernels/attention/decode/device/merge.h"
 #include "kernels/attention/decode/device/queries.h"
-#include "tile/sm90/ptx/cluster.h"
-#include "tile/sm80/ptx/fences.h"
 #include "tile/sm80/counter.h"
 #include "tile/sm80/lanes.h"
+#include "tile/sm80/ptx/fences.h"
+#include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda::decoding {
 

@@ -1,9 +1,9 @@
 // The decode kernel's shared memory and barriers, by name.
 #pragma once
 
+#include "kernels/attention/decode/config.h"
 #include "tile/sm80/fragment.h"
 #include "tile/sm90/pipeline.h"
-#include "kernels/attention/decode/config.h"
 
 namespace foveal::cuda::decoding {
 

@@ -18,7 +18,8 @@ class Carry {
   /// The warp's last result has left its rows of the staging tile.
   FOVEAL_INLINE void start() { count_ = 0; }
 
-  /// How many of `steps` will be left at the next carry. src/kernels/attention/hopper/README.md has the error.
+  /// How many of `steps` will be left at the next carry. src/kernels/attention/hopper/README.md has
+  /// the error.
   [[nodiscard]] FOVEAL_INLINE int due_at(int steps) const {
     return kConfig.narrow() ? greater(steps - (count_ < 2 ? 2048 : 4096) / kConfig.keys, 0) : 0;
   }

@@ -1,11 +1,11 @@
 // A job: one work item, with all that the prefill kernel's roles need to know of its tile.
 #pragma once
 
-#include "tile/sm90/ptx/cluster.h"
-#include "tile/sm80/counter.h"
-#include "tile/sm80/lanes.h"
 #include "kernels/attention/hopper/config.h"
 #include "ops/attention/mask_blocks.h"
+#include "tile/sm80/counter.h"
+#include "tile/sm80/lanes.h"
+#include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda::prefill {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/attention/hopper/device/rings.h"
-#include "tile/sm80/hopeful_softmax.h"
 #include "ops/attention/softmax_merge.h"
+#include "tile/sm80/hopeful_softmax.h"
 
 namespace foveal::cuda::prefill {
 

@@ -1,9 +1,9 @@
 // From products to scores: softcap, ALiBi, the mask, and the keys that a row does not admit.
 #pragma once
 
+#include "base/convert.h"
 #include "kernels/attention/hopper/device/rings.h"
 #include "tile/sm80/ptx/mma.h"
-#include "base/convert.h"
 
 namespace foveal::cuda::prefill {
 

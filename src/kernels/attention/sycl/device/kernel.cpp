@@ -4,9 +4,9 @@
 // keys, and then its values, pass through local memory one panel of 64 channels at a time, so no
 // head size needs more than Q's room. Between the two, the scores are turned into weights where
 // they lie. Every branch around a barrier depends on the item alone.
-#include "ops/attention/mask_blocks.h"
 #include "kernels/attention/sycl/device/result.h"
 #include "kernels/attention/sycl/device/softmax.h"
+#include "ops/attention/mask_blocks.h"
 #include "runtime/sycl/device/launch.h"
 #include "tile/sycl/stage.h"
 #include "tile/sycl/sums.h"

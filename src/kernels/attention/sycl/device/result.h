@@ -1,8 +1,8 @@
 // A tile's way out: straight to the result, or by the workspace if it is one of several parts.
 #pragma once
 
-#include "ops/attention/softmax_merge.h"
 #include "kernels/attention/sycl/device/rows.h"
+#include "ops/attention/softmax_merge.h"
 #include "tile/sycl/work.h"
 
 namespace foveal::oneapi {

@@ -1,8 +1,8 @@
 // Turns a step's q.k into weights. A sub-group takes a row at a time, and a lane four of its keys.
 #pragma once
 
-#include "ops/attention/softmax_merge.h"
 #include "kernels/attention/sycl/device/rows.h"
+#include "ops/attention/softmax_merge.h"
 #include "tile/sycl/product.h"
 
 namespace foveal::oneapi {

@@ -3,8 +3,8 @@
 // only lack alignment go straight across, 16 bytes at a time.
 #pragma once
 
-#include "tile/sm90/ptx/cluster.h"
 #include "kernels/copy/cuda/config.h"
+#include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda {
 

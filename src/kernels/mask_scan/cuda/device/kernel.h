@@ -1,8 +1,8 @@
 // Prepares a mask: a thread block reads one block of it at a time, and votes on its flags.
 #pragma once
 
-#include "tile/sm90/ptx/cluster.h"
 #include "ops/attention/mask_scan.h"
+#include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda {
 

@@ -1,10 +1,10 @@
 // What one block of the Hopper matmul kernel works on, and the registers that hold its sums.
 #pragma once
 
+#include "kernels/matmul/hopper/config.h"
+#include "tile/sm80/lanes.h"
 #include "tile/sm90/ptx/cluster.h"
 #include "tile/sm90/ptx/wgmma.h"
-#include "tile/sm80/lanes.h"
-#include "kernels/matmul/hopper/config.h"
 
 namespace foveal::cuda::matmul {
 

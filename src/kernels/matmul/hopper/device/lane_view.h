@@ -1,8 +1,8 @@
 // The bias, c and the result, straight between global memory and the registers of the sums.
 #pragma once
 
-#include "kernels/matmul/hopper/device/block_work.h"
 #include "base/convert.h"
+#include "kernels/matmul/hopper/device/block_work.h"
 
 namespace foveal::cuda::matmul {
 

@@ -6,9 +6,9 @@
 #pragma once
 
 #include "kernels/matmul/hopper/device/block_work.h"
-#include "tile/sm90/ptx/barrier.h"
-#include "tile/sm80/ptx/fences.h"
 #include "tile/sm80/counter.h"
+#include "tile/sm80/ptx/fences.h"
+#include "tile/sm90/ptx/barrier.h"
 
 namespace foveal::cuda::matmul {
 

@@ -2,10 +2,10 @@
 // Each lets the next kernel start at once, and itself waits for the last before it reads anything.
 #pragma once
 
-#include "tile/sm80/ptx/async_copy.h"
-#include "tile/sm90/ptx/cluster.h"
 #include "ops/merge/problem.h"
 #include "ops/transfer/lanes.h"
+#include "tile/sm80/ptx/async_copy.h"
+#include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda {
 

@@ -1,4 +1,4 @@
-#include "schedule/teams.h"
+#include "kernels/transfer/plan.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,5 +1,6 @@
-#include "runtime/cuda/kernel.h"
+#include "runtime/cuda/launch.h"
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <random>
@@ -27,7 +28,7 @@ LoadedKernel& table_entry(const KernelSource& source, int device) {
   return (*kTable)[device][source.text];
 }
 
-void* load(const KernelSource& source, int device) {
+void* load_anew(const KernelSource& source, int device) {
   require_supported(device);
   const DeviceModel& model = model_of(device);
   const std::string cubin = KernelStore::of_process().cubin(source, model.architecture);
@@ -55,30 +56,31 @@ void* load(const KernelSource& source, int device) {
 
 }  // namespace
 
-Kernel::Kernel(const KernelSource& source, int device)
-    : device_(device), architecture_(model_of(device).architecture) {
-  LoadedKernel& entry = table_entry(source, device);
+void* load(const KernelSource& build, int device) {
+  LoadedKernel& entry = table_entry(build, device);
   const std::lock_guard lock(entry.loading);
-  if (entry.function == nullptr) entry.function = load(source, device);
-  function_ = entry.function;
+  if (entry.function == nullptr) entry.function = load_anew(build, device);
+  return entry.function;
 }
 
-void Kernel::launch_with(const LaunchShape& shape, const void* params, void* stream) const {
-  const DeviceScope scope(device_);
+void launch(void* kernel, const LaunchShape& shape, const void* params, int device, void* stream) {
+  const DeviceScope scope(device);
   using Id = LaunchAttribute::Id;
   std::array<LaunchAttribute, 2> attributes;
   unsigned count = 0;
-  if (shape.cluster > 1) attributes[count++] = {Id::cluster_shape, {shape.cluster, 1, 1}};
-  if (shape.overlap_previous && architecture_ >= kHopper) {
+  if (shape.cluster > 1) {
+    attributes[count++] = {Id::cluster_shape, {static_cast<unsigned>(shape.cluster), 1, 1}};
+  }
+  if (shape.overlap_previous && model_of(device).architecture >= kHopper) {
     attributes[count++] = {Id::overlap_previous, {1}};
   }
-  const LaunchConfig config{{shape.grid[0], shape.grid[1], shape.grid[2]},
-                            {shape.threads, 1, 1},
-                            shape.shared_bytes,
+  const LaunchConfig config{{static_cast<unsigned>(shape.blocks), 1, 1},
+                            {static_cast<unsigned>(shape.threads), 1, 1},
+                            static_cast<unsigned>(shape.shared_bytes),
                             stream,
                             attributes.data(),
                             count};
-  check(driver().launch(&config, function_, &params, nullptr), "launch a kernel");
+  check(driver().launch(&config, kernel, &params, nullptr), "launch a kernel");
 }
 
 std::uint64_t counter_tag() {

@@ -1,12 +1,14 @@
-// What a build of the Hopper matmul kernel costs, once it is known how its work is cut.
+// The host's side of the Hopper matmul kernel.
 #pragma once
 
-#include "foveal/plan.h"
-#include "schedule/choice.h"
 #include "kernels/matmul/hopper/config.h"
+#include "kernels/registry.h"
 
 namespace foveal::planner {
 
+extern const MatmulKernel kHopperMatmul;
+
+/// A build, and how its work is cut.
 struct HopperMatmulRun {
   portable::HopperMatmulConfig config;
   portable::MatmulTiling tiling;
@@ -22,5 +24,12 @@ int cheapest_band(const portable::MatmulProblem& problem,
 /// `problem` is as the kernel sees it: repacked and, in a transposed build, transposed.
 ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem, const HopperMatmulRun& run,
                               const DeviceModel& device);
+
+cuda::KernelSource source_of(const portable::HopperMatmulConfig& config);
+
+/// A choice that splits no tile gets the build without a merge.
+void add_launches(const portable::HopperMatmulConfig& config,
+                  const portable::MatmulProblem& problem, const MatmulChoice& choice,
+                  Plan<portable::MatmulProblem>& plan);
 
 }  // namespace foveal::planner

@@ -1,4 +1,4 @@
-#include "schedule/select.h"
+#include "kernels/select.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

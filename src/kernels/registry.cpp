@@ -1,0 +1,44 @@
+// The one list of the kernels that the planner chooses among. BackendKind::automatic stands for a
+// device that can only be planned for.
+#include "kernels/registry.h"
+
+// Declares the kernel as it lists it, so that a kernel takes one line.
+#define FOVEAL_KERNEL(backend, name)                       \
+  {                                                        \
+    BackendKind::backend, []() -> const Kernel<Problem>& { \
+      extern const Kernel<Problem> name;                   \
+      return name;                                         \
+    }()                                                    \
+  }
+
+namespace foveal::planner {
+
+std::span<const Registered<portable::AttentionProblem>> registry(
+    const portable::AttentionProblem& /*problem*/) {
+  using Problem = portable::AttentionProblem;
+  static const Registered<Problem> kKernels[] = {
+      FOVEAL_KERNEL(hopper, kDecode),
+      FOVEAL_KERNEL(hopper, kHopperAttention),
+      FOVEAL_KERNEL(cuda, kDecode),
+      FOVEAL_KERNEL(cuda, kAmpereAttention),
+      FOVEAL_KERNEL(cpu, kCpuAttention),
+      FOVEAL_KERNEL(sycl, kSyclAttention),
+      FOVEAL_KERNEL(automatic, kEstimatedAttention),
+  };
+  return kKernels;
+}
+
+std::span<const Registered<portable::MatmulProblem>> registry(
+    const portable::MatmulProblem& /*problem*/) {
+  using Problem = portable::MatmulProblem;
+  static const Registered<Problem> kKernels[] = {
+      FOVEAL_KERNEL(hopper, kHopperMatmul),
+      FOVEAL_KERNEL(cuda, kAmpereMatmul),
+      FOVEAL_KERNEL(cpu, kCpuMatmul),
+      FOVEAL_KERNEL(sycl, kSyclMatmul),
+      FOVEAL_KERNEL(automatic, kEstimatedMatmul),
+  };
+  return kKernels;
+}
+
+}  // namespace foveal::planner
