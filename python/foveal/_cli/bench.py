@@ -10,22 +10,18 @@ refuses a shape or gets one wrong. The manual's Benchmarks page has the method.
 """
 
 import argparse
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
-import foveal
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE, add_plan_arguments, plan_options
 from foveal._cli._devices import BACKENDS, add_device_argument, pick_device
 from foveal._cli._outputs import output_path, picture_path, require_apart, write_whole
 from foveal.bench import _peer_wheels, _suites, _tables
-from foveal.bench._results import REGIMES, SCHEDULES, Result
+from foveal.bench._results import REGIMES, Result
 from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import LayerShape, RopeShape, Shape
 from foveal.bench._stored import Run, read_run, to_json
@@ -168,81 +164,11 @@ def _run_errand(args: argparse.Namespace, errand: str) -> None:
         _print(args, console, _tables.comparison_tables(before, after, console.width))
 
 
-def _races(args: argparse.Namespace, shapes: Sequence[Shape], device: str) -> Iterator[Result]:
-    from foveal.bench import _lanes, _race
-
-    options = plan_options(args)
-    method = {"device": device, "regime": args.regime or REGIMES[0], "replays": args.replays}
-    peers = None if args.peers in (None, ["all"]) else args.peers
-    if args.regret or peers == ["none"]:
-        peers = []
-    race = (
-        functools.partial(_race.race_candidates, top=args.top, **method, **options)
-        if args.regret
-        else functools.partial(
-            _race.race, peers=peers, schedules=args.schedules, **method, **options
-        )
-    )
-    if device == "cpu":
-        for shape in shapes:
-            try:
-                yield race(shape)
-            except (RuntimeError, MemoryError) as error:  # One shape must not cost the rest.
-                yield Result(shape, failures={"the race": str(error)})
-    elif shapes:
-        forced = [options | {"schedule": schedule} for schedule in SCHEDULES if args.schedules]
-        yield from _lanes.race_in_lanes(
-            shapes,
-            race,
-            functools.partial(_race.rehearse, device=device, peers=peers),
-            1 if peers == [] else _lanes.lane_count(device),
-            functools.partial(_race.compile_ours, shapes, device, [options, *forced]),
-        )
-
-
-def _measure(args: argparse.Namespace, shapes: Sequence[Shape], device: str, found: Run) -> None:
-    errors = Console(stderr=True)
-    with Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.description}", markup=False),
-        console=errors,
-        transient=True,
-        disable=not errors.is_terminal,
-        auto_refresh=False,  # A drawing thread would disturb the CPU's times.
-    ) as progress:
-        task = progress.add_task("compiling", total=len(shapes))
-        for result in _races(args, shapes, device):
-            found.results.append(result)
-            progress.update(task, advance=1, description=result.shape.label, refresh=True)
-
-
 def _warn_of_absent_peers(named: Sequence[str], results: Sequence[Result]) -> None:
     met = {name.partition(":")[0] for r in results for name in (*r.peers, *r.skipped_peers)}
     for peer in named:
         if peer in _PEERS and peer not in met:
             _terminal.warn(f"{peer} has no kernel for these shapes here")
-
-
-def _setting(args: argparse.Namespace, device: str) -> dict[str, Any]:
-    import torch
-
-    model = foveal.device_model(device)
-    setting: dict[str, Any] = {
-        "device": model.name,
-        "foveal": foveal.__version__,
-        "torch": torch.__version__,
-    }
-    if device == "cpu":
-        setting["threads"] = torch.get_num_threads()
-    else:
-        setting["cudnn"] = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-    return setting | {
-        "regime": None if device == "cpu" else args.regime or REGIMES[0],
-        "replays": args.replays,
-        "seed": args.seed,
-        "options": plan_options(args),
-    }
 
 
 def run(args: argparse.Namespace) -> int:
@@ -257,14 +183,24 @@ def run(args: argparse.Namespace) -> int:
     if unplanned and (args.regret or plan_options(args)):
         raise ValueError(f"{unplanned[0].label} has no plan to compare or force; use --suite")
 
-    found, console = Run(_setting(args, device), [], args.regret), _terminal.console()
+    from foveal.bench import _race, _run
+
+    method = _run.Method(
+        device=device,
+        regime=args.regime or REGIMES[0],
+        replays=args.replays,
+        peers=None if args.peers in (None, ["all"]) else set(args.peers) - {"none"},
+        schedules=args.schedules,
+        regret=args.regret,
+        top=args.top,
+        options=plan_options(args),
+    )
+    found, console = _run.empty_run(method, args.seed), _terminal.console()
     print(f"{_tables.title(found)}\n", flush=True)
     try:
         if _suites.HOST in suites:
-            from foveal.bench._race import host_times
-
-            found.setting["host_us"] = host_times(device)
-        _measure(args, shapes, device, found)
+            found.setting["host_us"] = _race.host_times(device)
+        _run.measure(shapes, method, found)
     finally:  # After Ctrl-C too.
         _print(args, console, _tables.run_tables(found, console.width))
     _warn_of_absent_peers(args.peers or (), found.results)

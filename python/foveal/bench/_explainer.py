@@ -6,10 +6,27 @@ from collections.abc import Callable
 from typing import Any
 
 import foveal
-from foveal import ArraySpec, PlanReport
+from foveal import ArraySpec, DeviceModel, PlanReport
 from foveal._dtypes import DTYPES, QUANTISED
 from foveal._explain import prepared_spec
 from foveal.bench._shapes import AttentionShape, MatmulShape
+
+_FIGURES = (
+    *("name", "architecture", "compute_units", "shared_memory_bytes", "registers", "l2_bytes"),
+    *("clock_ghz", "matrix_tflops", "vector_tflops", "memory_gbps", "launch_us"),
+)
+
+
+def model_figures(model: DeviceModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in _FIGURES}
+
+
+def gpu_model(figures: dict[str, Any]) -> DeviceModel:
+    """The NVIDIA GPU that `model_figures` described."""
+    model = foveal.device_model("h100" if figures["architecture"] == 90 else "a100")
+    for name in _FIGURES:
+        setattr(model, name, figures[name])
+    return model
 
 
 def _attention(s: AttentionShape) -> Callable[..., PlanReport]:

@@ -67,7 +67,7 @@ def fetch() -> None:
                     file
                 ) in files:  # Renamed into place, so that no half of a library is ever found.
                     os.renames(wheel.extract(file, scratch), folder() / file)
-    _pip("install", ["--upgrade", "--target", folder() / "packages", *_PACKAGES])
+    _pip("install", ["--upgrade", "--no-compile", "--target", folder() / "packages", *_PACKAGES])
 
 
 def load_library(file: str) -> None:

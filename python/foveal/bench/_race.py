@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import random
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -55,27 +56,25 @@ def limit_us(shape: Shape, device: str) -> float | None:
     return float(max(compute_us, shape.bytes / (1e3 * model.memory_gbps)) + model.launch_us)
 
 
-def _timing_of(candidate: Any) -> CandidateTiming:
-    names = [f.name for f in fields(CandidateTiming) if f.name != "us"]
-    return CandidateTiming(**{name: getattr(candidate, name) for name in names})
-
-
 def core_count() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def compile_ours(shapes: Sequence[Shape], device: str, options: Sequence[dict[str, Any]]) -> None:
-    """Each shape under each set of the planner's options. A race reports what fails here."""
+def compile_ours(
+    shapes: Sequence[Shape], device: str, options: Callable[[Shape], list[dict[str, Any]]]
+) -> None:
+    """Each shape under each of its sets of the planner's options. A race reports what fails."""
 
-    def compile_one(shape: Shape) -> None:
+    def compile_one(job: tuple[Shape, dict[str, Any]]) -> None:
         with contextlib.suppress(*REFUSALS):
-            case = make_case(shape, device)
-            for chosen in options:
-                case.plan(**chosen)
+            make_case(job[0], device).plan(**job[1])
 
     parts = (part for s in shapes for part in (s.parts if isinstance(s, LayerShape) else [s]))
+    jobs = [(part, chosen) for part in dict.fromkeys(parts) for chosen in options(part)]
+    # Neighbours often need the same build, and would only wait for each other.
+    random.Random(0).shuffle(jobs)
     with ThreadPoolExecutor(core_count()) as threads:
-        list(threads.map(compile_one, dict.fromkeys(parts)))
+        list(threads.map(compile_one, jobs))
     torch.cuda.empty_cache()
 
 
@@ -173,7 +172,7 @@ def race(
     starters = _Starters(case, result, judge)
     starters.enter_ours(OURS, case.ours(**options))
     if not result.failures and (plan := case.plan(**options)) is not None:
-        result.candidates = [_timing_of(plan.report.candidates[plan.report.chosen])]
+        result.candidates = [CandidateTiming.of(plan.report.candidates[plan.report.chosen])]
         for schedule in SCHEDULES if schedules else ():
             starters.enter_ours(schedule, case.ours(**options | {"schedule": schedule}))
     racing = _named_peers(case, peers)
@@ -224,13 +223,11 @@ def race_candidates(
         return result
     if plan is None:
         return result
-    result.candidates = [_timing_of(c) for c in plan.report.candidates[:top]]
+    result.candidates = [CandidateTiming.of(c) for c in plan.report.candidates[:top]]
 
-    # Candidates of one build wait for the same compilation, so each build gets an early turn.
-    builds = [(c.kernel, c.variant, c.tile, c.stages) for c in result.candidates]
-    order = sorted(range(len(builds)), key=lambda index: builds[:index].count(builds[index]))
     with ThreadPoolExecutor(core_count()) as threads:
-        plans = {index: threads.submit(case.plan, candidate=index, **options) for index in order}
+        indices = range(len(result.candidates))
+        plans = [threads.submit(case.plan, candidate=index, **options) for index in indices]
 
     starters = _Starters(case, result, judge)
     names = [f"candidate {i} ({c.describe()})" for i, c in enumerate(result.candidates)]

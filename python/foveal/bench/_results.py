@@ -3,8 +3,10 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Self
 
+from foveal import Candidate
 from foveal.bench._shapes import Shape
 
 REGIMES = ("apart", "sustained", "burst")
@@ -31,6 +33,10 @@ class CandidateTiming:
     shared_tiles: int
     predicted_us: float
     us: float | None = None
+
+    @classmethod
+    def of(cls, candidate: Candidate) -> Self:
+        return cls(**{f.name: getattr(candidate, f.name) for f in fields(cls) if f.name != "us"})
 
     def describe(self) -> str:
         cut = {"split_k": f" {self.splits}", "stream_k": f" {self.shared_tiles}/{self.tiles}"}

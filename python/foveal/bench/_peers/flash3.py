@@ -30,21 +30,16 @@ _E4M3_QUERY_SCALE = 1 / 64
 
 
 @functools.cache
-def _builds() -> dict[str, Any]:
-    """Those that are installed, by the namespace of their operators."""
+def _first_build(*names: str) -> Any:
+    """The operators of the first of these builds that is installed."""
     with contextlib.suppress(ModuleNotFoundError):
         _peer_wheels.import_peer("flash_attn_interface")
-    spaces = {name: getattr(torch.ops, name) for name in _peer_wheels.FLASH3_LIBRARIES}
-    for name, space in spaces.items():
-        if not hasattr(space, "fwd"):
-            _peer_wheels.load_library(_peer_wheels.FLASH3_LIBRARIES[name])
-    return {name: space for name, space in spaces.items() if hasattr(space, "fwd")}
-
-
-def _first_build(*names: str) -> Any:
     for name in names:
-        if name in _builds():
-            return _builds()[name]
+        operators = getattr(torch.ops, name)
+        if not hasattr(operators, "fwd"):
+            _peer_wheels.load_library(_peer_wheels.FLASH3_LIBRARIES[name])
+        if hasattr(operators, "fwd"):
+            return operators
     raise ModuleNotFoundError(_peer_wheels.NOT_INSTALLED)
 
 
@@ -109,7 +104,7 @@ def _attention(s: AttentionShape, inputs: Inputs, build: Any, splits: int) -> _A
     if s.cached:
         fixed |= _sizes(s, inputs)
         fixed["scheduler_metadata"] = _run(build.get_scheduler_metadata, _arrays(s, inputs) | fixed)
-    elif build is _builds().get(_VLLM):  # It has kernels only for lengths in device memory.
+    elif build is getattr(torch.ops, _VLLM):  # It has kernels only for lengths in device memory.
         fixed["seqused_k"] = inputs["q"].new_full((s.batch,), s.kv_len, dtype=torch.int32)
     if s.kv_dtype == "e4m3":
         fixed |= _e4m3_arguments(s, inputs)
