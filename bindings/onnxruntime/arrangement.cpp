@@ -12,11 +12,11 @@ using Axis = IndexMap::Axis;
 using SharedAxis = Arrangement::SharedAxis;
 constexpr int kArrays = Arrangement::kArrays;
 
-enum Array { kQ, kK, kV, kOut, kMask, kLens };
-constexpr std::array<const char*, kArrays> kNames{"q", "k", "v", "out", "mask", "kv_lens"};
+enum Array { kQ, kK, kV, kOut, kMask, kSinks, kLens };
+constexpr std::array<const char*, kArrays> kNames{"q", "k", "v", "out", "mask", "sinks", "kv_lens"};
 constexpr std::array<TensorView AttentionArgs::*, kArrays> kMembers{
-    &AttentionArgs::q,   &AttentionArgs::k,    &AttentionArgs::v,
-    &AttentionArgs::out, &AttentionArgs::mask, &AttentionArgs::kv_lens};
+    &AttentionArgs::q,    &AttentionArgs::k,     &AttentionArgs::v,      &AttentionArgs::out,
+    &AttentionArgs::mask, &AttentionArgs::sinks, &AttentionArgs::kv_lens};
 
 /// An axis along which each array has one stride.
 struct Factor {
@@ -102,7 +102,7 @@ void join_factors(std::vector<Factor>& factors) {
   for (std::size_t inner = 0; inner < factors.size();) {
     const Factor own = factors[inner];
     const auto outer = std::find_if(factors.begin(), factors.end(), [&](const Factor& other) {
-      return continues_in_all(other, own, {kQ, kK, kV, kOut, kMask, kLens});
+      return continues_in_all(other, own, {kQ, kK, kV, kOut, kMask, kSinks, kLens});
     });
     if (outer == factors.end()) {
       ++inner;
@@ -127,7 +127,8 @@ Roles assign_roles(std::vector<Factor>& factors, const Factor& queries) {
   roles.group = take_largest(factors, [](const Factor& factor) { return factor.shares_keys(); });
   if (roles.group.size > 1) {
     roles.kv_heads = take_largest(factors, [&](const Factor& factor) {
-      return same_lengths(factor) && continues_in_all(factor, roles.group, {kQ, kOut, kMask});
+      return same_lengths(factor) &&
+             continues_in_all(factor, roles.group, {kQ, kOut, kMask, kSinks});
     });
   } else if (!factors.empty() && same_lengths(factors.back())) {
     roles.kv_heads = factors.back();
@@ -150,15 +151,22 @@ std::int64_t offset_at(const Axis& axis, std::int64_t index) {
 std::array<std::vector<Axis>, kArrays> bind_views(const AttentionSpec& spec,
                                                   std::span<const std::int64_t> sizes,
                                                   AttentionArgs& arrays) {
-  if (spec.mask.has_value() != static_cast<bool>(arrays.mask)) {
-    throw InvalidArgument("the input mask and the attribute mask_view go together");
-  }
   const std::size_t rank = spec.out.axes().size();
   std::array<std::vector<Axis>, kArrays> axes;
   axes.fill(std::vector<Axis>(rank));
-  const std::array views{&spec.q, &spec.k, &spec.v, &spec.out, spec.mask ? &*spec.mask : nullptr};
-  for (int array = 0; array < kLens && views[array] != nullptr; ++array) {
+  const std::array views{&spec.q,
+                         &spec.k,
+                         &spec.v,
+                         &spec.out,
+                         spec.mask ? &*spec.mask : nullptr,
+                         spec.sinks ? &*spec.sinks : nullptr};
+  for (int array = 0; array < kLens; ++array) {
     TensorView& whole = arrays.*kMembers[array];
+    if ((views[array] != nullptr) != static_cast<bool>(whole)) {
+      throw InvalidArgument(std::string("the input ") + kNames[array] + " and the attribute " +
+                            kNames[array] + "_view go together");
+    }
+    if (!whole) continue;
     const IndexMap view = bind_view(kNames[array], *views[array], sizes, whole);
     const bool covers_once =
         view.recipe() && IndexMap(view.shape()).source_elements() == whole.elements();
@@ -249,7 +257,7 @@ Arrangement::Arrangement(const AttentionSpec& spec, std::span<const std::int64_t
     const Factor& heads = is_keys || roles.group.size == 1 ? roles.kv_heads : roles.group;
     const Axis& last =
         array == kMask ? broadcast(axes[array].back(), keys, array) : axes[array].back();
-    view.rank = array == kLens ? 1 : 4;
+    view.rank = array == kLens ? 1 : array == kSinks ? 2 : 4;
     view.shape = {roles.batch.size, roles.kv_heads.size * (is_keys ? 1 : roles.group.size),
                   is_keys ? keys : roles.queries.size, size_of(last)};
     view.strides = {roles.batch.strides[array], heads.strides[array],

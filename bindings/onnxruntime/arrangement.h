@@ -13,7 +13,7 @@ namespace foveal::ort {
 
 class Arrangement {
  public:
-  /// `arrays` holds q, k, v, out and perhaps mask and kv_lens, whole and row-major. Throws
+  /// `arrays` holds q, k, v, out and perhaps mask, sinks and kv_lens, whole and row-major. Throws
   /// InvalidArgument unless every view lies inside its array, and the result's covers it once.
   Arrangement(const AttentionSpec& spec, std::span<const std::int64_t> sizes,
               const AttentionArgs& arrays);
@@ -21,7 +21,7 @@ class Arrangement {
   [[nodiscard]] std::int64_t calls() const { return calls_; }
   [[nodiscard]] AttentionArgs call(std::int64_t index) const;
 
-  static constexpr int kArrays = 6;
+  static constexpr int kArrays = 7;
   /// One axis, as each array steps along it.
   using SharedAxis = std::array<IndexMap::Axis, kArrays>;
 

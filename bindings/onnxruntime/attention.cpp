@@ -9,7 +9,7 @@
 namespace foveal::ort {
 namespace {
 
-enum Input { kQ, kK, kV, kSizes, kMask, kKvLens, kPastK };
+enum Input { kQ, kK, kV, kSizes, kMask, kKvLens, kPastK, kPastV, kSinks };
 
 /// Fills the output `index` with the past and then the new keys, or values.
 TensorView join(NodeRun& run, std::size_t index, const TensorView& past, const TensorView& added,
@@ -45,6 +45,7 @@ class Attention final : public Kernel {
                          .k = run.input(kK),
                          .v = run.input(kV),
                          .mask = run.input(kMask),
+                         .sinks = run.input(kSinks),
                          .kv_lens = run.input(kKvLens)};
     std::size_t outputs = 1;
     for (const int side : {0, 1}) {

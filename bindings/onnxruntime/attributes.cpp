@@ -5,7 +5,7 @@
 namespace foveal::ort {
 namespace {
 
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kNewestVersion = 2;
 constexpr std::size_t kCacheRank = 4;
 
 [[noreturn]] void refuse(const std::string& name, const std::string& problem) {
@@ -62,8 +62,9 @@ const Attributes& of_this_version(const Attributes& attributes) {
 }  // namespace
 
 void check_version(const Attributes& attributes) {
-  if (attributes.integer("version") != kVersion) {
-    refuse("version", "must be " + std::to_string(kVersion) +
+  const std::int64_t version = attributes.integer("version").value_or(0);
+  if (version < 1 || version > kNewestVersion) {
+    refuse("version", "must be from 1 to " + std::to_string(kNewestVersion) +
                           ": load the model with the foveal that fused it, or a later one");
   }
 }
@@ -75,6 +76,7 @@ AttentionSpec::AttentionSpec(const Attributes& attributes)
       out(required_map(attributes, "out_view")),
       out_shape(required_map(attributes, "out_shape")),
       mask(parse<IndexMap>(attributes, "mask_view")),
+      sinks(parse<IndexMap>(attributes, "sinks_view")),
       joins{read_join(attributes, "k"), read_join(attributes, "v")},
       q_offset(parse<Extent>(attributes, "q_offset")) {
   const std::size_t rank = out.axes().size();
@@ -86,6 +88,12 @@ AttentionSpec::AttentionSpec(const Attributes& attributes)
   check_rank("k_view", k);
   check_rank("v_view", v);
   if (mask) check_rank("mask_view", *mask);
+  if (sinks) {
+    check_rank("sinks_view", *sinks);
+    if (!sinks->axes()[rank - 2].empty() || !sinks->axes()[rank - 1].empty()) {
+      refuse("sinks_view", "must end in two axes of size 1");
+    }
+  }
 
   options.layout = Layout::bhsd;
   options.scale = positive(attributes, "scale");

@@ -23,7 +23,7 @@ class Attributes {
   [[nodiscard]] virtual std::optional<std::string> text(const char* name) const = 0;
 };
 
-/// Throws InvalidArgument unless the node was written for this version of the operators.
+/// Throws InvalidArgument unless the node was written for a known version of the operators.
 void check_version(const Attributes& attributes);
 
 /// The operator's keys, or values, are a past and a view of new ones, joined along `axis`.
@@ -37,7 +37,7 @@ struct AttentionSpec {
 
   IndexMap q, k, v, out;
   IndexMap out_shape;
-  std::optional<IndexMap> mask;
+  std::optional<IndexMap> mask, sinks;
   std::array<std::optional<Join>, 2> joins;  ///< Of K and of V.
   std::optional<Extent> q_offset;
   AttentionOptions options;  ///< All but q_offset.

@@ -7,20 +7,20 @@
 namespace foveal::ort {
 namespace {
 
-DType dtype_of(ONNXTensorElementDataType type) {
+DType dtype_of(ElementType type) {
   switch (type) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
+    case ElementType::f32:
       return DType::f32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
+    case ElementType::f16:
       return DType::f16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16:
+    case ElementType::bf16:
       return DType::bf16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64:
+    case ElementType::i64:
       return DType::i64;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL:
+    case ElementType::boolean:
       return DType::boolean;
     default:
-      throw InvalidType("an input has ONNX type " + std::to_string(type) +
+      throw InvalidType("an input has ONNX type " + std::to_string(static_cast<int>(type)) +
                         ", but must be float, float16, bfloat16, int64 or bool");
   }
 }
@@ -94,7 +94,7 @@ TensorView NodeRun::input(std::size_t index) const {
   check(api_, api_.GetTensorTypeAndShape(value, &info));
   const std::unique_ptr<OrtTensorTypeAndShapeInfo, decltype(api_.ReleaseTensorTypeAndShapeInfo)>
       owner(info, api_.ReleaseTensorTypeAndShapeInfo);
-  ONNXTensorElementDataType type{};
+  ElementType type{};
   std::size_t rank = 0;
   check(api_, api_.GetTensorElementType(info, &type));
   check(api_, api_.GetDimensionsCount(info, &rank));

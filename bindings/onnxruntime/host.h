@@ -1,21 +1,17 @@
 // ONNX Runtime's C API, as foveal's types: a node's attributes, and one run of it.
 #pragma once
 
-#include <onnxruntime_c_api.h>
-
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "abi.h"
 #include "attributes.h"
 #include "foveal/context.h"
 #include "foveal/tensor.h"
 
 namespace foveal::ort {
-
-/// The oldest version of the C API that has all we call, and so the oldest runtime that loads us.
-constexpr std::uint32_t kApiVersion = 17;
 
 /// Throws BackendError for a failure, which it releases.
 void check(const OrtApi& api, OrtStatus* status);

@@ -35,7 +35,8 @@ const std::array<Signature, 2> kSignatures{{
       /*mask*/ {Type::any, true},
       /*kv_lens*/ {Type::int64, true},
       /*past_k*/ {Type::own, true},
-      /*past_v*/ {Type::own, true}},
+      /*past_v*/ {Type::own, true},
+      /*sinks*/ {Type::any, true}},
      3},
     {"RotaryEmbedding",
      make_rotary_embedding,
@@ -46,22 +47,22 @@ const std::array<Signature, 2> kSignatures{{
 /// No exception may cross the C API.
 template <class Action>
 OrtStatus* as_status(const OrtApi& api, const char* subject, Action action) noexcept {
-  const auto failure = [&](OrtErrorCode code, const std::exception& error) {
+  const auto failure = [&](ErrorCode code, const std::exception& error) {
     return api.CreateStatus(code, (std::string("foveal ") + subject + ": " + error.what()).c_str());
   };
   try {
     action();
     return nullptr;
   } catch (const InvalidArgument& error) {
-    return failure(ORT_INVALID_ARGUMENT, error);
+    return failure(ErrorCode::invalid_argument, error);
   } catch (const std::exception& error) {
-    return failure(ORT_FAIL, error);
+    return failure(ErrorCode::fail, error);
   }
 }
 
 class Operator : public OrtCustomOp {
  public:
-  Operator(const Signature& signature, DeviceKind provider, ONNXTensorElementDataType type)
+  Operator(const Signature& signature, DeviceKind provider, ElementType type)
       : OrtCustomOp{}, signature_(signature), provider_(provider), type_(type) {
     version = kApiVersion;
     GetName = [](const OrtCustomOp* op) { return self(op).signature_.name; };
@@ -75,7 +76,7 @@ class Operator : public OrtCustomOp {
       return presence(self(op).signature_.inputs[index].optional);
     };
     GetInputMemoryType = [](const OrtCustomOp* op, std::size_t index) {
-      return self(op).signature_.inputs[index].on_host ? OrtMemTypeCPUInput : OrtMemTypeDefault;
+      return self(op).signature_.inputs[index].on_host ? Memory::host : Memory::provider;
     };
     GetOutputTypeCount = [](const OrtCustomOp* op) { return self(op).signature_.outputs; };
     GetOutputType = [](const OrtCustomOp* op, std::size_t) { return self(op).type_; };
@@ -96,14 +97,14 @@ class Operator : public OrtCustomOp {
 
   static const Operator& self(const OrtCustomOp* op) { return *static_cast<const Operator*>(op); }
 
-  static OrtCustomOpInputOutputCharacteristic presence(bool optional) {
-    return optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
+  static Presence presence(bool optional) {
+    return optional ? Presence::optional : Presence::required;
   }
 
-  static ONNXTensorElementDataType input_type(const OrtCustomOp* op, std::size_t index) {
+  static ElementType input_type(const OrtCustomOp* op, std::size_t index) {
     const Type type = self(op).signature_.inputs[index].type;
-    if (type == Type::any) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    return type == Type::own ? self(op).type_ : ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
+    if (type == Type::any) return ElementType::any;
+    return type == Type::own ? self(op).type_ : ElementType::i64;
   }
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
@@ -124,7 +125,7 @@ class Operator : public OrtCustomOp {
 
   const Signature& signature_;
   DeviceKind provider_;
-  ONNXTensorElementDataType type_;
+  ElementType type_;
 };
 
 /// Sessions point into it, so it lasts as long as the library does, and all of them share it.
@@ -134,9 +135,7 @@ class Domain {
     check(api, api.CreateCustomOpDomain(kDomain, &domain_));
     for (const Signature& signature : kSignatures) {
       for (const DeviceKind provider : {DeviceKind::cpu, DeviceKind::cuda}) {
-        for (const auto type :
-             {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
-              ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16}) {
+        for (const auto type : {ElementType::f32, ElementType::f16, ElementType::bf16}) {
           check(api, api.CustomOpDomain_Add(domain_,
                                             &operators_.emplace_back(signature, provider, type)));
         }
@@ -152,17 +151,18 @@ class Domain {
 };
 
 }  // namespace
-}  // namespace foveal::ort
 
 extern "C" FOVEAL_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
                                                    const OrtApiBase* base) {
-  using namespace foveal::ort;
   const OrtApi* api = base->GetApi(kApiVersion);
   if (api == nullptr) {
-    return base->GetApi(1)->CreateStatus(ORT_FAIL, "foveal needs ONNX Runtime 1.17 or later");
+    return base->GetApi(1)->CreateStatus(ErrorCode::fail,
+                                         "foveal needs ONNX Runtime 1.17 or later");
   }
   return as_status(*api, "operators", [&] {
     static const Domain domain(*api);
     check(*api, api->AddCustomOpDomain(options, domain.get()));
   });
 }
+
+}  // namespace foveal::ort

@@ -58,7 +58,8 @@ void arrange(const foveal::ort::AttentionSpec& spec, const std::vector<std::int6
                              .k = source_of(spec.k),
                              .v = source_of(spec.v),
                              .out = source_of(spec.out_shape),
-                             .mask = spec.mask ? source_of(*spec.mask) : TensorView()};
+                             .mask = spec.mask ? source_of(*spec.mask) : TensorView(),
+                             .sinks = spec.sinks ? source_of(*spec.sinks) : TensorView()};
   for (const auto& join : spec.joins) {
     if (!join) continue;
     const TensorView whole = source_of(join->new_view);
@@ -71,7 +72,7 @@ void arrange(const foveal::ort::AttentionSpec& spec, const std::vector<std::int6
   for (std::int64_t index = 0; index < arrangement.calls(); ++index) {
     const AttentionArgs call = arrangement.call(index);
     for (const auto array : {&AttentionArgs::q, &AttentionArgs::k, &AttentionArgs::v,
-                             &AttentionArgs::out, &AttentionArgs::mask}) {
+                             &AttentionArgs::out, &AttentionArgs::mask, &AttentionArgs::sinks}) {
       expect_inside(call.*array, arrays.*array);
     }
     written += call.out.elements();

@@ -51,9 +51,7 @@ def _comparison(args: argparse.Namespace) -> Callable[[Path], str]:
 
     given = _check.read_inputs(args.inputs) if args.inputs else {}
     inputs = _check.complete_inputs(_files.load(args.model).graph, given, dict(args.size))
-    return functools.partial(
-        _check.compare, args.model, inputs=inputs, needs_library=args.target == "foveal"
-    )
+    return functools.partial(_check.compare, args.model, inputs=inputs)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,7 +68,9 @@ def run(args: argparse.Namespace) -> int:
         if compare:
             print(compare(draft))
 
-    _files.fuse_file(args.model, args.output, args.target, lines.append, approve)
+    unused = _files.fuse_file(args.model, args.output, args.target, lines.append, approve)
     fused = sum(line.startswith("fused") for line in lines)
     print(f"wrote {args.output}: {fused} fused, {len(lines) - fused} left")
+    for path in sorted(unused):
+        print(f"kept {path}, the weights of the earlier output; delete it if no copy needs it")
     return 0

@@ -52,15 +52,7 @@ def fuse_file(
 
 def library_path() -> str:
     """The operator library, for `onnxruntime.SessionOptions.register_custom_ops_library`."""
-    path = Path(_core.__file__).with_name("libfoveal_onnxruntime.so")
-    if not path.is_file():
-        raise FileNotFoundError(
-            "this foveal was built without ONNX Runtime's headers, so it has no operator library. "
-            "Get them with `micromamba create -p DIR -c conda-forge 'onnxruntime-cpp=*=*cpu'` or "
-            "from an ONNX Runtime release, and install foveal again with ONNXRUNTIME_ROOT=DIR "
-            "in the environment. The target 'onnx' needs no library."
-        )
-    return str(path)
+    return str(Path(_core.__file__).with_name("libfoveal_onnxruntime.so"))
 
 
 @contextlib.contextmanager

@@ -29,11 +29,14 @@ class Arrays:
     mask: Folded | None
     dtype: ir.DataType
     scale: float
+    sinks: Folded | None = None
 
     def named(self) -> Iterator[tuple[str, Folded]]:
         yield from (("q", self.q), ("k", self.k), ("v", self.v))
         if self.mask:
             yield "mask", self.mask
+        if self.sinks:
+            yield "sinks", self.sinks
         yield "out", self.out
 
 
@@ -104,6 +107,8 @@ def summary(block: Block, arrays: Arrays, notes: list[str]) -> str:
         parts.append("causal" if (block.band.left, block.band.right) == (None, 0) else "window")
     if arrays.mask:
         parts.append("mask")
+    if block.sink:
+        parts.append("sinks" if arrays.sinks else "sinks as extra keys")
     folded = Counter(link.node.op_type for _, array in arrays.named() for link in array.links)
     text = ", ".join(parts + notes)
     if folded:

@@ -9,6 +9,19 @@ from ._sizes import Dim, Shape
 from ._views import Step
 
 
+def score_limit(dtype: ir.DataType) -> float:
+    """What no score is taken to reach, of either sign, unless a mask hides its key."""
+    return 5e4 if dtype == ir.DataType.FLOAT16 else 1e8
+
+
+@dataclass(frozen=True)
+class Floor:
+    """Scores of `threshold` or less become `fill`. Only a mask brings a score that low."""
+
+    threshold: float
+    fill: float
+
+
 @dataclass(frozen=True)
 class Added:
     """scores + factor * value"""
@@ -16,6 +29,7 @@ class Added:
     value: ir.Value
     factor: float = 1.0
     steps: tuple[Step, ...] = ()  # What later regrouping of the scores does to it.
+    floors: tuple[Floor, ...] = ()  # Applied to the scores after this mask.
 
 
 @dataclass(frozen=True)
@@ -27,6 +41,20 @@ class Chosen:
     fill: float
     dtype: ir.DataType
     steps: tuple[Step, ...] = ()
+    floors: tuple[Floor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sink:
+    """`count` more logits in each row, `factor * value`, before or after the keys'."""
+
+    value: ir.Value | None  # None is 0.
+    dtype: ir.DataType
+    steps: tuple[Step, ...] = ()
+    factor: float = 1.0
+    count: int = 1
+    first: bool = False
+    has_values: bool = False  # Whether V has rows for them.
 
 
 @dataclass(frozen=True)
@@ -53,6 +81,7 @@ class Block:
     scale: float = 1.0
     softcap: float | None = None
     masks: list[Added | Chosen] = field(default_factory=list)
+    sink: Sink | None = None
     band: Band | None = None
     kv_lens: ir.Value | None = None
     guarded: bool = False  # Whether a row with no key is defined to give zeros.

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ._fact import Fact
+from ._fact import Array, Fact
 from ._graph import kind, subgraphs
 from ._inference import Facts
 from ._shape_rules import shape_window
 from ._sizes import Dim, Measured, Size, Sum, Symbol, product, sole_symbol
 from ._views import Expand, Reshape, Step, Transpose
+
+PREFIX = "foveal_"  # Of the names of new nodes.
 
 
 class Builder:
@@ -26,11 +28,12 @@ class Builder:
         self._model = model
         self._opset = opset
         self._made: dict[Hashable, ir.Value] = {}
+        self._unnamed: set[ir.Value] = set()  # Those with no name from the model.
         nodes = list(model.graph.all_nodes())
         roots = [v for g in model.graphs() for v in (*g.inputs, *g.initializers.values())]
         taken = {value.name for node in nodes for value in node.outputs}
         taken |= {node.name for node in nodes} | {value.name for value in roots}
-        self._names = (name for n in itertools.count() if (name := f"foveal_{n}") not in taken)
+        self._names = (name for n in itertools.count() if (name := f"{PREFIX}{n}") not in taken)
         # What was of no use before is not ours to remove.
         live = _reachable(model.graph.outputs)
         self._idle = [output for node in nodes if node not in live for output in node.outputs]
@@ -48,6 +51,7 @@ class Builder:
         node.name = next(self._names)
         for value in node.outputs:
             value.name = next(self._names)
+        self._unnamed.update(node.outputs)
         self.graph.append(node)
         self.created.append(node)
         self.facts.infer(node)
@@ -60,7 +64,7 @@ class Builder:
         return self._made[key]
 
     def constant(self, contents: Any, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
-        array = np.array(contents, dtype.numpy())
+        array = _array(contents, dtype)
         key = (self.graph, dtype, array.shape, array.tobytes())
         if key not in self._made:
             self._made[key] = self.node("Constant", [], {"value": ir.tensor(array)}).outputs[0]
@@ -113,12 +117,14 @@ class Builder:
         return self._made.values()
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """A value that leaves its graph keeps its name and declared type."""
+        """The name goes to the new value, and so does the declared type of a graph's output."""
         if old.is_graph_output():
-            if new in self._ours() or new.is_graph_output() or new.producer() not in self.created:
+            if new in self._ours() or new not in self._unnamed:
                 new = self.node("Identity", [new], {}).outputs[0]
-            new.name, old.name = old.name, new.name
             new.type, new.shape = old.type, old.shape
+        if new in self._unnamed:
+            self._unnamed.remove(new)
+            new.name, old.name = old.name, new.name
         if self.facts[new].shape is None:
             self.facts[new] = self.facts[old]
         old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -165,6 +171,11 @@ class Builder:
             lambda a, b: self.op("Where", self.op("Equal", a, self.constant([1])), b, a),
             map(self._size, symbol.parts),
         )
+
+
+def _array(contents: Any, dtype: ir.DataType) -> Array:
+    with np.errstate(over="ignore"):  # A scaled fill overflows in the model too.
+        return np.array(contents, dtype.numpy())
 
 
 def _declared(dim: Dim | None) -> int | str | None:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ._fact import MAX_CONTENTS, Array, Fact, Operands, as_contents
 from ._graph import Unproved
-from ._shape_rules import cuts, shape_window
+from ._shape_rules import cuts, shape_window, transpose_order
 from ._sizes import Dim, Size, never_negative, product, quotient
 
 # What each elementwise operator does to constants.
@@ -146,4 +146,5 @@ _MOVES: dict[str, Callable[[Operands, tuple[int, ...]], Array]] = {
     "Shape": lambda x, _: np.array(shape_window(x), object),
     "Size": lambda x, _: np.array(product(x[0].dims), object),
     "Slice": _slice,
+    "Transpose": lambda x, _: _contents(x[0]).transpose(transpose_order(x)),
 }

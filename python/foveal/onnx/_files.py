@@ -2,16 +2,19 @@
 
 import contextlib
 import errno
+import filecmp
 import itertools
+import math
 import os
-import re
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from . import _pass
@@ -29,14 +32,16 @@ class _Stored:
 
 
 def load(path: Path) -> onnx.ModelProto:
-    """The model without its external data, every reference to which is checked."""
+    """The model without its external data, every reference to which is checked and made whole."""
     model = onnx.ModelProto()
     try:
         model.ParseFromString(path.read_bytes())
     except DecodeError as error:
         raise ValueError(f"{path} is not an ONNX model, or is cut short") from error
     for tensor in _external_tensors(model):
-        _locate(tensor, path)
+        stored = _locate(tensor, path)
+        location = next(entry.value for entry in tensor.external_data if entry.key == "location")
+        _point(tensor, os.path.normpath(location), stored.offset, stored.length)
     return model
 
 
@@ -46,18 +51,23 @@ def fuse_file(
     target: str,
     report: Callable[[str], object] | None,
     approve: Callable[[Path], object] | None = None,
-) -> None:
-    """`approve` sees the finished model before it takes its name; if it raises, nothing is left."""
+) -> set[Path]:
+    """`approve` sees the finished model before it takes its name; if it raises, nothing is left.
+
+    Returns the weight files that only the replaced output used. They stay: a copy may need them.
+    """
     model = load(source)
     inputs = _files_of(model, source)
     _check_destination(destination, inputs)
     fused = _pass.run(model, target, report, source.absolute().parent)
+    earlier = _weight_files(destination) - inputs
     try:
-        _save(fused, source, destination, inputs, approve)
+        _save(fused, source, destination, earlier, approve)
     except OSError as error:
         if error.errno not in _WRITE_ERRORS:
             raise
         raise OSError(error.errno, error.strerror, str(destination)) from error
+    return earlier - _weight_files(destination)
 
 
 def _check_destination(destination: Path, inputs: set[Path]) -> None:
@@ -71,22 +81,30 @@ def _save(
     model: onnx.ModelProto,
     source: Path,
     destination: Path,
-    inputs: set[Path],
+    earlier: set[Path],
     approve: Callable[[Path], object] | None,
 ) -> None:
     """Writes `model`, whose external data lies by `source`, whole or not at all.
 
     The weights go to a file of a new name, so that one rename swaps the model and its weights.
+    If one of the `earlier` output's files holds the same bytes, the model uses that instead.
     """
-    replaced = _own_weight_files(destination) - inputs
-    draft = destination.with_name(f".{destination.name}.{secrets.token_hex(4)}.tmp")
+    draft = destination.with_name(f".foveal-{secrets.token_hex(4)}.tmp")
     with contextlib.ExitStack() as undo:
         if tensors := list(_external_tensors(model)):
-            with _create_weight_file(destination) as weights:
-                undo.callback(Path(weights.name).unlink)
-                for tensor in tensors:
-                    _copy(tensor, _locate(tensor, source), weights)
-                _flush(weights)
+            with _create_weight_file(destination) as file:
+                weights = Path(file.name)
+                undo.callback(weights.unlink, missing_ok=True)
+                stored = [_locate(tensor, source) for tensor in tensors]
+                # Tied weights share their bytes.
+                offsets = {part: _copy(part, file) for part in dict.fromkeys(stored)}
+                _flush(file)
+            folder = destination.parent.resolve()
+            twins = (p for p in earlier if p.parent == folder and filecmp.cmp(p, weights, False))
+            if twin := next(twins, None):
+                weights.unlink()
+            for tensor, part in zip(tensors, stored, strict=True):
+                _point(tensor, (twin or weights).name, offsets[part], part.length)
         with draft.open("xb") as file:
             undo.callback(draft.unlink)
             try:
@@ -94,12 +112,15 @@ def _save(
             except EncodeError as error:
                 raise ValueError("the model is over 2 GB; use external data") from error
             _flush(file)
+        if destination.exists():
+            shutil.copymode(destination, draft)
         if approve:
             approve(draft)
-        draft.replace(destination)
-        undo.pop_all()
-    for path in replaced:
-        path.unlink(missing_ok=True)
+        try:
+            draft.replace(destination)
+        finally:  # Ctrl-C may come just after the rename.
+            if not draft.exists():
+                undo.pop_all()
 
 
 def _files_of(model: onnx.ModelProto, path: Path) -> set[Path]:
@@ -121,34 +142,41 @@ def _locate(tensor: onnx.TensorProto, model_path: Path) -> _Stored:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     problem = f"the external data of '{tensor.name}', {location!r},"
-    written = Path(os.path.normpath(location))
-    file = (model_path.parent / location.replace("\0", "?")).resolve()
+    written = Path(os.path.normpath(location.replace("\0", "?")))
+    file = (model_path.parent / written).resolve()
     # A model hub's cache links both the model and its data into one other folder.
     folders = (model_path.parent.resolve(), model_path.resolve().parent)
     if written.is_absolute() or ".." in written.parts or not any(map(file.is_relative_to, folders)):
         raise ValueError(f"{problem} lies outside the model's folder")
     if not file.is_file():
         raise ValueError(f"{problem} is missing")
-    size = file.stat().st_size
+    size, length = file.stat().st_size, _bytes_of(tensor, problem)
     try:
-        offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
+        offset, declared = (int(entries.get(key, 0)) for key in ("offset", "length"))
     except ValueError:
         raise ValueError(f"{problem} has an offset or a length that is no number") from None
-    if min(offset, length) < 0 or offset + length > size:
+    if declared not in (0, length):  # Runtimes take a length of 0 for none.
+        raise ValueError(f"{problem} has a length of {declared}, but its shape needs {length}")
+    if offset < 0 or offset + length > size:
         raise ValueError(f"{problem} has {size} bytes, not the {length} from {offset} it should")
     return _Stored(file, offset, length)
 
 
-def _own_weight_files(destination: Path) -> set[Path]:
-    """The weights that an earlier run wrote for the model that is about to be replaced."""
+def _bytes_of(tensor: onnx.TensorProto, problem: str) -> int:
     try:
-        files = _files_of(load(destination), destination)
+        bits = ir.DataType(tensor.data_type).bitwidth
+    except (TypeError, ValueError):
+        raise ValueError(f"{problem} has a type whose elements have no fixed size") from None
+    if any(dim < 0 for dim in tensor.dims):
+        raise ValueError(f"{problem} has a negative size")
+    return -(-math.prod(tensor.dims) * bits // 8)
+
+
+def _weight_files(model_path: Path) -> set[Path]:
+    try:
+        return _files_of(load(model_path), model_path) - {model_path.resolve()}
     except (OSError, ValueError):
         return set()
-    name = re.compile(re.escape(destination.name) + r"(\.\d+)?\.data")
-    folder = destination.parent.resolve()
-    return {file for file in files if file.parent == folder and name.fullmatch(file.name)}
 
 
 def _create_weight_file(destination: Path) -> BinaryIO:
@@ -159,22 +187,23 @@ def _create_weight_file(destination: Path) -> BinaryIO:
     raise AssertionError
 
 
-def _copy(tensor: onnx.TensorProto, stored: _Stored, weights: BinaryIO) -> None:
+def _copy(stored: _Stored, weights: BinaryIO) -> int:
+    """Gives the offset of the copy."""
     alignment = _PAGE_BYTES if stored.length >= _PAGE_BYTES else 64
     weights.write(bytes(-weights.tell() % alignment))
-    entries = {
-        "location": Path(weights.name).name,
-        "offset": weights.tell(),
-        "length": stored.length,
-    }
+    offset = weights.tell()
     with stored.file.open("rb") as file:
         file.seek(stored.offset)
         for done in range(0, stored.length, _CHUNK_BYTES):
             wanted = min(_CHUNK_BYTES, stored.length - done)
             if weights.write(file.read(wanted)) != wanted:
                 raise ValueError(f"{stored.file} became shorter while it was read")
+    return offset
+
+
+def _point(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
     del tensor.external_data[:]
-    for key, value in entries.items():
+    for key, value in ("location", location), ("offset", offset), ("length", length):
         tensor.external_data.add(key=key, value=str(value))
 
 

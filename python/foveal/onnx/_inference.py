@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from . import _content_rules, _shape_rules
+from . import _content_rules, _contrib_rules, _shape_rules
 from ._fact import MAX_CONTENTS, Array, Fact, Operands, as_contents
 from ._graph import Unproved, attribute, kind, subgraphs
 from ._sizes import Dim, Measured, Shape, Size, measured_on
@@ -44,7 +44,7 @@ class Facts:
     def shape(self, value: ir.Value) -> Shape:
         shape = self[value].shape
         if shape is None:
-            raise Unproved(f"the rank of '{value.name}' is unknown")
+            raise Unproved(f"the rank of '{value.name}' is unknown; declare it in value_info")
         return tuple(dim for dim in shape if dim is not None)
 
     def dtype(self, value: ir.Value) -> ir.DataType:
@@ -106,6 +106,8 @@ class Facts:
             return [_of_constant(node.outputs[0])]
         if operator == "If":
             return self._of_branches(node)
+        if operator in _contrib_rules.RULES:
+            return _contrib_rules.RULES[operator](operands)
         if operator not in _shape_rules.RULES:
             return self._ask_onnx(operands)
         results = _shape_rules.RULES[operator](operands)
@@ -172,10 +174,16 @@ def constant_array(value: ir.Value, max_elements: int) -> Array | None:
     tensor = None if value.is_graph_input() else _constant_tensor(value)
     if tensor is None or tensor.size > max_elements or tensor.dtype == ir.DataType.STRING:
         return None
-    if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir:
-        return None
     try:
-        return np.array(tensor.numpy())
+        if not isinstance(tensor, ir.ExternalTensor):
+            return np.array(tensor.numpy())
+        if not tensor.base_dir or tensor.dtype.bitwidth < 8:
+            return None
+        # The folder is set only once each path has been checked, by rules that admit a hub's links.
+        flat = np.fromfile(
+            tensor.path, tensor.dtype.numpy(), tensor.size, offset=tensor.offset or 0
+        )
+        return flat.reshape(tensor.shape.numpy())
     except (OSError, ValueError):
         return None
 

@@ -30,7 +30,7 @@ def run(
         raise TypeError(f"model must be an onnx.ModelProto, but is {type(proto).__name__}")
     if target not in _WRITERS:
         raise ValueError(f"target must be 'onnx' or 'foveal', but is {target!r}")
-    model = _read(proto)
+    model = read(proto)
     if folder is not None:
         ir.external_data.set_base_dir(model.graph, folder)
     facts = Facts(model)
@@ -90,7 +90,7 @@ def _rewrite(node: ir.Node, target: str, chains: ChainFolder, build: Builder) ->
     return _WRITERS[target](block, chains, build)
 
 
-def _read(proto: onnx.ModelProto) -> ir.Model:
+def read(proto: onnx.ModelProto) -> ir.Model:
     """The model with its local functions inlined and its nodes in order."""
     opsets = {entry.domain: entry.version for entry in proto.opset_import}
     version = opsets.get("", opsets.get("ai.onnx"))

@@ -67,6 +67,12 @@ def pattern_of(mask: ir.Value, queries: Dim, keys: Dim, facts: Facts) -> Split |
     return next((p for p in (pattern, opposite) if p.ramp and p.ramp.slopes == _DIAGONAL), None)
 
 
+def uniform_value(value: ir.Value, facts: Facts) -> float | None:
+    """The number that all its elements are, if that is known."""
+    pattern = pattern_of(value, 1, 1, facts)
+    return None if pattern is None or pattern.ramp else float(pattern.inside)
+
+
 class _Reader:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts

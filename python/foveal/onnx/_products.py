@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ._chains import Operand
-from ._graph import FLOATS, Unproved, describe, kind, required_input
+from ._contrib_rules import FUSED_MATMULS, matmul_order
+from ._graph import FLOATS, Unproved, attribute, describe, kind, required_input
 from ._inference import Facts
 from ._shape_rules import einsum_labels
 from ._sizes import Shape
 from ._views import Step, Transpose
 
-PRODUCTS = ("MatMul", "Einsum")
+PRODUCTS = ("MatMul", "Einsum", *FUSED_MATMULS)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Product:
     right: Operand
     shape: Shape
     steps: tuple[Step, ...] = ()
+    factor: float = 1.0
 
 
 def swap_last(rank: int) -> Transpose:
@@ -37,11 +39,16 @@ def read_product(node: ir.Node | None, left: ir.Value | None, facts: Facts) -> P
     if facts.dtype(values[0]) not in FLOATS:
         raise Unproved(f"{describe(node)} is not a product of floats")
     shape = facts.shape(node.outputs[0])
-    if kind(node) == "MatMul":
+    if kind(node) != "Einsum":
         if left not in (None, values[0]):
             raise Unproved(f"{describe(node)} does not sum over the keys")
-        right = Operand(values[1], (swap_last(len(facts.shape(values[1]))),))
-        return Product(Operand(values[0]), right, shape)
+        orders = (matmul_order(facts.operands(node), index) for index in (0, 1))
+        one, other = (
+            Operand(value, () if list(order) == sorted(order) else (Transpose(order),))
+            for value, order in zip(values, orders, strict=True)
+        )
+        other = other.then(swap_last(len(facts.shape(values[1]))))
+        return Product(one, other, shape, factor=attribute(node, "alpha", 1.0))
 
     (a, b), result = einsum_labels(facts.operands(node))
     if (left is None and result[-1:] not in b) or left is values[1]:

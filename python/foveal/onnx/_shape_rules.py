@@ -39,6 +39,17 @@ class Cut:
             return range(length)[start : self.end : self.step]
         return None
 
+    def bounds(self, length: Dim) -> tuple[Dim | None, Dim | None]:
+        """Its start and end, counted from the front. None where that is not known."""
+        start, end = (
+            _as_length(length + bound)
+            # A symbol may be 0, and an end of -0 is the front.
+            if bound is not None and never_negative(-bound - 1)
+            else _as_length(bound)
+            for bound in (self.start, self.end)
+        )
+        return start, end
+
 
 def cuts(x: Operands) -> Iterator[Cut]:
     starts, ends = x.sizes(1) or [], x.sizes(2) or []
@@ -55,7 +66,8 @@ def _as_length(size: Dim | None) -> Dim | None:
 def _slice(x: Operands) -> Fact:
     shape: list[Dim | None] = list(x[0].dims)
     for cut in cuts(x):
-        length, start, end = x[0].dims[cut.axis], _as_length(cut.start), _as_length(cut.end)
+        length = x[0].dims[cut.axis]
+        start, end = cut.bounds(length)
         shape[cut.axis] = None
         if (indices := cut.indices(length)) is not None:
             shape[cut.axis] = len(indices)
@@ -67,6 +79,36 @@ def _slice(x: Operands) -> Fact:
                 shape[cut.axis] = count
             else:
                 shape[cut.axis] = Size(1, (Measured(x.node.outputs[0], cut.axis, at_most=count),))
+    return Fact(x[0].dtype, tuple(shape))
+
+
+def _split(x: Operands) -> list[Fact]:
+    dims, axis, parts = x[0].dims, x.axis(), len(x.node.outputs)
+    lengths = x.sizes(1, "split")
+    if lengths is None and isinstance(total := dims[axis], int):
+        longest = -(-total // parts)
+        lengths = [*[longest] * (parts - 1), total - longest * (parts - 1)]
+    return [
+        Fact(x[0].dtype, (*dims[:axis], _as_length(length), *dims[axis + 1 :]))
+        for length in lengths or [quotient(dims[axis], parts)] * parts
+    ]
+
+
+def pads(x: Operands) -> list[tuple[Dim | None, Dim | None]]:
+    """What a Pad puts before and after each axis."""
+    sizes = x.sizes(1) or []
+    axes = x.integers(3) or range(x[0].rank)
+    sides: list[tuple[Dim | None, Dim | None]] = [(0, 0)] * x[0].rank
+    for axis, before, after in zip(axes, sizes[: len(axes)], sizes[len(axes) :], strict=True):
+        sides[axis] = before, after
+    return sides
+
+
+def _pad(x: Operands) -> Fact:
+    shape = (
+        None if before is None or after is None else _as_length(dim + before + after)
+        for dim, (before, after) in zip(x[0].dims, pads(x), strict=True)
+    )
     return Fact(x[0].dtype, tuple(shape))
 
 
@@ -166,8 +208,16 @@ def shape_window(x: Operands) -> Sequence[Dim]:
 
 
 def _matmul(x: Operands) -> Fact:
+    dtype = _shared_type(x)
+    if x[0].shape is None or x[1].shape is None:
+        return Fact(dtype)
     a, b = x[0].dims, x[1].dims
-    return Fact(x[0].dtype, broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[-1:][: len(b) - 1])
+    return Fact(dtype, broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b[-1:][: len(b) - 1])
+
+
+def _shared_type(x: Operands) -> ir.DataType | None:
+    """Of inputs that must agree, one may come from an operator that nothing is known of."""
+    return next((fact.dtype for fact in x.facts if fact and fact.dtype), None)
 
 
 def einsum_labels(x: Operands) -> tuple[list[str], str]:
@@ -229,11 +279,11 @@ def _elementwise(dtype: Callable[[Operands], ir.DataType | None]) -> Callable[[O
     return rule
 
 
-_ARITHMETIC = "Abs Add Div Identity Max Min Mod Mul Neg Pow Reciprocal Sqrt Sub Sum"
+_ARITHMETIC = "Abs Add Div Identity Max Min Mod Mul Neg Reciprocal Sqrt Sub Sum"
 _LOGIC = "And Equal Greater GreaterOrEqual Less LessOrEqual Not Or Xor"
 
 RULES: dict[str, Callable[[Operands], Fact | list[Fact]]] = {
-    **dict.fromkeys(_ARITHMETIC.split(), _elementwise(lambda x: x[0].dtype)),
+    **dict.fromkeys(_ARITHMETIC.split(), _elementwise(_shared_type)),
     **dict.fromkeys(_LOGIC.split(), _elementwise(lambda x: ir.DataType.BOOL)),
     "Attention": _attention,
     "Cast": _elementwise(lambda x: ir.DataType(x.attribute("to"))),
@@ -245,11 +295,14 @@ RULES: dict[str, Callable[[Operands], Fact | list[Fact]]] = {
     "Flatten": _flatten,
     "Gather": _gather,
     "MatMul": _matmul,
+    "Pad": _pad,
+    "Pow": _elementwise(lambda x: x[0].dtype),
     "Range": _range,
     "Reshape": _reshape,
     "Shape": lambda x: Fact(ir.DataType.INT64, (len(shape_window(x)),)),
     "Size": lambda x: Fact(ir.DataType.INT64, ()),
     "Slice": _slice,
+    "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,
     "Transpose": lambda x: Fact(x[0].dtype, tuple(x[0].dims[a] for a in transpose_order(x))),

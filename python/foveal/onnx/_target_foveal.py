@@ -13,15 +13,21 @@ from ._chains import ChainFolder, Folded, Operand, is_plain
 from ._fact import Fact
 from ._graph import DOMAIN, OPERATOR_VERSION, Unproved, is_private, kind, readers, required_input
 from ._masks import drop_proved_masks
+from ._sinks import fold_logits, sink_as_keys
 from ._views import View, copies
 
 _KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _CACHE_RANK = 4
+_VERSION_WITH_SINKS = 2
 
 
 def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
     facts = build.facts
-    drop_proved_masks(block, facts, lambda block, band: True)
+    sinks = fold_logits(block, chains, build)
+    if block.sink and not sinks:
+        sink_as_keys(block, chains, build)
+    else:
+        drop_proved_masks(block, facts, lambda block, band: True)
 
     def fits(name: str, view: View) -> bool:
         # The operator regroups batch axes and queries freely, but a position needs one stride.
@@ -29,9 +35,11 @@ def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
         return len(columns) <= 1 and (len(rows) <= 1 or not (block.band or name in ("k", "v")))
 
     arrays = fold_arrays(block, chains, build, fits, mask_in_own_type=True)
+    arrays.sinks = sinks
     _check_type(arrays.dtype)
-    if arrays.mask and facts.dtype(arrays.mask.value) != ir.DataType.BOOL:
-        _check_type(facts.dtype(arrays.mask.value))
+    for array in arrays.mask, sinks:
+        if array and facts.dtype(array.value) != ir.DataType.BOOL:
+            _check_type(facts.dtype(array.value))
     for dim, limit in (arrays.q.view.shape[-1], MAX_HEAD_DIM), (block.shape[-1], MAX_VALUE_DIM):
         if isinstance(dim, int) and not 0 < dim <= limit:
             raise Unproved(f"its head size is {dim}, and the kernels take 1 to {limit}")
@@ -40,6 +48,8 @@ def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
     texts = {f"{name}_view": str(array.view.index_map) for name, array in arrays.named()}
     texts["out_shape"] = str(View.whole(chains.symbols, facts.shape(arrays.out.value)).index_map)
     attributes: dict[str, Any] = {"version": OPERATOR_VERSION, "scale": arrays.scale}
+    if sinks:
+        attributes["version"] = _VERSION_WITH_SINKS
     if block.softcap:
         attributes["softcap"] = block.softcap
     if band := block.band:
@@ -65,6 +75,7 @@ def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
         arrays.mask.value if arrays.mask else None,
         block.kv_lens,
         *(joins[name].inputs[0] if name in joins else None for name in "kv"),
+        sinks.value if sinks else None,
     ]
     while inputs[-1] is None:
         inputs.pop()

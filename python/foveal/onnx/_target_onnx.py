@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from ._arrays import Arrays, commit, copies_folded, fold_arrays, summary
@@ -13,7 +12,8 @@ from ._builder import Builder
 from ._chains import ChainFolder
 from ._fact import Fact
 from ._graph import Unproved
-from ._masks import drop_proved_masks
+from ._masks import above_the_minimum, drop_proved_masks
+from ._sinks import sink_as_keys
 from ._sizes import Dim, Shape, may_be_one, padded, product, quotient
 from ._views import SWAP_HEADS, Expand, Reshape, Step, View, copies, undone
 
@@ -35,7 +35,9 @@ class _Form:
 
 def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
     facts = build.facts
-    if not block.standard:
+    if block.sink:
+        sink_as_keys(block, chains, build)
+    elif not block.standard:
         drop_proved_masks(block, facts, _runtimes_agree)
     arrays = fold_arrays(
         block, chains, build, lambda _, view: view.steps() is not None, mask_in_own_type=False
@@ -50,8 +52,8 @@ def write_block(block: Block, chains: ChainFolder, build: Builder) -> str:
 
     inputs = []
     for name, array in arrays.named():
-        if name == "mask" and not block.standard:
-            array.value = _above_the_minimum(array.value, build)
+        if name == "mask" and not (block.standard or block.sink):
+            array.value = above_the_minimum(array.value, build)
         if name != "out":
             inputs.append(build.apply(array.value, form.steps[name]))
             # ONNX's inference for Attention takes a width that it does not know for 0.
@@ -92,21 +94,6 @@ def _improves(block: Block, arrays: Arrays, form: _Form) -> bool:
         return False
     given = arrays.mask.links[-1].after if arrays.mask.links else None
     return given is None and arrays.mask.view.shape[-2] == 1 != block.shape[-2]
-
-
-def _above_the_minimum(mask: ir.Value, build: Builder) -> ir.Value:
-    """ONNX Runtime takes the type's minimum for -inf, and zeroes a row that holds only that.
-
-    The model gave such a row the mean of V, and does again with the next number up.
-    """
-    dtype = build.facts.dtype(mask)
-    if dtype == ir.DataType.BOOL:
-        return mask
-    infinity = np.array([-np.inf], dtype.numpy())
-    bits = infinity.view(f"u{infinity.itemsize}")
-    lowest, next_up = ((bits - step).view(infinity.dtype)[0] for step in (1, 2))
-    is_lowest = build.op("Equal", mask, build.constant(lowest, dtype))
-    return build.op("Where", is_lowest, build.constant(next_up, dtype), mask)
 
 
 def _forms(block: Block, arrays: Arrays) -> Iterator[_Form]:

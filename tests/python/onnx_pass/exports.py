@@ -124,6 +124,38 @@ class Llama(Decoder):
         self.model = transformers.AutoModel.from_config(config, attn_implementation=attention)
 
 
+class Xglm(Decoder):
+    """It clamps the masked scores."""
+
+    def __init__(self, attention):
+        super().__init__()
+        config = transformers.XGLMConfig(
+            vocab_size=VOCABULARY, d_model=32, num_layers=2, attention_heads=4, ffn_dim=48,
+            init_std=0.2,
+        )  # fmt: skip
+        self.model = transformers.AutoModel.from_config(config, attn_implementation=attention)
+
+
+class GptOss(Bert):
+    """It has sinks."""
+
+    def __init__(self, attention):
+        torch.nn.Module.__init__(self)
+        config = transformers.GptOssConfig(
+            vocab_size=VOCABULARY, num_key_value_heads=2, head_dim=8, sliding_window=4,
+            initializer_range=0.2, use_cache=False, **SMALL,
+        )  # fmt: skip
+        config.num_local_experts = config.num_experts_per_tok = 1
+        self.model = transformers.AutoModel.from_config(config, attn_implementation=attention)
+        for layer in self.model.layers:
+            layer.mlp = NoExperts()
+
+
+class NoExperts(torch.nn.Module):
+    def forward(self, hidden):
+        return hidden, None
+
+
 class Whisper(torch.nn.Module):
     blocks = 3
     axes: ClassVar = {"features": {0: "batch"}, **Bert.axes}
@@ -181,7 +213,9 @@ class T5(torch.nn.Module):
         }
 
 
-MODELS = {model.__name__.lower(): model for model in (Bert, Vit, Gpt2, Llama, Whisper, T5)}
+MODELS = {
+    model.__name__.lower(): model for model in (Bert, Vit, Gpt2, Llama, Xglm, GptOss, Whisper, T5)
+}
 
 
 @dataclass(frozen=True)

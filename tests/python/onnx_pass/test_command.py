@@ -1,6 +1,7 @@
 """`foveal fuse` on files: external weights, broken inputs, and --check."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -20,9 +21,9 @@ g (float[batch,2,length,8] q, float[batch,2,8,length] k, float[batch,2,length,8]
 }"""
 
 
-def write_model(path, external=False):
+def write_model(path, external=False, seed=0):
     model = onnx.parser.parse_model(MODEL)
-    weight = np.random.default_rng(0).standard_normal((8, 8), np.float32)
+    weight = np.random.default_rng(seed).standard_normal((8, 8), np.float32)
     for name, array in ("scale", np.array(0.5, np.float32)), ("weight", weight):
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     path.parent.mkdir(exist_ok=True)
@@ -63,12 +64,63 @@ def test_fuses_and_checks(tmp_path, capsys, target, external):
     assert_same(model, output, random_feed(model, batch=2, length=3))
 
 
-def test_running_again_replaces_the_model_and_its_weights(tmp_path):
+def test_running_again_makes_no_second_copy_of_the_weights(tmp_path):
     source, output = write_model(tmp_path / "in" / "m.onnx", external=True), tmp_path / "out.onnx"
     for _ in range(3):
         assert run(source, "-o", output) == 0
         assert len(list(tmp_path.glob("*out*"))) == 2
         assert count(onnx.load(output), "Attention") == 1
+
+
+@pytest.mark.parametrize("second", ["the same", "other weights", "inner weights", "the copy"])
+@pytest.mark.parametrize("folder", [".", "in"])
+def test_hard_case_61_no_run_deletes_or_changes_a_file_but_its_output(tmp_path, second, folder):
+    source = write_model(tmp_path / "in" / "m.onnx", external=True)
+    output, copy = tmp_path / folder / "out.onnx", tmp_path / folder / "copy.onnx"
+    assert run(source, "-o", output) == 0
+    shutil.copy(output, copy)
+    (output.parent / "out.onnx.1.data").write_text("another's")
+    if second.endswith("weights"):
+        source = write_model(tmp_path / "new" / "m.onnx", second == "other weights", seed=1)
+    before = contents(tmp_path)
+    del before[output]
+    assert run(copy if second == "the copy" else source, "-o", output) == 0
+    assert before.items() <= contents(tmp_path).items()
+    model = onnx.load(source)
+    assert_same(model, output, random_feed(model, batch=2, length=3))
+
+
+def test_weights_that_the_output_no_longer_uses_are_named(tmp_path, capsys):
+    for seed in 0, 1:
+        source = write_model(tmp_path / str(seed) / "m.onnx", external=True, seed=seed)
+        assert run(source, "-o", tmp_path / "out.onnx") == 0
+    assert f"kept {tmp_path / 'out.onnx.data'}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("holder", ["initializer", "constant"])
+@pytest.mark.parametrize(
+    "entries", [{"offset": 64}, {}, {"offset": 64, "length": 0}, {"offset": 64, "checksum": "0"}]
+)
+def test_hard_case_60_external_data_with_no_length(tmp_path, target, holder, entries):
+    source, output = write_model(tmp_path / "in" / "m.onnx"), tmp_path / "out.onnx"
+    whole, model = onnx.load(source), onnx.load(source)
+    for tensor in model.graph.initializer:
+        path = source.parent / "parts" / tensor.name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"\xff" * entries.get("offset", 0) + tensor.raw_data + b"\xff" * 100)
+        tensor.ClearField("raw_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": f"./parts/{tensor.name}", **entries}.items():
+            tensor.external_data.add(key=key, value=str(value))
+    while holder == "constant" and model.graph.initializer:
+        tensor = model.graph.initializer.pop()
+        node = onnx.helper.make_node("Constant", [], [tensor.name], value=tensor)
+        model.graph.node.insert(0, node)
+    source.write_bytes(model.SerializeToString())
+    assert run(source, "-o", output, "--target", target) == 0
+    assert count(onnx.load(output), "Attention") == 1
+    assert_same(whole, output, random_feed(whole, batch=2, length=3))
 
 
 def test_check_takes_given_inputs_and_a_failure_writes_nothing(tmp_path, capsys, monkeypatch):
@@ -109,6 +161,7 @@ def edit(change):
         (link_out_of_the_folder, "outside the model's folder"),
         (lambda path: set_external(path, location="gone"), "is missing"),
         (lambda path: set_external(path, offset=1 << 40), "bytes, not the"),
+        (lambda path: set_external(path, length=100), "its shape needs 256"),
         (lambda path: set_external(path, length="many"), "is no number"),
         (edit(lambda model: model.graph.node.pop(0)), "nothing defines 's'"),
         (edit(lambda model: model.graph.node[0].input.append("y")), "malformed"),

@@ -58,7 +58,11 @@ def check(model, blocks, feeds):
         assert_same(model, fused, *feeds)
 
 
-@pytest.mark.parametrize("export", [case(name, *s) for name in NAMES for s in SETTINGS])
+EXPORTS = [case(name, *setting) for name in NAMES for setting in SETTINGS]
+EXPORTS += [case(name, *s) for name in ("xglm", "gptoss") for s in SETTINGS if "eager" in s]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
 def test_every_block_is_fused(export, tmp_path):
     exports = pytest.importorskip("onnx_pass.exports")
     exports.Export(*export).write(tmp_path / "model.onnx")

@@ -7,7 +7,6 @@ import onnx
 import pytest
 from onnx import helper
 
-import foveal.onnx
 from onnx_pass.harness import random_feed, session
 
 VIEW = "16*s0 @ 0 [2:8, s0:16, 8:1]"
@@ -49,7 +48,7 @@ def test_version_1_of_the_format_runs_on_many_threads_at_once():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version must be 1"),
+        ({"version": 3}, "version must be from 1 to 2"),
         ({"scale": None}, "scale must be given"),
         ({"softcap": -1.0}, "softcap must be positive"),
         ({"window_left": -2}, "window_left must not be negative"),
@@ -63,6 +62,8 @@ def test_version_1_of_the_format_runs_on_many_threads_at_once():
         ({"k_view": "16*s0 @ 0 [2:8, s0:16, 2:1 4:2]"}, "one stride"),
         ({"out_view": "16*s0 @ 0 [2:0, s0:16, 8:1]"}, "each element of the result once"),
         ({"mask_view": VIEW}, "mask and the attribute mask_view go together"),
+        ({"sinks_view": "2 @ 0 [2:1, 1:0, 1:0]"}, "sinks and the attribute sinks_view go together"),
+        ({"sinks_view": VIEW}, "sinks_view must end in two axes of size 1"),
         ({"new_k_view": "16*s0 @ 0 [1:0, 2:8, s0:16, 8:1]", "past_k_axis": 2}, "a past must"),
     ],
 )
@@ -70,9 +71,3 @@ def test_a_bad_node_gets_a_clear_error(changes, message):
     model = operator_model(**changes)
     with pytest.raises(Exception, match=f"foveal Attention: .*{message}"):
         session(model).run(None, random_feed(model, S=3))
-
-
-def test_a_build_without_the_library_says_how_to_get_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("foveal._core.__file__", str(tmp_path / "_core.so"))
-    with pytest.raises(FileNotFoundError, match="ONNXRUNTIME_ROOT"):
-        foveal.onnx.library_path()

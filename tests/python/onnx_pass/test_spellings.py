@@ -1,13 +1,10 @@
 """Each way to write attention is recognised, and each thing that only looks like it is left."""
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 
 import foveal.onnx
 from onnx_pass.harness import (
-    LOWEST,
     TARGETS,
     assert_same,
     attention_attributes,
@@ -16,50 +13,18 @@ from onnx_pass.harness import (
     random_feed,
     session,
 )
+from onnx_pass.spelling import (
+    QKV,
+    SCORES,
+    SQUARE,
+    WEIGH,
+    feeds_for,
+    fused_and_same,
+    is_causal,
+    model_of,
+)
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
-
-QKV = "float[B,2,S,8] q, float[B,2,T,8] k, float[B,2,T,8] v"
-SQUARE = QKV.replace("T", "S")
-SCORES = "kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt)"
-WEIGH = "p = Softmax<axis=3>(z) y = MatMul(p, v)"
-NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "three": 3, "lowest": LOWEST, "hidden": -np.inf}
-NUMBERS |= {"billion": -1e9, "mild": -10000, "minus": -1}
-SIZES = [{"B": 1, "S": 1, "T": 4}, {"B": 3, "S": 5, "T": 7}, {"B": 2, "S": 6, "T": 3}]
-
-
-def model_of(body, inputs=QKV, outputs="float[?,?,?,?] y", opset=17, functions="", **constants):
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
-        f"g ({inputs}) => ({outputs}) {{ {body} }} {functions}"
-    )
-    numbers = {name: np.float32(x) for name, x in NUMBERS.items() if name in body}
-    for name, array in (numbers | constants).items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
-    return model
-
-
-def feeds_for(model):
-    feeds = [random_feed(model, seed, **sizes) for seed, sizes in enumerate(SIZES)]
-    for feed in feeds[1:]:
-        if "keep" in feed:
-            feed["keep"][0] = False  # Queries with no key at all.
-    return feeds
-
-
-def fused_and_same(model, target, blocks=1, tolerance=2e-5):
-    fused, lines = fuse(model, target)
-    assert (count(fused, "Softmax"), count(fused, "Attention")) == (0, blocks), lines
-    assert_same(model, fused, *feeds_for(model), tolerance=tolerance)
-    return fused
-
-
-def is_causal(model):
-    attributes, inputs = attention_attributes(model)
-    causal = attributes.get("is_causal") == 1 or attributes.get("window_right") == 0
-    has_mask = "mask_view" in attributes if "version" in attributes else len(inputs) > 3
-    assert causal or has_mask
-    return causal
 
 
 @pytest.mark.parametrize("opset", [11, 12, 13, 18, 23])
@@ -335,7 +300,6 @@ def test_a_classifier_is_no_attention_block(target):
 
 def test_onnx_runtimes_own_operators_are_named(target):
     model = model_of("y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v)")
-    model.opset_import.add(domain="com.microsoft", version=1)
     fused, (line,) = fuse(model, target)
     assert fused == model
     assert line.startswith("left MultiHeadAttention") and "ONNX Runtime's own" in line

@@ -13,8 +13,6 @@ import pytest
 import foveal
 
 ROOT = Path(__file__).parents[3]
-# Where `make test` puts ONNX Runtime's headers. A build from an sdist or from git cannot see them.
-HEADERS = os.environ.get("ONNXRUNTIME_ROOT") or str(ROOT / "build/onnxruntime")
 
 MODEL = """<ir_version: 10, opset_import: ["": 17]>
 g (float[4,4] x) => (float[4,4] y) { s = MatMul(x, x) p = Softmax(s) y = MatMul(p, x) }"""
@@ -47,7 +45,7 @@ def test_an_sdist_builds_a_wheel_that_runs(tmp_path):
     run(sys.executable, "-c", hook, cwd=ROOT)
     (sdist,) = tmp_path.glob("*.tar.gz")
     build = ("-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir", sdist)
-    run(sys.executable, *build, cwd=tmp_path, ONNXRUNTIME_ROOT=HEADERS)
+    run(sys.executable, *build, cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     assert wheel.name.startswith(f"foveal-{foveal.__version__}-")
     assert ("abi3" in wheel.name) == (sys.version_info >= (3, 12))
