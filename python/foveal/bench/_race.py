@@ -19,7 +19,7 @@ from foveal.bench._attention import AttentionCase
 from foveal.bench._case import Case, Entrant, Peers
 from foveal.bench._layer import LayerCase
 from foveal.bench._matmul import MatmulCase
-from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing
+from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing, chosen_first
 from foveal.bench._rope import RopeCase
 from foveal.bench._shapes import AttentionShape, LayerShape, MatmulShape, Shape
 from foveal.bench._timing import REPLAYS, Call, Inputs, time_calls
@@ -223,14 +223,17 @@ def race_candidates(
         return result
     if plan is None:
         return result
-    result.candidates = [CandidateTiming.of(c) for c in plan.report.candidates[:top]]
+    report = plan.report
+    indices = chosen_first(report)[:top]
+    result.candidates = [CandidateTiming.of(report.candidates[index]) for index in indices]
 
     with ThreadPoolExecutor(core_count()) as threads:
-        indices = range(len(result.candidates))
         plans = [threads.submit(case.plan, candidate=index, **options) for index in indices]
 
     starters = _Starters(case, result, judge)
-    names = [f"candidate {i} ({c.describe()})" for i, c in enumerate(result.candidates)]
+    names = [
+        f"candidate {i} ({c.describe()})" for i, c in zip(indices, result.candidates, strict=True)
+    ]
     for index, name in enumerate(names):
         if (failure := plans[index].exception()) is not None:
             result.failures[name] = str(failure)

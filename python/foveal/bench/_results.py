@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Self
 
-from foveal import Candidate
+from foveal import Candidate, PlanReport
 from foveal.bench._shapes import Shape
 
 REGIMES = ("apart", "sustained", "burst")
@@ -42,6 +42,11 @@ class CandidateTiming:
         cut = {"split_k": f" {self.splits}", "stream_k": f" {self.shared_tiles}/{self.tiles}"}
         rows, columns = self.tile
         return f"{self.kernel} {rows}x{columns} {self.schedule}{cut.get(self.schedule, '')}"
+
+
+def chosen_first(report: PlanReport) -> list[int]:
+    """The indices of the candidates."""
+    return sorted(range(len(report.candidates)), key=lambda index: index != report.chosen)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 import foveal
 from foveal.bench import _lanes, _race
 from foveal.bench._explainer import explainer, model_figures
-from foveal.bench._results import SCHEDULES, Result
+from foveal.bench._results import SCHEDULES, Result, chosen_first
 from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
 from foveal.bench._stored import Run
 
@@ -52,7 +52,7 @@ def _plans_to_compile(method: Method, shape: Shape) -> list[dict[str, Any]]:
             report = explainer(shape)(device=method.device, **options)
         except _race.REFUSALS:
             return []
-        return [options | {"candidate": i} for i in range(len(report.candidates[: method.top]))]
+        return [options | {"candidate": i} for i in chosen_first(report)[: method.top]]
     return [options, *(options | {"schedule": name} for name in SCHEDULES if method.schedules)]
 
 
