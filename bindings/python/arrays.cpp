@@ -62,6 +62,12 @@ TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
   return view;
 }
 
+nb::list shape_of(const TensorView& view) {
+  nb::list shape;
+  for (const std::int64_t size : view.sizes()) shape.append(size);
+  return shape;
+}
+
 /// Turns a framework's refusal to share an array into an error that names the argument.
 [[noreturn]] void cannot_share(const Argument& array, const nb::python_error& error) {
   const std::string reason = nb::str(error.value()).c_str();
@@ -79,32 +85,37 @@ nb::handle frameworks() {
   return module;
 }
 
-Call::Kind Call::kind_of(const Argument& array) {
+nb::object recorded(const char* operation) {
+  return nb::module_::import_("foveal.integrations.torch._recorded").attr(operation);
+}
+
+Call::Type Call::type_of(const Argument& array) {
   constexpr std::size_t kRememberedTypes = 32;
-  static std::vector<Kind> known;  // Guarded by the GIL.
-  const nb::handle type = array.value.type();
-  for (const Kind& kind : known) {
-    if (kind.type.is(type)) return kind;
+  static std::vector<Type> known;  // Guarded by the GIL.
+  const nb::handle python_type = array.value.type();
+  for (const Type& type : known) {
+    if (type.type.is(python_type)) return type;
   }
 
   // Frameworks are made once and live as long as their module.
   const nb::object framework = call_method(frameworks(), "framework_of", array.value);
   if (framework.is_none()) array.wrong_type("an array that supports DLPack or the buffer protocol");
-  Kind kind{type, framework, nullptr, text_of(framework.attr("name")) == "torch"};
-  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  Type type{python_type, framework, nullptr, text_of(framework.attr("name")) == "torch"};
+  type.dispatches_itself = type.is_torch && dispatches_itself(python_type);
+  const nb::object capsule = nb::getattr(python_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(
         PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (api->header.version.major == DLPACK_MAJOR_VERSION &&
         api->dltensor_from_py_object_no_sync != nullptr) {
-      kind.exchange = api;
+      type.exchange = api;
     }
   }
   if (known.size() < kRememberedTypes) {
-    type.inc_ref();
-    known.push_back(kind);
+    python_type.inc_ref();
+    known.push_back(type);
   }
-  return kind;
+  return type;
 }
 
 Call::~Call() {
@@ -113,12 +124,12 @@ Call::~Call() {
   }
 }
 
-Call::Imported Call::import_capsule(const Argument& array, const Kind& kind, Access access) {
+Call::Imported Call::import_capsule(const Argument& array, const Type& type, Access access) {
   const auto stream = reinterpret_cast<std::uintptr_t>(context_.stream);
   const nb::object exported =
-      call_method(kind.framework, "export", array.value, stream, access != Access::read);
+      call_method(type.framework, "export", array.value, stream, access != Access::read);
   const nb::object& capsule = kept_.emplace_back(exported[0]);
-  bool read_only = !nb::cast<bool>(kind.framework.attr("mutable"));
+  bool read_only = !nb::cast<bool>(type.framework.attr("mutable"));
 
   // The capsule keeps its name, and so frees the tensor when the call lets go of it.
   Imported imported;
@@ -142,47 +153,92 @@ Call::Imported Call::import_capsule(const Argument& array, const Kind& kind, Acc
   return imported;
 }
 
+void Call::require_unwatched(const Argument& array, const Type& type) const {
+  if (kind_ == Kind::planning) return;
+  if (nb::cast<bool>(call_method(type.framework, "has_tangent", array.value))) {
+    throw InvalidArgument(array.title() + " has a tangent, and foveal has no forward mode");
+  }
+  const bool has_operator = kind_ == Kind::recordable;
+  if (nb::cast<bool>(call_method(type.framework, "intercepts", array.value, has_operator))) {
+    throw Intercepted(array.title() +
+                      " is traced, transformed or faked by torch, which would not see this call; "
+                      "expected a plain tensor, outside any trace");
+  }
+}
+
+void Call::note_torch_write(nb::handle tensor) {
+  if (!torch_writes_) torch_writes_ = nb::list();
+  nb::borrow<nb::list>(torch_writes_).append(tensor);
+}
+
+void Call::also_writes(nb::handle array) {
+  if (first_type_.is_torch) note_torch_write(array);
+}
+
+Call::Imported Call::import_any(const Argument& array, const Type& type, Access access,
+                                bool first) {
+  if (type.exchange != nullptr) {
+    Imported imported;
+    if (type.exchange->dltensor_from_py_object_no_sync(array.value.ptr(), &imported.tensor) != 0) {
+      throw nb::python_error();
+    }
+    if (type.is_torch && imported.tensor.data == nullptr) require_unwatched(array, type);
+    if (type.is_torch && access != Access::fresh) check_torch_tensor(array, imported.tensor);
+    if (first) adopt_stream(imported.tensor.device);
+    imported.dtype = dtype_of(imported.tensor.dtype);
+    // Another framework's array must first be ordered before our stream, which a capsule does.
+    if (type.exchange == first_type_.exchange) return imported;
+  } else if (first) {
+    ask_for_stream();
+  }
+  const Imported imported = import_capsule(array, type, access);
+  // Its framework may free, change or read it as soon as the call returns, on a stream of its own.
+  if (device_.kind != DeviceKind::cpu && !type.framework.is(first_type_.framework)) {
+    const nb::int_ own(reinterpret_cast<std::uintptr_t>(context_.stream));
+    mixes_streams_ |= !call_method(type.framework, "stream", array.value).equal(own);
+  }
+  return imported;
+}
+
 Call::Imported Call::import(const Argument& array, Access access) {
-  const Kind kind = kind_of(array);
+  const Type type = type_of(array);
   const bool first = !first_;
   if (first) {
     first_ = array.value;
-    first_kind_ = kind;
+    first_type_ = type;
+  }
+  if (type.is_torch && access != Access::fresh) {
+    if (!torch_watches_) torch_watches_ = torch_may_be_watching();
+    if (*torch_watches_ || type.dispatches_itself) require_unwatched(array, type);
+    if (access == Access::write) note_torch_write(array.value);
   }
   try {
-    Imported imported;
-    if (kind.exchange != nullptr) {
-      if (kind.exchange->dltensor_from_py_object_no_sync(array.value.ptr(), &imported.tensor) !=
-          0) {
-        throw nb::python_error();
-      }
-      if (kind.is_torch && access != Access::fresh) check_torch_tensor(array, imported.tensor);
-      if (first) adopt_stream(imported.tensor.device);
-      imported.dtype = dtype_of(imported.tensor.dtype);
-      // Another framework's array must first be ordered before our stream, which a capsule does.
-      if (kind.exchange == first_kind_.exchange) return imported;
-    } else if (first) {
-      ask_for_stream();
-    }
-    return import_capsule(array, kind, access);
+    return import_any(array, type, access, first);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    // The tensors of torch.func look plain but have no memory, so the quick test need not ask.
+    if (type.is_torch) require_unwatched(array, type);
     cannot_share(array, error);
   }
+}
+
+bool Call::graph_outlives_arrays() const {
+  return device_.kind == DeviceKind::cuda && !first_type_.is_torch && !waits_ &&
+         is_capturing(device_, context_.stream);
 }
 
 void Call::adopt_stream(DLDevice device) {
   if (device.device_type == kDLCPU) return;
   if (device.device_type != kDLCUDA) {
     ask_for_stream();
-  } else if (first_kind_.exchange->current_work_stream(kDLCUDA, device.device_id,
+  } else if (first_type_.exchange->current_work_stream(kDLCUDA, device.device_id,
                                                        &context_.stream) != 0) {
     throw nb::python_error();
   }
 }
 
 void Call::ask_for_stream() {
-  const nb::object stream = call_method(first_kind_.framework, "stream", first_);
+  const nb::object stream = call_method(first_type_.framework, "stream", first_);
   waits_ = stream.is_none();
   if (!waits_) context_.stream = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream));
 }
@@ -217,20 +273,26 @@ TensorView Call::read_or_fill(nb::handle value, const char* name) {
   if (!(std::abs(number) <= std::numeric_limits<float>::max())) {
     argument.wrong_value("a number that is finite in float32");
   }
-  return read(keep(call_method(first_kind_.framework, "scalar", first_, number)), name);
+  const char* maker = graph_outlives_arrays() ? "lasting_scalar" : "scalar";
+  return read(keep(call_method(first_type_.framework, maker, first_, number)), name);
 }
 
 nb::object Call::allocate(TensorView& view) {
   nb::object array;
-  if (first_kind_.is_torch) {
+  if (first_type_.is_torch) {
     if (!torch_) torch_.emplace(first_, device_);
     array = torch_->allocate(TensorView::row_major(nullptr, view.dtype, view.sizes()));
   } else {
-    nb::list shape;
-    for (const std::int64_t size : view.sizes()) shape.append(size);
-    array =
-        call_method(first_kind_.framework, "empty", first_, shape, to_string(view.dtype).data());
+    array = call_method(first_type_.framework, "empty", first_, shape_of(view),
+                        to_string(view.dtype).data());
   }
+  view = view_of({operation_, "the result", array}, Access::fresh);
+  return array;
+}
+
+nb::object Call::allocate_filled(TensorView& view, double value) {
+  nb::object array = call_method(first_type_.framework, "full", first_, shape_of(view),
+                                 to_string(view.dtype).data(), value);
   view = view_of({operation_, "the result", array}, Access::fresh);
   return array;
 }
@@ -252,7 +314,7 @@ void Call::use_workspace(nb::handle array) {
 
 void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {
   auto size = static_cast<std::int64_t>(bytes);
-  if (first_kind_.exchange == nullptr) {
+  if (first_type_.exchange == nullptr) {
     const Unlocked::Pause locked(unlocked);
     TensorView view(nullptr, DType::i8, {size});
     kept_.push_back(allocate(view));
@@ -264,7 +326,7 @@ void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {
   const auto note = [](void* text, const char* /*kind*/, const char* message) {
     *static_cast<std::string*>(text) = message;
   };
-  if (first_kind_.exchange->managed_tensor_allocator(&prototype, &tensor, &reason, note) != 0) {
+  if (first_type_.exchange->managed_tensor_allocator(&prototype, &tensor, &reason, note) != 0) {
     throw OutOfMemory(std::string(operation_) + ": could not allocate the workspace: " + reason);
   }
   scratch_.push_back(tensor);

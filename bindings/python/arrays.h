@@ -18,11 +18,26 @@ namespace foveal::python {
 /// The module foveal._frameworks, which knows what DLPack leaves to each framework.
 nb::handle frameworks();
 
+/// torch has to see this call, as one of its operators. Nothing has been done.
+struct Intercepted : InvalidArgument {
+  using InvalidArgument::InvalidArgument;
+};
+
+/// The function that makes an intercepted call through torch's dispatcher.
+nb::object recorded(const char* operation);
+
 /// The first array that is read or written sets the call's framework, device and stream. Views
 /// stay valid while the Call and their objects live.
 class Call {
  public:
-  explicit Call(const char* operation) : operation_(operation) {}
+  enum class Kind {
+    planning,    ///< It looks at no array's contents.
+    direct,      ///< Intercepted is an error.
+    recordable,  ///< Whoever makes it catches Intercepted, and calls recorded().
+  };
+
+  explicit Call(const char* operation, Kind kind = Kind::direct)
+      : operation_(operation), kind_(kind) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
@@ -34,6 +49,10 @@ class Call {
   TensorView read_or_fill(nb::handle value, const char* name);
   /// A new row-major array of the view's shape and dtype. The view then names it.
   nb::object allocate(TensorView& view);
+  /// The same, with `value` in every element.
+  nb::object allocate_filled(TensorView& view, double value);
+  /// For an array of the first one's framework that the call changes by way of an earlier view.
+  void also_writes(nb::handle array);
   /// Holds on to an array that is not itself an argument: a list's item, or an attribute.
   nb::handle keep(nb::handle array) { return kept_.emplace_back(nb::borrow(array)); }
   /// Any contiguous array, or None.
@@ -42,26 +61,32 @@ class Call {
   [[nodiscard]] const char* operation() const { return operation_; }
   [[nodiscard]] const Context& context() const { return context_; }
 
-  /// Calls work(context) without the GIL, and waits for it if the framework has no stream. Scratch
-  /// that no workspace gives comes from the framework's allocator.
+  /// Calls work(context) without the GIL, and waits for it if some array's framework does not order
+  /// its own work by the call's stream. Scratch that no workspace gives comes from the framework.
   template <class Work>
   void run(Work work) {
-    const Unlocked unlocked;
-    Scratch scratch(*this, unlocked);
-    Context context = context_;
-    context.allocator = &scratch;
-    work(context);
-    if (waits_) synchronize(device_, context.stream);
+    {
+      const Unlocked unlocked;
+      Scratch scratch(*this, unlocked);
+      Context context = context_;
+      if (!graph_outlives_arrays()) context.allocator = &scratch;
+      work(context);
+      if (waits_ || (mixes_streams_ && !is_capturing(device_, context.stream))) {
+        synchronize(device_, context.stream);
+      }
+    }
+    if (torch_writes_) note_torch_writes(torch_writes_);
   }
 
  private:
   enum class Access { read, write, fresh };
   /// What is known of one type of array.
-  struct Kind {
+  struct Type {
     nb::handle type;
     nb::handle framework;
     const DLPackExchangeAPI* exchange = nullptr;
     bool is_torch = false;
+    bool dispatches_itself = false;
   };
   struct Imported {
     DLTensor tensor{};
@@ -76,21 +101,31 @@ class Call {
     const Unlocked& unlocked;
   };
 
-  static Kind kind_of(const Argument& array);
+  static Type type_of(const Argument& array);
+  /// Whether the call goes into a graph for which the framework would not keep an array that it
+  /// makes now. torch gives a graph a pool of its own; CuPy would hand the memory out again.
+  [[nodiscard]] bool graph_outlives_arrays() const;
+  void require_unwatched(const Argument& array, const Type& type) const;
+  void note_torch_write(nb::handle tensor);
+  Imported import_any(const Argument& array, const Type& type, Access access, bool first);
   void* allocate_scratch(std::size_t bytes, const Unlocked& unlocked);
   Imported import(const Argument& array, Access access);
-  Imported import_capsule(const Argument& array, const Kind& kind, Access access);
+  Imported import_capsule(const Argument& array, const Type& type, Access access);
   TensorView view_of(const Argument& array, Access access);
   void adopt_stream(DLDevice device);
   void ask_for_stream();
 
   const char* operation_;
+  Kind kind_;
   nb::handle first_;
-  Kind first_kind_;
+  Type first_type_;
   Device device_;
   std::optional<TorchAllocator> torch_;
   Context context_;
   bool waits_ = false;
+  bool mixes_streams_ = false;
+  std::optional<bool> torch_watches_;
+  nb::object torch_writes_;  ///< A list, or null.
   std::vector<nb::object> kept_;
   std::vector<DLManagedTensorVersioned*> scratch_;
 };

@@ -1,9 +1,10 @@
-// RoPE, moves, append and merge. Their signatures and docstrings are in _rope.py and _cache.py.
+// RoPE, moves, append, merge and prepare_mask. Their signatures and docstrings are in Python.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "cache_arguments.h"
 #include "foveal/kv_cache.h"
+#include "foveal/mask.h"
 #include "parts.h"
 #include "spellings.h"
 
@@ -31,7 +32,7 @@ TensorView scale_of(Call& call, handle scale, const char* name, const TensorView
 }
 
 nb::object apply_rope(handle x, handle positions, handle rope, handle layout, handle out) {
-  Call call("apply_rope");
+  Call call("apply_rope", Call::Kind::recordable);
   const TensorView from = call.read(x, "x");
   const TensorView at = call.read(positions, "positions");
   const Rope rotation = read_rope(call, rope);
@@ -83,10 +84,10 @@ void rotary_embedding_k_fused(handle old_positions, handle new_positions, handle
   });
 }
 
-void append(handle k, handle v, handle k_cache, handle v_cache, handle slots, handle k_scale,
-            handle v_scale, handle rope, handle positions, handle layout) {
+nb::object append(handle k, handle v, handle k_cache, handle v_cache, handle slots, handle k_scale,
+                  handle v_scale, handle rope, handle positions, handle layout) {
   if (k.is_none()) Argument{"append", "k", k}.wrong_type("an array");
-  Call call("append");
+  Call call("append", Call::Kind::recordable);
   AppendArgs args{call.read(k, "k"), call.read(v, "v"), call.write(k_cache, "k_cache"),
                   call.write(v_cache, "v_cache"), call.read(slots, "slots")};
   args.k_scale = scale_of(call, k_scale, "k_scale", args.k_cache);
@@ -95,11 +96,12 @@ void append(handle k, handle v, handle k_cache, handle v_cache, handle slots, ha
   const OptionalRope rotation(call, rope);
   const Layout order = layout_of(call, layout);
   call.run([&](const Context& c) { foveal::append(args, rotation.get(), order, c); });
+  return nb::none();
 }
 
 nb::object merge(handle outs, handle lses, handle layout, handle out, handle lse,
                  handle out_dtype) {
-  Call call("merge");
+  Call call("merge", Call::Kind::recordable);
   const Views parts = views_of(call, &Call::read, outs, "outs", -1);
   const Views part_lses = views_of(call, &Call::read, lses, "lses", -1);
   const Layout order = layout_of(call, layout);
@@ -112,6 +114,26 @@ nb::object merge(handle outs, handle lses, handle layout, handle out, handle lse
   const nb::object merged_lse = result(call, lse, "lse", to_lse);
   call.run([&](const Context& c) { foveal::merge(parts, part_lses, to, to_lse, order, c); });
   return nb::make_tuple(merged, merged_lse);
+}
+
+nb::object mask_blocks(handle mask, handle blocks) {
+  Call call("prepare_mask", Call::Kind::recordable);
+  const TensorView from = call.read(mask, "mask");
+  TensorView to = blocks.is_none() ? mask_blocks_result(from) : TensorView{};
+  nb::object filled = result(call, blocks, "blocks", to);
+  call.run([&](const Context& c) { prepare_mask(from, to, c); });
+  return filled;
+}
+
+template <class... Handles>
+void define_recordable(nb::module_& module, const char* name, nb::object (*function)(Handles...)) {
+  define<sizeof...(Handles)>(module, name, [=](Handles... arguments) -> nb::object {
+    try {
+      return function(arguments...);
+    } catch (const Intercepted&) {
+      return recorded(name)(arguments...);
+    }
+  });
 }
 
 /// Each returns the frequencies; YaRN's returns the magnitude too.
@@ -150,11 +172,12 @@ void bind_frequencies(nb::module_& module) {
 }  // namespace
 
 void bind_cache(nb::module_& module) {
-  define<5>(module, "apply_rope", &apply_rope);
+  define_recordable(module, "apply_rope", &apply_rope);
   define<7>(module, "move_keys", &move_keys);
   define<6>(module, "rotary_embedding_k_fused", &rotary_embedding_k_fused);
-  define<10>(module, "append", &append);
-  define<6>(module, "merge", &merge);
+  define_recordable(module, "append", &append);
+  define_recordable(module, "merge", &merge);
+  define_recordable(module, "prepare_mask", &mask_blocks);
   bind_frequencies(module);
   bind_kv_cache(module);
 }

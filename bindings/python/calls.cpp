@@ -2,17 +2,20 @@
 // operators' arguments in this order. Then run tests/python/shipping/test_public_api.py.
 #include "calls.h"
 
+#include <limits>
+
 namespace foveal::python {
 namespace {
 
 void read_mask(AttentionCall& parsed, const Argument& argument) {
-  if (!nb::isinstance<nb::tuple>(argument.value) || !nb::hasattr(argument.value, "blocks")) {
+  if (!nb::isinstance<nb::tuple>(argument.value) || !nb::hasattr(argument.value, "_check")) {
     parsed.args.mask = parsed.call.read(argument.value, "mask");
     return;
   }
   const auto [mask, blocks] = argument.pair("a PreparedMask");
   if (mask.value.is_none() || blocks.value.is_none())
     argument.wrong_type("what prepare_mask() returns");
+  call_method(argument.value, "_check");
   parsed.args.mask = parsed.call.read(mask.value, "mask");
   parsed.args.mask_blocks = parsed.call.read(blocks.value, "mask_blocks");
 }
@@ -98,8 +101,9 @@ const Parameters<MatmulCall>& MatmulCall::parameters() {
   return *all;
 }
 
-AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, const Settings* planned)
-    : ParsedCall(parameters().operation()) {
+AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, Call::Kind kind,
+                             const Settings* planned)
+    : ParsedCall(parameters().operation(), kind) {
   if (planned != nullptr) settings = *planned;
   parameters().read(*this, positional, kwargs, /*with_options=*/planned == nullptr);
   const AttentionResults by_default = attention_results(args, settings.options);
@@ -110,14 +114,19 @@ AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, const Set
 }
 
 nb::object AttentionCall::results() {
-  if (!out) out = call.allocate(args.out);
+  // Packed tokens that no sequence owns get the results of a row with no key.
+  const auto allocate = [&](TensorView& view, double unowned) {
+    return args.cu_seqlens_q ? call.allocate_filled(view, unowned) : call.allocate(view);
+  };
+  if (!out) out = allocate(args.out, 0);
   if (!args.lse) return out;
-  if (!lse) lse = call.allocate(args.lse);
+  if (!lse) lse = allocate(args.lse, -std::numeric_limits<double>::infinity());
   return nb::make_tuple(out, lse);
 }
 
-MatmulCall::MatmulCall(nb::handle positional, nb::handle kwargs, const Settings* planned)
-    : ParsedCall(parameters().operation()) {
+MatmulCall::MatmulCall(nb::handle positional, nb::handle kwargs, Call::Kind kind,
+                       const Settings* planned)
+    : ParsedCall(parameters().operation(), kind) {
   if (planned != nullptr) settings = *planned;
   parameters().read(*this, positional, kwargs, /*with_options=*/planned == nullptr);
   settle_out(call, args.out, matmul_result(args), settings.out_dtype);

@@ -19,7 +19,7 @@ struct ParsedCall {
     bool return_lse = false;
   };
 
-  explicit ParsedCall(const char* operation) : call(operation) {}
+  ParsedCall(const char* operation, Call::Kind kind) : call(operation, kind) {}
 
   template <class Part>
   Part& part() {
@@ -37,7 +37,8 @@ struct AttentionCall : ParsedCall<AttentionArgs, AttentionOptions> {
   static const Parameters<AttentionCall>& parameters();
 
   /// `kwargs` may be null. With `planned`, only arrays are accepted.
-  AttentionCall(nb::handle positional, nb::handle kwargs, const Settings* planned = nullptr);
+  AttentionCall(nb::handle positional, nb::handle kwargs, Call::Kind kind = Call::Kind::planning,
+                const Settings* planned = nullptr);
 
   /// Allocates the missing results, and returns what the Python function does.
   nb::object results();
@@ -46,7 +47,8 @@ struct AttentionCall : ParsedCall<AttentionArgs, AttentionOptions> {
 struct MatmulCall : ParsedCall<MatmulArgs, MatmulOptions> {
   static const Parameters<MatmulCall>& parameters();
 
-  MatmulCall(nb::handle positional, nb::handle kwargs, const Settings* planned = nullptr);
+  MatmulCall(nb::handle positional, nb::handle kwargs, Call::Kind kind = Call::Kind::planning,
+             const Settings* planned = nullptr);
 
   nb::object results();
 };

@@ -67,6 +67,7 @@ class Cache {
   void change(Read read) {
     Call call("KVCache");
     call.read(arrays["kv_lens"], "kv_lens");
+    for (const handle array : arrays.values()) call.also_writes(array);
     const auto work = read(call);
     call.run([&](const Context& context) {
       const std::lock_guard lock(mutex_);

@@ -1,6 +1,5 @@
 // foveal.attention and foveal.matmul, their plans, and what the planner would do with them.
 #include "calls.h"
-#include "foveal/mask.h"
 #include "parts.h"
 
 namespace foveal::python {
@@ -35,11 +34,15 @@ nb::object run(Parsed& parsed, Work work) {
 template <class Parsed, auto kOperation>
 PyObject* entry(PyObject* /*module*/, PyObject* positional, PyObject* kwargs) noexcept {
   try {
-    Parsed parsed(positional, kwargs);
-    const auto work = [&](const auto& args, const Context& context) {
-      kOperation(args, parsed.settings.options, context);
-    };
-    return run(parsed, work).release().ptr();
+    try {
+      Parsed parsed(positional, kwargs, Call::Kind::recordable);
+      const auto work = [&](const auto& args, const Context& context) {
+        kOperation(args, parsed.settings.options, context);
+      };
+      return run(parsed, work).release().ptr();
+    } catch (const Intercepted&) {
+      return PyObject_Call(recorded(Parsed::parameters().operation()).ptr(), positional, kwargs);
+    }
   } catch (...) {
     raise_in_python(std::current_exception());
     return nullptr;
@@ -78,7 +81,7 @@ void bind_planning(nb::module_& module, const char* plan_class, const char* plan
                     "planned shapes, strides and dtypes, and no options.")
       .def("__call__",
            [](const Bound& self, const nb::args& positional, const nb::kwargs& kwargs) {
-             Parsed parsed(positional, kwargs, &self.settings);
+             Parsed parsed(positional, kwargs, Call::Kind::direct, &self.settings);
              return run(parsed, [&](const auto& args, const Context& context) {
                self.plan.run(args, context);
              });
@@ -104,22 +107,12 @@ void bind_planning(nb::module_& module, const char* plan_class, const char* plan
              });
 }
 
-nb::object mask_blocks(nb::handle mask, nb::object blocks) {
-  Call call("prepare_mask");
-  const TensorView from = call.read(mask, "mask");
-  TensorView to = blocks.is_none() ? mask_blocks_result(from) : call.write(blocks, "blocks");
-  if (blocks.is_none()) blocks = call.allocate(to);
-  call.run([&](const Context& context) { prepare_mask(from, to, context); });
-  return blocks;
-}
-
 }  // namespace
 
 void bind_operations(nb::module_& module) {
   module.attr("PARAMETERS") = nb::dict();
   bind_operation<AttentionCall, attention>(module, kAttentionDoc);
   bind_operation<MatmulCall, matmul>(module, kMatmulDoc);
-  module.def("prepare_mask", mask_blocks, nb::arg("mask").none(), nb::arg("blocks").none());
   bind_planning<AttentionCall, AttentionPlan, explain_attention>(
       module, "AttentionPlan", "plan_attention", "explain_attention");
   bind_planning<MatmulCall, MatmulPlan, explain_matmul>(module, "MatmulPlan", "plan_matmul",

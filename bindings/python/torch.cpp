@@ -30,6 +30,14 @@ struct Torch {
   nb::object tensor_type = module.attr("Tensor");
   nb::object is_grad_enabled = module.attr("is_grad_enabled");
   nb::object requires_grad = interned("requires_grad");
+  nb::object is_tracing = module.attr("_C").attr("_is_tracing");
+  nb::object dispatch_modes = module.attr("_C").attr("_len_torch_dispatch_stack");
+  nb::object increment_version = module.attr("_C").attr("_increment_version");
+  // The modes that run before the dispatcher are on no stack, but they set this variable.
+  nb::object mode_variables = nb::module_::import_("torch.utils._python_dispatch").attr("__dict__");
+  nb::object in_mode = interned("_is_in_torch_dispatch_mode");
+  nb::object dual_variables = nb::module_::import_("torch.autograd.forward_ad").attr("__dict__");
+  nb::object dual_level = interned("_current_level");
   nb::object new_empty = interned("new_empty");
   nb::tuple dtype_keyword = nb::make_tuple(interned("dtype"));
   // What torch.compile's code allocates with. It skips the dispatcher, and so half the time.
@@ -68,6 +76,23 @@ nb::handle direct_allocator(nb::handle like, Device device) {
 }
 
 }  // namespace
+
+bool torch_may_be_watching() {
+  const Torch& t = torch();
+  const auto is_set = [](nb::handle function) {
+    return PyObject_IsTrue(checked(PyObject_CallNoArgs(function.ptr())).ptr()) != 0;
+  };
+  PyObject* level = PyDict_GetItem(t.dual_variables.ptr(), t.dual_level.ptr());
+  return level == nullptr || PyLong_AsLong(level) >= 0 ||
+         PyDict_GetItem(t.mode_variables.ptr(), t.in_mode.ptr()) != Py_False ||
+         is_set(t.dispatch_modes) || is_set(t.is_tracing);
+}
+
+bool dispatches_itself(nb::handle type) {
+  return !type.attr("__torch_dispatch__").is(torch().tensor_type.attr("__torch_dispatch__"));
+}
+
+void note_torch_writes(nb::handle tensors) { torch().increment_version(tensors); }
 
 void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
   if (nb::getattr(array.value, torch().requires_grad).ptr() == Py_True &&

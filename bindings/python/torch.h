@@ -7,8 +7,19 @@
 
 namespace foveal::python {
 
+/// Whether a tracer, a dispatch mode or forward-mode differentiation may be on. It is quick, and
+/// _frameworks.py has the exact answers.
+bool torch_may_be_watching();
+
+/// Whether tensors of this type have a __torch_dispatch__ of their own, as fake ones do.
+bool dispatches_itself(nb::handle type);
+
 /// DLPack passes over two things that change what a tensor means: a gradient and a lazy negation.
 void check_torch_tensor(const Argument& array, const DLTensor& tensor);
+
+/// Tells autograd that a list of tensors was written, so that it does not use what it saved of
+/// them.
+void note_torch_writes(nb::handle tensors);
 
 /// Makes tensors like a given one, which outlives it.
 ///

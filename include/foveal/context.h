@@ -21,7 +21,8 @@ class FOVEAL_API ThreadPool {
 class FOVEAL_API ScratchAllocator {
  public:
   virtual ~ScratchAllocator() = default;
-  /// Memory on the arrays' device, which the host may reuse after the call, in stream order.
+  /// Memory on the arrays' device, which the host may reuse after the call, in stream order. If
+  /// the call is captured, it must last as long as the graph.
   virtual void* allocate(std::size_t bytes) = 0;
 };
 
@@ -40,5 +41,8 @@ struct Context {
 
 /// Waits for the work queued on `stream`.
 FOVEAL_API void synchronize(Device device, void* stream = nullptr);
+
+/// Whether work queued on `stream` goes into a CUDA graph.
+FOVEAL_API bool is_capturing(Device device, void* stream);
 
 }  // namespace foveal

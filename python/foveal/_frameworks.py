@@ -30,11 +30,18 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _first_where_broadcast(array: Any, strides: Sequence[int]) -> Any:
+    return array[(*(slice(None if stride else 1) for stride in strides), ...)]
+
+
 class Framework:
     """Any array that supports DLPack. New arrays come from its array API namespace."""
 
     name = "dlpack"
     mutable = True
+
+    def __init__(self) -> None:
+        self._lasting: dict[Any, Any] = {}
 
     def stream(self, array: Any) -> int | None:
         """The current stream or queue. None if there is none: then a call waits for its work."""
@@ -49,18 +56,47 @@ class Framework:
         except TypeError:  # A producer from before DLPack 1.0.
             return array.__dlpack__(**order), None
 
+    def makes_arrays(self, like: Any) -> bool:
+        """Whether `empty` gives arrays of this kind. Failing that, it gives NumPy's on the CPU."""
+        return self.name in ("numpy", "torch", "cupy") or hasattr(like, "__array_namespace__")
+
     def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
-        if not hasattr(like, "__array_namespace__"):
+        if not self.makes_arrays(like):
             if like.__dlpack_device__()[0] != 1:
                 raise TypeError(f"cannot make a new {type(like).__name__}: pass out and workspace")
             return np.empty(shape, dtype)
         space = like.__array_namespace__()
         return space.empty(tuple(shape), dtype=getattr(space, dtype), device=like.device)
 
-    def scalar(self, like: Any, value: float) -> Any:
-        array = self.empty(like, (), "float32")
+    def full(self, like: Any, shape: Sequence[int], dtype: str, value: float) -> Any:
+        array = self.empty(like, shape, dtype)
         array[...] = value
         return array
+
+    def scalar(self, like: Any, value: float) -> Any:
+        return self.full(like, (), "float32", value)
+
+    def lasting_scalar(self, like: Any, value: float) -> Any:
+        """For a CUDA graph, which may read it at any later time. It is never freed."""
+        key = (like.__dlpack_device__(), value.hex())
+        array = self._lasting.setdefault(key, self.empty(like, (), "float32"))
+        array[...] = value
+        return array
+
+    def distinct(self, array: Any) -> Any:
+        """A view with one entry on each axis that `array` is broadcast along."""
+        if not self.makes_arrays(array):
+            array = np.from_dlpack(array)
+        return _first_where_broadcast(array, getattr(array, "strides", ()))
+
+    def holder(self, like: Any, shape: Sequence[int]) -> tuple[Any, Any]:
+        """An empty array like this one, and a view of it that is broadcast to `shape`."""
+        array = self.empty(like, like.shape, dtype_name(like.dtype))
+        return array, array.__array_namespace__().broadcast_to(array, tuple(shape))
+
+    def version(self, array: Any) -> int | None:
+        """A number that each write to the array changes, if the framework keeps one."""
+        return None
 
 
 class NumPy(Framework):
@@ -85,14 +121,22 @@ class NumPy(Framework):
         array = np.empty(shape, dtype)
         return array.data if isinstance(like, memoryview) else array
 
+    def full(self, like: Any, shape: Sequence[int], dtype: str, value: float) -> Any:
+        array = np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
+        return array.data if isinstance(like, memoryview) else array
+
     def scalar(self, like: Any, value: float) -> Any:
         return np.array(value, np.float32)
+
+    def distinct(self, array: Any) -> Any:
+        return super().distinct(np.asarray(array))
 
 
 class Torch(Framework):
     name = "torch"
 
     def __init__(self) -> None:
+        super().__init__()
         self._torch = sys.modules["torch"]
 
     def stream(self, array: Any) -> int:
@@ -145,8 +189,19 @@ class Torch(Framework):
     def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(self._torch, dtype))
 
-    def scalar(self, like: Any, value: float) -> Any:
-        return like.new_full((), value, dtype=self._torch.float32)
+    def full(self, like: Any, shape: Sequence[int], dtype: str, value: float) -> Any:
+        return like.new_full(shape, value, dtype=getattr(self._torch, dtype))
+
+    def distinct(self, array: Any) -> Any:
+        return _first_where_broadcast(array, array.stride())
+
+    def holder(self, like: Any, shape: Sequence[int]) -> tuple[Any, Any]:
+        with self._torch.inference_mode(False):  # Inference tensors have no version.
+            array = like.new_empty(like.shape)
+            return array, array.expand(shape)
+
+    def version(self, array: Any) -> int:
+        return int(array._version)
 
 
 class CuPy(Framework):
@@ -160,6 +215,14 @@ class CuPy(Framework):
         with like.device:
             return sys.modules["cupy"].empty(tuple(shape), np.dtype(dtype))
 
+    def full(self, like: Any, shape: Sequence[int], dtype: str, value: float) -> Any:
+        with like.device:
+            return super().full(like, shape, dtype, value)
+
+    def holder(self, like: Any, shape: Sequence[int]) -> tuple[Any, Any]:
+        array = self.empty(like, like.shape, dtype_name(like.dtype))
+        return array, sys.modules["cupy"].broadcast_to(array, tuple(shape))
+
 
 class Jax(Framework):
     """Its arrays are immutable: only a result that no one else has seen yet is written."""
@@ -170,8 +233,8 @@ class Jax(Framework):
     def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
         return super().export(array.block_until_ready(), stream, writing)
 
-    def scalar(self, like: Any, value: float) -> Any:
-        return like.__array_namespace__().full((), value, np.float32, device=like.device)
+    def full(self, like: Any, shape: Sequence[int], dtype: str, value: float) -> Any:
+        return like.__array_namespace__().full(tuple(shape), value, dtype, device=like.device)
 
 
 class OneApi(Framework):

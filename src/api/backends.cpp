@@ -37,6 +37,10 @@ void synchronize(Device device, void* stream) {
   api::backend_for(device).synchronize(device.index, stream);
 }
 
+bool is_capturing(Device device, void* stream) {
+  return api::backend_for(device).is_capturing(device.index, stream);
+}
+
 DeviceModel device_model(Device device) { return api::backend_for(device).model(device.index); }
 
 }  // namespace foveal

@@ -12,6 +12,7 @@ from torch import Tensor
 
 import foveal
 from foveal.integrations.torch import append, apply_rope, attention
+from foveal.integrations.torch._hand_back import is_recorded
 
 __all__ = [
     "flash_attn_func",
@@ -34,9 +35,16 @@ def _options(
         "scale": scale,
         "causal": bool(causal),
         "window": (left if left >= 0 else None, right if right >= 0 else None),
-        "softcap": softcap or None,
+        "softcap": softcap if softcap > 0 else None,
         "alibi": alibi,
     }
+
+
+def _open_long_window(options: dict[str, Any], queries: int, keys: int) -> None:
+    """A side that spans all the keys is open. That shows only on the right, with more queries."""
+    left, right = options["window"]
+    if right is not None and queries > keys and right >= keys:
+        options["window"] = left, None
 
 
 def _attend(
@@ -44,6 +52,10 @@ def _attend(
 ) -> Any:
     if dropout_p:
         raise ValueError(f"flash_attn: dropout_p is {dropout_p}; expected 0, foveal has no dropout")
+    if "max_seqlen_q" in options:
+        _open_long_window(options, options["max_seqlen_q"], options["max_seqlen_k"])
+    elif q.ndim == k.ndim == 4:
+        _open_long_window(options, q.shape[1], k.shape[1])
     if not with_probs:
         return attention(q, k, v, **options)
     # Without dropout, FlashAttention returns no probabilities either.
@@ -211,8 +223,8 @@ def _slots(
     """Where the tokens at `positions`, [batch, seq], are stored. One that has no room gets -1."""
     page_size = k_cache.shape[1]
     if table is None:
-        table = torch.arange(len(positions), device=positions.device)[:, None]
-    if positions.is_cpu and not torch.compiler.is_compiling():
+        table = torch.arange(positions.shape[0], device=positions.device)[:, None]
+    if positions.is_cpu and not is_recorded(positions):
         _check_indices(positions, k_cache, table, starts)
     within = positions.clamp(0, table.shape[1] * page_size - 1)
     slots = (within % page_size).add(table.gather(1, within // page_size), alpha=page_size)
@@ -242,8 +254,8 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Writes k and v into the caches at `cache_seqlens`, and attends to all that they then hold.
 
-    With rotary tables, q and k are rotated first. Without causal or a window, every query is
-    rotated at the one position `cache_seqlens`.
+    With rotary tables, q and k are rotated first. Without causal, or a window that is shorter than
+    the cache, every query is rotated at the one position `cache_seqlens`.
     """
     if (k is None) != (v is None) or (k is not None and cache_seqlens is None):
         raise ValueError("flash_attn: k, v and cache_seqlens are all needed to append")
@@ -252,12 +264,19 @@ def flash_attn_with_kvcache(
         raise ValueError("flash_attn: rotary_cos and rotary_sin need new keys, k")
     if block_table is not None and cache_batch_idx is not None:
         raise ValueError("flash_attn: block_table cannot go with cache_batch_idx")
+    if q.ndim != 4 or k_cache.ndim != 4:
+        raise ValueError("flash_attn: q and k_cache must have 4 axes: [batch, seq, heads, dim]")
 
     options = _options(softmax_scale, causal, window_size, softcap, alibi_slopes)
-    if block_table is None and cache_batch_idx is None and len(k_cache) > len(q):
-        k_cache, v_cache = k_cache[: len(q)], v_cache[: len(q)]  # It was made for a larger batch.
+    if block_table is None and cache_batch_idx is None and k_cache.shape[0] > q.shape[0]:
+        k_cache, v_cache = (
+            k_cache[: q.shape[0]],
+            v_cache[: q.shape[0]],
+        )  # It was made for a larger batch.
     # A row of a contiguous cache is one long page.
     table = block_table if cache_batch_idx is None else cache_batch_idx[:, None]
+    capacity = k_cache.shape[1] * (1 if block_table is None else block_table.shape[-1])
+    _open_long_window(options, q.shape[1], capacity)
     options.update(page_table=table, kv_starts=cache_leftpad, return_lse=return_softmax_lse)
     if num_splits > 0:
         options.update(schedule="split_k", splits=num_splits)
@@ -265,7 +284,7 @@ def flash_attn_with_kvcache(
         return attention(q, k_cache, v_cache, **options)
 
     if isinstance(cache_seqlens, (int, torch.SymInt)):
-        cache_seqlens = q.new_full((len(q),), cache_seqlens, dtype=torch.int32)
+        cache_seqlens = q.new_full((q.shape[0],), cache_seqlens, dtype=torch.int32)
     elif not isinstance(cache_seqlens, Tensor):
         raise TypeError(
             f"flash_attn: cache_seqlens is {cache_seqlens!r}; expected an int or a tensor"
@@ -275,14 +294,14 @@ def flash_attn_with_kvcache(
     if k is None:
         return attention(q, k_cache, v_cache, **options)
 
-    if not torch.compiler.is_compiling():
+    if not is_recorded(q):
         foveal.plan_attention(q, k_cache, v_cache, **options)  # Refuses before anything is written.
     first = cache_seqlens[:, None]
     positions = first + torch.arange(k.shape[1], device=q.device)
     slots = _slots(positions, k_cache, table, cache_leftpad)
     if rotates:
         rope = foveal.Rope(cos=rotary_cos, sin=rotary_sin, interleaved=rotary_interleaved)
-        spread = q.shape[1] > 1 and (causal or max(window_size) >= 0)
+        spread = q.shape[1] > 1 and (causal or any(0 <= side < capacity for side in window_size))
         q = apply_rope(
             q, first + torch.arange(q.shape[1], device=q.device) if spread else first, rope
         )

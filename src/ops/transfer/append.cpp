@@ -24,6 +24,10 @@ portable::Rows check_half(const Checks& check, const Half& half, Layout layout) 
     check.fail<InvalidType>(half.tokens.name, " is already quantised; expected no ",
                             half.scale.name);
   }
+  if (half.cache.view.dtype == DType::i8 && dtype != DType::i8 && !half.scale.view) {
+    check.fail(half.cache.name, " is int8, which would round ", half.tokens.name,
+               " to whole numbers; expected ", half.scale.name);
+  }
   if (from.heads() != to.heads() || from.dim() != to.dim()) {
     check.fail(half.tokens.name, " has ", from.heads(), " heads of ", from.dim(), "; expected ",
                to.heads(), " of ", to.dim(), ", as in ", half.cache.name);

@@ -50,6 +50,20 @@ def test_flags_and_arrays_reach_attention(attend, arrays, tmp_path, flags, optio
     np.testing.assert_equal(load_file(tmp_path / "out.safetensors"), {"out": out, "lse": lse})
 
 
+def test_tokens_that_no_sequence_owns_are_written_as_zeros(tmp_path):
+    x, bounds = np.full((4096, 2, 16), 7, np.float32), np.array([0, 4])
+    save_file(
+        dict.fromkeys("qkv", x) | {"cu_seqlens_q": bounds, "cu_seqlens_k": bounds}, tmp_path / "in"
+    )
+    assert (
+        main(["attend", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--device=cpu", "--lse"])
+        == 0
+    )
+    written = load_file(tmp_path / "out")
+    assert np.allclose(written["out"][:4], 7) and not written["out"][4:].any()
+    assert np.isneginf(written["lse"][:, 4:]).all()
+
+
 def test_inputs_are_converted_on_request(attend, arrays, tmp_path):
     assert attend(arrays, "--dtype=bf16") == 0
     rounded = arrays | {name: arrays[name].astype(ml_dtypes.bfloat16) for name in "qkv"}

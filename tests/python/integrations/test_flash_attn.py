@@ -125,6 +125,34 @@ def test_kvcache_without_new_keys(length, splits, device):
     assert_close(out[0], expected(q[0], k[0, :length], v[0, :length])[0])
 
 
+@pytest.mark.parametrize("softcap", [-1.0, float("nan")])
+def test_only_a_positive_softcap_caps(softcap):
+    q, k = 3 * torch.randn(2, 1, 5, 2, 8)
+    assert_close(fa.flash_attn_func(q, k, k, softcap=softcap)[0], expected(q[0], k[0], k[0])[0])
+    assert_close(fa.flash_attn_with_kvcache(q, k, k, softcap=softcap), fa.flash_attn_func(q, k, k))
+
+
+@pytest.mark.parametrize("paged", [False, True])
+@pytest.mark.parametrize("window", [(12, -1), (-1, 12), (12, 40), (11, -1)], ids=str)
+def test_a_window_as_long_as_the_cache_is_none(window, paged):
+    q, k, angles = torch.randn(1, 3, 2, 8), torch.randn(1, 3, 2, 8), torch.randn(12, 2)
+    caches = torch.randn(2, *((3, 4) if paged else (1, 12)), 2, 8)
+    where = {"block_table": torch.arange(3)[None]} if paged else {}
+    where |= {"rotary_cos": angles.cos(), "rotary_sin": angles.sin(), "cache_seqlens": 5}
+    out = fa.flash_attn_with_kvcache(q, *caches, k, k, window_size=window, **where)
+    queries = rotated(q[0], angles[5:8] if 11 in window else angles[[5]], True)
+    assert_close(out[0], expected(queries, *caches.flatten(1, 2)[:, :8])[0])
+
+
+def test_a_right_side_as_long_as_the_keys_is_open():
+    q, k = torch.randn(1, 9, 2, 8), torch.randn(1, 3, 2, 8)
+    whole = expected(q[0], k[0], k[0])[0]
+    bounds = torch.tensor([0, 9]), torch.tensor([0, 3]), 9, 3
+    assert_close(fa.flash_attn_func(q, k, k, window_size=(-1, 3))[0], whole)
+    assert_close(fa.flash_attn_with_kvcache(q, k, k, window_size=(-1, 3))[0], whole)
+    assert_close(fa.flash_attn_varlen_func(q[0], k[0], k[0], *bounds, window_size=(-1, 3)), whole)
+
+
 def test_a_cache_made_for_a_larger_batch(device):
     q, caches = torch.randn(2, 1, 2, 8), torch.randn(2, 3, 6, 2, 8)
     after = caches.clone()
@@ -161,7 +189,7 @@ def test_kvcache_compiled_whole():
         ({"cache_batch_idx": torch.tensor([0, 2])}, "row or block"),
         ({"block_table": torch.tensor([[-1, 0], [-1, 1]]), "cache_seqlens": 6}, "page_table|block"),
         ({"cache_leftpad": torch.tensor([0, 4])}, "cache_leftpad"),
-        ({"softcap": -1.0}, "softcap"),
+        ({"softmax_scale": float("nan")}, "scale"),
     ],
 )
 def test_a_bad_append_writes_nothing(arguments, message):

@@ -2,13 +2,15 @@ import inspect
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.autograd import forward_ad
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as torch_sdpa
 from torch.testing import assert_close
 
 import foveal
 from foveal.integrations import HandBackWarning
-from foveal.integrations.torch import route_sdpa
+from foveal.integrations.torch import _sdpa, route_sdpa
 
 # The leading axes of query, key, value and the mask; enable_gqa.
 LEADING = [
@@ -103,18 +105,86 @@ def test_what_only_torch_can_do(q, options, message, calls):
     assert not calls
 
 
-def test_vmap_goes_to_torch():
-    q = torch.randn(3, 2, 5, 8)
-    with route_sdpa(), pytest.warns(HandBackWarning, match="torch.func"):
-        out = torch.vmap(lambda x: torch_sdpa(x, x, x))(q)
-    assert_close(out, expected(q, q, q))
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_rounds_the_mask_as_torch_does(dtype):
+    q, mask = torch.randn(1, 2, 5, 8), 1000 + torch.randn(5, 5)
+    mask[1], mask[2] = torch.finfo(torch.float32).min, -1e9
+    with torch.autocast("cpu", dtype):
+        theirs = torch_sdpa(q, q, q, mask)
+        assert_close(foveal.scaled_dot_product_attention(q, q, q, mask), theirs, atol=3e-2, rtol=0)
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-def test_a_trace_records_the_call_and_not_its_result():
-    first, second = torch.randn(2, 1, 2, 5, 8)
-    traced = torch.jit.trace(lambda x: foveal.scaled_dot_product_attention(x, x, x), first)
-    assert_close(traced(second), expected(second, second, second))
+def math_sdpa(*arguments):
+    """The one of torch's back ends that has forward mode."""
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        return torch_sdpa(*arguments)
+
+
+def dual_tangent(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.sin()))).tangent
+
+
+def functional_gradient(function, x):
+    with torch.enable_grad():
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(torch.func.functionalize(function)(x).sum(), x)
+
+
+TRANSFORMS = {
+    "dual": dual_tangent,
+    "jvp": lambda function, x: torch.func.jvp(function, (x,), (x.sin(),)),
+    "grad": lambda function, x: torch.func.grad(lambda x: function(x).sum())(x),
+    "vmap": lambda function, x: torch.vmap(function)(torch.stack([x, -x])),
+    "grad of vmap": lambda function, x: torch.func.grad(
+        lambda x: torch.vmap(function)(x).square().sum()
+    )(x[None]),
+    "backward of functionalize": functional_gradient,
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("argument", range(4), ids=["query", "key", "value", "attn_mask"])
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_transform_of_any_one_argument_gives_torchs_result(transform, argument):
+    inputs = [*torch.randn(3, 1, 2, 5, 8), torch.randn(5, 5)]
+
+    def function(x):
+        return math_sdpa(*inputs[:argument], x, *inputs[argument + 1 :])
+
+    theirs = TRANSFORMS[transform](function, inputs[argument])
+    with route_sdpa(), pytest.warns(HandBackWarning):
+        assert_close(TRANSFORMS[transform](function, inputs[argument]), theirs)
+
+
+def test_a_mask_of_a_subclass_goes_to_torch():
+    class Marked(torch.Tensor):
+        pass
+
+    q, mask = torch.randn(1, 2, 5, 8), torch.randn(5, 5).as_subclass(Marked)
+    with route_sdpa(), pytest.warns(HandBackWarning, match="attn_mask is .* a subclass"):
+        assert type(torch_sdpa(q, q, q, mask)) is Marked
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_torchs_layers_take_nested_input():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True).eval()
+    encoder, forward = torch.nn.TransformerEncoder(layer, 2).eval(), type(layer).forward
+    x = torch.nested.nested_tensor([torch.randn(3, 16), torch.randn(5, 16)])
+    for call in (layer, encoder, lambda x: layer.self_attn(query=x, key=x, value=x)[0]):
+        with route_sdpa(), route_sdpa(), pytest.warns(HandBackWarning, match="nested"):
+            out = call(x)
+        assert_close(out.unbind(), call(x).unbind())
+    assert type(layer).forward is forward
+
+
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
+def test_a_device_with_no_kernels_goes_to_torch(kind, monkeypatch):
+    monkeypatch.setattr(_sdpa, "_TORCH_SDPA", lambda *_, **__: "torch's result")
+    q = FakeTensor(FakeTensorMode(), torch.empty(1, 2, 5, 8, device="meta"), torch.device("cpu"))
+    q.fake_device = torch.device(kind, 99)
+    with pytest.warns(HandBackWarning, match=f"no kernels for {kind}:99"):
+        assert _sdpa._run_or_hand_back(q, q, q) == "torch's result"
 
 
 def test_bad_arguments():
@@ -129,6 +199,8 @@ def test_bad_arguments():
         sdpa(q, q[0, 0, 0], q)
     with pytest.raises(TypeError, match="value is a ndarray"):
         sdpa(q, q, q.numpy())
+    with pytest.raises(TypeError, match=r"key has dtype torch\.int8"):
+        sdpa(q, q.to(torch.int8), q.to(torch.int8))
     with pytest.raises(TypeError, match="attn_mask is a list"):
         sdpa(q, q, q, [[True]])
     with pytest.raises(ValueError, match="attn_mask has shape"):

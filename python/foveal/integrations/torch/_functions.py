@@ -5,7 +5,6 @@ The dispatcher costs more host time than a whole direct call, so eager calls go 
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
@@ -16,14 +15,14 @@ from foveal.integrations.torch import _recorded
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     """`foveal.attention`, which can also be compiled."""
-    if is_compiling() or torch._C._is_tracing():
+    if is_compiling():
         return _recorded.attention(q, k, v, **options)
     return foveal.attention(q, k, v, **options)
 
 
 def matmul(a: Tensor, b: Tensor, **options: Any) -> Tensor:
     """`foveal.matmul`, which can also be compiled."""
-    if is_compiling() or torch._C._is_tracing():
+    if is_compiling():
         return _recorded.matmul(a, b, **options)
     return foveal.matmul(a, b, **options)
 
@@ -37,7 +36,7 @@ def apply_rope(
     out: Tensor | None = None,
 ) -> Tensor:
     """`foveal.apply_rope`, which can also be compiled."""
-    if is_compiling() or torch._C._is_tracing():
+    if is_compiling():
         return _recorded.apply_rope(x, positions, rope, layout, out)
     return foveal.apply_rope(x, positions, rope, layout=layout, out=out)
 
@@ -51,7 +50,7 @@ def append(
     **options: Any,
 ) -> None:
     """`foveal.append`, which can also be compiled."""
-    if is_compiling() or torch._C._is_tracing():
+    if is_compiling():
         _recorded.append(k, v, k_cache, v_cache, slots, **options)
     else:
         foveal.append(k, v, k_cache, v_cache, slots, **options)

@@ -4,20 +4,39 @@ import warnings
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
+from foveal import _core
 from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
+from foveal._frameworks import Torch
 from foveal.integrations import HandBackWarning
 from foveal.integrations.torch._autocast import FLOATS
 
+_TORCH = Torch()
+_NEEDS_GRADIENT = "a gradient is needed, and foveal has no backward pass (use torch.no_grad())"
+_missing_by_device: dict[torch.device, str] = {}
 
-def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:
-    """Why foveal cannot run a call that is valid for the host; None if it can."""
+
+def is_recorded(tensor: Tensor) -> bool:
+    """Whether a tracer or a transform is at work, so that no tensor's values may be looked at."""
+    return is_compiling() or _TORCH.intercepts(tensor, has_operator=False)
+
+
+def refusal(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:
+    """Why no device runs a call that is valid for the host; None if one does."""
+    tensors = (q, k, v, *others)
     if dropout:
         return f"dropout is {dropout}, and foveal has none"
-    if torch.is_grad_enabled() and any(
-        x is not None and x.requires_grad for x in (q, k, v, *others)
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+        return _NEEDS_GRADIENT
+    if forward_ad._current_level >= 0 and (
+        is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or any(x is not None and _TORCH.has_tangent(x) for x in tensors)
     ):
-        return "a gradient is needed, and foveal has no backward pass (use torch.no_grad())"
+        return "a tangent is needed, and foveal has no forward mode"
     if q.dtype not in FLOATS:
         return f"query has dtype {q.dtype}; expected float32, bfloat16 or float16"
     if not (q.is_cuda or q.is_cpu or q.is_xpu):
@@ -27,6 +46,51 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | 
             f"the head sizes are {q.shape[-1]} and {v.shape[-1]}; "
             f"expected 1 to {MAX_HEAD_DIM}, and up to {MAX_VALUE_DIM}"
         )
+    return None
+
+
+def _find_missing(device: torch.device) -> str:
+    try:
+        model = _core.device_model(str(device))
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    if model.backend == "auto":
+        return f"{model.name} is too old"
+    if device.type != "cuda":
+        return ""
+    status = _core.kernel_cache_status()
+    return "" if status["bundle_entries"] else str(status["compiler_missing"])
+
+
+def _missing(device: torch.device) -> str:
+    """Why foveal has no kernels for the device; empty if it has."""
+    if (reason := _missing_by_device.get(device)) is None:
+        reason = _missing_by_device[device] = _find_missing(device)
+    return reason
+
+
+# What torch.compiler.assume_constant_result does, without loading the compiler.
+_missing._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _transform_obstacle(*tensors: Tensor | None) -> str | None:
+    """The host maps a call in one piece, where foveal would loop. And wrappers hide gradients."""
+    kinds = {one.key() for one in _functorch.get_interpreter_stack()}
+    if kinds != {_functorch.TransformType.Functionalize}:
+        return "the call is under a transform of torch.func"
+    inner = (torch.func.debug_unwrap(x) for x in tensors if x is not None)
+    needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in inner)
+    return _NEEDS_GRADIENT if needs_gradient else None
+
+
+def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:
+    """Why the host should run a call itself; None if foveal should."""
+    if reason := refusal(q, k, v, dropout, *others):
+        return reason
+    if reason := _missing(q.device):
+        return f"foveal has no kernels for {q.device}: {reason}"
+    if not is_compiling() and torch._C._are_functorch_transforms_active():
+        return _transform_obstacle(q, k, v, *others)
     return None
 
 

@@ -96,7 +96,7 @@ def define(
         return lambda *values: function(dict(zip(names, values, strict=False)))
 
     # The compiler must not trace into a kernel that it meets while it runs a frame eagerly.
-    kernel = torch._disable_dynamo(by_position(run))
+    kernel = torch._disable_dynamo(by_position(run))  # type: ignore[attr-defined]
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     _LIBRARY.impl(name, _autograd(operator), "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
     torch.library.register_fake(operator, by_position(results), lib=_LIBRARY)

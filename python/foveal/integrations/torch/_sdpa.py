@@ -8,34 +8,38 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from foveal.integrations.torch._autocast import autocast
 from foveal.integrations.torch._functions import attention
-from foveal.integrations.torch._hand_back import obstacle, warn_of_hand_back
+from foveal.integrations.torch._hand_back import obstacle, refusal, warn_of_hand_back
+from foveal.integrations.torch._nested import NESTED_LAYERS
 
 _NAME = "scaled_dot_product_attention"
+_PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _TORCH_SDPA = torch._C._nn.scaled_dot_product_attention
 _TORCH_MULTI_HEAD = functional.multi_head_attention_forward
 
 
-def _is_plain(x: Tensor) -> bool:
-    return type(x) in (Tensor, torch.nn.Parameter) and not is_functorch_wrapped_tensor(x)
+def _is_causal_bias(mask: Any) -> bool:
+    return type(mask).__name__ == "CausalBias"  # By name: importing its module loads the compiler.
 
 
-def _obstacle(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float) -> str | None:
-    for name, x in (("query", q), ("key", k), ("value", v)):
+def _unusual_tensor(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> str | None:
+    """Says which argument is a kind of tensor that has rules of its own; None if none is."""
+    for name, x in (("query", q), ("key", k), ("value", v), ("attn_mask", mask)):
+        if name == "attn_mask" and (x is None or _is_causal_bias(x)):
+            break
         if not isinstance(x, Tensor):
             raise TypeError(f"{_NAME}: {name} is a {type(x).__name__}; expected a torch.Tensor")
-        if x.is_nested or not (torch.compiler.is_compiling() or _is_plain(x)):
-            return f"{name} is nested, a subclass or under torch.func; expected a plain tensor"
-        if x.ndim < 2:
+        if type(x) not in _PLAIN or x.is_nested or x.layout != torch.strided:
+            return f"{name} is nested, sparse or a subclass; expected a plain tensor"
+        if x.ndim < 2 and name != "attn_mask":
             raise ValueError(f"{_NAME}: {name} has {x.ndim} axes; expected [..., length, dim]")
-    if mask is not None and not isinstance(mask, Tensor):
-        raise TypeError(f"{_NAME}: attn_mask is a {type(mask).__name__}; expected a torch.Tensor")
-    return obstacle(q, k, v, dropout, mask)
+    return None
 
 
 def _with_four_axes(x: Tensor, batch: tuple[int, ...], heads: int | None = None) -> Tensor:
@@ -100,12 +104,14 @@ def _run(
     enable_gqa: bool,
 ) -> Tensor:
     causal = "top_left" if is_causal else False
-    if type(mask).__name__ == "CausalBias":  # By name: importing its module loads the compiler.
+    if _is_causal_bias(mask):
         if is_causal:
             raise ValueError(f"{_NAME}: a CausalBias cannot go with is_causal")
         causal = "top_left" if mask.variant.name == "UPPER_LEFT" else "bottom_right"
         mask = None
-    q, k, v = autocast(q, k, v)
+    q, k, v, mask = autocast(q, k, v, mask)
+    if k.dtype != q.dtype:  # foveal would take a quantised key, with a scale of 1.
+        raise TypeError(f"{_NAME}: key has dtype {k.dtype}; expected query's, {q.dtype}")
     options = {"mask": mask, "causal": causal, "scale": scale}
     if q.ndim == k.ndim == v.ndim == 4:
         rows, (batch, heads, _, _) = q.shape, k.shape
@@ -127,9 +133,10 @@ def scaled_dot_product_attention(
     """`torch.nn.functional.scaled_dot_product_attention`: causal is top-left.
 
     Raises:
-        ValueError: Also for what only torch can do: dropout, a gradient, float64, nested tensors.
+        ValueError: Also for what only torch can do: dropout, a derivative, float64, nested tensors.
     """
-    if reason := _obstacle(query, key, value, attn_mask, dropout_p):
+    reason = _unusual_tensor(query, key, value, attn_mask)
+    if reason := reason or refusal(query, key, value, dropout_p, attn_mask):
         raise ValueError(f"{_NAME}: {reason}")
     return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
 
@@ -144,7 +151,8 @@ def _run_or_hand_back(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if reason := _obstacle(query, key, value, attn_mask, dropout_p):
+    reason = _unusual_tensor(query, key, value, attn_mask)
+    if reason := reason or obstacle(query, key, value, dropout_p, attn_mask):
         warn_of_hand_back(f"torch runs {_NAME}", reason)
         return _TORCH_SDPA(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
@@ -179,9 +187,24 @@ class _Router(TorchFunctionMode):
         return func(*args, **kwargs) if kwargs else func(*args)
 
 
+class _Route(AbstractContextManager[Any]):
+    """The mode, and what torch's own layers need in order to work under one."""
+
+    def __init__(self) -> None:
+        self._mode = _Router()
+
+    def __enter__(self) -> Any:
+        NESTED_LAYERS.enter(_Router)
+        return self._mode.__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *exception: Any) -> None:
+        self._mode.__exit__(*exception)  # type: ignore[no-untyped-call]
+        NESTED_LAYERS.leave()
+
+
 def route_sdpa() -> AbstractContextManager[Any]:
     """Within this context, this thread's calls of torch's SDPA run on foveal.
 
     A call that foveal cannot run goes to torch, with a `HandBackWarning`.
     """
-    return _Router()
+    return _Router() if torch.compiler.is_compiling() else _Route()
