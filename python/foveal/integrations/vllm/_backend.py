@@ -1,0 +1,106 @@
+"""What foveal tells vLLM about itself: what it supports, and how its cache is laid out."""
+
+from typing import Any, ClassVar
+
+import torch
+from vllm.v1.attention.backend import AttentionBackend, AttentionType, MultipleOf
+from vllm.v1.attention.backends import utils
+
+from foveal.integrations._serving import LARGEST_HEAD
+from foveal.integrations.vllm import NAME
+from foveal.integrations.vllm._builder import FovealBuilder
+from foveal.integrations.vllm._layer import E4M3_CACHES, FovealImpl
+
+
+class FovealBackend(AttentionBackend):
+    """vLLM refuses at start-up whatever is not claimed here."""
+
+    supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
+    supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *E4M3_CACHES]
+    forward_includes_kv_cache_update = False
+    supports_kv_cache_update_bypass = True
+
+    @staticmethod
+    def get_name() -> str:
+        return NAME
+
+    @staticmethod
+    def get_impl_cls() -> type[FovealImpl]:
+        return FovealImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[FovealBuilder]:
+        return FovealBuilder
+
+    @staticmethod
+    def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[MultipleOf]:
+        # Smaller pages work but are slower, and vLLM gives windowed layers the smallest on offer.
+        return [MultipleOf(16)]
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        # With rows that are not aligned to 16 bytes, a call might copy the whole cache.
+        return head_size % 8 == 0 and head_size <= LARGEST_HEAD
+
+    @classmethod
+    def supports_attn_type(cls, attn_type: str) -> bool:
+        return attn_type in (
+            AttentionType.DECODER,
+            AttentionType.ENCODER,
+            AttentionType.ENCODER_ONLY,
+            AttentionType.ENCODER_DECODER,
+        )
+
+    @classmethod
+    def supports_compute_capability(cls, capability: Any) -> bool:
+        return bool(capability.major >= 8)
+
+    @classmethod
+    def supports_combination(
+        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *_: Any, **__: Any
+    ) -> str | None:
+        if kv_cache_dtype in E4M3_CACHES:
+            return "an fp8 cache needs a head size divisible by 16" if head_size % 16 else None
+        if kv_cache_dtype not in (None, "auto", str(dtype).removeprefix("torch.")):
+            return f"kv_cache_dtype is {kv_cache_dtype}; expected the model's dtype or fp8_e4m3"
+        return None
+
+    @classmethod
+    def supports_sliding_window(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_sink(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_non_causal(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_per_head_quant_scales(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_batch_invariance(cls) -> bool:
+        return True
+
+    # vLLM 0.26 asks the next two. Later releases lay the cache out themselves.
+
+    @staticmethod
+    def get_kv_cache_shape(
+        num_blocks: int,
+        block_size: int,
+        num_kv_heads: int,
+        head_size: int,
+        cache_dtype_str: str = "auto",
+    ) -> tuple[int, ...]:
+        return num_blocks, num_kv_heads, block_size, 2 * head_size
+
+    @staticmethod
+    def get_kv_cache_stride_order(include_num_layers_dimension: bool = False) -> tuple[int, ...]:
+        """FlashAttention's orders, which the connectors that move pages between servers expect."""
+        heads_first = utils.get_kv_cache_layout() == "HND"
+        if include_num_layers_dimension:
+            return (1, 2, 0, 3, 4) if heads_first else (1, 0, 3, 2, 4)
+        return (0, 1, 2, 3) if heads_first else (0, 2, 1, 3)

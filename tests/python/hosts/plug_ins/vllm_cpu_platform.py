@@ -1,0 +1,30 @@
+"""vLLM's CPU platform, without the compiled operators that only its CPU wheel has."""
+
+import torch
+from vllm.platforms.cpu import CpuPlatform
+from vllm.platforms.interface import DeviceCapability
+
+H100 = DeviceCapability(9, 0)
+
+
+class Platform(CpuPlatform):
+    @classmethod
+    def import_kernels(cls):
+        torch.ops._C.init_cpu_memory_env = lambda nodes: None
+        torch.ops._C.silu_and_mul = None
+        torch.cuda.get_device_capability = lambda device=None: H100  # The Triton kernels ask.
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config):
+        vllm_config.parallel_config.worker_cls = "vllm_cpu_worker.Worker"
+        super().check_and_update_config(vllm_config)
+
+    @classmethod
+    def get_attn_backend_cls(cls, selected_backend, attn_selector_config, num_heads=None):
+        """Asks the back end what vLLM would ask it on an H100."""
+        reasons = selected_backend.get_class().validate_configuration(
+            device_capability=H100, **attn_selector_config._asdict()
+        )
+        if reasons:
+            raise ValueError(f"{selected_backend.name} is not valid. Reason: {reasons}")
+        return selected_backend.get_path()

@@ -1,0 +1,8 @@
+from vllm.v1.worker.cpu_worker import CPUWorker
+
+
+class Worker(CPUWorker):
+    def init_device(self):
+        super().init_device()
+        # It runs samplers that Triton cannot interpret, and no attention.
+        self.model_runner.warming_up_model = lambda: None
