@@ -1,6 +1,9 @@
 // KVCache. Its signatures and docstrings are in _cache.py.
 #include "foveal/kv_cache.h"
 
+#include <nanobind/stl/tuple.h>
+
+#include <functional>
 #include <mutex>
 
 #include "cache_arguments.h"
@@ -10,22 +13,35 @@ namespace {
 
 using Integers = std::vector<std::int64_t>;
 
-/// A list or a tuple, or an array's values.
+/// A list's or a tuple's items, or an array's.
+nb::object items_of(const Argument& argument, const char* expected) {
+  nb::object items = nb::hasattr(argument.value, "tolist") ? argument.value.attr("tolist")()
+                                                           : nb::borrow(argument.value);
+  if (PyRange_Check(items.ptr())) items = nb::list(items);
+  if (!is_sequence(items)) argument.wrong_type(expected);
+  return items;
+}
+
 Integers integers(const Argument& argument) {
-  const nb::object items = nb::hasattr(argument.value, "tolist") ? argument.value.attr("tolist")()
-                                                                 : nb::borrow(argument.value);
-  if (!is_sequence(items)) argument.wrong_type("a list of integers");
   Integers values;
-  for (const handle item : items) {
+  for (const handle item : items_of(argument, "a list of integers")) {
     values.push_back(Argument{argument.operation, argument.name, item}.integer());
   }
   return values;
 }
 
+/// A KVStep that owns its numbers.
+struct Step {
+  Integers counts;
+  std::optional<Integers> sequences, positions;
+
+  [[nodiscard]] KVStep view() const { return {counts, sequences, positions}; }
+};
+
 /// A KVCache whose arrays belong to a framework.
 class Cache {
  public:
-  Cache(handle like, handle dtype, const nb::dict& sizes) {
+  Cache(handle like, handle dtype, const nb::dict& sizes) : like_(like) {
     Call call("KVCache");
     const TensorView model = call.read(like, "like");
     if (!model) argument("like", like).wrong_type("an array");
@@ -42,21 +58,17 @@ class Cache {
                                optional("v_dim"),
                                optional("max_length"),
                                dtype.is_none() ? model.dtype : argument("dtype", dtype).dtype(),
-                               model.device};
+                               model.device,
+                               argument("latent", sizes["latent"]).boolean()};
     sequences_ = config.sequences;
-    const auto allocate = [&](std::string_view name, DType type, auto shape) {
-      TensorView view = TensorView::row_major(nullptr, type, shape, model.device);
-      const nb::object array = call.allocate(view);
-      arrays[nb::str(name.data(), name.size())] = array;
-      return call.write(array, "an array made after like").data;
-    };
-    cache_.emplace(config, call.context(), allocate);
+    cache_.emplace(config, call.context(), std::bind_front(&Cache::allocate, this));
+    like_ = made_[0];
   }
 
   static Argument argument(const char* name, handle value) { return {"KVCache", name, value}; }
 
   template <class Query>
-  std::int64_t query(Query ask) {
+  auto query(Query ask) {
     const Unlocked unlocked;
     const std::lock_guard lock(mutex_);
     return ask(*cache_);
@@ -75,19 +87,42 @@ class Cache {
     });
   }
 
-  /// `counts`, which may be one number for all sequences, or None to take it from `k`.
-  [[nodiscard]] Integers counts_of(handle counts, const TensorView& k = {}) const {
+  /// `counts` may be one number for all the sequences, or None to take it from `k`.
+  [[nodiscard]] Step step_of(handle counts, handle sequences, handle positions,
+                             const TensorView& k = {}) const {
+    Step step;
+    if (!sequences.is_none()) step.sequences = integers(argument("sequences", sequences));
+    if (!positions.is_none()) step.positions = integers(argument("positions", positions));
+    const std::int64_t rows = step.sequences ? std::ssize(*step.sequences) : sequences_;
     const Argument given = argument("counts", counts);
     if (!counts.is_none()) {
-      return given.is_scalar() ? Integers(sequences_, given.integer()) : integers(given);
+      step.counts = given.is_scalar() ? Integers(rows, given.integer()) : integers(given);
+    } else if (k.rank == 4 || rows <= 1) {
+      step.counts.assign(rows, k.shape[k.rank == 4 ? 1 : 0]);
+    } else {
+      given.wrong_value("a count for each sequence");
     }
-    if (k.rank != 4 && sequences_ > 1) given.wrong_value("a count for each sequence");
-    return Integers(sequences_, k.shape[k.rank == 4 ? 1 : 0]);
+    return step;
   }
 
-  nb::dict arrays;
+  nb::dict arrays;  ///< The newest by each name.
 
  private:
+  /// extend() calls it too, with no GIL.
+  void* allocate(std::string_view name, DType dtype, std::span<const std::int64_t> shape) {
+    const nb::gil_scoped_acquire locked;
+    Call call("KVCache");
+    TensorView view = TensorView::row_major(nullptr, dtype, shape, call.read(like_, "like").device);
+    const bool is_pool = dtype != DType::i32 && dtype != DType::i64;
+    const nb::object array = is_pool ? call.allocate_filled(view, 0) : call.allocate(view);
+    void* const data = call.write(array, "an array made after like").data;
+    made_.push_back(array);
+    arrays[nb::str(name.data(), name.size())] = array;
+    return data;
+  }
+
+  handle like_;
+  std::vector<nb::object> made_;
   std::optional<KVCache> cache_;
   std::int64_t sequences_ = 0;
   std::mutex mutex_;  ///< Its members run without the GIL.
@@ -113,21 +148,46 @@ void bind_kv_cache(nb::module_& module) {
     return self.query(
         [s = integer("sequence", sequence)](KVCache& c) { return c.next_position(s); });
   });
-  define<4>(type, "append", [](Cache& self, handle k, handle v, handle counts, handle rope) {
+  define<0>(type, "step", [](Cache& self) {
+    return self.query([](KVCache& c) {
+      const KVStepArgs step = c.step_args();
+      const TensorView& lengths = step.attention.kv_lens;
+      return std::tuple(lengths.data != c.attention_args().kv_lens.data, lengths.shape[0],
+                        step.positions.shape[0], step.max_seqlen_q);
+    });
+  });
+  define<6>(type, "append", [](Cache& self, handle k, handle v, handle counts, handle sequences,
+                               handle positions, handle rope) {
     self.change([&](Call& call) {
       const Views keys = views_of(call, &Call::read, k, "k", 5);
-      return [keys, values = views_of(call, &Call::read, v, "v", 5),
-              added = self.counts_of(counts, keys.empty() ? TensorView{} : keys[0]),
+      return [keys, values = v.is_none() ? Views{} : views_of(call, &Call::read, v, "v", 5),
+              step = self.step_of(counts, sequences, positions, keys.empty() ? TensorView{} : keys[0]),
               rotation = OptionalRope(call, rope)](KVCache& c, const Context& context) {
-        c.append(added, keys, values, rotation.get(), context);
+        c.append(step.view(), keys, values, rotation.get(), context);
       };
     });
   });
-  define<1>(type, "extend", [](Cache& self, handle counts) {
+  define<3>(type, "extend", [](Cache& self, handle counts, handle sequences, handle positions) {
     if (counts.is_none()) Cache::argument("counts", counts).wrong_type("integers");
     self.change([&](Call&) {
-      return [added = self.counts_of(counts)](KVCache& c, const Context& context) {
-        c.extend(added, context);
+      return [step = self.step_of(counts, sequences, positions)](KVCache& c, const Context& context) {
+        c.extend(step.view(), context);
+      };
+    });
+  });
+  define<1>(type, "accept", [](Cache& self, handle paths) {
+    std::vector<Integers> kept;
+    for (const handle path : items_of(Cache::argument("paths", paths), "a list of lists")) {
+      kept.push_back(integers(Cache::argument("each of paths", path)));
+    }
+    self.change([&](Call&) {
+      return [&](KVCache& c, const Context& context) { c.accept(kept, context); };
+    });
+  });
+  define<1>(type, "trim", [](Cache& self, handle window) {
+    self.change([&](Call&) {
+      return [kept = integer("window", window)](KVCache& c, const Context& context) {
+        c.trim(kept, context);
       };
     });
   });

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "foveal/attention.h"
 #include "foveal/context.h"
@@ -43,16 +44,35 @@ struct KVCacheConfig {
   /// With e4m3 or i8, each head of each token has a float32 scale of its own.
   DType dtype = DType::bf16;
   Device device{};
+  /// Only keys are stored, and a value is its key's first v_dim channels, as in latent attention.
+  bool latent = false;
+};
+
+/// The tokens that one step adds.
+struct KVStep {
+  std::span<const std::int64_t> counts{};  ///< For each sequence that takes part.
+  /// Those that take part, in the order of their tokens. By default all.
+  std::optional<std::span<const std::int64_t>> sequences{};
+  /// For each token. By default one past that of the token before it.
+  std::optional<std::span<const std::int64_t>> positions{};
+};
+
+/// What a model needs in order to attend for the sequences of a step.
+struct KVStepArgs {
+  AttentionArgs attention{};  ///< With cu_seqlens_q: clear it if q has a batch axis.
+  std::int64_t max_seqlen_q = 0;
+  TensorView positions{};  ///< [tokens], to rotate the queries by.
 };
 
 /// A batch of sequences in pages, which they share until one of them writes.
 ///
-/// No array ever changes its address, so a captured graph stays valid. A member that throws
-/// InvalidArgument or OutOfMemory has changed nothing. Work is queued on the context's stream:
+/// No array ever changes its address, so a captured graph stays valid. With no max_length, a wider
+/// page table is made if a sequence outgrows the first. A member that throws InvalidArgument or OutOfMemory has changed nothing. Work is queued on the context's stream:
 /// order the calls on one cache, and what reads it, as you would for one array.
 class FOVEAL_API KVCache {
  public:
-  /// Returns a row-major array on the cache's device, which outlives the cache.
+  /// Returns a row-major array on the cache's device, which outlives the cache. The cache keeps this
+  /// function, and extend() calls it if it needs another page table.
   using ArrayAllocator =
       std::function<void*(std::string_view name, DType dtype, std::span<const std::int64_t> shape)>;
 
@@ -69,17 +89,28 @@ class FOVEAL_API KVCache {
   [[nodiscard]] std::int64_t free_pages() const;
   /// A layer's k, v, page_table, kv_lens and scales, in Layout::bshd. Add q and out.
   [[nodiscard]] AttentionArgs attention_args(std::int64_t layer = 0) const;
+  /// The same for the sequences of the last change, an extend(), in that step's order.
+  [[nodiscard]] KVStepArgs step_args(std::int64_t layer = 0) const;
 
-  /// extend(), and then write() for every layer. `k` and `v` have one array for each.
+  /// extend(), and then write() for every layer. `k` and `v` have one array for each; a latent cache
+  /// takes no `v`.
+  void append(const KVStep& step, std::span<const TensorView> k, std::span<const TensorView> v,
+              const Rope* rope = nullptr, const Context& context = {});
   void append(std::span<const std::int64_t> counts, std::span<const TensorView> k,
               std::span<const TensorView> v, const Rope* rope = nullptr,
               const Context& context = {});
-  /// Adds counts[s] tokens to each sequence s. They hold any bits until they are written.
+  /// Adds tokens, for write() to fill.
+  void extend(const KVStep& step, const Context& context = {});
   void extend(std::span<const std::int64_t> counts, const Context& context = {});
   /// Fills one layer's part of the tokens that the last change, an extend(), added. `k` and `v` are
   /// [tokens, heads, dim], or [sequences, count, heads, dim]. It can be captured in a graph.
   void write(std::int64_t layer, const TensorView& k, const TensorView& v,
              const Rope* rope = nullptr, const Context& context = {});
+  /// Of the tokens that the last change, an extend(), added to its i-th sequence, keeps those that
+  /// paths[i] lists in rising order: the accepted path of a draft. They keep their positions.
+  void accept(std::span<const std::vector<std::int64_t>> paths, const Context& context = {});
+  /// Takes from the start of each sequence the pages that hold none of its last `window` tokens.
+  void trim(std::int64_t window, const Context& context = {});
 
   /// Makes `target` a copy of `source`.
   void fork(std::int64_t source, std::int64_t target, const Context& context = {});

@@ -75,7 +75,9 @@ class KVCache:
     Args:
         like: Any array: the cache takes its framework, its device and, by default, its dtype.
         v_dim: By default `head_dim`.
-        max_length: Of one sequence. By default all the slots.
+        latent: Only keys are stored, and a value is its key's first `v_dim` channels.
+        max_length: Of one sequence. By default all the slots; then a wider page table is made if
+            a sequence outgrows the first.
         dtype: With fp8 or int8, each head of each token has a float32 scale of its own.
     """
 
@@ -92,6 +94,7 @@ class KVCache:
         v_dim: int | None = None,
         max_length: int | None = None,
         dtype: Any = None,
+        latent: bool = False,
     ) -> None:
         sizes = {
             "sequences": sequences,
@@ -102,14 +105,16 @@ class KVCache:
             "head_dim": head_dim,
             "v_dim": v_dim,
             "max_length": max_length,
+            "latent": latent,
         }
         self._cache = _core.KVCache(like, dtype, sizes)
         arrays = self._cache.arrays
-        shared = {name: arrays[name] for name in ("page_table", "kv_lens")}
         layered = [name for name in ("k", "v", "k_scale", "v_scale") if name in arrays]
-        self._layers = [
-            {name: arrays[name][layer] for name in layered} | shared for layer in range(layers)
-        ]
+        self._layers = [{name: arrays[name][layer] for name in layered} for layer in range(layers)]
+        for pools in self._layers if latent else ():
+            pools["v"] = pools["k"][..., :v_dim]
+            if "k_scale" in pools:
+                pools["v_scale"] = pools["k_scale"]
 
     @property
     def free_pages(self) -> int:
@@ -122,39 +127,87 @@ class KVCache:
         """The position that the sequence's next token takes: one past that of its last."""
         return self._cache.next_position(sequence)
 
-    def attention_args(self, layer: int = 0) -> dict[str, Any]:
-        """A layer's k, v, page_table, kv_lens and scales: `attention(q, **attention_args())`."""
+    def _pools(self, layer: int) -> dict[str, Any]:
         if not isinstance(layer, Integral) or not 0 <= layer < len(self._layers):
             raise ValueError(f"KVCache: layer is {layer!r}; expected 0 to {len(self._layers) - 1}")
-        return dict(self._layers[layer])
+        return self._layers[layer]
 
-    def append(self, k: Any, v: Any, *, counts: Any = None, rope: Rope | None = None) -> None:
+    def attention_args(self, layer: int = 0) -> dict[str, Any]:
+        """A layer's k, v, page_table, kv_lens and scales: `attention(q, **attention_args())`."""
+        arrays = self._cache.arrays
+        return self._pools(layer) | {name: arrays[name] for name in ("page_table", "kv_lens")}
+
+    def step_args(self, layer: int = 0, *, packed: bool = True) -> dict[str, Any]:
+        """`attention_args` for the sequences of the last change, an `extend`, in its order.
+
+        Args:
+            packed: Whether the queries are [tokens, heads, dim], or have a batch axis.
+        """
+        has_own_table, rows, _, most = self._cache.step()
+        arrays, prefix = self._cache.arrays, "step_" if has_own_table else ""
+        args = {name: arrays[prefix + name][:rows] for name in ("page_table", "kv_lens")}
+        if packed:
+            args |= {"cu_seqlens_q": arrays["cu_seqlens_q"][: rows + 1], "max_seqlen_q": most}
+        return self._pools(layer) | args
+
+    def step_positions(self) -> Any:
+        """[tokens], on the device: the positions of the tokens that the last `extend` added."""
+        _, _, tokens, _ = self._cache.step()
+        return self._cache.arrays["indices"][:tokens, 1]
+
+    def append(
+        self,
+        k: Any,
+        v: Any = None,
+        *,
+        counts: Any = None,
+        sequences: Any = None,
+        positions: Any = None,
+        rope: Rope | None = None,
+    ) -> None:
         """`extend`, and then `write` for every layer.
 
         Args:
-            k, v: A list with an array for each layer; with one layer, that array will do.
+            k, v: A list with an array for each layer; with one layer, that array will do. A latent
+                cache takes no `v`.
             counts: As `extend`'s. Needed if the tokens of several sequences are packed.
         """
-        self._cache.append(k, v, counts, rope)
+        self._cache.append(k, v, counts, sequences, positions, rope)
 
-    def extend(self, counts: Any) -> None:
-        """Adds tokens, which hold any bits until they are written.
+    def extend(self, counts: Any, *, sequences: Any = None, positions: Any = None) -> None:
+        """Adds tokens, for `write` to fill.
 
         Args:
-            counts: How many: one number for all sequences, or one for each.
+            counts: How many: one number for all the sequences that take part, or one for each.
+            sequences: Those that take part, in the order of their tokens. By default all.
+            positions: One for each token. By default each follows the token before it.
         """
-        self._cache.extend(counts)
+        self._cache.extend(counts, sequences, positions)
 
-    def write(self, layer: int, k: Any, v: Any, *, rope: Rope | None = None) -> None:
+    def write(self, layer: int, k: Any, v: Any = None, *, rope: Rope | None = None) -> None:
         """Fills one layer's part of the tokens that the last change, an `extend`, added.
 
-        It can be captured in a CUDA graph, and replayed after each later `extend`.
+        It can be captured in a CUDA graph, and replayed after each later `extend` of as many tokens
+        or fewer.
 
         Args:
             k, v: [sequences, count, heads, dim], or packed as [tokens, heads, dim].
             rope: Rotates the keys first, at the positions that the cache keeps.
         """
         self._cache.write(layer, k, v, rope)
+
+    def accept(self, paths: Any) -> None:
+        """Keeps only some of the tokens that the last change, an `extend`, added.
+
+        Args:
+            paths: For each sequence of that step, which of its new tokens to keep, counted from 0
+                and in rising order. They keep their positions.
+        """
+        self._cache.accept(paths)
+
+    def trim(self, window: int) -> None:
+        """Drops each sequence's pages that hold none of its last `window` tokens."""
+        self._cache.trim(window)
 
     def fork(self, source: int, target: int) -> None:
         """Makes sequence `target` a copy of `source`."""

@@ -62,6 +62,28 @@ TEST_F(KVCacheTest, RunningOutOfPagesChangesNothing) {
   EXPECT_EQ(keys(1), keys(0));
 }
 
+TEST_F(KVCacheTest, AStepOfOneSequenceKeepsADraftsPath) {
+  const std::array<float, 8> pairs{1, 0, 2, 0, 3, 0, 4, 0};
+  const TensorView tokens(pairs.data(), DType::f32, {4, 1, 2});
+  const Counts counts{4};
+  const Counts sequences{1};
+  const Counts positions{10, 11, 11, 12};
+  cache.append({.counts = counts, .sequences = sequences, .positions = positions}, {&tokens, 1},
+               {&tokens, 1});
+  const KVStepArgs step = cache.step_args();
+  EXPECT_EQ(step.max_seqlen_q, 4);
+  EXPECT_EQ(step.attention.kv_lens.shape[0], 1);
+  EXPECT_EQ(*static_cast<std::int32_t*>(step.attention.kv_lens.data), 4);
+  EXPECT_EQ(*static_cast<std::int64_t*>(step.positions.data), 10);
+
+  cache.accept(std::vector<Counts>{{0, 2, 3}});
+  EXPECT_EQ(keys(1), (std::vector<float>{1, 3, 4}));
+  cache.trim(1);
+  EXPECT_EQ(keys(1), (std::vector<float>{4}));
+  EXPECT_EQ(cache.next_position(1), 13);
+  EXPECT_EQ(cache.free_pages(), 3);
+}
+
 TEST_F(KVCacheTest, AMoveLeavesOtherHoldersAlone) {
   append({2, 0}, {1, 2});
   cache.fork(0, 1);

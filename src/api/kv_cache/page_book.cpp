@@ -1,6 +1,7 @@
 #include "api/kv_cache/page_book.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 
@@ -13,6 +14,11 @@ namespace {
 using portable::ceil_div;
 
 constexpr Checks check("KVCache");
+
+void require_one_each(const char* name, std::size_t entries, std::size_t sequences) {
+  if (entries == sequences) return;
+  check.fail(name, " has ", entries, " entries; expected one for each of ", sequences, " sequences");
+}
 
 }  // namespace
 
@@ -48,34 +54,81 @@ std::int64_t PageBook::next_position(std::int64_t sequence) const {
   return tokens == 0 ? 0 : position(sequence, tokens - 1) + 1;
 }
 
-PlacedTokens PageBook::extend(std::span<const std::int64_t> counts) {
-  check_extend(counts);
-  PlacedTokens placed;
-  for (std::int32_t s = 0; s < sequences(); ++s) {
-    Sequence& sequence = sequences_[s];
-    if (counts[s] > 0 && sequence.length % page_size_ != 0) {
-      unshare(sequence, sequence.length / page_size_, placed.copies);
+std::vector<std::int64_t> PageBook::next_positions(const Step& step) const {
+  std::vector<std::int64_t> positions;
+  for (std::size_t i = 0; i < step.counts.size(); ++i) {
+    const std::int64_t first = next_position(step.sequences[i]);
+    for (std::int64_t token = 0; token < step.counts[i]; ++token) positions.push_back(first + token);
+  }
+  return positions;
+}
+
+PlacedTokens PageBook::extend(const Step& step, std::vector<std::int64_t> positions) {
+  PlacedTokens placed{.copies = std::vector<SlotCopies>(1), .positions = std::move(positions)};
+  for (std::size_t i = 0; i < step.counts.size(); ++i) {
+    Sequence& sequence = sequences_[step.sequences[i]];
+    if (step.counts[i] > 0 && sequence.length % page_size_ != 0) {
+      unshare(sequence, sequence.length / page_size_, placed.copies[0]);
     }
-    const std::int64_t first_position = next_position(s);
-    for (std::int64_t i = 0; i < counts[s]; ++i) {
+    for (std::int64_t token = 0; token < step.counts[i]; ++token) {
       if (sequence.length % page_size_ == 0) sequence.pages.push_back(take_page());
-      placed.slots.push_back(slot_of(sequence, sequence.length++));
-      placed.positions.push_back(first_position + i);
-      positions_[placed.slots.back()] = first_position + i;
+      const std::int32_t slot = slot_of(sequence, sequence.length++);
+      positions_[slot] = placed.positions[placed.slots.size()];
+      placed.slots.push_back(slot);
     }
   }
   return placed;
 }
 
+PlacedTokens PageBook::accept(const Step& step, std::span<const std::vector<std::int64_t>> paths) {
+  require_one_each("paths", paths.size(), step.counts.size());
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    const std::vector<std::int64_t>& path = paths[i];
+    const bool rises = std::ranges::adjacent_find(path, std::greater_equal()) == path.end();
+    if (!rises || (!path.empty() && (path.front() < 0 || path.back() >= step.counts[i]))) {
+      check.fail("paths[", i, "] must list, in rising order, some of the ", step.counts[i],
+                 " tokens that the step added to sequence ", step.sequences[i]);
+    }
+  }
+  PlacedTokens placed;
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    // The step made these pages the sequence's own.
+    const Sequence& sequence = sequences_[step.sequences[i]];
+    const std::int32_t first = sequence.length - static_cast<std::int32_t>(step.counts[i]);
+    // For each new token, the first round of copies in which its slot is no longer needed.
+    std::vector<std::size_t> free_from(step.counts[i]);
+    for (std::int32_t place = 0; place < std::ssize(paths[i]); ++place) {
+      const auto token = static_cast<std::int32_t>(paths[i][place]);
+      if (token == place) continue;
+      const std::size_t round = free_from[place];
+      free_from[token] = round + 1;
+      if (placed.copies.size() == round) placed.copies.emplace_back();
+      copy(slot_of(sequence, first + token), slot_of(sequence, first + place), placed.copies[round]);
+    }
+    crop(step.sequences[i], first + std::ssize(paths[i]));
+  }
+  return placed;
+}
+
+void PageBook::trim(std::int64_t window) {
+  for (Sequence& sequence : sequences_) {
+    if (sequence.length <= window) continue;
+    const std::int32_t pages = (sequence.length - static_cast<std::int32_t>(window)) / page_size_;
+    drop(std::span(sequence.pages).first(pages));
+    sequence.pages.erase(sequence.pages.begin(), sequence.pages.begin() + pages);
+    sequence.length -= pages * page_size_;
+  }
+}
+
 PlacedTokens PageBook::own(std::int64_t sequence, std::int32_t begin, std::int32_t end) {
   Sequence& owner = sequences_[index_of(sequence)];
-  PlacedTokens placed;
+  PlacedTokens placed{.copies = std::vector<SlotCopies>(1)};
   const std::int32_t first_page = begin / page_size_;
   const std::int32_t end_page = ceil_div(end, page_size_);
   require_pages(std::count_if(owner.pages.begin() + first_page, owner.pages.begin() + end_page,
                               [&](std::int32_t page) { return holders_[page] > 1; }));
   for (std::int32_t index = first_page; index < end_page; ++index) {
-    unshare(owner, index, placed.copies);
+    unshare(owner, index, placed.copies[0]);
   }
   for (std::int32_t token = begin; token < end; ++token) {
     placed.slots.push_back(slot_of(owner, token));
@@ -97,7 +150,7 @@ void PageBook::fork(std::int64_t source, std::int64_t target) {
 }
 
 void PageBook::reorder(std::span<const std::int64_t> parents) {
-  require_one_each("parents", parents);
+  require_one_each("parents", parents.size(), sequences_.size());
   std::vector<Sequence> children;
   children.reserve(parents.size());
   for (const std::int64_t parent : parents)
@@ -127,34 +180,36 @@ std::size_t PageBook::index_of(std::int64_t sequence, const char* name) const {
   return static_cast<std::size_t>(sequence);
 }
 
-void PageBook::require_one_each(const char* name, std::span<const std::int64_t> values) const {
-  if (values.size() == sequences_.size()) return;
-  check.fail(name, " has ", values.size(), " entries; expected one for each of ", sequences(),
-             " sequences");
-}
-
 std::int32_t PageBook::slot_of(const Sequence& sequence, std::int32_t token) const {
   return sequence.pages[token / page_size_] * page_size_ + token % page_size_;
 }
 
-void PageBook::check_extend(std::span<const std::int64_t> counts) const {
-  require_one_each("counts", counts);
+std::int64_t PageBook::check_extend(const Step& step) const {
+  require_one_each("counts", step.counts.size(), step.sequences.size());
   std::int64_t needed = 0;
+  std::int64_t most = 0;
+  std::vector<bool> listed(sequences_.size());
   std::map<std::int32_t, std::int32_t> writers;
-  for (std::int32_t s = 0; s < sequences(); ++s) {
+  for (std::size_t i = 0; i < step.counts.size(); ++i) {
+    const std::size_t s = index_of(step.sequences[i], "each of sequences");
+    if (listed[s]) check.fail("sequences lists ", s, " twice");
+    listed[s] = true;
     const Sequence& sequence = sequences_[s];
-    if (counts[s] < 0 || counts[s] > max_length_ - sequence.length) {
-      check.fail("cannot add ", counts[s], " tokens to sequence ", s, ", which has ",
-                 sequence.length, "; max_length is ", max_length_);
+    const std::int64_t count = step.counts[i];
+    if (count < 0 || count > max_length_ - sequence.length) {
+      check.fail("cannot add ", count, " tokens to sequence ", s, ", which has ", sequence.length,
+                 "; max_length is ", max_length_);
     }
-    needed += ceil_div<std::int64_t>(sequence.length + counts[s], page_size_) -
-              std::ssize(sequence.pages);
-    if (counts[s] == 0 || sequence.length % page_size_ == 0) continue;
+    const auto pages = ceil_div<std::int64_t>(sequence.length + count, page_size_);
+    most = std::max(most, pages);
+    needed += pages - std::ssize(sequence.pages);
+    if (count == 0 || sequence.length % page_size_ == 0) continue;
     // If all of a page's holders write to it, the last of them keeps it.
     const std::int32_t tail = sequence.pages.back();
     if (holders_[tail] > 1 && ++writers[tail] < holders_[tail]) ++needed;
   }
   require_pages(needed);
+  return most;
 }
 
 void PageBook::require_pages(std::int64_t needed) const {
@@ -187,10 +242,14 @@ void PageBook::unshare(Sequence& sequence, std::int32_t index, SlotCopies& copie
   sequence.pages[index] = take_page();
   const std::int32_t used = std::min(page_size_, sequence.length - index * page_size_);
   for (std::int32_t slot = 0; slot < used; ++slot) {
-    copies.from.push_back(shared * page_size_ + slot);
-    copies.to.push_back(sequence.pages[index] * page_size_ + slot);
-    positions_[copies.to.back()] = positions_[copies.from.back()];
+    copy(shared * page_size_ + slot, sequence.pages[index] * page_size_ + slot, copies);
   }
+}
+
+void PageBook::copy(std::int32_t from, std::int32_t to, SlotCopies& copies) {
+  copies.from.push_back(from);
+  copies.to.push_back(to);
+  positions_[to] = positions_[from];
 }
 
 }  // namespace foveal::core

@@ -8,15 +8,20 @@
 
 namespace foveal::core {
 
-/// Tokens to copy, slot by slot, before anything is written: those of shared pages.
+/// Tokens to copy at once, slot by slot. No slot is both read and written.
 struct SlotCopies {
   std::vector<std::int32_t> from, to;
 };
 
 struct PlacedTokens {
-  SlotCopies copies;
-  std::vector<std::int32_t> slots;
-  std::vector<std::int64_t> positions;
+  std::vector<SlotCopies> copies{};  ///< In this order, before anything is written.
+  std::vector<std::int32_t> slots{};
+  std::vector<std::int64_t> positions{};
+};
+
+/// counts[i] new tokens for sequences[i].
+struct Step {
+  std::vector<std::int64_t> sequences, counts;
 };
 
 class PageBook {
@@ -32,10 +37,16 @@ class PageBook {
   /// One past the position of the sequence's last token; 0 if it is empty.
   [[nodiscard]] std::int64_t next_position(std::int64_t sequence) const;
 
-  /// Throws what extend() would.
-  void check_extend(std::span<const std::int64_t> counts) const;
-  /// Adds counts[s] tokens to each sequence s.
-  PlacedTokens extend(std::span<const std::int64_t> counts);
+  /// Throws unless the step fits. Returns the most pages that one of its sequences would hold.
+  [[nodiscard]] std::int64_t check_extend(const Step& step) const;
+  /// The positions that follow each sequence's last.
+  [[nodiscard]] std::vector<std::int64_t> next_positions(const Step& step) const;
+  /// The step fits, and there is a position for each of its tokens.
+  PlacedTokens extend(const Step& step, std::vector<std::int64_t> positions);
+  /// Keeps those that paths[i] lists of the tokens that `step`, the last change, added.
+  PlacedTokens accept(const Step& step, std::span<const std::vector<std::int64_t>> paths);
+  /// Drops each sequence's first pages, as far as its last `window` tokens allow. `window` > 0.
+  void trim(std::int64_t window);
   /// Gives the sequence its own pages for tokens [begin, end), one or more, and returns the tokens.
   PlacedTokens own(std::int64_t sequence, std::int32_t begin, std::int32_t end);
   /// Adds to the positions of tokens that own() returned.
@@ -51,7 +62,6 @@ class PageBook {
   };
 
   [[nodiscard]] std::size_t index_of(std::int64_t sequence, const char* name = "sequence") const;
-  void require_one_each(const char* name, std::span<const std::int64_t> values) const;
   [[nodiscard]] std::int32_t slot_of(const Sequence& sequence, std::int32_t token) const;
   void require_pages(std::int64_t needed) const;
   std::int32_t take_page();
@@ -59,6 +69,7 @@ class PageBook {
   void drop(std::span<const std::int32_t> pages);
   /// Gives the sequence its own copy of its page number `index`, if that is shared.
   void unshare(Sequence& sequence, std::int32_t index, SlotCopies& copies);
+  void copy(std::int32_t from, std::int32_t to, SlotCopies& copies);
 
   std::int32_t page_size_;
   std::int32_t max_length_;

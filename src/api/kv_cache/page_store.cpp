@@ -20,6 +20,7 @@ TensorView layer_of(const TensorView& all, std::int64_t layer) {
 
 /// An array over all layers as rows to copy, with the layers as heads and all of a slot as one row.
 portable::Rows slots_of(const TensorView& all) {
+  if (!all) return {};
   portable::Array array = core::to_array(all, {.batch = 1, .head = 0, .seq = 2});
   array.dim = 1;
   return {array,
@@ -31,48 +32,32 @@ portable::Rows slots_of(const TensorView& all) {
 
 }  // namespace
 
-PageStore::PageStore(const KVCacheConfig& config, const Context& context,
-                     const KVCache::ArrayAllocator& allocate)
-    : backend_(backend_for(config.device)) {
-  const auto make = [&](const char* name, DType dtype, core::Shape shape) {
-    TensorView view = TensorView::row_major(nullptr, dtype, shape, config.device);
-    if (allocate) {
-      view.data = allocate(name, dtype, shape);
-    } else {
-      const auto release = [&backend = backend_, device = config.device.index,
-                            stream = context.stream](void* memory) {
-        backend.release(memory, device, stream);
-      };
-      std::shared_ptr<void> memory(
-          backend_.allocate(view.elements() * size_of(dtype), config.device.index, context.stream),
-          release);
-      view.data = owned_.emplace_back(std::move(memory)).get();
-    }
-    if (view.data == nullptr) throw OutOfMemory(core::join("KVCache: could not allocate ", name));
-    return view;
-  };
+PageStore::PageStore(DeviceArrays& arrays, const KVCacheConfig& config, const Context& context)
+    : arrays_(arrays) {
   const auto& c = config;
-  keys_ = make("k", c.dtype, {c.layers, c.pages, c.page_size, c.kv_heads, c.head_dim});
-  values_ = make("v", c.dtype, {c.layers, c.pages, c.page_size, c.kv_heads, *c.v_dim});
-  if (size_of(c.dtype) == 1) {
-    k_scales_ = make("k_scale", DType::f32, keys_.sizes().first(4));
-    v_scales_ = make("v_scale", DType::f32, keys_.sizes().first(4));
-  }
-  page_table_ =
-      make("page_table", DType::i32, {c.sequences, portable::ceil_div(*c.max_length, c.page_size)});
-  lengths_ = make("kv_lens", DType::i32, {c.sequences});
-  indices_ = make("indices", DType::i64, {c.pages * c.page_size, kColumns});
-  published_.resize(page_table_.elements());
-  upload<std::int32_t>(page_table_, 0, published_, context);
+  const auto make_pool = [&](const std::string& name, std::int64_t dim, TensorView& scales) {
+    const TensorView pool =
+        arrays.make(name, c.dtype, {c.layers, c.pages, c.page_size, c.kv_heads, dim}, context);
+    if (size_of(c.dtype) == 1) {
+      scales = arrays.make(name + "_scale", DType::f32, pool.sizes().first(4), context);
+    }
+    return pool;
+  };
+  keys_ = make_pool("k", c.head_dim, k_scales_);
+  if (!c.latent) values_ = make_pool("v", *c.v_dim, v_scales_);
+  indices_ = arrays.make("indices", DType::i64, {c.pages * c.page_size, kColumns}, context);
 }
 
 AttentionArgs PageStore::layer(std::int64_t layer) const {
   return {.k = layer_of(keys_, layer),
           .v = layer_of(values_, layer),
-          .kv_lens = lengths_,
-          .page_table = page_table_,
           .k_scale = layer_of(k_scales_, layer),
           .v_scale = layer_of(v_scales_, layer)};
+}
+
+std::int64_t PageStore::bytes() const {
+  const std::int64_t elements = keys_.elements() + (values_ ? values_.elements() : 0);
+  return elements * static_cast<std::int64_t>(size_of(keys_.dtype));
 }
 
 TensorView PageStore::column(Column column, std::span<const std::int64_t> shape) const {
@@ -83,42 +68,16 @@ TensorView PageStore::column(Column column, std::span<const std::int64_t> shape)
   return view;
 }
 
-void PageStore::require_uploads(const Context& context) const {
-  if (!backend_.is_capturing(keys_.device.index, context.stream)) return;
-  throw BackendError(
-      "KVCache: of its changes, only write can be captured in a CUDA graph; call extend outside "
-      "the graph, before each replay");
-}
-
 void PageStore::place(const core::PlacedTokens& placed, std::int64_t shift,
                       const Context& context) {
-  copy(placed.copies, context);
+  for (const core::SlotCopies& round : placed.copies) copy(round, context);
   std::vector<std::int64_t> rows;
-  rows.reserve(placed.slots.size() * kColumns);
   for (std::size_t i = 0; i < placed.slots.size(); ++i) {
     rows.insert(rows.end(), {placed.slots[i], placed.positions[i], placed.positions[i] + shift});
   }
-  upload<std::int64_t>(indices_, 0, rows, context);
-}
-
-void PageStore::publish(const core::PageBook& book, const Context& context) {
-  std::vector<std::int32_t> lengths(book.sequences());
-  std::size_t begin = published_.size();
-  std::size_t end = 0;
-  for (std::int32_t sequence = 0; sequence < book.sequences(); ++sequence) {
-    lengths[sequence] = book.length(sequence);
-    const std::span<const std::int32_t> pages = book.pages(sequence);
-    const auto row = published_.begin() + sequence * page_table_.shape[1];
-    const auto [page, entry] = std::mismatch(pages.begin(), pages.end(), row);
-    if (page == pages.end()) continue;
-    begin = std::min<std::size_t>(begin, entry - published_.begin());
-    end = std::copy(page, pages.end(), entry) - published_.begin();
-  }
-  if (begin < end) {
-    upload<std::int32_t>(page_table_, begin, std::span(published_).subspan(begin, end - begin),
-                         context);
-  }
-  upload<std::int32_t>(lengths_, 0, lengths, context);
+  for (std::size_t i = placed.slots.size(); i < live_rows_; ++i) rows.insert(rows.end(), {-1, 0, 0});
+  arrays_.upload(indices_, 0, rows, context);
+  live_rows_ = placed.slots.size();
 }
 
 void PageStore::copy(const core::SlotCopies& copies, const Context& context) {
@@ -128,7 +87,8 @@ void PageStore::copy(const core::SlotCopies& copies, const Context& context) {
   for (std::int64_t i = 0; i < count; ++i) {
     rows.insert(rows.end(), {copies.from[i], 0, copies.to[i]});
   }
-  upload<std::int64_t>(indices_, 0, rows, context);
+  arrays_.upload(indices_, 0, rows, context);
+  live_rows_ = std::max(live_rows_, copies.from.size());
 
   core::CheckedTransfer checked{.device = keys_.device};
   portable::Transfer& t = checked.transfer;
@@ -145,14 +105,6 @@ void PageStore::copy(const core::SlotCopies& copies, const Context& context) {
   t.keys = slots_of(k_scales_);
   t.values = slots_of(v_scales_);
   launch(checked, context);
-}
-
-template <class T>
-void PageStore::upload(const TensorView& to, std::size_t first, std::span<const T> values,
-                       const Context& context) const {
-  if (values.empty()) return;
-  backend_.upload(static_cast<T*>(to.data) + first, values.data(), values.size_bytes(),
-                  to.device.index, context.stream);
 }
 
 }  // namespace foveal::api

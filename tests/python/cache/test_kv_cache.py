@@ -72,6 +72,24 @@ class Model:
             for _ in range(count):
                 tokens.append(Token(*next(new), tokens[-1].position + 1 if tokens else 0))
 
+    def draft(self):
+        batch = self.random.sample(range(SEQUENCES), 2)
+        k, v = (torch.randn(LAYERS, 2, 3, HEADS, dim) for dim in (DIM, V_DIM))
+        positions = [self.random.randrange(99) for _ in range(6)]
+        paths = [sorted(self.random.sample(range(3), self.random.randrange(4))) for _ in batch]
+        on_device = (x.to(self.device).unbind() for x in (k, v))
+        self.cache.append(*on_device, sequences=batch, positions=positions, rope=ROPE)
+        self.cache.accept(paths)
+        for row, (sequence, path) in enumerate(zip(batch, paths, strict=True)):
+            new = [Token(k[:, row, i], v[:, row, i], positions[3 * row + i]) for i in path]
+            self.lists[sequence] += new
+
+    def trim(self):
+        window = self.random.randint(1, 9)
+        self.cache.trim(window)
+        for tokens in self.lists:
+            del tokens[: max(len(tokens) - window, 0) // self.page_size * self.page_size]
+
     def fork(self):
         source, target = self.any_sequence(), self.any_sequence()
         self.cache.fork(source, target)
@@ -130,14 +148,15 @@ class Model:
 def test_agrees_with_plain_lists(device, dtype, page_size):
     model, done = Model(device, dtype, page_size), Counter()
     for _ in range(150):
-        name = model.random.choice(["append"] * 4 + ["fork", "reorder", "crop", "free", "move"])
+        changes = ["draft", "trim", "fork", "reorder", "crop", "free", "move"]
+        name = model.random.choice(["append"] * 6 + changes)
         try:
             getattr(model, name)()
             done[name] += 1
         except MemoryError:
             done["out of pages"] += 1
         model.check()
-    assert len(done) == 7
+    assert len(done) == 9
 
 
 def test_the_last_holder_of_a_page_writes_in_place():
@@ -182,6 +201,28 @@ def test_a_captured_write_follows_each_extend(device):
     k, v = contents(fetched(cache, 0), 1)
     torch.testing.assert_close(k, ref.forward(v, torch.arange(20), ROPE), rtol=0, atol=2e-6)
     assert torch.equal(v, ref.exact(tokens[:, 1, 0]))
+
+
+@pytest.mark.backends("cuda")
+def test_a_graph_serves_any_subset_that_is_no_larger(device):
+    k = torch.zeros(4, 1, 64, dtype=torch.float16, device=device)
+    cache = KVCache(k, sequences=8, pages=32, page_size=4, kv_heads=1, head_dim=64)
+    q, graph = torch.zeros_like(k), torch.cuda.CUDAGraph()
+    cache.extend(1, sequences=range(4))
+    with torch.cuda.graph(graph):
+        cache.write(0, k, k)
+        out = foveal.attention(q, **cache.step_args())
+    cache.accept([[]] * 4)
+    held, rng = [[] for _ in range(8)], random.Random(0)
+    for _ in range(30):
+        batch = rng.sample(range(8), rng.randint(1, 4))
+        values = [rng.randrange(16) for _ in range(4)]
+        k.copy_(torch.tensor(values)[:, None, None])
+        cache.extend(1, sequences=batch)
+        graph.replay()
+        for sequence, value, found in zip(batch, values, out[:, 0, 0].tolist(), strict=False):
+            held[sequence].append(value)
+            assert found == pytest.approx(np.mean(held[sequence]), abs=0.02)
 
 
 def test_a_refused_change_leaves_the_cache_as_it_was(device):

@@ -152,7 +152,8 @@ def test_a_cache_change_under_capture_is_refused_and_changes_nothing(run):
         before, new = books(), array(2, 2, 1, 64)
         variable("capturing").value = 1
         for change, *arguments in [
-            (cache.append, new, new, None, None), (cache.extend, 2), (cache.fork, 0, 1),
+            (cache.append, new, new, *[None] * 4), (cache.extend, 2, None, None),
+            (cache.accept, [[], []]), (cache.trim, 1), (cache.fork, 0, 1),
             (cache.reorder, [1, 0]), (cache.crop, 0, 1), (cache.move, 0, 5, ROPE, 0, None),
         ]:
             assert "only write can be captured" in failure(change, *arguments)
@@ -164,11 +165,11 @@ def test_an_append_or_a_move_whose_kernel_is_missing_changes_nothing(run):
     script = """
         from mock_cache import *
         before, new = books(), array(2, 2, 1, 64)
-        assert "NVRTC" in failure(cache.append, new, new, None, None)
+        assert "NVRTC" in failure(cache.append, new, new, *[None] * 4)
         assert books() == before
         assert "NVRTC" in failure(cache.move, 0, 5, ROPE, 0, None)
         assert books() == before
-        cache.extend(1)
+        cache.extend(1, None, None)
         """
     run(script, FOVEAL_NVRTC="absent.so")
 
@@ -177,7 +178,7 @@ def test_a_cache_whose_shared_page_could_not_be_copied_refuses_further_use(run):
     script = """
         from mock_cache import *
         cache.fork(0, 1)
-        for message in (failure(cache.extend, 1), failure(cache.crop, 0, 0)):
+        for message in (failure(cache.extend, 1, None, None), failure(cache.crop, 0, 0)):
             assert message.startswith("RuntimeError") and "make a new cache: NVRTC" in message
         """
     run(script, FOVEAL_NVRTC="absent.so")
