@@ -5,6 +5,8 @@
 #include <limits>
 #include <string>
 
+#include "foveal/internal/interrupt.h"
+
 namespace foveal::python {
 namespace {
 
@@ -62,10 +64,11 @@ TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
   return view;
 }
 
-nb::list shape_of(const TensorView& view) {
-  nb::list shape;
-  for (const std::int64_t size : view.sizes()) shape.append(size);
-  return shape;
+/// So that Ctrl-C raises KeyboardInterrupt. Python runs them only on the first thread.
+void run_signal_handlers(const Unlocked& unlocked) {
+  if (gettid() != getpid()) return;
+  const Unlocked::Pause locked(unlocked);
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 /// Turns a framework's refusal to share an array into an error that names the argument.
@@ -79,14 +82,16 @@ nb::list shape_of(const TensorView& view) {
 
 }  // namespace
 
+nb::list shape_of(const TensorView& view) {
+  nb::list shape;
+  for (const std::int64_t size : view.sizes()) shape.append(size);
+  return shape;
+}
+
 nb::handle frameworks() {
   static PyObject* module = nullptr;  // Not an initialiser: importing may release the GIL.
   if (module == nullptr) module = nb::module_::import_("foveal._frameworks").release().ptr();
   return module;
-}
-
-nb::object recorded(const char* operation) {
-  return nb::module_::import_("foveal.integrations.torch._recorded").attr(operation);
 }
 
 Call::Type Call::type_of(const Argument& array) {
@@ -101,7 +106,9 @@ Call::Type Call::type_of(const Argument& array) {
   const nb::object framework = call_method(frameworks(), "framework_of", array.value);
   if (framework.is_none()) array.wrong_type("an array that supports DLPack or the buffer protocol");
   Type type{python_type, framework, nullptr, text_of(framework.attr("name")) == "torch"};
-  type.dispatches_itself = type.is_torch && dispatches_itself(python_type);
+  type.may_be_abstract =
+      type.is_torch ? dispatches_itself(python_type) : nb::cast<bool>(framework.attr("abstract"));
+  type.lends_scratch = nb::cast<bool>(framework.attr("lends_scratch"));
   const nb::object capsule = nb::getattr(python_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
     const auto* api = static_cast<const DLPackExchangeAPI*>(
@@ -160,9 +167,11 @@ void Call::require_unwatched(const Argument& array, const Type& type) const {
   }
   const bool has_operator = kind_ == Kind::recordable;
   if (nb::cast<bool>(call_method(type.framework, "intercepts", array.value, has_operator))) {
-    throw Intercepted(array.title() +
-                      " is traced, transformed or faked by torch, which would not see this call; "
-                      "expected a plain tensor, outside any trace");
+    throw Intercepted(
+        array.title() +
+            " is traced, transformed or faked by its framework, which would not see this call; "
+            "expected a plain array, outside any trace",
+        type.framework);
   }
 }
 
@@ -207,9 +216,10 @@ Call::Imported Call::import(const Argument& array, Access access) {
     first_ = array.value;
     first_type_ = type;
   }
+  if (type.may_be_abstract && access != Access::fresh) require_unwatched(array, type);
   if (type.is_torch && access != Access::fresh) {
     if (!torch_watches_) torch_watches_ = torch_may_be_watching();
-    if (*torch_watches_ || type.dispatches_itself) require_unwatched(array, type);
+    if (*torch_watches_) require_unwatched(array, type);
     if (access == Access::write) note_torch_write(array.value);
   }
   try {
@@ -310,6 +320,30 @@ void Call::use_workspace(nb::handle array) {
   context_.workspace_bytes = static_cast<std::size_t>(view.elements()) * tensor.dtype.bits / 8;
   // An empty array may have no address, but it must not pass for an absent one.
   context_.workspace = view.data != nullptr ? view.data : this;
+}
+
+void Call::run_unlocked(const std::function<void(const Context&)>& work) {
+  const auto note_writes = [&] {
+    if (torch_writes_) note_torch_writes(torch_writes_);
+  };
+  try {
+    const Unlocked unlocked;
+    std::optional<internal::InterruptCheck> interrupts;
+    if (device_.kind == DeviceKind::cpu) interrupts.emplace([&] { run_signal_handlers(unlocked); });
+    Scratch scratch(*this, unlocked);
+    Context context = context_;
+    if (first_type_.lends_scratch && !graph_outlives_arrays()) context.allocator = &scratch;
+    work(context);
+    if (waits_ || (mixes_streams_ && !is_capturing(device_, context.stream))) {
+      synchronize(device_, context.stream);
+    }
+  } catch (const InvalidArgument&) {
+    throw;  // Nothing has been written.
+  } catch (const std::exception&) {
+    note_writes();
+    throw;
+  }
+  note_writes();
 }
 
 void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {

@@ -4,6 +4,7 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -18,13 +19,20 @@ namespace foveal::python {
 /// The module foveal._frameworks, which knows what DLPack leaves to each framework.
 nb::handle frameworks();
 
-/// torch has to see this call, as one of its operators. Nothing has been done.
-struct Intercepted : InvalidArgument {
-  using InvalidArgument::InvalidArgument;
-};
+nb::list shape_of(const TensorView& view);
 
-/// The function that makes an intercepted call through torch's dispatcher.
-nb::object recorded(const char* operation);
+/// A framework has to see this call, as one of its operators. Nothing has been done.
+struct Intercepted : InvalidArgument {
+  Intercepted(const std::string& message, nb::handle framework)
+      : InvalidArgument(message), framework(framework) {}
+
+  /// The function that takes the call's arguments, and makes it in that way.
+  [[nodiscard]] nb::object recorded(const char* operation) const {
+    return call_method(framework, "recorded", operation);
+  }
+
+  nb::handle framework;
+};
 
 /// The first array that is read or written sets the call's framework, device and stream. Views
 /// stay valid while the Call and their objects live.
@@ -65,17 +73,7 @@ class Call {
   /// its own work by the call's stream. Scratch that no workspace gives comes from the framework.
   template <class Work>
   void run(Work work) {
-    {
-      const Unlocked unlocked;
-      Scratch scratch(*this, unlocked);
-      Context context = context_;
-      if (!graph_outlives_arrays()) context.allocator = &scratch;
-      work(context);
-      if (waits_ || (mixes_streams_ && !is_capturing(device_, context.stream))) {
-        synchronize(device_, context.stream);
-      }
-    }
-    if (torch_writes_) note_torch_writes(torch_writes_);
+    run_unlocked(std::ref(work));
   }
 
  private:
@@ -86,7 +84,8 @@ class Call {
     nb::handle framework;
     const DLPackExchangeAPI* exchange = nullptr;
     bool is_torch = false;
-    bool dispatches_itself = false;
+    bool may_be_abstract = false;  ///< A tracer's stand-in, or a tensor that dispatches itself.
+    bool lends_scratch = true;
   };
   struct Imported {
     DLTensor tensor{};
@@ -101,6 +100,7 @@ class Call {
     const Unlocked& unlocked;
   };
 
+  void run_unlocked(const std::function<void(const Context&)>& work);
   static Type type_of(const Argument& array);
   /// Whether the call goes into a graph for which the framework would not keep an array that it
   /// makes now. torch gives a graph a pool of its own; CuPy would hand the memory out again.

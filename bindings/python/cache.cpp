@@ -130,8 +130,8 @@ void define_recordable(nb::module_& module, const char* name, nb::object (*funct
   define<sizeof...(Handles)>(module, name, [=](Handles... arguments) -> nb::object {
     try {
       return function(arguments...);
-    } catch (const Intercepted&) {
-      return recorded(name)(arguments...);
+    } catch (const Intercepted& call) {
+      return call.recorded(name)(arguments...);
     }
   });
 }

@@ -40,6 +40,9 @@ struct AttentionCall : ParsedCall<AttentionArgs, AttentionOptions> {
   AttentionCall(nb::handle positional, nb::handle kwargs, Call::Kind kind = Call::Kind::planning,
                 const Settings* planned = nullptr);
 
+  [[nodiscard]] std::vector<TensorView> result_views() const {
+    return args.lse ? std::vector{args.out, args.lse} : std::vector{args.out};
+  }
   /// Allocates the missing results, and returns what the Python function does.
   nb::object results();
 };
@@ -50,6 +53,7 @@ struct MatmulCall : ParsedCall<MatmulArgs, MatmulOptions> {
   MatmulCall(nb::handle positional, nb::handle kwargs, Call::Kind kind = Call::Kind::planning,
              const Settings* planned = nullptr);
 
+  [[nodiscard]] std::vector<TensorView> result_views() const { return {args.out}; }
   nb::object results();
 };
 

@@ -40,8 +40,9 @@ PyObject* entry(PyObject* /*module*/, PyObject* positional, PyObject* kwargs) no
         kOperation(args, parsed.settings.options, context);
       };
       return run(parsed, work).release().ptr();
-    } catch (const Intercepted&) {
-      return PyObject_Call(recorded(Parsed::parameters().operation()).ptr(), positional, kwargs);
+    } catch (const Intercepted& call) {
+      const nb::object recorded = call.recorded(Parsed::parameters().operation());
+      return PyObject_Call(recorded.ptr(), positional, kwargs);
     }
   } catch (...) {
     raise_in_python(std::current_exception());
@@ -58,6 +59,16 @@ void bind_operation(nb::module_& module, const char* summary) {
       PyMethodDef{parameters.operation(), reinterpret_cast<PyCFunction>(function),
                   METH_VARARGS | METH_KEYWORDS, doc.c_str()}};
   if (PyModule_AddFunctions(module.ptr(), definitions.data()) != 0) throw nb::python_error();
+
+  const std::string results_function = parameters.operation() + std::string("_results");
+  module.def(results_function.c_str(), [](const nb::tuple& positional, const nb::dict& kwargs) {
+    nb::list results;
+    const Parsed parsed(positional, kwargs);
+    for (const TensorView& view : parsed.result_views()) {
+      results.append(nb::make_tuple(shape_of(view), to_string(view.dtype).data()));
+    }
+    return results;
+  });
 
   nb::list declared;
   for (const Parameter<Parsed>& one : parameters.all()) {

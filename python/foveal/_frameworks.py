@@ -6,8 +6,10 @@ The extension calls these. No framework is imported unless one of its arrays was
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -39,6 +41,8 @@ class Framework:
 
     name = "dlpack"
     mutable = True
+    abstract = False  # Whether its arrays only stand for others, in a trace.
+    lends_scratch = True
 
     def __init__(self) -> None:
         self._lasting: dict[Any, Any] = {}
@@ -186,6 +190,9 @@ class Torch(Framework):
         tracers = core._TorchDispatchModeKey.__members__.values()
         return any(core._get_dispatch_mode(kind) is not None for kind in tracers)
 
+    def recorded(self, operation: str) -> Any:
+        return getattr(importlib.import_module("foveal.integrations.torch._recorded"), operation)
+
     def empty(self, like: Any, shape: Sequence[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(self._torch, dtype))
 
@@ -237,6 +244,42 @@ class Jax(Framework):
         return like.__array_namespace__().full(tuple(shape), value, dtype, device=like.device)
 
 
+class JaxTracer(Jax):
+    """What `jit`, `vmap` and `scan` pass in place of arrays."""
+
+    abstract = True
+
+    def has_tangent(self, array: Any) -> bool:
+        return False  # JAX itself refuses to differentiate the recorded call.
+
+    def intercepts(self, array: Any, has_operator: bool) -> bool:
+        return True
+
+    def recorded(self, operation: str) -> Any:
+        if operation not in ("attention", "matmul"):
+            raise ValueError(f"{operation}: JAX can trace only attention and matmul")
+        return functools.partial(importlib.import_module("foveal._jax").record, operation)
+
+
+@dataclass
+class XlaBuffer:
+    """An array of a compiled JAX program that is running, and that program's stream."""
+
+    buffer: Any
+    stream: int
+
+
+class Xla(Framework):
+    name = "xla"
+    lends_scratch = False
+
+    def stream(self, array: Any) -> int:
+        return int(array.stream)
+
+    def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
+        return array.buffer.__dlpack__(), None
+
+
 class OneApi(Framework):
     """dpctl's and dpnp's arrays. Their queues are out of order, so a call waits on both sides."""
 
@@ -258,7 +301,9 @@ def framework_of(array: Any) -> Framework | None:
         ("torch", "Tensor", Torch),
         ("numpy", "ndarray", NumPy),
         ("cupy", "ndarray", CuPy),
+        ("jax.core", "Tracer", JaxTracer),
         ("jax", "Array", Jax),
+        (__name__, "XlaBuffer", Xla),
     ):
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return _instance(kind)

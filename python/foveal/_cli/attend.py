@@ -7,9 +7,14 @@ name, such as mask, kv_lens or page_table. The result is written as `out`, and w
 """
 
 import argparse
+import contextlib
+import json
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import ml_dtypes
 import numpy as np
@@ -83,14 +88,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plan_arguments(parser, BACKENDS)
 
 
+@contextlib.contextmanager
+def _as_file(path: Path) -> Iterator[Path]:
+    """A pipe cannot be read out of order, so it goes to a temporary file first."""
+    with path.open("rb") as source:
+        if source.seekable():
+            yield path
+            return
+        with tempfile.NamedTemporaryFile() as copy:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            yield Path(copy.name)
+
+
 def _read(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        stored = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
+    with _as_file(path) as file:
+        try:
+            safetensors.safe_open(file, "numpy")  # type: ignore[no-untyped-call]
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
+        with file.open("rb") as source:
+            return _read_checked(path, source)
+
+
+def _read_checked(path: Path, source: BinaryIO) -> dict[str, NDArray[Any]]:
+    """Reads each array straight into its place. The library's readers hold the bytes twice."""
+    header = json.loads(source.read(int.from_bytes(source.read(8), "little")))
+    header.pop("__metadata__", None)
+    start = source.tell()
     arrays: dict[str, NDArray[Any]] = {}
     unused = []
-    for title, entry in sorted(stored, key=lambda item: item[0]):
+    for title, entry in sorted(header.items()):
         name = _ALIASES.get(title.lower(), title.lower())
         if name not in _INPUTS:
             unused.append(title)
@@ -99,8 +127,10 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
         elif entry["dtype"] not in _STORED_DTYPES:
             raise TypeError(f"{title} is {entry['dtype']}; expected {', '.join(_STORED_DTYPES)}")
         else:
-            values = np.frombuffer(entry["data"], _STORED_DTYPES[entry["dtype"]])
-            arrays[name] = values.reshape(entry["shape"])
+            begin, end = entry["data_offsets"]
+            source.seek(start + begin)
+            data = np.fromfile(source, np.uint8, end - begin)
+            arrays[name] = data.view(_STORED_DTYPES[entry["dtype"]]).reshape(entry["shape"])
     if missing := [name for name in _REQUIRED if name not in arrays]:
         held = ", ".join([*arrays, *unused][:12]) or "nothing"
         raise ValueError(f"{path} has no {' or '.join(missing)}; it holds {held}")
@@ -110,7 +140,7 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _converted(name: str, array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    if array.itemsize == 1:  # A quantised array stays as it is.
+    if array.itemsize == 1 or array.dtype == DTYPES[dtype]:  # A quantised array stays as it is.
         return array
     with np.errstate(over="ignore"):
         result = array.astype(DTYPES[dtype])
@@ -124,18 +154,19 @@ def run(args: argparse.Namespace) -> int:
     require_apart("--output", args.output, "the input", args.input)
     if args.q_offset is not None and "q_offset" in arrays:
         raise ValueError(f"--q-offset is given, but {args.input} holds q_offset too")
-    if args.dtype:
-        arrays |= {name: _converted(name, arrays[name], args.dtype) for name in _REQUIRED}
+    for name in _REQUIRED if args.dtype else ():
+        arrays[name] = _converted(name, arrays[name], args.dtype)
 
     device = pick_device(args.device, args.backend)
     if device != "cpu":
         os.environ.setdefault("FOVEAL_CHECK", "1")  # A file's bad index is an error anywhere.
-    inputs = {name: to_device(array, device) for name, array in arrays.items()}
+    inputs = {name: to_device(arrays.pop(name), device) for name in list(arrays)}
     options = {name: x for name, x in vars(args).items() if name in _OPTIONS and x is not None}
     options["out_dtype"] = DTYPES.get(args.out_dtype)
     plan = foveal.plan_attention(**inputs, **options, return_lse=args.lse)
     results = plan(**inputs) if args.lse else [plan(**inputs)]
     written = {name: to_host(result) for name, result in zip(("out", "lse"), results, strict=False)}
+    del inputs
     write_whole(args.output, safetensors.numpy.save(written))
 
     report = plan.report

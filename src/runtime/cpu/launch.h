@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "runtime/cpu/dealer.h"
+#include "runtime/cpu/interrupt.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/plan.h"
 #include "schedule/choice.h"
@@ -54,6 +55,7 @@ void add_launch(const portable::CpuConfig& config, const Problem& planned,
     std::fill_n(parts.counters, choice.counters(), 0);
     const int threads = std::min(most_threads, thread_count(call.context));
     TaperedDealer on_demand(partition.units(), config.slices, partition.workers);
+    Interruption interruption;
     parallel_for(call.context, threads, [&](int thread) {
       Arena arena(call.workspace<char>(scratch + thread * scratch_bytes));
       Worker worker(arena, problem, choice.tiling, config);
@@ -62,9 +64,13 @@ void add_launch(const portable::CpuConfig& config, const Problem& planned,
         portable::SnakeDealer snake(index, partition.workers);
         portable::Range slices{0, config.slices};
         auto deal = [&] { return choice.dealt_on_demand ? on_demand.take(slices) : snake(); };
-        for (portable::WorkItem item; queue.next(item, deal);) worker.process(item, slices, parts);
+        for (portable::WorkItem item; queue.next(item, deal);) {
+          if (interruption.happened()) return;
+          worker.process(item, slices, parts);
+        }
       }
     });
+    interruption.throw_if_happened();
   });
 }
 

@@ -4,7 +4,7 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save, save_file
 
 import foveal
 from foveal._cli import main
@@ -113,6 +113,28 @@ def test_the_input_must_be_whole_and_is_never_replaced(arrays, tmp_path, capsys)
     path.write_bytes(path.read_bytes()[:-9])
     assert main(["attend", str(path), "-o", str(tmp_path / "out")]) == 2
     assert "not a whole safetensors file" in capsys.readouterr().err
+
+
+def test_the_input_is_held_once(tmp_path):
+    k = np.zeros((1, 1 << 17, 1, 64), np.float32)
+    save_file({"q": k[:, :1], "k": k, "v": k, "unused": k}, tmp_path / "in")
+    script = """if True:
+        import re
+        from foveal._cli import attend, main
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        before = peak()
+        assert main("attend in -o out --device=cpu".split()) == 0
+        print(peak() - before)"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert int(printed.split()[-1]) * 1024 < 1.5 * 2 * k.nbytes
+
+
+def test_the_input_may_be_a_pipe(arrays, tmp_path):
+    line = "-m foveal attend /dev/stdin -o out --device=cpu --layout=bhsd"
+    subprocess.run([sys.executable, *line.split()], input=save(arrays), cwd=tmp_path, check=True)
+    expected = foveal.attention(**arrays, layout="bhsd")
+    np.testing.assert_equal(load_file(tmp_path / "out"), {"out": expected})
 
 
 @pytest.fixture(scope="module")
