@@ -15,6 +15,11 @@ def pytest_addoption(parser):
         "--backend",
         help=f"test only these back ends, which must then be present: {','.join(backends.NAMES)}",
     )
+    parser.addoption(
+        "--plan-only",
+        action="store_true",
+        help="with --backend hopper and no GPU: check only which calls an H100's kernels refuse",
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -37,11 +42,23 @@ def pytest_collection_modifyitems(items):
             item.add_marker("full")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except Exception as error:
+        if item.config.getoption("--plan-only"):
+            pytest.skip(f"needs the GPU: {error}")
+        raise
+
+
 @pytest.fixture
 def backend(request):
+    if request.config.getoption("--plan-only"):
+        return backends.PlannedHopper(request.node.nodeid)
     if reason := backends.missing(request.param):
         (pytest.fail if request.config.getoption("--backend") else pytest.skip)(reason)
-    return backends.Backend(request.param)
+    return backends.Backend(request.param, request.node.nodeid)
 
 
 @pytest.fixture

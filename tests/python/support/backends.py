@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import types
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import foveal
 from support.memory import CudaMemory, HostMemory, Mirror, SyclMemory
+from support.refusals import is_expected
 
 _ARRAYS = (np.ndarray, foveal.PreparedMask)
 NAMES = ("cpu", "hopper", "cuda", "sycl")
@@ -45,8 +47,9 @@ def unwritten(shape, dtype):
 class Backend:
     """Results and workspace start as NaN, and a call may change no byte but theirs."""
 
-    def __init__(self, name):
+    def __init__(self, name, test=""):
         self.name = name
+        self.test = test
         self.device = _DEVICES[name]
         self.is_cpu = name == "cpu"
         self.memory = _MEMORY[name]
@@ -80,13 +83,16 @@ class Backend:
         return self._own_kernels(explain, *arrays, device=self.device, **options)
 
     def _own_kernels(self, plan, *arrays, **options):
-        """Hopper's kernels may leave a call to the general path; no other back end may refuse."""
+        """Only Hopper's kernels may leave a call to the general path, and only if it is listed."""
         try:
             return plan(*arrays, backend=self.name, **options)
         except ValueError as error:
             if self.name != "hopper" or "no kernel can run" not in str(error):
                 raise
-            pytest.skip(" ".join(str(error).split()))
+            message = " ".join(str(error).split())
+            if not is_expected(self.test, message):
+                pytest.fail(f"not in support/refusals.py: {message}")
+            pytest.skip(message)
 
     def _run(self, make_plan, inputs, results, options):
         mirror = Mirror(self.memory)
@@ -112,3 +118,20 @@ class Backend:
             f"{chosen.kernel} ({chosen.variant}), tile {chosen.tile}, {chosen.schedule}, "
             f"{chosen.splits} splits, {chosen.workers} workers, copies {report.copies}"
         )
+
+
+class PlannedHopper(Backend):
+    """Asks an H100's model whether its kernels take each call, and then makes it on the CPU."""
+
+    def __init__(self, test):
+        super().__init__("hopper", test)
+        self.device, self.memory = "h100", HostMemory
+
+    def _run(self, make_plan, inputs, results, options):
+        mirror = Mirror(self.memory)  # It gives the arrays the alignment that they have on a GPU.
+        named = {name: mirror.put(x) for name, x in {**options, **results}.items()}
+        report = self.explain(*map(mirror.put, inputs), **named)
+        forced = ("schedule", "splits", "tile", "candidate", "compute_units")
+        free = {name: value for name, value in options.items() if name not in forced}
+        Backend("cpu")._run(make_plan, inputs, results, free)
+        self.last_plan = types.SimpleNamespace(report=report)

@@ -5,6 +5,7 @@ import numpy as np
 # The most that the norm of the error may be, over the norm of the result.
 TOLERANCE = {"float32": 1e-5, "float16": 1e-3, "bfloat16": 5e-3, "float8_e4m3fn": 5e-2}
 LSE_TOLERANCE = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 1e-2, "float8_e4m3fn": 1e-1}
+FEW_ELEMENTS = 16
 
 
 def _true_values(array, scale, layout):
@@ -126,10 +127,11 @@ def assert_close(actual, expected, dtype, context=""):
 
     tolerance = TOLERANCE[np.dtype(dtype).name]
     # A handful of sums may all cancel, which no relative bound survives.
-    slack = 0.25 * expected.size**0.5 if np.count_nonzero(expected) < 128 else 0
-    relative = np.linalg.norm(error) / (np.linalg.norm(expected) + slack)
+    count = np.count_nonzero(expected)
+    floor = 0.5 * count**0.5 if count < FEW_ELEMENTS else 0
+    relative = np.linalg.norm(error) / max(np.linalg.norm(expected), floor)
     row_norms = np.linalg.norm(np.atleast_2d(expected), axis=-1)
-    row_bounds = 5 * tolerance * (row_norms + np.sqrt(np.mean(row_norms**2)) + slack)
+    row_bounds = 5 * tolerance * (row_norms + np.sqrt(np.mean(row_norms**2)) + floor)
     bad_rows = np.linalg.norm(np.atleast_2d(error), axis=-1) > row_bounds
     rows = f"bad rows: {_places(bad_rows)}" if bad_rows.any() else "no row stands out"
     assert relative <= tolerance and not bad_rows.any(), (
