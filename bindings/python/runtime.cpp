@@ -50,6 +50,20 @@ void add_call(KernelSet& kernels, const DeviceModel& device, const nb::tuple& ar
   kernels.add(parsed.args, parsed.settings.options, device, all_candidates);
 }
 
+template <class ParsedCall>
+void add_every_length(KernelSet& kernels, const DeviceModel& device, const nb::tuple& arrays,
+                      const nb::dict& options) {
+  const ParsedCall parsed(arrays, options);
+  kernels.add_every_length(parsed.args, parsed.settings.options, device);
+}
+
+template <auto kAdd>
+void add_for_dtypes(KernelSet& kernels, const DeviceModel& device, nb::handle dtype,
+                    nb::handle cache_dtype) {
+  (kernels.*kAdd)(Argument{"KernelSet", "dtype", dtype}.dtype(),
+                  Argument{"KernelSet", "cache_dtype", cache_dtype}.dtype(), device);
+}
+
 /// Runs `work` without the GIL. After each kernel, Ctrl-C can stop it.
 template <class Work>
 void with_progress(const nb::callable& progress, Work work) {
@@ -69,17 +83,22 @@ void bind_runtime(nb::module_& module) {
   module.def("kernel_cache_status", describe_kernel_cache,
              "The CUDA compiler, disk cache and bundle, and how many kernels came from each.");
 
+  module.def("compilations", compilations, "How many GPU kernels this process has compiled.");
+
   nb::class_<KernelSet>(module, "KernelSet")
       .def(nb::init<>())
       .def("__len__", &KernelSet::size)
       .def("add_attention", add_call<AttentionCall>)
       .def("add_matmul", add_call<MatmulCall>)
-      .def("add_cache_kernels",
-           [](KernelSet& kernels, const DeviceModel& device, nb::handle dtype,
-              nb::handle cache_dtype) {
-             kernels.add_cache_kernels(Argument{"KernelSet", "dtype", dtype}.dtype(),
-                                       Argument{"KernelSet", "cache_dtype", cache_dtype}.dtype(),
-                                       device);
+      .def("add_attention_of_every_length", add_every_length<AttentionCall>)
+      .def("add_matmul_of_every_length", add_every_length<MatmulCall>)
+      .def("add_cache_kernels", add_for_dtypes<&KernelSet::add_cache_kernels>)
+      .def("add_append_kernels", add_for_dtypes<&KernelSet::add_append_kernels>)
+      .def("load",
+           [](const KernelSet& kernels, int gpu, int threads, const nb::callable& progress) {
+             with_progress(progress, [&](const auto& step) {
+               kernels.load({DeviceKind::cuda, gpu}, threads, step);
+             });
            })
       .def("compile",
            [](const KernelSet& kernels, int threads, const nb::callable& progress) {

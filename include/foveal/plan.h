@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,10 @@
 #include "foveal/tensor.h"
 
 namespace foveal {
+
+namespace planner {
+struct Costs;
+}  // namespace planner
 
 enum class Schedule : std::int32_t { automatic, data_parallel, split_k, stream_k };
 
@@ -54,6 +59,7 @@ struct DeviceModel {
   double memory_gbps = 0;
   double launch_us = 0;
   bool fitted = false;  ///< Whether the cost model was fitted to times measured on this device.
+  std::shared_ptr<const planner::Costs> costs{};  ///< Null for the built-in ones.
 };
 
 /// A built-in model, by one of device_model_names() or by its architecture: "h100", "gfx950".

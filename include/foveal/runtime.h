@@ -39,6 +39,8 @@ struct KernelCacheStatus {
 };
 
 FOVEAL_API KernelCacheStatus kernel_cache_status();
+/// KernelCacheStatus::compiled alone, which is cheap enough to read after every request.
+FOVEAL_API std::size_t compilations();
 
 /// CUDA kernels to compile ahead of time, on a machine that needs no GPU.
 class FOVEAL_API KernelSet {
@@ -57,13 +59,24 @@ class FOVEAL_API KernelSet {
            bool all_candidates = false);
   void add(const MatmulArgs& args, const MatmulOptions& options, const DeviceModel& device,
            bool all_candidates = false);
+  /// Adds the kernels of every call that differs from this one only in its batch size and lengths,
+  /// or for matmul in the rows of a. No schedule, tile or candidate may be forced.
+  void add_every_length(const AttentionArgs& args, const AttentionOptions& options,
+                        const DeviceModel& device);
+  void add_every_length(const MatmulArgs& args, const MatmulOptions& options,
+                        const DeviceModel& device);
   /// Adds the kernels that rotate keys of `dtype`, append them to a cache, move them there, and
   /// merge results, for rows that are aligned to 16 bytes.
   void add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device);
+  /// Adds those of them that append without rotating.
+  void add_append_kernels(DType dtype, DType cache_dtype, const DeviceModel& device);
   [[nodiscard]] std::size_t size() const;
 
   /// Puts them all in the disk cache. With `threads` at 0, uses every core.
   void compile(int threads = 0, const Progress& progress = {}) const;
+  /// Makes them ready to launch on a GPU of this machine, compiling those that neither the bundle
+  /// nor the disk cache has.
+  void load(Device device, int threads = 0, const Progress& progress = {}) const;
   /// Compiles them, and writes them to a file for FOVEAL_BUNDLE.
   void write_bundle(const std::string& path, int threads = 0, const Progress& progress = {}) const;
 

@@ -14,6 +14,7 @@ from foveal._core import (
     WorkSpan,
     __version__,
     attention,
+    compilations,
     device_model,
     device_model_names,
     matmul,
@@ -23,6 +24,7 @@ from foveal._core import (
 from foveal._explain import ArraySpec, explain_attention, explain_matmul
 from foveal._mask import PreparedMask, prepare_mask
 from foveal._rope import Rope, apply_rope, move_keys, rotary_embedding_k_fused
+from foveal._warm import Layer, warm
 
 __all__ = [
     "ArraySpec",
@@ -30,6 +32,7 @@ __all__ = [
     "Candidate",
     "DeviceModel",
     "KVCache",
+    "Layer",
     "MatmulPlan",
     "PlanReport",
     "PreparedMask",
@@ -39,6 +42,7 @@ __all__ = [
     "append",
     "apply_rope",
     "attention",
+    "compilations",
     "device_model",
     "device_model_names",
     "explain_attention",
@@ -50,6 +54,7 @@ __all__ = [
     "plan_matmul",
     "prepare_mask",
     "rotary_embedding_k_fused",
+    "warm",
 ]
 
 # These need optional packages, so they are imported at first use, and `import *` leaves them out.

@@ -52,6 +52,10 @@ class ModelConfig:
         return ModelConfig({**self.source, **own})
 
     @property
+    def width(self) -> int:
+        return self.size(*_WIDTH)
+
+    @property
     def heads(self) -> int:
         return self.size(*_HEADS)
 
@@ -66,7 +70,7 @@ class ModelConfig:
         if self.get(*_HEAD_DIM):
             return self.size(*_HEAD_DIM)
         heads = self.heads
-        return self.size(*_WIDTH) // heads
+        return self.width // heads
 
     @property
     def dtype(self) -> Any:

@@ -1,12 +1,14 @@
-"""Lists the CUDA kernels that a model's attention can need, whatever its requests' lengths.
+"""Compiles the CUDA kernels that a model can need, whatever its requests' lengths.
 
-A kernel is built for dtypes, head sizes, features and a tile, never for a length. But lengths steer
-the planner between tiles, so a grid of requests is planned, and every candidate is kept.
+Each kernel lists its builds for a call. This module only turns a model into one call of each form.
 """
 
 import itertools
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from foveal import _core
@@ -14,29 +16,52 @@ from foveal._dtypes import DTYPES, FLOATS, QUANTISED, short_name
 from foveal._explain import ArraySpec, planning_arguments, prepared_spec
 from foveal._model_config import ModelConfig
 
-CALL_FORMS = ("dense", "cached", "packed", "paged", "rope", "left-padded", "beams")
-USUAL_CALL_FORMS = CALL_FORMS[:5]
+USUAL_CALL_FORMS = ("dense", "cached", "packed", "paged", "rope")
+CALL_FORMS = (*USUAL_CALL_FORMS, "left-padded", "beams", "append", "linear")
 
-_MANY_UNITS = 8192
 _Call = tuple[list[ArraySpec], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Layer:
-    """What one kind of attention layer keeps from call to call. Dtypes are keys of DTYPES."""
+    """What one kind of attention layer keeps from call to call, for `warm`.
+
+    `v_dim` defaults to `head_dim`, and `kv_dtype` to `dtype`. `window` counts keys. `mask` is the
+    dtype of the mask that calls pass. None for `causal` or `batch_invariant` covers both ways.
+    """
 
     heads: int
     kv_heads: int
     head_dim: int
-    v_dim: int
-    dtype: str = "bf16"
-    kv_dtype: str | None = None
+    v_dim: int | None = None
+    dtype: Any = "bf16"
+    kv_dtype: Any = None
     window: int | None = None
     softcap: bool = False
     alibi: bool = False
     sinks: bool = False
-    mask: str | None = None
+    mask: Any = None
     prepared_mask: bool = False
+    causal: bool | None = None
+    batch_invariant: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("heads", "kv_heads", "head_dim", "v_dim", "window"):
+            size = getattr(self, name)
+            if size is None and name in ("v_dim", "window"):
+                continue
+            if type(size) is not int or size < 1:
+                raise ValueError(f"Layer: {name} is {size!r}; expected a positive integer")
+        for name, known in (
+            ("dtype", FLOATS),
+            ("kv_dtype", (*FLOATS, *QUANTISED)),
+            ("mask", ("bool", *FLOATS)),
+        ):
+            if (given := getattr(self, name)) is None and name != "dtype":
+                continue
+            if short_name(given) not in known:
+                raise ValueError(f"Layer: {name} is {given!r}; expected one of {', '.join(known)}")
+            object.__setattr__(self, name, short_name(given))
 
 
 def _layer_of(config: ModelConfig, dtype: str) -> Layer:
@@ -56,18 +81,48 @@ def _layer_of(config: ModelConfig, dtype: str) -> Layer:
     )
 
 
-def layers_of(source: Any) -> list[Layer]:
-    """The kinds of layer in a transformers config."""
-    config = ModelConfig(source)
+def _dtype_of(config: ModelConfig) -> str:
     dtype = short_name(config.dtype or Layer.dtype)
     if dtype not in FLOATS:
         raise ValueError(f"the config's dtype is {dtype}; expected bfloat16, float16 or float32")
+    return dtype
+
+
+def layers_of(source: Any) -> list[Layer]:
+    """The kinds of layer in a transformers config."""
+    config = ModelConfig(source)
+    dtype = _dtype_of(config)
     parts = [config.of_layers(name) for name in config.layer_types] or [config]
     layers = list(dict.fromkeys(_layer_of(part, dtype) for part in parts))
     if config.get("sliding_window") and config.get("use_sliding_window") is not False:
         sliding = _layer_of(config.of_layers("sliding_attention"), dtype)
         layers.append(replace(sliding, window=config.size("sliding_window")))
     return layers
+
+
+def linear_calls_of(source: Any) -> list[partial[Any]]:
+    """x @ weight.T for a config's projections, its dense MLP and its logits, each on its own."""
+    config = ModelConfig(source)
+    dtype, width = DTYPES[_dtype_of(config)], config.width
+    inner = config.size("intermediate_size", "ffn_dim", "d_ff", "n_inner")
+    weights = [(inner, width), (width, inner)]
+    for layer in layers_of(source):
+        v_dim = layer.v_dim or layer.head_dim
+        weights += [(heads * layer.head_dim, width) for heads in (layer.heads, layer.kv_heads)]
+        weights += [(layer.kv_heads * v_dim, width), (width, layer.heads * v_dim)]
+    if config.get("vocab_size"):
+        weights.append((config.size("vocab_size"), width))
+    calls = []
+    for n, k in dict.fromkeys(weights):
+        call = partial(_core.matmul, ArraySpec((2, k), dtype), ArraySpec((k, n), dtype, (1, k)))
+        calls.append(call)
+        if (
+            config.get("attention_bias")
+            or config.get("mlp_bias")
+            or config.get("model_type") == "qwen2"
+        ):
+            calls.append(partial(call, bias=ArraySpec((n,), dtype)))
+    return calls
 
 
 def _call(layer: Layer, form: str, page_size: int, batch: int, queries: int, keys: int) -> _Call:
@@ -108,7 +163,7 @@ def _call(layer: Layer, form: str, page_size: int, batch: int, queries: int, key
     arrays = [
         ArraySpec((*q_rows, layer.heads, layer.head_dim), DTYPES[layer.dtype]),
         ArraySpec((*kv_rows, layer.kv_heads, layer.head_dim), kv_dtype),
-        ArraySpec((*kv_rows, layer.kv_heads, layer.v_dim), kv_dtype),
+        ArraySpec((*kv_rows, layer.kv_heads, layer.v_dim or layer.head_dim), kv_dtype),
     ]
     return arrays, options
 
@@ -120,51 +175,114 @@ def _scale_forms(layer: Layer, k: ArraySpec) -> list[dict[str, ArraySpec]]:
     return [dict.fromkeys(("k_scale", "v_scale"), ArraySpec(shape, "float32")) for shape in shapes]
 
 
-def _requests() -> Iterator[tuple[int, int, int]]:
-    """(batch, queries, keys). Odd counts of keys leave a mask's rows unaligned."""
-    # Up to 32 queries, the count sets a decode tile's height, and the amount of work its form.
-    query_counts = (*range(1, 34), 64, 197, 1024, 4096)
-    yield from itertools.product((1,), query_counts, (1, 512, 515, 32768, 262147))
-    # The largest caches are too large to copy, which leaves them to other kernels.
-    yield from itertools.product((512,), query_counts, (24, 262144, 262147))
-    # A few keys set a prefill tile's width.
-    for keys in range(8, 1025, 8):
-        yield 1, 197, keys
-        yield 1, 197, keys - 3
+def _example_calls(layer: Layer, form: str, page_size: int) -> Iterator[partial[Any]]:
+    # No size is 1, since such an axis looks broadcast.
+    arrays, options = _call(layer, form, page_size, batch=2, queries=2, keys=64)
+    either = [(False, True) if x is None else (x,) for x in (layer.causal, layer.batch_invariant)]
+    for scales, causal, invariant in itertools.product(_scale_forms(layer, arrays[1]), *either):
+        flags = {"causal": causal, "batch_invariant": invariant}
+        yield partial(_core.attention, *arrays, **options, **scales, **flags)
 
 
-def _calls(layer: Layer, form: str, page_size: int) -> Iterator[_Call]:
-    for request in _requests():
-        yield _call(layer, form, page_size, *request)
-    # Some builds are for much work in fewer tiles than the device has units. Under a window, only
-    # a narrow range of batch sizes is like that, but on a far larger device a large batch is.
-    for queries, keys in itertools.product(range(1, 34), (32768, 32771)):
-        arrays, options = _call(layer, form, page_size, 64, queries, keys)
-        yield arrays, options
-        yield arrays, options | {"compute_units": _MANY_UNITS}
-
-
-def add_layer(
+def add(
     kernels: _core.KernelSet,
-    layer: Layer,
+    entry: Layer | partial[Any],
     device: _core.DeviceModel,
-    forms: tuple[str, ...],
+    forms: Sequence[str],
     page_size: int,
 ) -> None:
-    if layer.mask and not layer.prepared_mask and device.backend == "hopper":
-        # A large call prepares its own mask.
-        add_layer(kernels, replace(layer, prepared_mask=True), device, forms, page_size)
-    if "rope" in forms:
-        kernels.add_cache_kernels(
-            device, DTYPES[layer.dtype], DTYPES[layer.kv_dtype or layer.dtype]
-        )
-    forms = tuple(form for form in forms if form != "rope")
-    if "paged" in forms:
-        forms = (*forms, "packed-paged")
-    calls = (call for form in forms for call in _calls(layer, form, page_size))
-    for (arrays, options), causal in itertools.product(calls, (True, False)):
-        for scales in _scale_forms(layer, arrays[1]):
-            for invariant in (False, True):
-                flags = {"causal": causal, "batch_invariant": invariant}
-                call = planning_arguments(device, arrays, options | scales | flags)
-                kernels.add_attention(*call, not invariant)  # An invariant call's choice is fixed.
+    if not isinstance(entry, Layer):
+        arguments = planning_arguments(device, entry.args, entry.keywords)
+        if entry.func is _core.attention:
+            kernels.add_attention_of_every_length(*arguments)
+        else:
+            kernels.add_matmul_of_every_length(*arguments)
+        return
+
+    dtypes = DTYPES[entry.dtype], DTYPES[entry.kv_dtype or entry.dtype]
+    for form in (*forms, "packed-paged") if "paged" in forms else forms:
+        if form == "rope":
+            kernels.add_cache_kernels(device, *dtypes)
+        elif form == "append":
+            kernels.add_append_kernels(device, *dtypes)
+        elif form != "linear":
+            for call in _example_calls(entry, form, page_size):
+                add(kernels, call, device, (), page_size)
+
+
+def _entries_of(model: Any, forms: Sequence[str]) -> list[Layer | partial[Any]]:
+    if isinstance(model, list | tuple):
+        return [entry for part in model for entry in _entries_of(part, forms)]
+    if isinstance(model, partial):
+        if model.func not in (_core.attention, _core.matmul):
+            raise TypeError(
+                f"warm: model holds a partial of {model.func!r}; "
+                "expected one of foveal.attention or foveal.matmul"
+            )
+        return [model]
+    if isinstance(model, Layer):
+        return [model]
+    return [*layers_of(model), *(linear_calls_of(model) if "linear" in forms else ())]
+
+
+def _gpu_index(device: Any) -> int | None:
+    """Of a GPU in this machine. None for any other device, or for a model of one."""
+    if isinstance(device, _core.DeviceModel):
+        return None
+    kind, _, index = str(device).partition(":")
+    if kind != "cuda":
+        return None
+    torch = sys.modules.get("torch")
+    if not index and torch and torch.cuda.is_initialized():
+        return int(torch.cuda.current_device())
+    return int(index or 0)
+
+
+def warm(
+    model: Any,
+    *,
+    device: Any = "cuda",
+    calls: Iterable[str] | None = None,
+    page_size: int = 16,
+    bundle: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> int:
+    """Builds, in parallel, every GPU kernel that `model` can need, and returns how many they are.
+
+    `model` is a transformers config or its dict, a `Layer`, an example call, or a list of those. An
+    example is `functools.partial(foveal.attention, q, k, v, **options)`, or the like for `matmul`.
+    It stands for every call that differs from it only in batch size and lengths, or in the rows of
+    `a`. Its arrays are not read, and may be ArraySpecs. `calls` names the forms of call that a
+    config or a Layer stands for.
+
+    For a GPU in this machine, the kernels are also loaded. For a device model such as "h100" they
+    go to the disk cache, and with `bundle` to that file. The CPU and SYCL devices need none.
+    docs/deployment.md has the details.
+    """
+    forms = USUAL_CALL_FORMS if calls is None else tuple(calls)
+    if isinstance(calls, str) or not set(forms) <= set(CALL_FORMS):
+        raise ValueError(f"warm: calls is {calls!r}; expected a list of {', '.join(CALL_FORMS)}")
+    for name, value in (("page_size", page_size), ("threads", 1 if threads is None else threads)):
+        if type(value) is not int or value < 1:
+            raise ValueError(f"warm: {name} is {value!r}; expected a positive integer")
+    entries = _entries_of(model, forms)
+    if "linear" in forms and all(isinstance(entry, Layer) for entry in entries):
+        raise ValueError("warm: calls has 'linear', which needs a config")
+    target = device if isinstance(device, _core.DeviceModel) else _core.device_model(str(device))
+    if target.backend in ("cpu", "sycl") and bundle is None:
+        return 0
+    if (gpu := _gpu_index(device)) is not None:
+        target = _core.device_model(f"cuda:{gpu}")
+
+    kernels = _core.KernelSet()
+    for entry in entries:
+        add(kernels, entry, target, forms, page_size)
+    work = (threads or 0, progress or (lambda done, total: None))
+    if bundle is not None:
+        kernels.write_bundle(os.fspath(bundle), *work)
+    elif gpu is not None:
+        kernels.load(gpu, *work)
+    else:
+        kernels.compile(*work)
+    return len(kernels)

@@ -2,14 +2,17 @@
 #include <atomic>
 #include <future>
 #include <numeric>
+#include <random>
 #include <thread>
 
+#include "api/backends.h"
 #include "base/text.h"
 #include "foveal/runtime.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/mask_scan/cuda/launch.h"
 #include "kernels/select.h"
 #include "kernels/transfer/cuda/launch.h"
+#include "kernels/transfer/plan.h"
 #include "ops/attention/validate.h"
 #include "ops/matmul/validate.h"
 #include "runtime/jit/kernel_store.h"
@@ -28,16 +31,31 @@ void require_cuda(const DeviceModel& device) {
   check.fail("device is ", device.name, "; expected an NVIDIA GPU, such as 'h100' or 'a100'");
 }
 
-/// Returns work(source, architecture) of each build. The first failure stops the rest.
+void check_cache_dtypes(DType dtype, DType cache_dtype) {
+  const bool floating = dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
+  if (!floating ||
+      (cache_dtype != dtype && cache_dtype != DType::e4m3 && cache_dtype != DType::i8)) {
+    check.fail<InvalidType>("dtype is ", dtype, " and cache_dtype is ", cache_dtype,
+                            "; expected float16, bfloat16 or float32, and the same or 8 bits");
+  }
+}
+
+/// Returns work(source, architecture) of each build, in any order. The first failure stops the
+/// rest.
 template <class Work>
 auto in_parallel(const Builds& builds, int threads, const KernelSet::Progress& progress,
                  Work work) {
   if (threads < 0) check.fail("threads is ", threads, "; expected 0 or more");
   using Result = std::invoke_result_t<Work, const cuda::KernelSource&, int>;
+  // In a random order, so that processes that warm together, as the ranks of a server do, find each
+  // other's builds on disk.
+  std::vector<const Builds::value_type*> order;
+  for (const auto& build : builds) order.push_back(&build);
+  std::ranges::shuffle(order, std::minstd_rand(std::random_device()()));
   std::vector<std::packaged_task<Result()>> tasks;
   std::vector<std::future<Result>> pending;
-  for (const auto& build : builds) {
-    tasks.emplace_back([&build, &work] { return work(build.second, build.first.first); });
+  for (const auto* build : order) {
+    tasks.emplace_back([build, &work] { return work(build->second, build->first.first); });
     pending.push_back(tasks.back().get_future());
   }
 
@@ -85,6 +103,19 @@ struct KernelSet::Impl {
                                         : std::vector{planner::select(problem, device, options)};
     for (const auto& choice : choices) add(planner::plan_of(problem, choice).builds, device);
   }
+
+  template <class Problem>
+  void add_every_length(const Problem& problem, const PlanOptions& options,
+                        const DeviceModel& device) {
+    if (core::is_empty(problem)) check.fail("the call's result is empty; expected a typical call");
+    if (options.schedule != Schedule::automatic || options.tile || options.candidate) {
+      check.fail("schedule, tile and candidate hold for one length; expected a call without them");
+    }
+    add(problem, options, device, /*all_candidates=*/false);
+    add(planner::list_builds(problem, device, options), device);
+    // Whether rows are aligned can depend on a length.
+    add({cuda::strided_copy_source()}, device);
+  }
 };
 
 KernelSet::KernelSet() : impl_(std::make_unique<Impl>()) {}
@@ -103,14 +134,33 @@ void KernelSet::add(const MatmulArgs& args, const MatmulOptions& options, const 
   impl_->add(core::validate(args, options).problem, options.plan, device, all_candidates);
 }
 
+void KernelSet::add_every_length(const AttentionArgs& args, const AttentionOptions& options,
+                                 const DeviceModel& device) {
+  impl_->add_every_length(core::validate(args, options), options.plan, device);
+  if (args.mask) impl_->add({cuda::mask_scan_source()}, device);
+}
+
+void KernelSet::add_every_length(const MatmulArgs& args, const MatmulOptions& options,
+                                 const DeviceModel& device) {
+  impl_->add_every_length(core::validate(args, options).problem, options.plan, device);
+}
+
+void KernelSet::add_append_kernels(DType dtype, DType cache_dtype, const DeviceModel& device) {
+  require_cuda(device);
+  check_cache_dtypes(dtype, cache_dtype);
+  const auto from = static_cast<portable::Scalar>(dtype);
+  for (const auto& config :
+       planner::common_transfer_configs(from, static_cast<portable::Scalar>(cache_dtype))) {
+    const bool rotates = config.table != portable::Scalar::none || config.interleaved != 0;
+    if (config.from == from && config.slots != 0 && config.in_place == 0 && !rotates) {
+      impl_->add({cuda::transfer_source(config, 0)}, device);
+    }
+  }
+}
+
 void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device) {
   require_cuda(device);
-  const bool floating = dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
-  if (!floating ||
-      (cache_dtype != dtype && cache_dtype != DType::e4m3 && cache_dtype != DType::i8)) {
-    check.fail<InvalidType>("dtype is ", dtype, " and cache_dtype is ", cache_dtype,
-                            "; expected float16, bfloat16 or float32, and the same or 8 bits");
-  }
+  check_cache_dtypes(dtype, cache_dtype);
   impl_->add({cuda::strided_copy_source()}, device);
   impl_->add(cuda::cache_kernel_sources(static_cast<portable::Scalar>(dtype),
                                         static_cast<portable::Scalar>(cache_dtype)),
@@ -133,17 +183,26 @@ void KernelSet::compile(int threads, const Progress& progress) const {
   }
 }
 
+void KernelSet::load(Device device, int threads, const Progress& progress) const {
+  const planner::Backend& backend = api::backend_for(device);
+  const DeviceModel& model = backend.usable_model(device.index);
+  require_cuda(model);
+  Builds its_own = impl_->builds;
+  std::erase_if(its_own,
+                [&](const auto& build) { return build.first.first != model.architecture; });
+  in_parallel(its_own, threads, progress,
+              [&](const cuda::KernelSource& source, int /*architecture*/) {
+                return backend.load(source, device.index);
+              });
+}
+
 void KernelSet::write_bundle(const std::string& path, int threads, const Progress& progress) const {
-  std::vector<std::string> cubins = in_parallel(
+  const auto cubins = in_parallel(
       impl_->builds, threads, progress, [](const cuda::KernelSource& source, int architecture) {
-        return cuda::KernelStore::of_process().unbundled_cubin(source, architecture);
+        return std::pair(cuda::kernel_key(source, architecture),
+                         cuda::KernelStore::of_process().unbundled_cubin(source, architecture));
       });
-  std::map<cuda::Digest, std::string> keyed;
-  auto cubin = cubins.begin();
-  for (const auto& [build, source] : impl_->builds) {
-    keyed[cuda::kernel_key(source, build.first)] = std::move(*cubin++);
-  }
-  cuda::write_bundle(path, keyed);
+  cuda::write_bundle(path, {cubins.begin(), cubins.end()});
 }
 
 }  // namespace foveal

@@ -1,15 +1,13 @@
 // What attention and matmul share: from a validated problem to a remembered plan.
 #pragma once
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "api/backends.h"
-#include "api/memo.h"
 #include "api/workspace.h"
+#include "base/memo.h"
 #include "kernels/select.h"
 #include "ops/attention/validate.h"
 #include "ops/matmul/validate.h"
@@ -69,7 +67,8 @@ class Prepared {
         {static_cast<int>(device.kind), device.index, static_cast<int>(options.schedule),
          static_cast<int>(options.backend), options.splits.value_or(-1), tile.rows, tile.columns,
          options.candidate.value_or(-1), options.compute_units.value_or(-1)}};
-    return memo().get(key, [&] { return std::make_shared<Prepared>(problem, device, options); });
+    auto& memo = core::Memo<Key, Prepared>::template of_process<kRememberedPlans>();
+    return memo.get(key, [&] { return std::make_shared<Prepared>(problem, device, options); });
   }
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
@@ -125,15 +124,6 @@ class Prepared {
     std::array<int, 10> options;
   };
   static_assert(sizeof(Key) == sizeof(Problem) + sizeof(Key::options));
-
-  static Memo<Key, Prepared>& memo() {
-    // Never destroyed: other threads may still call while the process exits.
-    static auto* const memo = new Memo<Key, Prepared>(kRememberedPlans);
-    [[maybe_unused]] static const int fork_safe =
-        pthread_atfork([] { memo->mutex().lock(); }, [] { memo->mutex().unlock(); },
-                       [] { memo->mutex().unlock(); });
-    return *memo;
-  }
 
   template <class T>
   static bool same_bytes(const T& a, const T& b) {

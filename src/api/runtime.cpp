@@ -38,4 +38,6 @@ std::vector<BackendStatus> backend_status() {
 
 KernelCacheStatus kernel_cache_status() { return cuda::KernelStore::of_process().status(); }
 
+std::size_t compilations() { return cuda::KernelStore::of_process().compilations(); }
+
 }  // namespace foveal

@@ -22,7 +22,19 @@ struct Kernel {
   void (*offer)(Search<Problem>& search);
   /// Null for Precedence::usual.
   Precedence (*precedence)(const Problem& problem) = nullptr;
+  /// Adds every build that can be chosen for a problem that differs from this one only in its batch
+  /// size and lengths. True if the kernel runs them all, so that those after it in the registry
+  /// need list nothing. Null if the builds that it offers are the same at every length.
+  bool (*list)(const Problem& problem, const DeviceModel& device,
+               std::vector<cuda::KernelSource>& builds) = nullptr;
 };
+
+template <class Problem>
+Plan<Problem> plan_of(const Problem& problem, const Choice<Problem>& choice) {
+  Plan<Problem> plan;
+  choice.add_launches(problem, choice, plan);
+  return plan;
+}
 
 using AttentionKernel = Kernel<portable::AttentionProblem>;
 using MatmulKernel = Kernel<portable::MatmulProblem>;

@@ -85,6 +85,32 @@ std::string why_nothing_runs(const Search& search) {
 }
 
 template <class Problem>
+std::vector<Choice<Problem>> ranked(const Problem& problem, const DeviceModel& device,
+                                    const PlanOptions& options, bool only_the_chosen) {
+  const core::Checks check = checks_for(problem);
+  check_options(check, options);
+  const DeviceModel allowed = resized(device, options);
+
+  Search<Problem> search{problem, allowed, options, only_the_chosen};
+  for (const BackendKind backend : backends_for(check, allowed, options.backend)) {
+    if (search.choices.empty()) ask_kernels(backend, search);
+  }
+  if (search.choices.empty()) check.fail(why_nothing_runs(search));
+  if (const int index = options.candidate.value_or(0); index >= std::ssize(search.choices)) {
+    check.fail("candidate is ", index, "; expected 0 to ", search.choices.size() - 1);
+  }
+  std::ranges::stable_sort(search.choices, {},
+                           [](const auto& choice) { return choice.summary.predicted_us; });
+  return std::move(search.choices);
+}
+
+template <class Problem>
+int chosen_among(const std::vector<Choice<Problem>>& choices, const PlanOptions& options) {
+  const auto fastest = std::ranges::find_if(choices, &Choice<Problem>::listed);
+  return options.candidate.value_or(static_cast<int>(fastest - choices.begin()));
+}
+
+template <class Problem>
 std::vector<WorkSpan> timeline_of(const Problem& problem, const Choice<Problem>& choice) {
   const double begin = choice.costs.launch_us;
   const double end = choice.summary.predicted_us;
@@ -159,27 +185,42 @@ void check_model(const core::Checks& check, const DeviceModel& device) {
 template <class Problem>
 std::vector<Choice<Problem>> all_choices(const Problem& problem, const DeviceModel& device,
                                          const PlanOptions& options) {
-  const core::Checks check = checks_for(problem);
-  check_options(check, options);
-  const DeviceModel allowed = resized(device, options);
+  return ranked(problem, device, options, /*only_the_chosen=*/false);
+}
 
-  Search<Problem> search{problem, allowed, options};
-  for (const BackendKind backend : backends_for(check, allowed, options.backend)) {
-    if (search.choices.empty()) ask_kernels(backend, search);
+template <class Problem>
+Choice<Problem> select(const Problem& problem, const DeviceModel& device,
+                       const PlanOptions& options) {
+  auto choices = ranked(problem, device, options, /*only_the_chosen=*/!options.candidate);
+  return std::move(choices[chosen_among(choices, options)]);
+}
+
+template <class Problem>
+std::vector<cuda::KernelSource> list_builds(const Problem& problem, const DeviceModel& device,
+                                            const PlanOptions& options) {
+  const DeviceModel allowed = resized(device, options);
+  std::vector<cuda::KernelSource> builds;
+  for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {
+    for (const auto& [its_backend, kernel] : registry(problem)) {
+      if (its_backend != backend) continue;
+      if (kernel.list != nullptr) {
+        if (kernel.list(problem, allowed, builds)) return builds;
+        continue;
+      }
+      Search<Problem> search{problem, allowed, options};
+      kernel.offer(search);
+      for (const auto& choice : search.choices) {
+        std::ranges::copy(plan_of(problem, choice).builds, std::back_inserter(builds));
+      }
+    }
   }
-  if (search.choices.empty()) check.fail(why_nothing_runs(search));
-  if (const int index = options.candidate.value_or(0); index >= std::ssize(search.choices)) {
-    check.fail("candidate is ", index, "; expected 0 to ", search.choices.size() - 1);
-  }
-  std::ranges::stable_sort(search.choices, {},
-                           [](const auto& choice) { return choice.summary.predicted_us; });
-  return std::move(search.choices);
+  return builds;
 }
 
 template <class Problem>
 PlanReport explain(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
   const auto choices = all_choices(problem, device, options);
-  PlanReport report{.device = resized(device, options), .chosen = options.candidate.value_or(0)};
+  PlanReport report{.device = resized(device, options), .chosen = chosen_among(choices, options)};
   for (const auto& choice : choices) report.candidates.push_back(choice.summary);
   const auto& chosen = choices[report.chosen];
   report.workspace_bytes = plan_of(problem, chosen).workspace_bytes;
@@ -193,6 +234,12 @@ template std::vector<AttentionChoice> all_choices(const AttentionProblem&, const
                                                   const PlanOptions&);
 template std::vector<MatmulChoice> all_choices(const MatmulProblem&, const DeviceModel&,
                                                const PlanOptions&);
+template AttentionChoice select(const AttentionProblem&, const DeviceModel&, const PlanOptions&);
+template MatmulChoice select(const MatmulProblem&, const DeviceModel&, const PlanOptions&);
+template std::vector<cuda::KernelSource> list_builds(const AttentionProblem&, const DeviceModel&,
+                                                     const PlanOptions&);
+template std::vector<cuda::KernelSource> list_builds(const MatmulProblem&, const DeviceModel&,
+                                                     const PlanOptions&);
 template PlanReport explain(const AttentionProblem&, const DeviceModel&, const PlanOptions&);
 template PlanReport explain(const MatmulProblem&, const DeviceModel&, const PlanOptions&);
 

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "base/checks.h"
-#include "runtime/plan.h"
-#include "schedule/choice.h"
+#include "kernels/registry.h"
 
 namespace foveal::planner {
 
@@ -22,19 +21,16 @@ template <class Problem>
 std::vector<Choice<Problem>> all_choices(const Problem& problem, const DeviceModel& device,
                                          const PlanOptions& options);
 
-/// The candidate that runs.
+/// The candidate that runs: the one asked for, or else the fastest whose build is listed.
 template <class Problem>
 Choice<Problem> select(const Problem& problem, const DeviceModel& device,
-                       const PlanOptions& options) {
-  return std::move(all_choices(problem, device, options)[options.candidate.value_or(0)]);
-}
+                       const PlanOptions& options);
 
+/// The builds that select() can lead to, whatever the problem's batch size and lengths, and copies
+/// aside. Some may come twice. The options force no schedule, tile or candidate.
 template <class Problem>
-Plan<Problem> plan_of(const Problem& problem, const Choice<Problem>& choice) {
-  Plan<Problem> plan;
-  choice.add_launches(problem, choice, plan);
-  return plan;
-}
+std::vector<cuda::KernelSource> list_builds(const Problem& problem, const DeviceModel& device,
+                                            const PlanOptions& options);
 
 /// Selects in the same way, and says what was weighed.
 template <class Problem>

@@ -59,6 +59,8 @@ struct Choice {
   bool dealt_on_demand = false;  ///< Whether an atomic counter replaces the SnakeDealer.
   ItemCosts costs;
   std::vector<std::string> copies;  ///< The arguments to repack first.
+  /// False if its kernel does not list this build. It then runs only if it is asked for.
+  bool listed = true;
   /// Called with this choice, if it wins.
   std::function<void(const Problem&, const Choice&, Plan<Problem>&)> add_launches;
 

@@ -110,6 +110,8 @@ std::string reason_for(const PlanReport& report, const PlanOptions& options, boo
 
   if (options.candidate) {
     text << " It was asked for, as candidate " << report.chosen << '.';
+  } else if (report.chosen > 0) {
+    text << " Those ahead of it would need a build for this length alone.";
   } else if (batch_invariant) {
     text << " With batch_invariant, the kernel and the cuts may not depend on the batch.";
   } else if (options.schedule != Schedule::automatic || options.tile) {

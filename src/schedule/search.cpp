@@ -124,6 +124,18 @@ void Search<Problem>::offer(const Choice<Problem>& build, Schedule only, int spl
   }
 }
 
+template <class Problem>
+bool Search<Problem>::is_beaten(const Choice<Problem>& build) const {
+  if (!only_the_chosen || choices.empty()) return false;
+  const ItemCosts& c = build.costs;
+  const auto tile_us = [&](int steps) { return c.item_us + steps * c.step_us; };
+  const double even_us =
+      Workload(problem, build.tiling).sum(tile_us) / std::max(build.summary.workers, 1);
+  const double least_us = c.launch_us + std::max(even_us, c.floor_us);
+  return std::ranges::any_of(
+      choices, [&](const Choice<Problem>& other) { return other.summary.predicted_us < least_us; });
+}
+
 template struct Search<portable::AttentionProblem>;
 template struct Search<portable::MatmulProblem>;
 

@@ -17,6 +17,8 @@ struct Search {
   const Problem& problem;
   const DeviceModel& device;
   const PlanOptions& options;
+  /// If so, a kernel may leave out what would not be chosen.
+  bool only_the_chosen = false;
   std::vector<Choice<Problem>> choices;
   std::vector<std::string> refusals;
   std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
@@ -29,6 +31,8 @@ struct Search {
   /// Under batch_invariant a kernel offers one build, picked without regard to the batch size or
   /// any length that other sequences could change. The first build offered is the one that runs.
   void offer(const Choice<Problem>& build, Schedule only = Schedule::automatic, int splits = 0);
+  /// Whether offering `build` would be wasted: no schedule could make it the fastest so far.
+  [[nodiscard]] bool is_beaten(const Choice<Problem>& build) const;
   void refuse(std::string reason) { refusals.push_back(std::move(reason)); }
 };
 

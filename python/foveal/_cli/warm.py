@@ -10,8 +10,10 @@ import argparse
 import itertools
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -58,7 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=_warm.USUAL_CALL_FORMS,
         metavar="FORM",
         help="dense, cached (kv_lens), packed, paged, and rope (with appends and merges), which "
-        "are the default; left-padded (kv_starts), beams",
+        "are the default; left-padded (kv_starts), beams, append (without RoPE), and linear "
+        "(the config's matmuls)",
     )
     calls.add_argument("--page-size", default=16, help="default: 16", **SIZE)
 
@@ -72,13 +75,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only count the kernels")
 
 
-def _config_layers(path: Path) -> list[_warm.Layer]:
+def _from_config(path: Path, read: Callable[[Any], list[Any]]) -> list[Any]:
     try:
         config = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not JSON: {error}") from None
     try:
-        return _warm.layers_of(config)
+        return read(config)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -87,7 +90,7 @@ def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
     if args.prepared_mask and not args.mask:
         raise ValueError("--prepared-mask needs --mask")
     if args.config:
-        bases = _config_layers(args.config)
+        bases = _from_config(args.config, _warm.layers_of)
     elif args.head_dim:
         heads = args.heads or 32
         bases = [_warm.Layer(heads, heads, args.head_dim[0], args.head_dim[0])]
@@ -118,8 +121,13 @@ def _devices(names: list[str] | None) -> list[_core.DeviceModel]:
 def run(args: argparse.Namespace) -> int:
     require_apart("--output", args.output, "--config", args.config)
     kernels = _core.KernelSet()
-    for layer, device in itertools.product(_layers(args), _devices(args.device)):
-        _warm.add_layer(kernels, layer, device, tuple(args.calls), args.page_size)
+    entries: list[Any] = list(_layers(args))
+    if "linear" in args.calls:
+        if not args.config or args.dtype:
+            raise ValueError("--calls linear needs --config, and takes its dtype from there")
+        entries += _from_config(args.config, _warm.linear_calls_of)
+    for entry, device in itertools.product(entries, _devices(args.device)):
+        _warm.add(kernels, entry, device, args.calls, args.page_size)
     if args.dry_run:
         print(f"{len(kernels)} kernels")
         return 0

@@ -32,14 +32,14 @@ void launch(void* kernel, const LaunchShape& shape, const void* params, int devi
 /// context current; it should only fill in addresses.
 template <class Problem, class ParamsOf>
 void add_launch(planner::Plan<Problem>& plan, KernelSource build, const LaunchShape& shape,
-                ParamsOf params_of) {
-  plan.launches.push_back([index = plan.builds.size(), shape, params_of = std::move(params_of)](
-                              Problem& problem, const planner::Call& call) {
-    const DeviceScope scope(call.device);
-    const auto params = params_of(problem, call);
-    static_assert(std::is_trivially_copyable_v<decltype(params)>);
-    launch(call.loaded[index], shape, &params, call.device, call.context.stream);
-  });
+                const ParamsOf& params_of) {
+  plan.launches.push_back(
+      [index = plan.builds.size(), shape, params_of](Problem& problem, const planner::Call& call) {
+        const DeviceScope scope(call.device);
+        const auto params = params_of(problem, call);
+        static_assert(std::is_trivially_copyable_v<decltype(params)>);
+        launch(call.loaded[index], shape, &params, call.device, call.context.stream);
+      });
   plan.builds.push_back(std::move(build));
 }
 

@@ -40,6 +40,7 @@ class KernelStore {
   std::size_t fill(const KernelSource& source, int architecture);
 
   [[nodiscard]] KernelCacheStatus status() const;
+  [[nodiscard]] std::size_t compilations() const { return compiled_; }
 
  private:
   [[nodiscard]] std::optional<std::string> from_bundle(const Digest& key) const;

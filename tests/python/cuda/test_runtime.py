@@ -146,6 +146,26 @@ def test_a_server_with_a_bundle_needs_no_nvrtc(run, tmp_path):
     assert "lacks this call's build of foveal_ampere_matmul for sm_80" in message
 
 
+def test_nothing_is_compiled_or_loaded_after_warm(run, tmp_path):
+    script = """
+        from functools import partial
+        weight, workspace = array(512, 64), array(1 << 28)
+        model = [partial(foveal.matmul, array(2, 512), weight), foveal.Layer(8, 8, 64, dtype="f16")]
+        count = foveal.warm(model, calls=["append"])
+        assert variable("modules").value == count
+        compiled = foveal.compilations()
+        pool = partial(array, 8192, 16, 8, 64)
+        for rows in (1, 7, 100, 3000, 100_000):
+            foveal.matmul(array(rows, 512), weight, out=array(rows, 64), workspace=workspace)
+            new = array(rows, 8, 64)
+            foveal.append(new, new, pool(), pool(), array(rows, dtype="int64"))
+        assert (variable("modules").value, foveal.compilations()) == (count, compiled)
+        print(compiled / count)
+        """
+    assert float(run(script, FOVEAL_CACHE_DIR=str(tmp_path / "cache"))) == 1
+    assert float(run(script, FOVEAL_CACHE_DIR=str(tmp_path / "cache"))) == 0
+
+
 def test_a_cache_change_under_capture_is_refused_and_changes_nothing(run):
     run("""
         from mock_cache import *

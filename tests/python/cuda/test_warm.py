@@ -1,10 +1,11 @@
 import json
 import random
+from functools import partial
 
 import pytest
 
 import foveal
-from foveal import _core, _warm
+from foveal import ArraySpec, _core, _warm
 from foveal._cli import main
 from foveal._explain import planning_arguments
 
@@ -66,7 +67,7 @@ def test_each_models_names_for_its_sizes(config, sizes):
 def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
     model = foveal.device_model(device)
     kernels = _core.KernelSet()
-    _warm.add_layer(kernels, layer, model, (form,), 16)
+    _warm.add(kernels, layer, model, (form,), 16)
     listed = len(kernels)
     rng = random.Random(0)
     for _ in range(2000):
@@ -78,6 +79,95 @@ def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
         }
         kernels.add_attention(*planning_arguments(model, arrays, options), False)
         assert len(kernels) == listed, (batch, queries, keys, options)
+
+
+def _server_step(rng, heads, kv_heads, size, cache="bfloat16", **options):
+    """Packed queries over pages, as vLLM passes them: some decodes, then perhaps some prompts."""
+    drafts = rng.choice((1, 1, 1, 2, 4, 8))
+    prompts = [int(2 ** rng.uniform(0, 13)) for _ in range(rng.choice((0, 0, 1, 3)))]
+    queries = [drafts] * int(2 ** rng.uniform(0, 8.5) - bool(prompts)) + prompts
+    batch = len(queries)
+    q = ArraySpec((sum(queries), heads, size), strides=((heads + 2 * kv_heads) * size, size, 1))
+    strides = (32 * kv_heads * size, 2 * kv_heads * size, 2 * size, 1)
+    pool = ArraySpec((20000, 16, kv_heads, size), cache, strides)
+    options |= {
+        "causal": True,
+        "cu_seqlens_q": ArraySpec((batch + 1,), "int32"),
+        "kv_lens": ArraySpec((batch,), "int32"),
+        "page_table": ArraySpec((batch, 2048), "int32"),
+        "max_seqlen_q": max(queries),
+        "max_seqlen_k": max(int(2 ** rng.uniform(0, 15)), *queries),
+    }
+    return partial(foveal.attention, q, pool, pool, **options)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((32, 8, 128), {}),
+        ((32, 8, 128), {"batch_invariant": True}),
+        ((28, 4, 128, "float8_e4m3fn"), {"k_scale": ArraySpec((1,), "float32")}),
+        ((64, 8, 64), {"window": (127, 0), "sinks": ArraySpec((64,), "float32")}),
+        ((8, 4, 256), {"softcap": 50.0}),
+    ],
+)
+def test_a_servers_steps_plan_only_the_builds_listed_for_one(sizes, options):
+    h100, kernels, rng = foveal.device_model("h100"), _core.KernelSet(), random.Random(1)
+    _warm.add(kernels, _server_step(rng, *sizes, **options), h100, (), 16)
+    listed = len(kernels)
+    assert listed <= 64
+    for _ in range(600):
+        step = _server_step(rng, *sizes, **options)
+        kernels.add_attention(*planning_arguments(h100, step.args, step.keywords), False)
+        assert len(kernels) == listed, step
+
+
+@pytest.mark.parametrize("device", ["h100", "a100"])
+@pytest.mark.parametrize(("n", "k", "example_rows"), [(6144, 4096, 2), (200, 1004, 1)])
+def test_no_count_of_rows_needs_a_matmul_that_was_left_out(device, n, k, example_rows):
+    model, kernels, rng = foveal.device_model(device), _core.KernelSet(), random.Random(2)
+    weight = ArraySpec((k, n), strides=(1, k))
+    _warm.add(kernels, partial(foveal.matmul, ArraySpec((example_rows, k)), weight), model, (), 16)
+    listed = len(kernels)
+    for rows in [*range(1, 130), *(int(2 ** rng.uniform(7, 20)) for _ in range(500))]:
+        kernels.add_matmul(*planning_arguments(model, (ArraySpec((rows, k)), weight), {}), False)
+        assert len(kernels) == listed, rows
+
+
+def test_the_linear_layers_of_a_config():
+    calls = _warm.linear_calls_of(LLAMA | {"intermediate_size": 14336, "vocab_size": 1000})
+    weights = {tuple(call.args[1].shape) for call in calls}
+    assert weights == {(4096, 4096), (4096, 1024), (4096, 14336), (14336, 4096), (4096, 1000)}
+
+
+def test_the_cpu_needs_no_kernel():
+    before = foveal.compilations()
+    assert foveal.warm(LLAMA, device="cpu") == 0
+    assert foveal.compilations() == before
+
+
+_X = ArraySpec((64, 64))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (LLAMA, {"calls": "paged"}, "calls is 'paged'"),
+        (LLAMA, {"calls": ["prefill"]}, "expected a list of dense"),
+        (LLAMA, {"threads": 0}, "threads is 0"),
+        (LLAMA, {"page_size": 1.5}, "page_size is 1.5"),
+        (LLAMA, {"device": "cpu"}, "expected an NVIDIA GPU"),
+        (foveal.Layer(8, 8, 64), {"calls": ["linear"]}, "needs a config"),
+        ([partial(print)], {}, "expected one of foveal.attention"),
+        (partial(foveal.matmul, _X, _X, tile=(64, 64)), {}, "hold for one length"),
+        (partial(foveal.matmul, ArraySpec((0, 64)), _X), {}, "result is empty"),
+        ("llama", {}, "expected a transformers config"),
+    ],
+)
+def test_warm_names_a_bad_argument(tmp_path, model, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        foveal.warm(model, **{"device": "h100", "bundle": tmp_path / "out"} | options)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.skipif(not _core.kernel_cache_status()["compiler"], reason="needs NVRTC")

@@ -260,10 +260,15 @@ AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, R
   return build;
 }
 
+/// In a cluster, a part waits where the stages were.
+bool has_room_to_merge(const DecodeConfig& c) {
+  return 4 * c.part_floats() <= DecodeLayout(c).slots;
+}
+
 /// Parts can be merged in clusters if each worker has one part.
 void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   constexpr int kCluster = DecodeConfig::kCluster;
-  if (4 * c.part_floats() > DecodeLayout(c).slots) return;
+  if (!has_room_to_merge(c)) return;
   c.cluster_merge = true;
   AttentionChoice build = build_of(c, search, rows);
 
@@ -344,25 +349,62 @@ int most_rows_for(const AttentionProblem& p, DecodeProduct product) {
   return kMostRows * p.v_dim <= kMostSums ? kMostRows : kMostRows / 2;
 }
 
-void offer_decode(AttentionSearch& search) {
-  const AttentionProblem& p = search.problem;
-  if (const auto reason = obstacle(p)) return search.refuse("decode: " + *reason);
-
+/// For each product, tries ever shorter tiles until `take(rows, product)` is true. False if it
+/// never is for mma.sync.
+template <class Take>
+bool for_tallest_tiles(const AttentionProblem& p, const DeviceModel& device, Take take) {
   const auto offer_tallest = [&](DecodeProduct product, int too_few_rows) {
     for (int most_rows = most_rows_for(p, product); most_rows >= 8; most_rows /= 2) {
       const Rows rows = fewest_tiles(p, most_rows);
       if (rows.padded() <= too_few_rows) break;
-      if (offer_builds(search, rows, product)) return true;
+      if (take(rows, product)) return true;
     }
     return false;
   };
   // Under batch_invariant the first to offer wins.
-  if (search.device.architecture == kHopper && bytes_of(p.k.dtype) == 2) {
+  if (device.architecture == kHopper && bytes_of(p.k.dtype) == 2) {
     offer_tallest(DecodeProduct::wgmma, kFewRows);
   }
-  if (!offer_tallest(DecodeProduct::mma_sync, 0)) {
+  return offer_tallest(DecodeProduct::mma_sync, 0);
+}
+
+void offer_decode(AttentionSearch& search) {
+  if (const auto reason = obstacle(search.problem)) return search.refuse("decode: " + *reason);
+  const auto offer = [&](Rows rows, DecodeProduct product) {
+    return offer_builds(search, rows, product);
+  };
+  if (!for_tallest_tiles(search.problem, search.device, offer)) {
     search.refuse("decode: two steps of keys do not fit in shared memory");
   }
+}
+
+/// Lengths decide the height of a tile, whether blocks share a unit and then halve their steps, and
+/// whether parts merge in clusters.
+bool list_decode(const AttentionProblem& problem, const DeviceModel& device,
+                 std::vector<cuda::KernelSource>& builds) {
+  const auto add = [&](std::optional<DecodeConfig> config) {
+    if (!config) return false;
+    builds.push_back(source_of(*config));
+    config->cluster_merge = true;
+    if (device.architecture == kHopper && has_room_to_merge(*config))
+      builds.push_back(source_of(*config));
+    return true;
+  };
+  AttentionProblem p = problem;
+  p.batch = 1;
+  for (p.q_len = 1; p.q_len <= kMostQueries; ++p.q_len) {
+    p.q_extent = p.q_len;
+    if (obstacle(p)) continue;
+    for_tallest_tiles(p, device, [&](Rows rows, DecodeProduct product) {
+      const DecodeConfig features = features_of(p, device, rows, product);
+      for (const int keys : {1, DecodeConfig::kMaxKeys}) {
+        p.kv_len = keys;
+        add(sharing_unit(features, p, device));
+      }
+      return add(alone_on_unit(features, p, device));
+    });
+  }
+  return false;
 }
 
 Precedence precedence(const AttentionProblem& p) {
@@ -377,6 +419,6 @@ Precedence precedence(const AttentionProblem& p) {
 
 }  // namespace
 
-extern const AttentionKernel kDecode{offer_decode, precedence};
+extern const AttentionKernel kDecode{offer_decode, precedence, list_decode};
 
 }  // namespace foveal::planner

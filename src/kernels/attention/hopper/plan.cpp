@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "base/text.h"
 #include "kernels/attention/hopper/plan.h"
@@ -19,6 +20,9 @@ using portable::AttentionProblem;
 using portable::ceil_div;
 using portable::round_up;
 using prefill::Config;
+
+/// Up to this many keys, the width of a step is fitted to their count.
+constexpr int kMostFittedKeys = 1024;
 
 /// ptxas keeps the first 24 registers out of wgmma's operands, and spills with under 8 more. It
 /// also wants each instruction to fit the registers that a thread starts with.
@@ -52,7 +56,8 @@ bool fit_stages(Config& c, int kv_len, const DeviceModel& device) {
     d.staged_stores = d.vector_stores && !d.q_transposed;
   });
   // With two stages of Q, a job of one step would wait for the last result to leave.
-  const bool one_step = kv_len <= c.keys;
+  // A server meets too few such jobs to keep builds for them.
+  const bool one_step = kv_len <= c.keys && !c.paged;
   if (one_step) attempt([](Config& d) { ++d.q_stages; });
   attempt([](Config& d) { ++d.kv_stages; });
   attempt([](Config& d) { d.mask_stages += d.mask_stages > 0 ? 1 : 0; });
@@ -97,8 +102,10 @@ std::string variant_of(const Config& c, int pack) {
 
 class Builds {
  public:
-  explicit Builds(AttentionSearch& search)
+  /// With `listed`, the builds go there and are not weighed.
+  explicit Builds(AttentionSearch& search, std::vector<Config>* listed = nullptr)
       : search_(search),
+        listed_(listed),
         p_(search.problem),
         copies_(prefill::copies_for(p_)),
         scans_(prefill::scans_mask(p_, search.device)) {
@@ -141,9 +148,8 @@ class Builds {
     // Only steps of whole 64s line up with a causal tile's edge, and a prepared mask's blocks.
     if (widest > 64) widths.push_back(widest / 64 * 64);
     // A length that changes with each request must not lead to a new kernel each time.
-    constexpr int kShortLength = 1024;
     if (!features_.sparse && p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 &&
-        p_.kv_len <= kShortLength) {
+        p_.kv_len <= kMostFittedKeys) {
       const int steps = ceil_div(p_.kv_len, widest_step(row_groups, kWidestStep));
       widths.push_back(std::max(round_up(ceil_div(p_.kv_len, steps), key_multiple()), 32));
     }
@@ -161,6 +167,7 @@ class Builds {
 
   void offer(const std::optional<Config>& c) {
     if (!c) return;
+    if (listed_ != nullptr) return listed_->push_back(*c);
     const int pack = best_pack(p_, *c);
     const int queries = Config::kWarpgroupRows / pack * c->row_groups;
     AttentionChoice build;
@@ -178,6 +185,7 @@ class Builds {
         std::int64_t{build.tiling.count} * search_.options.splits.value_or(1) < kMostDealtOnDemand;
     build.costs = prefill::costs_of(p_, *c, build.tiling, search_.device);
     build.costs.launch_us += prelude_us_;
+    if (search_.is_beaten(build)) return;
     build.configure(*c, prefill::add_launches);
     build.copies = copies_;
     // Stream-K cuts by steps, and only the device knows which ones a prepared mask hides. Packed
@@ -206,6 +214,7 @@ class Builds {
   }
 
   AttentionSearch& search_;
+  std::vector<Config>* listed_;
   AttentionProblem p_;  ///< With the blocks that a scan would make.
   std::vector<std::string> copies_;
   bool scans_;
@@ -213,12 +222,7 @@ class Builds {
   double prelude_us_;  ///< Of the copies and the scan.
 };
 
-void offer_hopper_attention(AttentionSearch& search) {
-  if (const char* reason = prefill::refusal(search.problem)) {
-    search.refuse(std::string("hopper_attention: ") + reason);
-    return;
-  }
-  Builds builds(search);
+void offer_builds(Builds builds, const AttentionSearch& search) {
   builds.offer_widths(3, 128);
   builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
@@ -237,8 +241,53 @@ void offer_hopper_attention(AttentionSearch& search) {
   }
 }
 
+void offer_hopper_attention(AttentionSearch& search) {
+  if (const char* reason = prefill::refusal(search.problem)) {
+    return search.refuse(std::string("hopper_attention: ") + reason);
+  }
+  offer_builds(Builds(search), search);
+}
+
+/// Lengths decide three things: how many runs of 16 keys a short sequence has, whether the mean
+/// of a packed batch is shorter still, and whether a mask is scanned.
+bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& device,
+                           std::vector<cuda::KernelSource>& builds) {
+  if (prefill::refusal(problem) != nullptr) return false;
+  const PlanOptions unforced;
+  std::vector<Config> configs;
+  const auto add = [&](const AttentionProblem& p) {
+    AttentionSearch search{p, device, unforced};
+    offer_builds(Builds(search, &configs), search);
+  };
+  for (int keys = 16; keys <= kMostFittedKeys + 16; keys += 16) {
+    AttentionProblem p = problem;
+    p.batch = p.q_len = 1;
+    p.kv_len = keys;
+    if (!p.page_table) p.kv_extent = keys;
+    add(p);
+    if (p.cu_seqlens_k) {
+      p.batch = keys;
+      add(p);
+    } else if (p.mask && p.batch_invariant == 0) {
+      p.mask_blocks = portable::result_of(portable::mask_scan_of(p));
+      add(p);
+    }
+  }
+  std::set<std::string_view> seen;
+  for (const Config& config : configs) {
+    if (!seen.emplace(reinterpret_cast<const char*>(&config), sizeof(config)).second) continue;
+    builds.push_back(prefill::source_of(config));
+    if (config.blocks > 1 || problem.batch_invariant != 0) continue;
+    Config merging = config;
+    merging.merges = true;
+    builds.push_back(prefill::source_of(merging));
+  }
+  return !configs.empty();
+}
+
 }  // namespace
 
-extern const AttentionKernel kHopperAttention{offer_hopper_attention};
+extern const AttentionKernel kHopperAttention{.offer = offer_hopper_attention,
+                                              .list = list_hopper_attention};
 
 }  // namespace foveal::planner

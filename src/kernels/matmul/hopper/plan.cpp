@@ -1,9 +1,11 @@
 // The legal builds of the Hopper matmul kernel. There are hundreds for any problem, so a rough
-// estimate picks a few for each schedule, and the planner weighs those.
+// estimate picks a few for each schedule, and the planner weighs those. It does so
+// only for the row counts of a ladder, so that the builds for one weight can be listed.
 #include "kernels/matmul/hopper/plan.h"
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/memo.h"
 #include "schedule/clusters.h"
 #include "schedule/repack.h"
 
@@ -31,6 +34,8 @@ constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 constexpr int kMostClusters = portable::HopperMatmulParams::kMostClusters;
+/// About 700 bytes each. A weight has some 250 rungs.
+constexpr std::size_t kRememberedRungs = 4096;
 /// Blocks down, across and along k.
 // clang-format off
 constexpr auto kClusters = std::to_array<std::array<int, 3>>({
@@ -167,6 +172,7 @@ struct Build {
   portable::MatmulTiling tiling;
   int resident = 0;
   int splits = 0;  ///< Of the partition, so not counting a cluster's layers; 0 for Stream-K.
+  Schedule schedule = Schedule::automatic;
   ItemCosts costs;
   double rough_us = 0;
 
@@ -203,21 +209,20 @@ struct Shortlist {
   }
 };
 
-class Family {
+class Builds {
  public:
   /// With `tile`, only the builds that have it are weighed.
-  Family(MatmulSearch& search, std::optional<Tile> tile)
+  Builds(MatmulSearch& search, std::optional<Tile> tile)
       : search_(search),
         tile_(tile),
         copies_(unloadable_operands(search.problem)),
         repacking_(repack(search.problem, copies_)),
         floor_us_(memory_floor_us(repacking_.problem, search.device)) {}
 
-  /// False if there was nothing to offer.
-  bool offer() {
+  /// Returns the fastest, if there was any to offer.
+  std::optional<Build> offer() {
     for (const bool transposed : {false, true}) {
-      problem_ = transposed ? portable::transposed(repacking_.problem) : repacking_.problem;
-      Config config = config_for_layout(problem_, transposed);
+      Config config = orient(transposed);
       for (const auto& [down, across, deep] : kClusters) {
         config.cluster_rows = down;
         config.cluster_columns = across;
@@ -225,15 +230,34 @@ class Family {
         weigh_tiles(config);
       }
     }
-    bool offered = false;
+    std::optional<Build> fastest;
+    double least_us = INFINITY;
     for (const Shortlist* list : {&whole_, &split_, &streamed_}) {
-      for (const Build& build : list->builds) offer(build, list->schedule);
-      offered = offered || !list->builds.empty();
+      for (const Build& build : list->builds) {
+        const double us = offer(build);
+        if (!fastest || us < least_us) fastest = build;
+        least_us = std::min(least_us, us);
+      }
     }
-    return offered;
+    return fastest;
+  }
+
+  /// Offers the build that won for as many rows or more. False if the layout rules it out.
+  bool offer_like(Build build) {
+    const Config layout = orient(build.config.transposed);
+    if (layout.a_by_columns != build.config.a_by_columns ||
+        layout.b_by_rows != build.config.b_by_rows)
+      return false;
+    build.tiling = tiling_for(problem_, build.config, build.resident);
+    return complete(build) && std::isfinite(offer(build));
   }
 
  private:
+  Config orient(bool transposed) {
+    problem_ = transposed ? portable::transposed(repacking_.problem) : repacking_.problem;
+    return config_for_layout(problem_, transposed);
+  }
+
   void weigh_tiles(Config config) {
     int resident = resident_clusters(config.cluster(), search_.device);
     if (config.cluster() > 1) resident = std::min(resident, kMostClusters);
@@ -288,11 +312,18 @@ class Family {
     if (forced != Schedule::automatic && forced != list.schedule) return;
     build.config.merge = merge;
     build.config.admits_late = admits_late(problem_, merge, floor_us_, search_.device) ? 1 : 0;
+    build.splits = splits;
+    build.schedule = list.schedule;
+    if (complete(build)) list.add(build);
+  }
+
+  /// Gives a build its store, its stages and its costs. False if the device cannot hold it.
+  bool complete(Build& build) const {
+    const int splits = build.splits;
     const auto config =
         completed(build.config, problem_, static_cast<int>(search_.device.shared_memory_bytes));
-    if (!config) return;
+    if (!config) return false;
     build.config = *config;
-    build.splits = splits;
     const std::int64_t units = std::int64_t{build.tiling.count} * splits;
     const auto workers = static_cast<int>(
         splits == 0 ? build.resident
@@ -300,10 +331,12 @@ class Family {
     build.costs = hopper_matmul_costs(
         problem_, {build.config, build.tiling, workers, splits > 0, floor_us_}, search_.device);
     build.rough_us = rough_us(build, workers);
-    list.add(build);
+    return true;
   }
 
-  void offer(const Build& build, Schedule schedule) {
+  /// Returns its least predicted time.
+  double offer(const Build& build) {
+    const Schedule schedule = build.schedule;
     MatmulChoice choice{.summary = {.kernel = "hopper_matmul",
                                     .variant = variant_of(build.config),
                                     .tile = build.tile(),
@@ -317,10 +350,13 @@ class Family {
     const bool pins_splits = schedule == Schedule::split_k && !search_.options.splits;
     const std::size_t before = search_.choices.size();
     search_.offer(choice, schedule, pins_splits ? build.splits : 0);
-    // To the caller, a cluster's layers are parts too.
-    if (search_.choices.size() > before) {
-      search_.choices.back().summary.splits *= build.config.cluster_depth;
+    double least_us = INFINITY;
+    for (MatmulChoice& offered : std::span(search_.choices).subspan(before)) {
+      // To the caller, a cluster's layers are parts too.
+      offered.summary.splits *= build.config.cluster_depth;
+      least_us = std::min(least_us, offered.summary.predicted_us);
     }
+    return least_us;
   }
 
   MatmulSearch& search_;
@@ -334,17 +370,97 @@ class Family {
   Shortlist streamed_{Schedule::stream_k, 2};
 };
 
+/// The least count on the ladder that holds so many rows. Rungs are at most a quarter apart, and
+/// closer where arithmetic sets the time, but a usual tile's height is close enough.
+int rung_for(int rows) {
+  if (rows == 1) return 1;  // Its strides say nothing of the others'.
+  const auto power = static_cast<int>(std::bit_floor(static_cast<unsigned>(rows)));
+  const std::int64_t step = power < 1024 ? std::clamp(power / 4, 8, 64) : std::max(power / 16, 128);
+  return static_cast<int>(
+      std::min<std::int64_t>(portable::round_up<std::int64_t>(rows, step), INT32_MAX));
+}
+
+/// The fastest build for the rung of the problem's rows.
+std::optional<Build> winner_on_rung(const MatmulProblem& problem, const DeviceModel& device) {
+  struct Key {
+    MatmulProblem problem;
+    std::array<double, 8> device;
+    const Costs* costs;
+  };
+  static_assert(sizeof(Key) == sizeof(MatmulProblem) + sizeof(Key::device) + sizeof(void*));
+  struct Winner {
+    std::optional<Build> build;
+    std::shared_ptr<const Costs> costs;  ///< Held, so that no others get the key's address.
+  };
+  Key key{problem,
+          {1.0 * device.compute_units, 1.0 * device.shared_memory_bytes, 1.0 * device.l2_bytes,
+           device.clock_ghz, device.matrix_tflops, device.vector_tflops, device.memory_gbps,
+           device.launch_us},
+          device.costs.get()};
+  key.problem.m = rung_for(problem.m);
+  for (Array* array :
+       {&key.problem.a, &key.problem.b, &key.problem.out, &key.problem.c, &key.problem.bias})
+    array->data = nullptr;
+  const auto weigh_all = [&] {
+    const PlanOptions unforced;
+    MatmulSearch search{key.problem, device, unforced};
+    return std::make_shared<Winner>(Winner{Builds(search, std::nullopt).offer(), device.costs});
+  };
+  return core::Memo<Key, Winner>::of_process<kRememberedRungs>().get(key, weigh_all)->build;
+}
+
+bool has_16_bit_operands(const MatmulProblem& p) {
+  return p.a.dtype == Scalar::f16 || p.a.dtype == Scalar::bf16;
+}
+
 void offer_hopper_matmul(MatmulSearch& search) {
   const MatmulProblem& problem = search.problem;
-  if (problem.a.dtype != Scalar::f16 && problem.a.dtype != Scalar::bf16) {
+  const PlanOptions& options = search.options;
+  if (!has_16_bit_operands(problem)) {
     return search.refuse("hopper_matmul: needs float16 or bfloat16 operands");
   }
+  const bool forced = options.tile || options.schedule != Schedule::automatic;
+  const bool on_rung = rung_for(problem.m) == problem.m;
+  if (!forced && (search.only_the_chosen || !on_rung)) {
+    const std::optional<Build> winner = winner_on_rung(problem, search.device);
+    if (winner && Builds(search, std::nullopt).offer_like(*winner)) {
+      if (search.only_the_chosen) return;
+      const std::size_t listed = search.choices.size();
+      Builds(search, std::nullopt).offer();
+      for (MatmulChoice& other : std::span(search.choices).subspan(listed)) other.listed = false;
+      return;
+    }
+  }
   // If no build has a forced tile, others are offered, for the error to name them.
-  if (!Family(search, search.options.tile).offer()) Family(search, std::nullopt).offer();
+  if (!Builds(search, options.tile).offer()) Builds(search, std::nullopt).offer();
+}
+
+bool list_hopper_matmul(const MatmulProblem& problem, const DeviceModel& device,
+                        std::vector<cuda::KernelSource>& builds) {
+  // Of a and the result together: 256 GiB, which is more than a device holds.
+  constexpr double kMostElements = 0x1p37;
+  constexpr int kMostRungRows = 1 << 24;
+  if (!has_16_bit_operands(problem)) return false;
+  const double row_elements =
+      (1.0 * problem.n + problem.k) * problem.outer_batch * problem.inner_batch;
+  const PlanOptions unforced;
+  for (int rows = 1; rows <= kMostRungRows && rows * row_elements <= kMostElements;
+       rows = rung_for(rows + 1)) {
+    MatmulProblem p = problem;
+    p.m = rows;
+    // An axis of one has no stride.
+    if (problem.m == 1) p.a.seq = p.k, p.c.seq = p.c ? p.n : 0, p.out.seq = p.n;
+    if (rows == 1) p.a.seq = p.c.seq = p.out.seq = 0;
+    MatmulSearch search{p, device, unforced, /*only_the_chosen=*/true};
+    offer_hopper_matmul(search);
+    if (search.choices.empty()) return false;
+    std::ranges::copy(plan_of(p, search.choices.front()).builds, std::back_inserter(builds));
+  }
+  return true;
 }
 
 }  // namespace
 
-extern const MatmulKernel kHopperMatmul{offer_hopper_matmul};
+extern const MatmulKernel kHopperMatmul{.offer = offer_hopper_matmul, .list = list_hopper_matmul};
 
 }  // namespace foveal::planner

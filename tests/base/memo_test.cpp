@@ -1,10 +1,10 @@
-#include "api/memo.h"
+#include "base/memo.h"
 
 #include <gtest/gtest.h>
 
 #include <stdexcept>
 
-namespace foveal::api {
+namespace foveal::core {
 namespace {
 
 TEST(Memo, ForgetsTheLeastRecentlyUsed) {
@@ -30,4 +30,4 @@ TEST(Memo, DoesNotRememberAFailure) {
 }
 
 }  // namespace
-}  // namespace foveal::api
+}  // namespace foveal::core

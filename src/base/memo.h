@@ -1,6 +1,8 @@
 // A bounded table of recent values, safe to use from many threads.
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <cstring>
 #include <list>
@@ -10,7 +12,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace foveal::api {
+namespace foveal::core {
 
 /// A key is its bytes, so it has no padding. The least recently used entry goes first.
 template <class Key, class Value>
@@ -38,8 +40,15 @@ class Memo {
     return made;
   }
 
-  /// To hold across a fork.
-  std::mutex& mutex() { return mutex_; }
+  /// The one for these types. It survives a fork, and is never destroyed, since other threads may
+  /// still call while the process exits.
+  template <std::size_t kCapacity>
+  static Memo& of_process() {
+    static auto* const memo = new Memo(kCapacity);
+    [[maybe_unused]] static const int fork_safe = pthread_atfork(
+        [] { memo->mutex_.lock(); }, [] { memo->mutex_.unlock(); }, [] { memo->mutex_.unlock(); });
+    return *memo;
+  }
 
  private:
   using Entries = std::list<std::pair<Key, std::shared_ptr<const Value>>>;
@@ -64,4 +73,4 @@ class Memo {
   std::unordered_map<std::string_view, typename Entries::iterator> index_;
 };
 
-}  // namespace foveal::api
+}  // namespace foveal::core
