@@ -8,14 +8,17 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
 CONFIGURE := cmake -G Ninja --log-level=WARNING
-# Test processes share the cores, so their idle threads must sleep.
-PYTEST := OMP_WAIT_POLICY=passive $(VENV)/bin/python -m pytest -q --timeout 1200
-CTEST := OMP_WAIT_POLICY=passive ctest --output-on-failure --no-tests=error -j $(JOBS)
+# Test processes share the cores, so their idle threads must sleep. They compile GPU kernels with the
+# NVRTC that torch brings.
+TEST_ENV = OMP_WAIT_POLICY=passive \
+  LD_LIBRARY_PATH="$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$$(echo $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib)"
+PYTEST = $(TEST_ENV) $(VENV)/bin/python -m pytest -q --timeout 1200
+CTEST = $(TEST_ENV) ctest --output-on-failure --no-tests=error -j $(JOBS)
 HAS_GPU := $(wildcard /dev/nvidiactl)
 MAKEFLAGS += --no-print-directory
 
 .PHONY: help build demo test test-full test-gpu test-sanitizers lint format clean
-.PHONY: test-headers test-configure test-build test-setup
+.PHONY: test-configure test-build test-setup
 
 help:
 	@grep -h '^[a-z-]*:.*##' $(MAKEFILE_LIST) | sed 's/:.*## /\t/' | expand -t 22
@@ -48,14 +51,14 @@ endef
 
 # TSan cannot see into OpenMP's runtime, so the callers are the only threads.
 test-sanitizers: SANITIZERS := address,undefined
-test-sanitizers: $(VENV)/build.stamp test-headers ## C++ tests under ASan and UBSan; threaded ones under TSan
+test-sanitizers: $(VENV)/build.stamp ## C++ tests under ASan and UBSan; threaded ones under TSan
 	$(call sanitized,build/asan,$(SANITIZERS),cpp_tests)
 	ASAN_OPTIONS=protect_shadow_gap=0 $(CTEST) --test-dir build/asan
 	$(call sanitized,build/tsan,thread,api_tests runtime_tests schedule_tests)
 	OMP_NUM_THREADS=1 GTEST_FILTER='*Thread*:*Concurrent*' \
 	  $(CTEST) --test-dir build/tsan -R '^(api|runtime|schedule)$$'
 
-CXX_FILES = $(shell find bindings examples include src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bindings examples include src tests -name '*.h' -o -name '*.cpp' -o -path 'examples/*.c')
 
 lint: test-configure $(VENV)/test.stamp ## Check formatting, includes, types and clang-tidy
 	@tools/require.sh 'command -v clang-format-14 && command -v clang-tidy-14' clang-format-14 clang-tidy-14
@@ -73,11 +76,7 @@ format: $(VENV)/test.stamp ## Reformat the sources
 clean: ## Remove the build, and keep .venv
 	rm -rf build python/foveal/*.so
 
-# Headers that the tests are built with. The files in mk/ add theirs to this target.
-test-headers:
-	@tools/require.sh 'echo "#include <gmock/gmock.h>" | $(CXX) -E -x c++ -' libgtest-dev libgmock-dev
-
-test-configure: $(VENV)/build.stamp test-headers
+test-configure: $(VENV)/build.stamp
 	$(CONFIGURE) -B build -DFOVEAL_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python \
 	  -DFOVEAL_BUILD_TESTS=ON
 

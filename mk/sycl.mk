@@ -49,7 +49,8 @@ $(SYCL_BUILD)/python/installed:
 	touch $@
 
 # Built as a user's program is: by icpx, against the public headers and libfoveal.so.
-$(SYCL_BUILD)/queues: tests/runtime/sycl/queues.cpp $(wildcard include/foveal/*.h) | test-headers
+$(SYCL_BUILD)/queues: tests/runtime/sycl/queues.cpp $(wildcard include/foveal/*.h)
+	@tools/require.sh 'echo "#include <gtest/gtest.h>" | $(CXX) -E -x c++ -' libgtest-dev
 	$(SYCL_ROOT)/bin/icpx -fsycl -std=c++20 -Iinclude $< -o $@ -lgtest_main -lgtest \
 	  --gcc-install-dir=$(dir $(shell $(CXX) -print-libgcc-file-name)) \
 	  -Lbuild -lfoveal -Wl,-rpath,$(CURDIR)/build

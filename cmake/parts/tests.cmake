@@ -3,15 +3,12 @@ if(NOT FOVEAL_BUILD_TESTS)
 endif()
 
 enable_testing()
-find_package(GTest REQUIRED)
+include(cmake/googletest.cmake)
 
 # What tests share: the float64 oracles, and the headers in tests/support/.
 add_library(foveal_testing INTERFACE)
 target_include_directories(foveal_testing INTERFACE tests)
-target_link_libraries(foveal_testing INTERFACE GTest::gtest_main)
-if(TARGET GTest::gmock)
-  target_link_libraries(foveal_testing INTERFACE GTest::gmock)
-endif()
+target_link_libraries(foveal_testing INTERFACE foveal_googletest)
 file(GLOB_RECURSE reference_sources CONFIGURE_DEPENDS src/ops/reference.cpp)
 add_library(foveal_reference STATIC ${reference_sources})
 target_include_directories(foveal_reference PUBLIC include src)
