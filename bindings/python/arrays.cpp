@@ -5,47 +5,13 @@
 #include <limits>
 #include <string>
 
+#include "foveal/internal/dlpack.h"
 #include "foveal/internal/interrupt.h"
 
 namespace foveal::python {
 namespace {
 
-DType dtype_of(DLDataType type) {
-  if (type.lanes != 1) return DType::none;
-  switch (type.code) {
-    case kDLFloat:
-      if (type.bits == 16) return DType::f16;
-      return type.bits == 32 ? DType::f32 : type.bits == 64 ? DType::f64 : DType::none;
-    case kDLInt:
-      if (type.bits == 8) return DType::i8;
-      return type.bits == 32 ? DType::i32 : type.bits == 64 ? DType::i64 : DType::none;
-    case kDLBfloat:
-      return DType::bf16;
-    case kDLFloat8_e4m3fn:
-      return DType::e4m3;
-    case kDLBool:
-      return DType::boolean;
-    default:
-      return DType::none;
-  }
-}
-
-Device device_of(const Argument& array, DLDevice device) {
-  switch (device.device_type) {
-    case kDLCPU:
-    case kDLCUDAHost:
-      return {};
-    case kDLCUDA:
-    case kDLCUDAManaged:
-      return {DeviceKind::cuda, device.device_id};
-    case kDLOneAPI:
-      return {DeviceKind::sycl, device.device_id};
-    default:
-      throw InvalidArgument(array.title() + " is on DLPack device type " +
-                            std::to_string(device.device_type) +
-                            "; expected a CPU, CUDA or oneAPI array");
-  }
-}
+using internal::dtype_of;
 
 DLDevice dlpack_device(Device device) {
   if (device.kind == DeviceKind::cpu) return {kDLCPU, 0};
@@ -53,15 +19,7 @@ DLDevice dlpack_device(Device device) {
 }
 
 TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
-  if (tensor.ndim > TensorView::kMaxRank) {
-    throw InvalidArgument(array.title() + " has " + std::to_string(tensor.ndim) +
-                          " axes; the limit is " + std::to_string(TensorView::kMaxRank));
-  }
-  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  const std::span shape(tensor.shape, static_cast<std::size_t>(tensor.ndim));
-  TensorView view = TensorView::row_major(data, dtype, shape, device_of(array, tensor.device));
-  if (tensor.strides != nullptr) std::copy_n(tensor.strides, tensor.ndim, view.strides.begin());
-  return view;
+  return internal::view_of(tensor, dtype, [&] { return array.title(); });
 }
 
 /// So that Ctrl-C raises KeyboardInterrupt. Python runs them only on the first thread.

@@ -1,0 +1,236 @@
+/* foveal's C API. docs/c.md explains it, and docs/semantics.md defines every argument.
+ *
+ * Every struct starts with its own size, and a field of zero means "not given" or "the default":
+ *
+ *     FovealAttentionOptions options = {.size = sizeof options, .causal = FOVEAL_BOTTOM_RIGHT};
+ *
+ * Structs grow only at their end, so a program runs unchanged with every later library.
+ */
+#ifndef FOVEAL_H
+#define FOVEAL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__has_include) && !defined(DLPACK_DLPACK_H_) && !defined(FOVEAL_DECLARE_DLPACK)
+#if __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#endif
+#endif
+
+#ifndef DLPACK_DLPACK_H_ /* Without DLPack's header, the part of its interface that foveal reads. \
+                          */
+typedef enum {
+  kDLCPU = 1,
+  kDLCUDA = 2,
+  kDLCUDAHost = 3,
+  kDLCUDAManaged = 13,
+  kDLOneAPI = 14
+} DLDeviceType;
+enum { kDLInt = 0, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6, kDLFloat8_e4m3fn = 10 };
+typedef struct {
+  DLDeviceType device_type;
+  int32_t device_id;
+} DLDevice;
+typedef struct {
+  uint8_t code, bits;
+  uint16_t lanes;
+} DLDataType;
+typedef struct {
+  void* data;
+  DLDevice device;
+  int32_t ndim;
+  DLDataType dtype;
+  int64_t* shape;
+  int64_t* strides; /* In elements. Null is row-major. */
+  uint64_t byte_offset;
+} DLTensor;
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* ---- Results ---- */
+
+typedef enum {
+  FOVEAL_OK = 0,
+  FOVEAL_INVALID_ARGUMENT = 1, /* A wrong shape, device, option or index. Nothing was written. */
+  FOVEAL_INVALID_TYPE = 2,     /* A wrong dtype. Nothing was written. */
+  FOVEAL_OUT_OF_MEMORY = 3,
+  FOVEAL_BACKEND_ERROR = 4 /* A driver, compiler or runtime is missing or failed. */
+} FovealStatus;
+
+/* Each function's last argument, which may be null. The text is empty after a success. */
+typedef struct {
+  char text[1024];
+} FovealMessage;
+
+/* The library's release, such as "0.1.0". */
+const char* foveal_version(void);
+
+/* ---- What all operations share ---- */
+
+/* For options whose zero is a value: `.window_left = {1, 0}`, or `{.given = 1, .value = 0}`. */
+typedef struct {
+  int64_t given;
+  int64_t value;
+} FovealOptionalInt;
+typedef struct {
+  int64_t given;
+  double value;
+} FovealOptionalReal;
+
+enum { FOVEAL_BSHD = 0, FOVEAL_BHSD = 1 };
+enum { FOVEAL_NOT_CAUSAL = 0, FOVEAL_BOTTOM_RIGHT = 1, FOVEAL_TOP_LEFT = 2 };
+enum { FOVEAL_AUTOMATIC = 0 };
+enum { FOVEAL_DATA_PARALLEL = 1, FOVEAL_SPLIT_K = 2, FOVEAL_STREAM_K = 3 };
+enum { FOVEAL_CPU = 1, FOVEAL_HOPPER = 2, FOVEAL_CUDA = 3, FOVEAL_SYCL = 4 };
+
+/* Where a call runs. Null stands for all the defaults, here and for each struct of options. */
+typedef struct {
+  size_t size;
+  void* stream;    /* A cudaStream_t or CUstream, or a sycl::queue*. */
+  void* workspace; /* Scratch on the arrays' device. If null, the call allocates what it needs. */
+  size_t workspace_bytes;
+} FovealContext;
+
+/* Narrows the planner's choice. */
+typedef struct {
+  size_t size;
+  int64_t schedule; /* FOVEAL_DATA_PARALLEL, FOVEAL_SPLIT_K or FOVEAL_STREAM_K */
+  int64_t splits;
+  int64_t tile_rows, tile_columns;
+  int64_t backend; /* FOVEAL_CPU, FOVEAL_HOPPER, FOVEAL_CUDA or FOVEAL_SYCL */
+  FovealOptionalInt candidate;
+  int64_t compute_units;
+} FovealPlanOptions;
+
+/* Waits for the work queued on `stream`. */
+FovealStatus foveal_synchronize(DLDevice device, void* stream, FovealMessage* message);
+
+/* ---- Attention ---- */
+
+/* All but q, k, v and out may be null. out and lse are written. */
+typedef struct {
+  size_t size;
+  const DLTensor *q, *k, *v, *out, *lse;
+  const DLTensor *mask, *mask_blocks, *alibi, *sinks, *q_offset;
+  const DLTensor *cu_seqlens_q, *cu_seqlens_k, *kv_lens, *kv_starts, *page_table, *beam_table;
+  const DLTensor *q_scale, *k_scale, *v_scale;
+} FovealAttentionArgs;
+
+typedef struct {
+  size_t size;
+  int64_t layout; /* FOVEAL_BSHD or FOVEAL_BHSD */
+  int64_t causal; /* FOVEAL_NOT_CAUSAL, FOVEAL_BOTTOM_RIGHT or FOVEAL_TOP_LEFT */
+  FovealOptionalReal scale, softcap;
+  FovealOptionalInt window_left, window_right, q_offset, max_seqlen_q, max_seqlen_k;
+  int64_t batch_invariant;
+  const FovealPlanOptions* plan;
+} FovealAttentionOptions;
+
+/* Plans, remembering recent plans, and runs. */
+FovealStatus foveal_attention(const FovealAttentionArgs* args,
+                              const FovealAttentionOptions* options, const FovealContext* context,
+                              FovealMessage* message);
+
+/* Validated, planned and compiled once; then run any number of times, from any thread. */
+typedef struct FovealAttentionPlan FovealAttentionPlan;
+
+/* Reads no array. A null `data` stands for an address that is aligned to 16 bytes. */
+FovealStatus foveal_attention_plan_create(const FovealAttentionArgs* args,
+                                          const FovealAttentionOptions* options,
+                                          FovealAttentionPlan** plan, FovealMessage* message);
+size_t foveal_attention_plan_workspace_bytes(const FovealAttentionPlan* plan);
+/* `args` has the planned shapes, strides, dtypes, device and alignment. */
+FovealStatus foveal_attention_plan_run(const FovealAttentionPlan* plan,
+                                       const FovealAttentionArgs* args,
+                                       const FovealContext* context, FovealMessage* message);
+void foveal_attention_plan_destroy(FovealAttentionPlan* plan);
+
+/* Joins `count` results over disjoint keys. `lse` may be null. */
+FovealStatus foveal_merge(size_t count, const DLTensor* outs, const DLTensor* lses,
+                          const DLTensor* out, const DLTensor* lse, int64_t layout,
+                          const FovealContext* context, FovealMessage* message);
+
+/* Fills the first `mask->ndim` entries of `shape` with that of the mask's blocks, which are int8.
+ */
+FovealStatus foveal_mask_blocks_shape(const DLTensor* mask, int64_t* shape, FovealMessage* message);
+/* Sums up each block of `mask` in `blocks`. Call it again whenever the mask changes. */
+FovealStatus foveal_prepare_mask(const DLTensor* mask, const DLTensor* blocks,
+                                 const FovealContext* context, FovealMessage* message);
+
+/* ---- Matmul: out = alpha * a @ b + beta * c + bias ---- */
+
+typedef struct {
+  size_t size;
+  const DLTensor *a, *b, *out, *c, *bias;
+} FovealMatmulArgs;
+
+typedef struct {
+  size_t size;
+  FovealOptionalReal alpha;
+  double beta;
+  int64_t nondeterministic; /* If not 0, the parts of a split tile may add in any order. */
+  const FovealPlanOptions* plan;
+} FovealMatmulOptions;
+
+FovealStatus foveal_matmul(const FovealMatmulArgs* args, const FovealMatmulOptions* options,
+                           const FovealContext* context, FovealMessage* message);
+
+typedef struct FovealMatmulPlan FovealMatmulPlan;
+
+FovealStatus foveal_matmul_plan_create(const FovealMatmulArgs* args,
+                                       const FovealMatmulOptions* options, FovealMatmulPlan** plan,
+                                       FovealMessage* message);
+size_t foveal_matmul_plan_workspace_bytes(const FovealMatmulPlan* plan);
+FovealStatus foveal_matmul_plan_run(const FovealMatmulPlan* plan, const FovealMatmulArgs* args,
+                                    const FovealContext* context, FovealMessage* message);
+void foveal_matmul_plan_destroy(FovealMatmulPlan* plan);
+
+/* ---- Rotary embeddings and caches: docs/rope.md and docs/caches.md ---- */
+
+/* Either `frequencies`, or the tables `cos` and `sin`. */
+typedef struct {
+  size_t size;
+  const double* frequencies; /* Radians a position, in the host's memory. */
+  size_t pairs;              /* How many frequencies there are. */
+  FovealOptionalReal magnitude;
+  FovealOptionalInt position_limit;
+  const DLTensor *cos, *sin;
+  int64_t interleaved;
+} FovealRope;
+
+/* `positions` may be null, and `out` may be `x`. */
+FovealStatus foveal_apply_rope(const DLTensor* x, const DLTensor* positions, const DLTensor* out,
+                               const FovealRope* rope, int64_t layout, const FovealContext* context,
+                               FovealMessage* message);
+
+typedef struct {
+  size_t size;
+  const DLTensor *k, *v, *k_cache, *v_cache, *slots, *k_scale, *v_scale, *positions;
+} FovealAppendArgs;
+
+/* Writes new tokens to their slots, the keys rotated if `rope` is not null. */
+FovealStatus foveal_append(const FovealAppendArgs* args, const FovealRope* rope, int64_t layout,
+                           const FovealContext* context, FovealMessage* message);
+
+typedef struct {
+  size_t size;
+  size_t layers;
+  const DLTensor *keys, *k_scale; /* Each points to one tensor for each layer. */
+  const DLTensor *old_positions, *new_positions, *slots;
+} FovealMoveArgs;
+
+/* Turns cached keys from their old positions to their new ones. */
+FovealStatus foveal_move_keys(const FovealMoveArgs* args, const FovealRope* rope, int64_t layout,
+                              const FovealContext* context, FovealMessage* message);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
