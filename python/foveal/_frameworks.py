@@ -204,7 +204,8 @@ class Torch(Framework):
 
     def holder(self, like: Any, shape: Sequence[int]) -> tuple[Any, Any]:
         with self._torch.inference_mode(False):  # Inference tensors have no version.
-            array = like.new_empty(like.shape)
+            # TorchScript's ONNX exporter does not follow a later write into the view.
+            array = like.clone() if self._torch.jit.is_tracing() else like.new_empty(like.shape)
             return array, array.expand(shape)
 
     def version(self, array: Any) -> int:

@@ -13,6 +13,7 @@ from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
 from foveal._frameworks import Torch
 from foveal.integrations import HandBackWarning
 from foveal.integrations.torch._autocast import FLOATS
+from foveal.integrations.torch._onnx import is_exporting
 
 _TORCH = Torch()
 _NEEDS_GRADIENT = "a gradient is needed, and foveal has no backward pass (use torch.no_grad())"
@@ -29,7 +30,12 @@ def refusal(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | N
     tensors = (q, k, v, *others)
     if dropout:
         return f"dropout is {dropout}, and foveal has none"
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+    in_grad_mode = torch.is_grad_enabled()
+    if (
+        in_grad_mode
+        and any(x is not None and x.requires_grad for x in tensors)
+        and not is_exporting()
+    ):
         return _NEEDS_GRADIENT
     if forward_ad._current_level >= 0 and (
         is_compiling()

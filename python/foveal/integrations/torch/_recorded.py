@@ -10,6 +10,7 @@ from torch import Tensor
 
 from foveal import PreparedMask, Rope, _core
 from foveal._frameworks import dtype_name
+from foveal.integrations.torch._onnx import call
 from foveal.integrations.torch._operators import rope_arguments, written_by_append
 
 _SCALES = {
@@ -62,7 +63,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
         options["mask"], options["mask_blocks"] = options["mask"]
     if isinstance(options.get("q_offset"), Tensor):
         options["q_offsets"] = options.pop("q_offset")
-    results = torch.ops.foveal.attention(q, k, v, **options)
+    results = call("attention", q, k, v, **options)
 
     bounds, owned = options.get("cu_seqlens_q"), None
     if bounds is not None and (out is not None or lse is not None):
@@ -74,13 +75,13 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
 
 def matmul(a: Tensor, b: Tensor, **options: Any) -> Tensor:
     out = _pop_out("matmul", a, options)
-    return _into("out", out, torch.ops.foveal.matmul(a, b, **options))
+    return _into("out", out, call("matmul", a, b, **options))
 
 
 def apply_rope(
     x: Tensor, positions: Tensor | None, rope: Rope, layout: str, out: Tensor | None
 ) -> Tensor:
-    result = torch.ops.foveal.apply_rope(x, positions, layout=layout, **rope_arguments(rope))
+    result = call("apply_rope", x, positions, layout=layout, **rope_arguments(rope))
     return _into("out", out, result)
 
 
@@ -116,7 +117,7 @@ def merge(
     lse: Tensor | None,
     out_dtype: Any,
 ) -> tuple[Tensor, Tensor]:
-    results = torch.ops.foveal.merge(outs, lses, layout, _result_dtype(out_dtype, out))
+    results = call("merge", outs, lses, layout, _result_dtype(out_dtype, out))
     return _into("out", out, results[0]), _into("lse", lse, results[1])
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from foveal._frameworks import Torch
+from foveal.integrations.torch import _onnx
 
 _LIBRARY = torch.library.Library("foveal", "FRAGMENT")  # type: ignore[no-untyped-call]
 _TORCH = Torch()
@@ -32,6 +33,9 @@ def _autograd(operator: torch._ops.OpOverload) -> Callable[..., Any]:
     """torch's default would give a zero for each tangent."""
 
     def kernel(keys: Any, *values: Any) -> Any:
+        if _onnx.is_exporting() and operator._opname in _onnx.STAND_INS:  # In a captured program.
+            return _onnx.call(operator._opname, *values)
+
         def run() -> Any:
             with torch._C._AutoDispatchBelowAutograd():
                 return operator.redispatch(keys & torch._C._after_autograd_keyset, *values)
