@@ -1,6 +1,7 @@
 """Each way to install foveal, in a new environment outside the checkout, runs the main job."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,12 +17,18 @@ ROOT = Path(__file__).parents[3]
 
 MODEL = """<ir_version: 10, opset_import: ["": 17]>
 g (float[4,4] x) => (float[4,4] y) { s = MatMul(x, x) p = Softmax(s) y = MatMul(p, x) }"""
+CHECK = f"""
+import importlib.metadata, foveal
+assert foveal.__version__ == {foveal.__version__!r} and "site-packages" in foveal.__file__
+(plug_in,) = importlib.metadata.entry_points(group="vllm.general_plugins")
+assert callable(plug_in.load())
+"""
 CONSUMER = """
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 find_package(foveal 0.1 REQUIRED)
 add_executable(consumer attention.cpp)
-target_link_libraries(consumer PRIVATE foveal::foveal)
+target_link_libraries(consumer PRIVATE foveal::foveal foveal::c)
 """
 
 
@@ -31,44 +38,48 @@ def run(*command, cwd, **variables):
     subprocess.run(command, cwd=cwd, env=environment | variables, check=True)
 
 
-def install_and_run(requirement, folder):
+def install_and_run(location, folder):
+    """Attention, a fused ONNX model on the install's operator, and the vLLM plug-in's import."""
     run(sys.executable, "-m", "venv", "env", cwd=folder)
-    run("env/bin/pip", "install", "--quiet", requirement, cwd=folder)
+    run(
+        "env/bin/pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        f"foveal[onnx] @ {location}",
+        cwd=folder,
+    )
     run("env/bin/foveal", "demo", "--device", "cpu", cwd=folder)
-    check = f"import foveal; assert foveal.__version__ == {foveal.__version__!r}"
-    run("env/bin/python", "-c", f"{check}; assert 'site-packages' in foveal.__file__", cwd=folder)
+    run("env/bin/python", "-c", CHECK, cwd=folder)
+    onnx.save(onnx.parser.parse_model(MODEL), folder / "model.onnx")
+    fuse = "fuse model.onnx -o fused.onnx --target foveal --check"
+    run("env/bin/foveal", *fuse.split(), cwd=folder)
+    assert onnx.load(folder / "fused.onnx").graph.node[-1].domain == "ai.foveal"
 
 
 @pytest.mark.download
-def test_an_sdist_builds_a_wheel_that_runs(tmp_path):
-    hook = f"from scikit_build_core.build import build_sdist; build_sdist({str(tmp_path)!r})"
-    run(sys.executable, "-c", hook, cwd=ROOT)
-    (sdist,) = tmp_path.glob("*.tar.gz")
-    build = ("-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir", sdist)
-    run(sys.executable, *build, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert wheel.name.startswith(f"foveal-{foveal.__version__}-")
+def test_make_dist_gives_an_sdist_and_a_portable_wheel(tmp_path):
+    run("make", "dist", f"DIST={tmp_path}", f"PYTHON={sys.executable}", cwd=ROOT)
+    assert (tmp_path / f"foveal-{foveal.__version__}.tar.gz").exists()
+    (wheel,) = tmp_path.glob(f"foveal-{foveal.__version__}-*manylinux*.whl")
     assert ("abi3" in wheel.name) == (sys.version_info >= (3, 12))
     names = zipfile.ZipFile(wheel).namelist()
     assert {"foveal/py.typed", "foveal/_core.pyi", "foveal/libfoveal.so"} <= set(names)
     assert sum(name.startswith("foveal/_core.") for name in names) == 2
+    assert [name for name in names if "libgomp" in name] == ["foveal/libgomp.so.1"]
     assert all(name.startswith("foveal") for name in names)
     assert any(name.endswith("/LICENSE") for name in names)
-    install_and_run(f"{wheel}[onnx]", tmp_path)
-    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
-    fuse = "fuse model.onnx -o fused.onnx --target foveal --check"  # It runs the wheel's operator.
-    run("env/bin/foveal", *fuse.split(), cwd=tmp_path)
-    assert onnx.load(tmp_path / "fused.onnx").graph.node[-1].domain == "ai.foveal"
+    install_and_run(wheel.as_uri(), tmp_path)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 @pytest.mark.download
-def test_pip_installs_from_git(tmp_path):
+def test_hard_case_62_a_plain_pip_install_from_git_runs_a_fused_model(tmp_path):
     install_and_run(f"git+{ROOT.as_uri()}", tmp_path)
 
 
 @pytest.mark.full
-def test_cmake_finds_the_installed_package(tmp_path):
+def test_cmake_and_pkg_config_find_the_installed_libraries(tmp_path):
     jobs = str(os.cpu_count())
     run("cmake", "-S", ROOT, "-B", "library", cwd=tmp_path)
     run("cmake", "--build", "library", "-j", jobs, cwd=tmp_path)
@@ -80,3 +91,8 @@ def test_cmake_finds_the_installed_package(tmp_path):
     run("cmake", "-B", "program", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}", cwd=tmp_path)
     run("cmake", "--build", "program", cwd=tmp_path)
     run("program/consumer", cwd=tmp_path)
+
+    (description,) = tmp_path.glob("prefix/**/foveal.pc")
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", description], text=True)
+    run("cc", ROOT / "examples/paged_attention.c", *shlex.split(flags), "-lm", cwd=tmp_path)
+    run("./a.out", cwd=tmp_path, LD_LIBRARY_PATH=str(description.parents[1]))
