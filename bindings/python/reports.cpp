@@ -1,9 +1,11 @@
 // Device models and plan reports as Python objects.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "foveal/costs.h"
 #include "foveal/plan.h"
 #include "parts.h"
 #include "values.h"
@@ -26,6 +28,10 @@ void bind_device_model(nb::module_& module) {
       .def_rw("memory_gbps", &DeviceModel::memory_gbps)
       .def_rw("launch_us", &DeviceModel::launch_us)
       .def_rw("fitted", &DeviceModel::fitted)
+      .def_prop_ro("costs", costs_of, "The constants of the GPU kernels' cost models, by name.")
+      .def("with_costs", with_costs, nb::arg("constants"),
+           "A copy with these constants, and the built-in values of all others.")
+      .def("costs_file", costs_file, "The text of a file for FOVEAL_COSTS.")
       .def("__repr__", [](const DeviceModel& self) { return "<DeviceModel " + self.name + ">"; });
 
   module.def(

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/registry.h"
+#include "schedule/costs.h"
 #include "schedule/predict.h"
 #include "schedule/report.h"
 
@@ -53,7 +54,8 @@ std::vector<BackendKind> backends_for(const core::Checks& check, const DeviceMod
 }
 
 /// Each compute unit keeps its rate.
-DeviceModel resized(DeviceModel device, const PlanOptions& options) {
+DeviceModel as_planned_for(const DeviceModel& whole, const PlanOptions& options) {
+  DeviceModel device = with_tuned_costs(whole);
   const int units = options.compute_units.value_or(device.compute_units);
   const double ratio = static_cast<double>(units) / device.compute_units;
   device.compute_units = units;
@@ -89,7 +91,7 @@ std::vector<Choice<Problem>> ranked(const Problem& problem, const DeviceModel& d
                                     const PlanOptions& options, bool only_the_chosen) {
   const core::Checks check = checks_for(problem);
   check_options(check, options);
-  const DeviceModel allowed = resized(device, options);
+  const DeviceModel allowed = as_planned_for(device, options);
 
   Search<Problem> search{problem, allowed, options, only_the_chosen};
   for (const BackendKind backend : backends_for(check, allowed, options.backend)) {
@@ -198,7 +200,7 @@ Choice<Problem> select(const Problem& problem, const DeviceModel& device,
 template <class Problem>
 std::vector<cuda::KernelSource> list_builds(const Problem& problem, const DeviceModel& device,
                                             const PlanOptions& options) {
-  const DeviceModel allowed = resized(device, options);
+  const DeviceModel allowed = as_planned_for(device, options);
   std::vector<cuda::KernelSource> builds;
   for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {
     for (const auto& [its_backend, kernel] : registry(problem)) {
@@ -220,7 +222,8 @@ std::vector<cuda::KernelSource> list_builds(const Problem& problem, const Device
 template <class Problem>
 PlanReport explain(const Problem& problem, const DeviceModel& device, const PlanOptions& options) {
   const auto choices = all_choices(problem, device, options);
-  PlanReport report{.device = resized(device, options), .chosen = chosen_among(choices, options)};
+  PlanReport report{.device = as_planned_for(device, options),
+                    .chosen = chosen_among(choices, options)};
   for (const auto& choice : choices) report.candidates.push_back(choice.summary);
   const auto& chosen = choices[report.chosen];
   report.workspace_bytes = plan_of(problem, chosen).workspace_bytes;

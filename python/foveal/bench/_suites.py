@@ -3,7 +3,6 @@
 import functools
 import math
 import random
-from collections.abc import Callable
 from importlib import resources
 
 from foveal.bench._shape_files import read_shapes
@@ -81,7 +80,8 @@ def _random_matmul(rng: random.Random) -> Shape:
     return MatmulShape(suite="random-matmul", m=_log_uniform(rng, 1, 8192), n=n, k=k)
 
 
-def _draw(make: Callable[[random.Random], Shape], count: int, seed: int) -> list[Shape]:
+def drawn(operation: str, count: int, seed: int) -> list[Shape]:
+    make = {"attention": _random_attention, "matmul": _random_matmul}[operation]
     rng = random.Random(seed)
     shapes: list[Shape] = []
     while len(shapes) < count:
@@ -101,9 +101,9 @@ def suite(name: str, seed: int = 0) -> list[Shape]:
         return []
     group = name.partition("/")[0]
     if group == "random":
-        members = _draw(_random_attention, _RANDOM_ATTENTION_SHAPES, seed)
+        members = drawn("attention", _RANDOM_ATTENTION_SHAPES, seed)
     elif group == "random-matmul":
-        members = _draw(_random_matmul, _RANDOM_MATMUL_SHAPES, seed)
+        members = drawn("matmul", _RANDOM_MATMUL_SHAPES, seed)
     elif group == LONG_PREFILL:
         full = (s for s in suite("full") if isinstance(s, AttentionShape))
         members = [s for s in full if s.q_len >= _LONG_PREFILL_TOKENS]

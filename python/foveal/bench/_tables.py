@@ -23,7 +23,7 @@ from foveal.bench._stored import Run
 Cell = str | Text
 _LEFT_ALIGNED = {
     *("shape", "suite", "plan", "chosen", "best", "worst shape", "over each peer"),
-    *("kernel", "tile", "schedule", "variant"),
+    *("kernel", "tile", "schedule", "variant", "costs"),
 }
 _DISPENSABLE = ("variant", "stages", "plan", "error", "GB/s", "TFLOP/s", "of limit", "best")
 _GAP = 2

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 
+#include "schedule/costs.h"
 #include "schedule/search.h"
 #include "tile/sm80/config.h"
 
@@ -12,8 +13,6 @@ namespace foveal::planner {
 class Multiprocessor {
  public:
   static constexpr int kMaxThreadRegisters = 255;
-  /// One trip to memory and back.
-  static constexpr double kLatencyUs = 0.7;
 
   explicit Multiprocessor(const DeviceModel& device) : device_(device) {}
 
@@ -30,6 +29,8 @@ class Multiprocessor {
     return std::min({by_shared, by_registers, kMostBlocks});
   }
 
+  [[nodiscard]] const Costs& costs() const { return costs_on(device_); }
+
   [[nodiscard]] double product_us(double operations, portable::Scalar dtype) const {
     // From Hopper on, the data sheet's rate needs other instructions than mma.sync.
     constexpr double kMostPerClock = 2550;
@@ -45,17 +46,18 @@ class Multiprocessor {
   [[nodiscard]] double load_us(double bytes) const { return clocks_us(bytes / 32); }
 
   /// Fills in what follows from a step's `busy_us` of the whole unit, and its `lone_us` of latency.
-  template <class Config, class Choice>
-  void set_costs(Choice& build, const Config& config, double busy_us, double lone_us,
-                 double result_floats) const {
-    const double part_us = load_us(result_floats * sizeof(float));
+  template <class Rates, class Config, class Choice>
+  void set_costs(const Rates& k, Choice& build, const Config& config, double busy_us,
+                 double lone_us, double result_floats) const {
+    const double part_us = k.part_weight * load_us(result_floats * sizeof(float));
     build.summary.workers = config.blocks_per_unit * device_.compute_units;
     build.dealt_on_demand = true;
     build.costs.step_us = std::max(config.blocks_per_unit * busy_us, lone_us);
     build.costs.lone_step_us = std::max(busy_us, lone_us);
-    build.costs.item_us = 6 * kLatencyUs + part_us;
-    build.costs.store_part_us = 3 * kLatencyUs + part_us / 2;
-    build.costs.merge_part_us = kLatencyUs + part_us;
+    build.costs.item_us = k.item_us + part_us;
+    build.costs.store_part_us = k.store_part_us + part_us / 2;
+    build.costs.merge_part_us = k.merge_part_us + part_us;
+    build.costs.floor_us *= k.memory_weight;
     build.costs.launch_us += device_.launch_us;
   }
 

@@ -124,6 +124,8 @@ def test_plan_saves_pictures(tmp_path):
         ("bench --show a.json --regime burst", "takes no --regime"),
         ("bench --device cpu --regime burst", "--regime is for a GPU"),
         ("bench --peers none --plot out.png", "no --peers none"),
+        ("tune -o out --device cpu", "has no fitted costs"),
+        ("tune -o out --timings in.json --count 9", "takes no --count"),
         ("bench --backend sycl", "invalid choice"),
         ("plan --shape random/b1", "expected one of random/b"),
         ("bench --shapes missing.csv", "missing.csv: No such file"),

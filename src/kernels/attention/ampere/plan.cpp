@@ -113,22 +113,24 @@ std::vector<std::string> copies_for(const AttentionProblem& p) {
 }
 
 void estimate(AttentionChoice& build, const Config& c, const Multiprocessor& unit) {
+  const auto& k = unit.costs().attention_ampere;
   const double rows = std::max(c.rows, 16);
   const double scores = rows * c.keys * c.column_warps;
   const double channels = c.depth() + c.warp_width();
-  const double product_us = unit.product_us(2 * scores * channels, c.operand());
+  const double product_us = k.product_weight * unit.product_us(2 * scores * channels, c.operand());
 
   const double q_reads = c.holds_q != 0 ? 0 : rows * c.column_warps * c.depth();
   const double kv_values = static_cast<double>(c.keys) * (c.depth() + c.width());
   const double shared_us = unit.shared_us(
       bytes_of(c.operand()) * (q_reads + kv_values + scores / (16 * c.row_blocks) * channels));
-  const double softmax_us = unit.clocks_us(scores * (c.mask != Scalar::none ? 0.2 : 0.05));
-  const double load_us = unit.load_us(kv_values * bytes_of(c.kv));
+  const double softmax_us =
+      unit.clocks_us(scores * (c.mask != Scalar::none ? k.masked_score : k.score));
+  const double load_us = k.load_weight * unit.load_us(kv_values * bytes_of(c.kv));
 
-  // The weights are fitted to bf16 at head sizes 64, 128 and 256 on the H100, to within 5%.
-  const double busy_us = std::max(product_us + 0.4 * shared_us + softmax_us, load_us);
-  const double lone_us = std::max(busy_us * (c.threads() < 256 ? 1.4 : 1.05), 2 * unit.kLatencyUs);
-  unit.set_costs(build, c, busy_us, lone_us, rows * c.width());
+  const double busy_us = std::max(product_us + k.shared_weight * shared_us + softmax_us, load_us);
+  const double lone_us =
+      std::max(busy_us * (c.threads() < 256 ? k.small_lone_step : k.lone_step), k.least_step_us);
+  unit.set_costs(k, build, c, busy_us, lone_us, rows * c.width());
 }
 
 cuda::KernelSource source_of(const Config& config) {

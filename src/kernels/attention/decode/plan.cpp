@@ -12,6 +12,7 @@
 
 #include "kernels/registry.h"
 #include "schedule/clusters.h"
+#include "schedule/costs.h"
 #include "schedule/repack.h"
 #include "schedule/workload.h"
 
@@ -25,6 +26,7 @@ using portable::DecodeConfig;
 using portable::DecodeLayout;
 using portable::DecodeProduct;
 using portable::Scalar;
+using Rates = decltype(Costs::attention_decode);
 
 constexpr int kHopper = 90;
 /// Beyond this a prefill kernel, which reads a key once for many more rows, is faster.
@@ -46,9 +48,6 @@ constexpr double kShortUs = 15;
 constexpr double kShortItemUs = 2.5;
 /// The driver keeps this much shared memory for each block.
 constexpr int kReservedBytes = 1024;
-/// Storing a part and counting it in, with the first loads of the merge; and the same in a cluster.
-constexpr double kStorePartUs = 1.3;
-constexpr double kClusterMergeUs = 0.7;
 
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
@@ -194,52 +193,47 @@ std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem&
 }
 
 /// The clocks that a step's arithmetic takes: a fixed latency, then the reads of shared memory and
-/// the instructions, which partly overlap. Fitted to one worker reading from L2.
-double step_clocks(const DecodeConfig& c) {
+/// the instructions, which partly overlap.
+double step_clocks(const Rates& k, const DecodeConfig& c) {
   const double row_blocks = c.rows / 8.0;
   const double slices = c.k_slices() + c.v_slices();
   if (c.wgmma()) {
     const double scores = c.k_slices() * (32 + 2 * row_blocks);
     const double values =
         4 * portable::round_up(c.v_slices(), 4) * std::max(4 + row_blocks / 2, row_blocks);
-    return 1000 + c.keys / 64.0 * (scores + values + 20 * row_blocks);
+    return k.wgmma_step + k.wgmma_weight * c.keys / 64.0 * (scores + values + 20 * row_blocks);
   }
   const double reads = 2.0 * bytes_of(c.cache) * (slices + c.k_slices() * (c.row_warps() - 1));
   const double products = row_blocks * (2 * slices + 2 * c.warps + (c.mask_rows > 0 ? 20 : 10));
   const double conversions = c.quantised() ? 4 * slices : 0;
-  // In whole calls, tall tiles hide less.
-  const double unhidden = c.rows > 32 ? 1.1 : 0.8;
-  return 500 + unhidden * c.keys / 16 * (reads + products + conversions);
+  const double unhidden = c.rows > 32 ? k.tall_mma_weight : k.mma_weight;
+  return k.mma_step + unhidden * c.keys / 16 * (reads + products + conversions);
 }
 
 int workers_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device) {
   return device.compute_units * (has_many_short_items(p, device) ? c.blocks_per_unit : 1);
 }
 
-/// Fitted to an H100.
 ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const DeviceModel& device,
                    Rows rows) {
-  /// It reaches 0.95; the prediction adds the rest, as arithmetic that loads do not hide.
-  constexpr double kReachedBandwidth = 0.98;
-  /// What one compute unit draws while memory is busy.
-  constexpr double kBytesPerClock = 23;
+  const Rates& k = costs_on(device).attention_decode;
   const double clock_us = 1e-3 / device.clock_ghz;
   const double bytes = bytes_per_key(p) * c.keys;
   // The tiles of one KV head run together, and all but one find its keys in L2.
   const double share_us = bytes * workers_of(c, p, device) / rows.tiles(p) /
-                          (kReachedBandwidth * 1e3 * device.memory_gbps);
-  const double lone_us = std::max(step_clocks(c), bytes / kBytesPerClock) * clock_us;
+                          (k.reached_bandwidth * 1e3 * device.memory_gbps);
+  const double lone_us = std::max(step_clocks(k, c), bytes / k.bytes_per_clock) * clock_us;
   const double part_bytes = 4.0 * std::min(c.rows, p.group() * p.q_len) * c.part_pitch();
   // Loading the queries, the first step's maxima, and writing the result.
   const double rows_us =
-      c.rows > kFewRows ? c.rows * (0.03 + 2 * (c.head_dim + c.v_dim) / 22e3) : 0;
+      c.rows > kFewRows ? c.rows * (k.row_us + 2 * (c.head_dim + c.v_dim) / k.row_bytes_per_us) : 0;
   const bool overlapped = c.blocks_per_unit > 1;
   return {.step_us = std::max(share_us, lone_us),
-          .item_us = std::max(rows_us, c.item_slots > 1 ? 0.4 : 2.0),
-          .store_part_us = kStorePartUs,
-          .merge_part_us = part_bytes / kBytesPerClock * clock_us,
-          .launch_us = device.launch_us + (overlapped ? 0.0 : 0.4),
-          .floor_us = memory_floor_us(p, device) / kReachedBandwidth,
+          .item_us = std::max(rows_us, c.item_slots > 1 ? k.item_us : k.lone_item_us),
+          .store_part_us = k.store_part_us,
+          .merge_part_us = k.merge_weight * part_bytes / k.bytes_per_clock * clock_us,
+          .launch_us = k.launch_weight * device.launch_us + (overlapped ? 0 : k.lone_launch_us),
+          .floor_us = memory_floor_us(p, device) / k.reached_bandwidth,
           .lone_step_us = lone_us};
 }
 
@@ -286,8 +280,9 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
   };
   int in_one = std::min(search.options.splits.value_or(kCluster), kCluster);
   while (in_one >= 2 && !fits(in_one)) --in_one;
+  const Rates& k = costs_on(search.device).attention_decode;
   const double part_us = build.costs.merge_part_us;
-  build.costs.store_part_us = kClusterMergeUs + part_us;
+  build.costs.store_part_us = k.cluster_merge_us + part_us;
   build.costs.merge_part_us = 0;
   if (in_one >= 2) offer(in_one);
 
@@ -295,7 +290,7 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
                           search.device.compute_units) /
                  kCluster;
   while (clusters >= 2 && !fits(clusters * kCluster)) --clusters;
-  build.costs.store_part_us += kStorePartUs;
+  build.costs.store_part_us += k.store_part_us;
   build.costs.merge_part_us = part_us / (kCluster * kCluster);
   if (clusters >= 2) offer(clusters * kCluster);
 }
@@ -303,9 +298,9 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
 /// Enough workers to saturate memory still draw on it unevenly if they leave compute units idle:
 /// with 100 of an H100's 132, a long launch takes about 4% more.
 void charge_idle_units(AttentionChoice& choice, const DeviceModel& device) {
-  constexpr double kLossIfAllIdle = 0.15;
+  const Rates& k = costs_on(device).attention_decode;
   const double idle = 1 - static_cast<double>(choice.partition.workers) / device.compute_units;
-  choice.summary.predicted_us += kLossIfAllIdle * idle * choice.costs.floor_us;
+  choice.summary.predicted_us += k.loss_if_all_idle * idle * choice.costs.floor_us;
 }
 
 /// Stream-K insures against ragged lengths, at about 1.3 us. A short launch has less than that to

@@ -5,6 +5,7 @@
 
 #include "kernels/attention/hopper/plan.h"
 #include "ops/attention/mask_blocks.h"
+#include "schedule/costs.h"
 #include "schedule/search.h"
 #include "schedule/workload.h"
 
@@ -14,37 +15,7 @@ namespace {
 using portable::AttentionProblem;
 using portable::Scalar;
 
-// Fitted to 2,261 timings of 328 shapes on an H100 SXM, with a mean error of 7%. With a quarter of
-// the shapes left out of a fit, its choices on those were 1.9% slower than the fastest on average.
-constexpr double kClockGhz = 1.79;  ///< Under load.
-constexpr double kSoftmaxPerKey = 4.66;
-constexpr double kSoftmaxPerStep = 63.1;
-constexpr double kSoftmaxAmongOthers = 1.41;  ///< Its latency over its cost, among warpgroups.
-constexpr double kSoftmaxAlone = 1.19;        ///< The same, with none.
-constexpr double kStepLatency = 275;
-constexpr double kSoftmaxWeight = 0.978;  ///< Of that limit, in the soft maximum.
-constexpr double kLatencyWeight = 0.878;
-constexpr double kBusyTensorSlowdown = 1.1;  ///< With all SMs at work, the clock falls.
-constexpr double kIdleTensorSlowdown = 1.02;
-constexpr double kBlocksSlowdown = 1.05;  ///< If several share an SM.
-constexpr double kPanelRow = 2.96;        ///< TMA's time for 128 bytes.
-constexpr double kPartPanelRow = 2.7;     ///< For a row that does not fill its last panel.
-constexpr double kSplitSectorRow = 3.83;  ///< For a row that ends within a 32-byte sector.
-constexpr double kLoneLoadShare = 0.792;  ///< Of those times, when few SMs are loading.
-constexpr double kJob = 437;
-constexpr double kFirstSoftmax = 0.587;  ///< More for a job's first step, as a share of a softmax.
-constexpr double kFirstSoftmaxContention = 0.37;
-constexpr double kStagedColumn = 0.575;  ///< Of the result.
-constexpr double kDirectColumn = 7.58;
-constexpr double kQueryRowWeight = 1.13;
-constexpr double kHandover = 483;
-constexpr double kStorePart = 1590;
-constexpr double kStorePartColumn = 5.83;
-constexpr double kMergePart = 629;
-constexpr double kMergePartColumn = 0.74;
-constexpr double kLaunchUs = 1.97;
-constexpr double kFillSteps = 0.755;
-constexpr double kBandwidthShare = 0.825;
+using Rates = decltype(Costs::attention_hopper);
 
 /// The larger of some limits, and a little more where they are close.
 double soft_max(double a, double b, double c = 0) {
@@ -61,40 +32,36 @@ double products(const Config& c) {
 }
 
 /// One warpgroup's softmax. What the options add is an estimate.
-double softmax(const Config& c) {
+double softmax(const Rates& k, const Config& c) {
   constexpr double kMaskPerStep = 70;
   const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0
                       : c.mask_stages == 0                     ? 14
                       : c.mask_dtype == Scalar::boolean        ? 4.5
                                                                : 2;
-  return c.own_keys() * (kSoftmaxPerKey + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
-         kSoftmaxPerStep + (mask > 0 ? kMaskPerStep : 0);
+  return c.own_keys() * (k.softmax_per_key + (c.softcap ? 4 : 0) + (c.alibi ? 1.5 : 0) + mask) +
+         k.softmax_per_step + (mask > 0 ? kMaskPerStep : 0);
 }
 
 /// A step of `groups` warpgroups: the tensor cores, the softmax units, or one warpgroup's latency.
-double step(const Config& c, int groups, double tensor_slowdown) {
-  const double latency =
-      products(c) + softmax(c) * (groups > 1 ? kSoftmaxAmongOthers : kSoftmaxAlone) + kStepLatency;
-  return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(c) * kSoftmaxWeight,
-                  latency * kLatencyWeight) *
-         (c.blocks > 1 ? kBlocksSlowdown : 1);
+double step(const Rates& k, const Config& c, int groups, double tensor_slowdown) {
+  const double latency = products(c) +
+                         softmax(k, c) * (groups > 1 ? k.softmax_among_others : k.softmax_alone) +
+                         k.step_latency;
+  return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(k, c) * k.softmax_weight,
+                  latency * k.latency_weight) *
+         (c.blocks > 1 ? k.blocks_slowdown : 1);
 }
 
 /// The loader looks a step's pages up, and then issues their boxes, or their keys, one at a time.
-double gathers(const AttentionProblem& p, const Config& c) {
-  constexpr double kLookUp = 750;
-  constexpr double kBox = 57;
-  constexpr double kGatheredKey = 20;
-  constexpr double kGatheredPanelRow = 2.2;
-  constexpr double kWidenedChannel = 0.145;
+double gathers(const Rates& k, const AttentionProblem& p, const Config& c) {
   if (c.gathered) {
     const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
-    const double widening = c.widens() ? kWidenedChannel * (c.head_dim + c.v_dim) : 0;
-    return c.keys * std::max(kGatheredKey + kGatheredPanelRow * panels, widening);
+    const double widening = c.widens() ? k.widened_channel * (c.head_dim + c.v_dim) : 0;
+    return c.keys * std::max(k.gathered_key + k.gathered_panel_row * panels, widening);
   }
   if (!c.paged) return 0;
   const int boxes = c.keys / std::gcd(p.kv_extent, c.keys);
-  return kLookUp + kBox * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
+  return k.look_up + k.box * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
 }
 
 }  // namespace
@@ -123,11 +90,14 @@ bool scans_mask(const AttentionProblem& p, const DeviceModel& device) {
 ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
                    const portable::AttentionTiling& tiling, const DeviceModel& device) {
   const AttentionProblem p = with_assumed_lengths(problem);
-  const double us = 1e-3 / kClockGhz;
+  const Rates& k = costs_on(device).attention_hopper;
+  const double us = 1e-3 / k.clock_ghz;
   const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
   const bool splits_sectors = p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0;
-  const double row = splits_sectors ? kSplitSectorRow : odd_rows ? kPartPanelRow : kPanelRow;
+  const double row = splits_sectors ? k.split_sector_row
+                     : odd_rows     ? k.part_panel_row
+                                    : k.panel_row;
   const double boxes = c.blocks * c.keys * panels * row;
 
   // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
@@ -141,30 +111,31 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const double part_share =
       tiles == 1 || waves >= 2 ? std::pow(tiles, is_causal_prompt(p) ? -2 : -1) : 0;
   // All of a tile's warpgroups run each step that a prepared mask admits to any of them.
-  constexpr double kSparseRowGroup = 0.05;
-  const double waste = c.sparse ? 1 + kSparseRowGroup * (c.row_groups - 1) : 1;
+  const double waste = c.sparse ? 1 + k.sparse_row_group * (c.row_groups - 1) : 1;
   const auto mean_step = [&](double slowdown, double least) {
-    return waste * std::lerp(soft_max(step(c, c.warpgroups_on_sm(), slowdown), least),
-                             soft_max(step(c, part_groups * c.blocks, slowdown), least),
+    return waste * std::lerp(soft_max(step(k, c, c.warpgroups_on_sm(), slowdown), least),
+                             soft_max(step(k, c, part_groups * c.blocks, slowdown), least),
                              part_share);
   };
 
-  const double result = c.v_dim * (c.staged_stores ? kStagedColumn : kDirectColumn);
+  const double result = c.v_dim * (c.staged_stores ? k.staged_column : k.direct_column);
   double item =
-      kJob + kFirstSoftmax * softmax(c) * std::pow(c.warpgroups_on_sm(), kFirstSoftmaxContention) +
+      k.job +
+      k.first_softmax * softmax(k, c) * std::pow(c.warpgroups_on_sm(), k.first_softmax_contention) +
       result;
-  item += kQueryRowWeight * c.blocks * c.rows() * panels * row;
-  if (c.key_groups > 1) item += kHandover;
-  const double step_clocks = mean_step(kBusyTensorSlowdown, std::max(boxes, gathers(p, c)));
+  item += k.query_row_weight * c.blocks * c.rows() * panels * row;
+  if (c.key_groups > 1) item += k.handover;
+  const double step_clocks = mean_step(k.busy_tensor_slowdown, std::max(boxes, gathers(k, p, c)));
   const double part = c.row_groups * c.v_dim;
   return {.step_us = step_clocks * us,
           .item_us = item * us,
-          .store_part_us = (kStorePart + kStorePartColumn * part) * us,
-          .merge_part_us = (kMergePart + kMergePartColumn * part) * us,
-          .launch_us = kLaunchUs + kFillSteps * step_clocks * us,
-          .floor_us = memory_floor_us(problem, device) / kBandwidthShare,
-          .lone_step_us =
-              mean_step(kIdleTensorSlowdown, std::max(kLoneLoadShare * boxes, gathers(p, c))) * us,
+          .store_part_us = (k.store_part + k.store_part_column * part) * us,
+          .merge_part_us = (k.merge_part + k.merge_part_column * part) * us,
+          .launch_us = k.launch_us + k.fill_steps * step_clocks * us,
+          .floor_us = memory_floor_us(problem, device) / k.bandwidth_share,
+          .lone_step_us = mean_step(k.idle_tensor_slowdown,
+                                    std::max(k.lone_load_share * boxes, gathers(k, p, c))) *
+                          us,
           .steps_vary = c.sparse || (part_groups < c.warpgroups() && tiles > 1)};
 }
 

@@ -55,15 +55,16 @@ std::optional<Config> fit(Config config, const Multiprocessor& unit) {
 }
 
 void estimate(MatmulChoice& build, const Config& c, const Multiprocessor& unit) {
+  const auto& k = unit.costs().matmul_ampere;
   const double outputs = c.rows * c.columns;
   const double line_bytes = c.depth * bytes_of(c.dtype);
-  const double product_us = unit.product_us(2 * outputs * c.depth, c.dtype);
+  const double product_us = k.product_weight * unit.product_us(2 * outputs * c.depth, c.dtype);
   const double shared_us =
       unit.shared_us(line_bytes * (c.rows * (c.column_warps + 1) + c.columns * (c.row_warps + 1)));
-  const double busy_us =
-      std::max(product_us + 0.7 * shared_us, unit.load_us(line_bytes * (c.rows + c.columns)));
-  unit.set_costs(build, c, busy_us, std::max(1.3 * busy_us, unit.kLatencyUs / (c.stages - 1)),
-                 outputs);
+  const double busy_us = std::max(product_us + k.shared_weight * shared_us,
+                                  k.load_weight * unit.load_us(line_bytes * (c.rows + c.columns)));
+  unit.set_costs(k, build, c, busy_us,
+                 std::max(k.lone_step * busy_us, k.refill_us / (c.stages - 1)), outputs);
 }
 
 cuda::KernelSource source_of(const Config& config) {

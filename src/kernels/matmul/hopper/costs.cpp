@@ -1,6 +1,4 @@
-// The constants come from least-squares fits to the logarithms of times measured on an H100 SXM,
-// over the candidates of random shapes; README.md has the method. Times are in
-// microseconds and sizes in megabytes.
+// Times are in microseconds and sizes in megabytes.
 #include "kernels/matmul/hopper/plan.h"
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include <utility>
 
 #include "schedule/clusters.h"
+#include "schedule/costs.h"
 
 namespace foveal::planner {
 namespace {
@@ -20,53 +19,11 @@ using portable::MatmulProblem;
 using portable::Scalar;
 using portable::TileShape;
 using Config = portable::HopperMatmulConfig;
+using Rates = decltype(Costs::matmul_hopper);
 
-// A step on the tensor cores, as a share of the data sheet's time.
-constexpr double kTensorShare = 0.904;
-constexpr double kThrottling = 0.192;        ///< More, as the clock drops with every unit busy.
-constexpr double kLoadThrottling = 3.8;      ///< Likewise, times the loads for each product.
-constexpr double kRereadThrottling = 4.16;   ///< Likewise, over the columns that share a's reads.
-constexpr double kMulticastStalls = 0.0121;  ///< More, if blocks wait for each other's stages.
-// A step's loop and loads.
-constexpr double kLoop = 0.0441;
-constexpr double kWgmmaLatency = 0.00959;  ///< Of each instruction on one accumulator.
-constexpr double kFillPerMb = 1.27;        ///< Into one block's shared memory.
-constexpr double kRefill = 0.622;          ///< A stage's latency, over the spare stages.
-constexpr double kL2PerMb = 0.896;         ///< Out of L2, into one group of units.
-constexpr double kMemoryShare = 1.03;      ///< Of the data sheet's time.
-constexpr double kFewBlocks = 0.0466;      ///< More, as the share of idle units goes to 1.
 // Repeated fetches from one group of units are merged on their way to L2.
 constexpr int kGroupUnits = 16;
-constexpr double kGroups = 7.5;    ///< One of the eight is half the size.
-constexpr double kMerged = 0.731;  ///< The share that is.
-// More out of L2 for a box's row that straddles two lines, and for one that also splits a sector.
-constexpr double kStraddle = 0.297;
-constexpr double kSector = 0.0695;
-constexpr double kMisalignedFill = 38.4;  ///< Their weight in the block's own fill.
-// An item.
-constexpr double kItem = 0.012;
-constexpr double kBoxesPerMb = 7.66;         ///< Of sums, as are the other rates from here on.
-constexpr double kWaitingBoxesPerMb = 8.24;  ///< More, for those that must wait for a buffer.
-constexpr double kPairsPerMb = 15.1;
-constexpr double kElementsPerMb = 22.2;
-constexpr double kLayerMerge = 0.111;
-constexpr double kLayerMergePerMb = 21.7;  ///< Into one block.
-// Parts.
-constexpr double kCountIn = 1.39;
-constexpr double kStorePartPerMb = 12.9;
-constexpr double kLoadPartPerMb = 14;
-constexpr double kSecondLaunch = 1.22;
-constexpr double kStoreAllPerMb = 12;    ///< For one block, while all the others store too.
-constexpr double kMergeAllPerMb = 0.22;  ///< Over the whole device.
-// A launch.
-constexpr double kLaunch = 1.64;
-constexpr double kClusterLaunchPerBlock = 0.00903;
-constexpr double kLate = 0.139;      ///< More, if it does not overlap with the next.
-constexpr double kLateMerge = 1.02;  ///< Or if its merge does not.
-constexpr double kCrowded = 0.261;   ///< With over half the units, it cannot start beside its like.
-constexpr double kFirstStagePerMb = 0.809;
-constexpr double kLastBoxesPerMb = 2.87;  ///< Of the last warpgroup, which no later work hides.
-
+constexpr double kGroups = 7.5;  ///< One of the eight is half the size.
 constexpr double kMb = 1e6;
 
 /// What a block loads of one operand in a step, if it has `size` of the tile's extent.
@@ -82,11 +39,12 @@ double full_step_mb(const MatmulProblem& p, const Config& c) {
 
 /// How much longer L2 takes over the rows of an operand's boxes than over whole lines. `array` has
 /// k on `dim`.
-double misalignment(const portable::Array& array, const TileShape& shape) {
+double misalignment(const Rates& k, const portable::Array& array, const TileShape& shape) {
   constexpr portable::i64 kLine = TileShape::kRowBytes;
   const portable::i64 elements = shape.transposed ? std::gcd(array.dim, shape.extent) : array.seq;
   const portable::i64 alignment = std::gcd(elements * portable::bytes_of(shape.dtype), kLine);
-  return kStraddle * (1 - static_cast<double>(alignment) / kLine) + (alignment <= 16 ? kSector : 0);
+  return k.straddle * (1 - static_cast<double>(alignment) / kLine) +
+         (alignment <= 16 ? k.sector : 0);
 }
 
 /// Of the boxes that some consecutive tiles load, about what share are different ones.
@@ -119,13 +77,14 @@ Distinct distinct_in_group(const HopperMatmulRun& run) {
 }
 
 /// The share of an operand's loads that L2 serves. What is multicast is merged no further.
-double served_by_l2(double distinct, int multicast_to) {
-  return multicast_to > 1 ? 1.0 / multicast_to : 1 - kMerged * (1 - distinct);
+double served_by_l2(const Rates& k, double distinct, int multicast_to) {
+  return multicast_to > 1 ? 1.0 / multicast_to : 1 - std::min(k.merged, 1.0) * (1 - distinct);
 }
 
 /// Each resource alone would allow some time. The loads' delays compound, as a 3-norm, and hide
 /// behind the tensor cores better than behind each other, as a 6-norm.
 double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
+  const Rates& k = costs_on(device).matmul_hopper;
   const Config& c = run.config;
   const portable::MatmulTiling& t = run.tiling;
   const bool multicasts = c.cluster_tiles() > 1;
@@ -136,27 +95,28 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   // Under 64 columns, reading a from shared memory takes longer than multiplying it.
   const double flops = 2.0 * c.rows * std::max(c.columns, 32 + c.columns / 2) * c.depth;
   const double busy = blocks / device.compute_units * rows * columns / (c.rows * c.columns);
-  const double throttling = kThrottling +
-                            kLoadThrottling * std::min(1.0 / c.rows + 1.0 / c.columns, 0.02) +
-                            kRereadThrottling / std::max(c.columns, 64);
-  const double tensor = flops * device.compute_units / (device.matrix_tflops * kMb) *
-                        (kTensorShare + throttling * busy + (multicasts ? kMulticastStalls : 0));
-  const double issue = kLoop + kWgmmaLatency * c.row_blocks() * c.depth / 16;
-  const double a_extra = misalignment(p.a, c.a_shape());
-  const double b_extra = misalignment(portable::transposed(p).a, c.b_shape());
-  const double fill = kFillPerMb * (step_mb(c.a_shape(), std::min(p.m, c.rows)) *
-                                        (1 + kMisalignedFill * a_extra / c.cluster_columns) +
-                                    step_mb(c.b_shape(), std::min(p.n, c.columns)) *
-                                        (1 + kMisalignedFill * b_extra / c.cluster_rows));
-  const double latency = kRefill / (c.stages - 2);
+  const double throttling = k.throttling +
+                            k.load_throttling * std::min(1.0 / c.rows + 1.0 / c.columns, 0.02) +
+                            k.reread_throttling / std::max(c.columns, 64);
+  const double tensor =
+      flops * device.compute_units / (device.matrix_tflops * kMb) *
+      (k.tensor_share + throttling * busy + (multicasts ? k.multicast_stalls : 0));
+  const double issue = k.loop + k.wgmma_latency * c.row_blocks() * c.depth / 16;
+  const double a_extra = misalignment(k, p.a, c.a_shape());
+  const double b_extra = misalignment(k, portable::transposed(p).a, c.b_shape());
+  const double fill = k.fill_per_mb * (step_mb(c.a_shape(), std::min(p.m, c.rows)) *
+                                           (1 + k.misaligned_fill * a_extra / c.cluster_columns) +
+                                       step_mb(c.b_shape(), std::min(p.n, c.columns)) *
+                                           (1 + k.misaligned_fill * b_extra / c.cluster_rows));
+  const double latency = k.refill / (c.stages - 2);
   const Distinct group = distinct_in_group(run);
   const int in_busiest_group =
       std::min(static_cast<int>(std::ceil(run.workers / kGroups)), kGroupUnits / c.cluster());
   const double l2 =
-      kL2PerMb * in_busiest_group * c.cluster() *
-      ((1 + a_extra) * step_mb(c.a_shape(), rows) * served_by_l2(group.a, c.cluster_columns) +
-       (1 + b_extra) * step_mb(c.b_shape(), columns) * served_by_l2(group.b, c.cluster_rows));
-  const double memory = (kMemoryShare + kFewBlocks * (1 - blocks / device.compute_units)) *
+      k.l2_per_mb * in_busiest_group * c.cluster() *
+      ((1 + a_extra) * step_mb(c.a_shape(), rows) * served_by_l2(k, group.a, c.cluster_columns) +
+       (1 + b_extra) * step_mb(c.b_shape(), columns) * served_by_l2(k, group.b, c.cluster_rows));
+  const double memory = (k.memory_share + k.few_blocks * (1 - blocks / device.compute_units)) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
   const auto cubed = [](double x) { return x * x * x; };
@@ -164,21 +124,22 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
   return std::cbrt(std::sqrt(loads * loads + cubed(tensor * tensor)));
 }
 
-double access_us_per_mb(MatmulAccess access) {
-  if (is_boxes(access)) return kBoxesPerMb;
-  return access == MatmulAccess::pairs ? kPairsPerMb : kElementsPerMb;
+double access_us_per_mb(const Rates& k, MatmulAccess access) {
+  if (is_boxes(access)) return k.boxes_per_mb;
+  return access == MatmulAccess::pairs ? k.pairs_per_mb : k.elements_per_mb;
 }
 
 /// Loads of c are taken to cost what stores of the same shape do.
-double finish_us_per_mb(const HopperMatmulRun& run) {
+double finish_us_per_mb(const Rates& k, const HopperMatmulRun& run) {
   const Config& c = run.config;
-  double store = access_us_per_mb(c.store);
+  double store = access_us_per_mb(k, c.store);
   if (c.stores_boxes()) {
     const double waiting = 1 - 1.0 * (c.box_buffers + c.held_boxes()) / c.boxes(c.out);
     const double before_last = 1 - 1.0 / portable::ceil_div(run.tiling.count, run.workers);
-    store = (store + kWaitingBoxesPerMb * waiting * before_last) * portable::bytes_of(c.out) / 2;
+    store =
+        (store + k.waiting_boxes_per_mb * waiting * before_last) * portable::bytes_of(c.out) / 2;
   }
-  return store + (c.c != Scalar::none ? access_us_per_mb(c.c_access) : 0);
+  return store + (c.c != Scalar::none ? access_us_per_mb(k, c.c_access) : 0);
 }
 
 }  // namespace
@@ -204,31 +165,32 @@ int cheapest_band(const MatmulProblem& problem, const Config& config, int worker
 
 ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRun& run,
                               const DeviceModel& device) {
+  const Rates& k = costs_on(device).matmul_hopper;
   const Config& c = run.config;
   const double sums_mb = 4.0 * c.rows * c.columns / kMb;
   const double warpgroup_mb = sums_mb / c.warpgroups();
 
   ItemCosts costs{.step_us = step_us(problem, run, device),
-                  .item_us = kItem,
-                  .launch_us = kLaunch + kFirstStagePerMb * full_step_mb(problem, c) +
-                               kClusterLaunchPerBlock * c.cluster(),
+                  .item_us = k.item,
+                  .launch_us = k.launch + k.first_stage_per_mb * full_step_mb(problem, c) +
+                               k.cluster_launch_per_block * c.cluster(),
                   .floor_us = run.floor_us};
-  if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += kCrowded;
-  if (c.stores_boxes()) costs.launch_us += kLastBoxesPerMb * warpgroup_mb;
+  if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += k.crowded;
+  if (c.stores_boxes()) costs.launch_us += k.last_boxes_per_mb * warpgroup_mb;
   if (c.cluster_depth > 1) {
-    costs.item_us += kLayerMerge + kLayerMergePerMb * warpgroup_mb * c.inboxes();
+    costs.item_us += k.layer_merge + k.layer_merge_per_mb * warpgroup_mb * c.inboxes();
   }
   if (c.admits_late != 0) {
-    costs.launch_us += c.merge == MatmulMerge::second_launch ? kLateMerge : kLate;
+    costs.launch_us += c.merge == MatmulMerge::second_launch ? k.late_merge : k.late;
   }
   if (c.merge == MatmulMerge::second_launch) {
-    costs.launch_us += kSecondLaunch;
-    costs.store_part_us = kStoreAllPerMb * sums_mb;
-    costs.merge_part_us = kMergeAllPerMb * sums_mb * c.cluster_tiles() * run.tiling.count;
+    costs.launch_us += k.second_launch;
+    costs.store_part_us = k.store_all_per_mb * sums_mb;
+    costs.merge_part_us = k.merge_all_per_mb * sums_mb * c.cluster_tiles() * run.tiling.count;
   } else {
-    costs.item_us += finish_us_per_mb(run) * sums_mb;
-    costs.store_part_us = kCountIn + kStorePartPerMb * sums_mb;
-    costs.merge_part_us = kLoadPartPerMb * sums_mb;
+    costs.item_us += finish_us_per_mb(k, run) * sums_mb;
+    costs.store_part_us = k.count_in + k.store_part_per_mb * sums_mb;
+    costs.merge_part_us = k.load_part_per_mb * sums_mb;
   }
   return costs;
 }
