@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeVar
 
 from foveal import _core
+from foveal._rope_config import read_config
 
 _Array = TypeVar("_Array")
 
@@ -83,21 +84,27 @@ class Rope:
         *,
         layer_type: str | None = None,
         lengths: tuple[int, int] | None = None,
-        interleaved: bool = False,
+        interleaved: bool | None = None,
     ) -> Rope:
         """The RoPE of a transformers config, or of the dictionary in a config.json.
+
+        A model whose rotation is not known is refused.
 
         Args:
             layer_type: Such as "sliding_attention", where the settings differ between layers.
             lengths: The shortest and the longest that the sequences are, before and after any
                 move. Types whose frequencies change with length ("dynamic", "longrope") need it,
                 and are refused if they change in that range.
-            interleaved: A config does not say which channels pair up.
+            interleaved: By default, channels pair up as in the keys that transformers caches.
         """
-        from foveal._rope_config import read_config  # It builds on this class.
-
         try:
-            return replace(read_config(config, layer_type, lengths), interleaved=interleaved)
+            own = read_config(config, layer_type, lengths)
+            return Rope(
+                own.frequencies,
+                magnitude=own.magnitude,
+                position_limit=own.position_limit,
+                interleaved=own.interleaved if interleaved is None else interleaved,
+            )
         except (TypeError, ValueError) as error:
             error.args = (f"Rope.from_config: {error}",)
             raise

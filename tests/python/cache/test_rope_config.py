@@ -1,16 +1,20 @@
 """Rope.from_config, against transformers' own frequencies."""
 
+import copy
 import itertools
 import runpy
 from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from transformers import Gemma4TextConfig, LlamaConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from transformers.models.gemma4.modeling_gemma4 import Gemma4TextRotaryEmbedding
 
+import foveal
 from foveal import Rope
+from integrations import rotations
 
 SCALED = {"factor": 4.0, "original_max_position_embeddings": 1024}
 LONGROPE = {
@@ -19,6 +23,7 @@ LONGROPE = {
     "long_factor": [2 + i / 10 for i in range(32)],
     **SCALED,
 }
+MSCALES = {"short_mscale": 1.25, "long_mscale": 1.5}
 DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
 
 
@@ -115,6 +120,53 @@ def test_frequencies_that_change_are_refused(parameters, lengths, message):
 def test_frequencies_that_would_change_limit_the_positions():
     assert Rope.from_config(config_with(DYNAMIC), lengths=(1, 9)).position_limit == 4096
     assert Rope.from_config(config_with(LONGROPE), lengths=(1, 9)).position_limit == 1024
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "pairs", "length"),
+    [
+        ("hunyuan_v1_dense", {"head_dim": 64, "rope_parameters": DYNAMIC | {"alpha": 1e3}}, 32, 9),
+        ("mistral4", {}, 32, 9),
+        ("phimoe", {"hidden_size": 2048, "rope_parameters": LONGROPE | MSCALES}, 32, 9),
+        ("phimoe", {"hidden_size": 2048, "rope_parameters": LONGROPE | MSCALES}, 32, 2000),
+        ("jetmoe", {}, 64, 9),
+        ("nanochat", {}, 64, 9),
+        ("cohere", {}, 64, 9),
+        ("llama", {"partial_rotary_factor": 0.5}, 64, 9),
+    ],
+)
+def test_a_models_own_rules(kind, settings, pairs, length):
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(settings))
+    cos, sin = rotations.embedded(config, None, length)
+    x = torch.randn(1, 1, 3, 2 * pairs)
+    expected, _ = rotations.code_of(type(config))["apply_rotary_pos_emb"](x, x, cos, sin)
+    for source in (config, config.to_dict()):
+        rope = Rope.from_config(source, lengths=(length, length))
+        assert len(rope.frequencies) == pairs
+        actual = foveal.apply_rope(x[0, 0, :2, None], torch.tensor([0, rotations.POSITION]), rope)
+        torch.testing.assert_close(actual[:, 0], expected[0, 0, :2], rtol=0, atol=1e-5)
+
+
+def test_the_pairing_can_be_chosen():
+    config = {"model_type": "cohere", "head_dim": 8, "rope_theta": 1e4}
+    assert not Rope.from_config(config, interleaved=False).interleaved
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "next_years"}, "model type 'next_years' is not known"),
+        ({"model_type": "dinov3_vit"}, "is not one that a Rope describes"),
+        ({"rope_scaling": {"rope_type": "linear", "factor": 2, "beta": 3}}, "parameter 'beta'"),
+        ({"model_type": "glm"}, "no partial_rotary_factor, and glm has a default"),
+        ({"model_type": "falcon", "alibi": True}, "has no RoPE"),
+        ({"model_type": "cohere2"}, "full_attention layers have no RoPE"),
+        ({"model_type": "granite_swa", "layer_rope_theta": [1e4, 1e6]}, "bases of their own"),
+    ],
+)
+def test_a_rotation_that_is_not_known_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Rope.from_config({"head_dim": 8, "rope_theta": 1e4} | settings, layer_type="full_attention")
 
 
 @pytest.mark.download

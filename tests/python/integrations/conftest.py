@@ -1,3 +1,4 @@
+import collections
 import warnings
 
 import pytest
@@ -36,3 +37,28 @@ def calls(monkeypatch):
 
     monkeypatch.setattr(foveal, "attention", attention)
     return seen
+
+
+@pytest.fixture(scope="module")
+def offline():
+    """Some default configs fetch their backbone's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        yield
+
+
+@pytest.fixture
+def outcome(request):
+    """Takes a few words on how a sweep's test passed. They are counted at the end of the run."""
+    return lambda words: request.node.user_properties.append(("outcome", words))
+
+
+def pytest_terminal_summary(terminalreporter):
+    counts = collections.Counter(
+        (report.nodeid.partition("::")[2].partition("[")[0], words)
+        for report in terminalreporter.stats.get("passed", ())
+        for name, words in report.user_properties
+        if name == "outcome"
+    )
+    for (test, words), count in sorted(counts.items()):
+        terminalreporter.write_line(f"{test}: {count} {words}")
