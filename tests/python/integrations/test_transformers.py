@@ -10,74 +10,17 @@ from transformers import DynamicCache, EncoderDecoderCache
 
 from foveal.integrations import HandBackWarning
 from foveal.integrations.transformers import BeamCache
+from integrations.model_pairs import (
+    CONFIGS,
+    PADDING,
+    assert_close,
+    assert_same_generation,
+    batch,
+    pair_of,
+)
+from integrations.tiny_models import traced
 
-VOCABULARY = 61
-TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
-SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
-# Large weights make attention sharp, so that a wrong key shows.
-ENCODER = TOKENS | SIZES | {"num_attention_heads": 4, "initializer_range": 0.3}
-DECODER = ENCODER | {"num_key_value_heads": 2, "head_dim": 8}
-WINDOWED = DECODER | {"sliding_window": 5}
-CONFIGS = {
-    "llama": DECODER,
-    "mistral": WINDOWED,
-    "gemma2": WINDOWED | {"attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 4},
-    "gpt_oss": WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 1},
-    "gpt2": TOKENS | {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3},
-    "gemma4_text": WINDOWED
-    | {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
-    | {"num_kv_shared_layers": 2, "global_head_dim": 8, "hidden_size_per_layer_input": 0},
-    "bloom": TOKENS | {"hidden_size": 32, "n_layer": 2, "n_head": 4},
-    "bert": ENCODER,
-    "modernbert": ENCODER | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2},
-    "t5": TOKENS
-    | {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 4}
-    | {"decoder_start_token_id": 0},
-}
 DECODERS = ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"]
-OTHER_DECODERS = """biogpt cohere2 exaone4 gemma gemma3_text glm4 gpt_neox granite lfm2 llama4_text
-    mixtral olmo2 olmo3 opt phi phi3 qwen2 qwen3 qwen3_moe smollm3 starcoder2"""
-OTHER_SIZES = {
-    **dict.fromkeys(("moe_intermediate_size", "intermediate_size_mlp", "ffn_dim"), 16),
-    **dict.fromkeys(("num_experts", "num_local_experts", "attention_chunk_size"), 4),
-    "num_experts_per_tok": 2,
-    "word_embed_proj_dim": 32,
-}
-PADDING = {
-    "none": [[1] * 9] * 3,
-    "left": [[1] * 9, [0] * 3 + [1] * 6, [0] * 7 + [1] * 2],
-    "right": [[1] * 9, [1] * 6 + [0] * 3, [1] * 2 + [0] * 7],
-    "holes": [[1] * 9, [1, 0, 0, 1, 1, 0, 1, 1, 1], [0, 1, 1, 1, 1, 1, 1, 0, 1]],
-}
-
-
-def pair_of(kind, auto=transformers.AutoModelForCausalLM):
-    """The same weights with eager attention and with foveal."""
-    eager, ours = (
-        auto.from_config(
-            transformers.AutoConfig.for_model(kind, **CONFIGS[kind]), attn_implementation=name
-        ).eval()
-        for name in ("eager", "foveal")
-    )
-    ours.load_state_dict(eager.state_dict())
-    return eager, ours
-
-
-def batch(padding="none"):
-    mask = torch.tensor(PADDING[padding])
-    return {"input_ids": torch.randint(2, VOCABULARY, mask.shape) * mask, "attention_mask": mask}
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=2e-4, atol=2e-4)
-
-
-def assert_same_generation(eager, ours, inputs, our_options=None, **options):
-    options |= {"max_new_tokens": 6, "return_dict_in_generate": True, "output_logits": True}
-    expected = eager.generate(**inputs, **options)
-    actual = ours.generate(**inputs, **options, **(our_options or {}))
-    assert actual.sequences.tolist() == expected.sequences.tolist()
-    assert_close(actual.logits, expected.logits)
 
 
 @pytest.mark.parametrize("padding", PADDING)
@@ -110,17 +53,6 @@ def test_generation(kind, beams, padding, cache, device, calls):
     assert padding == "holes" or not any("mask" in call for call in calls)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("kind", OTHER_DECODERS.split())
-def test_other_decoders(kind, calls, monkeypatch):
-    names = transformers.AutoConfig.for_model(kind).to_dict()
-    sizes = {name: size for name, size in (WINDOWED | OTHER_SIZES).items() if name in names}
-    monkeypatch.setitem(CONFIGS, kind, sizes)
-    cache = {"past_key_values": BeamCache()}
-    assert_same_generation(*pair_of(kind), batch("left"), cache, num_beams=2)
-    assert len(calls) == 12
-
-
 @pytest.mark.parametrize("padding", ["none", "right", "holes"])
 @pytest.mark.parametrize("tables", [False, True])
 def test_position_bias_and_cross_attention(tables, padding, device, calls):
@@ -141,16 +73,49 @@ def test_a_prompt_in_two_parts(kind, cache, device):
     assert_close(logits, eager(**inputs).logits[:, 7:])
 
 
-@pytest.mark.parametrize("by", ["position_ids", "cu_seq_lens"])
-def test_packed_sequences(by, device):
-    eager, ours = pair_of("mistral")
-    parts = [torch.randint(VOCABULARY, (1, length)) for length in (7, 3)]
-    options = {"position_ids": torch.tensor([[*range(7), *range(3)]]), "use_cache": False}
-    if by == "cu_seq_lens":
-        bounds = torch.tensor([0, 7, 10], dtype=torch.int32)
-        options |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "use_cache": True}
-    expected = torch.cat([eager(part).logits for part in parts], 1)
-    assert_close(ours(torch.cat(parts, 1), **options).logits, expected)
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+def test_a_static_cache_needs_no_mask_for_its_empty_slots(kind, calls):
+    ours = pair_of(kind, sliding_window=4096)[1]
+    inputs = {"input_ids": torch.randint(2, 9, (1, 64)), "attention_mask": torch.ones(1, 64)}
+    ours.generate(**inputs, cache_implementation="static", max_cache_len=1024, max_new_tokens=2)
+    assert [call["k"].shape[1] for call in calls] == [1024] * 4
+    assert not any("mask" in call for call in calls)
+
+
+@pytest.mark.parametrize(("kind", "padding"), [("bert", "right"), ("mistral", "left")])
+@pytest.mark.parametrize(
+    "tracer", ["jit", *(pytest.param(one, marks=pytest.mark.full) for one in ("export", "make_fx"))]
+)
+def test_a_trace_holds_for_other_padding(tracer, kind, padding, calls):
+    eager, ours = pair_of(kind, transformers.AutoModel, use_cache=False)
+    graph, inputs = traced(ours, batch(), tracer), batch(padding)
+    real = inputs["attention_mask"].bool()
+    calls.clear()
+    assert_close(graph(*inputs.values())[real], eager(**inputs)[0][real])
+    assert len(calls) == 2
+
+
+def test_queries_broadcast_over_the_keys_batch(calls):
+    models = pair_of("blip_2_qformer", transformers.AutoModel)
+    inputs = {"query_embeds": torch.randn(1, 3, 32), "encoder_hidden_states": torch.randn(4, 15, 8)}
+    assert_close(*(model(**inputs)[0] for model in models))
+    assert len(calls) == 3
+
+
+def test_a_model_that_reads_its_mask_gets_sdpas(calls):
+    models = pair_of("nemotron_asr_streaming_encoder", transformers.AutoModel, "sdpa")
+    features = torch.randn(1, 64, 80)
+    warnings.filterwarnings("ignore", "transformers builds a dense mask")
+    assert_close(*(model(features)[0] for model in models))
+    assert len(calls) == 2
+
+
+def test_sparse_attention(calls):
+    warnings.filterwarnings("ignore", "transformers builds a dense mask")
+    assert_same_generation(*pair_of("deepseek_v32"), batch())
+    assert len(calls) == 12
+    with pytest.raises(ValueError, match=r"indices has shape \(1,\)"):
+        pair_of("llama")[1](**batch(), indices=torch.zeros(1))
 
 
 def test_a_users_own_mask(device):
@@ -168,9 +133,9 @@ def test_autocast(device, calls):
     assert [call["q"].dtype for call in calls] == [torch.bfloat16] * 2
 
 
-@pytest.mark.parametrize("static", [False, True])
-def test_compiled_whole(static, calls):
-    eager, ours = pair_of("llama")
+@pytest.mark.parametrize(("kind", "static"), [("mistral", False), ("llama", True)])
+def test_compiled_whole(kind, static, calls):
+    eager, ours = pair_of(kind)
     ours.forward = torch.compile(ours.forward, fullgraph=True, backend="aot_eager")
     inputs = batch("left")
     if static:
@@ -181,41 +146,17 @@ def test_compiled_whole(static, calls):
     assert all(call["mask"].shape[2] == 1 for call in calls if "mask" in call)
 
 
-def test_what_foveal_cannot_do_goes_to_eager_attention(calls):
-    eager, ours = pair_of("gemma2")
-    inputs = batch("left")
-    with pytest.raises(HandBackWarning, match="output_attentions"):
-        ours(**inputs, output_attentions=True)
-    with pytest.warns(HandBackWarning, match="output_attentions"):
-        weights = ours(**inputs, output_attentions=True).attentions
-    assert_close(weights, eager(**inputs, output_attentions=True).attentions)
-
-    with torch.enable_grad(), pytest.warns(HandBackWarning, match="gradient"):
-        for model in (eager, ours):
-            model(**inputs).logits.square().mean().backward()
-    assert_close([p.grad for p in ours.parameters()], [p.grad for p in eager.parameters()])
-
-    with pytest.warns(HandBackWarning, match="dropout is 0.1"):
-        pair_of("gpt2")[1].train()(**inputs)
-    assert not calls
-
-
-def test_a_model_with_attention_of_its_own_gets_eagers_mask():
-    eager, ours = pair_of("bloom")
-    inputs = batch("left")
-    with pytest.warns(HandBackWarning, match="dense mask"):
-        assert_close(ours(**inputs).logits, eager(**inputs).logits)
-
-
-def test_sparse_attention_is_refused():
-    with pytest.raises(ValueError, match="indices is not supported"):
-        pair_of("llama")[1](**batch(), indices=torch.zeros(1))
-
-
 def test_beam_cache_serves_other_attention_too():
     eager, _ = pair_of("llama")
     with pytest.warns(HandBackWarning, match="gathers"):
         assert_same_generation(eager, eager, batch(), {"past_key_values": BeamCache()}, num_beams=3)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_next", "deepseek_v32"])
+def test_beam_cache_refuses_other_state(kind):
+    warnings.simplefilter("ignore", HandBackWarning)
+    with pytest.raises(ValueError, match="BeamCache holds only keys and values"):
+        pair_of(kind)[1].generate(**batch(), max_new_tokens=2, past_key_values=BeamCache())
 
 
 def test_beam_cache_holds_what_a_dynamic_cache_holds(device):

@@ -2,11 +2,12 @@
 
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from foveal.integrations.transformers._attention import attend as _attend
+from foveal.integrations.transformers import _attention, _batching, _loading, _masks
 from foveal.integrations.transformers._beam_cache import BeamCache
-from foveal.integrations.transformers._masks import make_mask as _make_mask
 
 __all__ = ["BeamCache"]
 
-AttentionInterface.register("foveal", _attend)
-AttentionMaskInterface.register("foveal", _make_mask)
+AttentionInterface.register("foveal", _attention.attend)
+AttentionMaskInterface.register("foveal", _masks.make_mask)
+_loading.install()
+_batching.install()

@@ -1,13 +1,13 @@
 """A transformers cache whose keys and values stay where they were written."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from transformers.cache_utils import CacheLayerMixin, DynamicCache
 
 import foveal
-from foveal.integrations.transformers._deferred import defer
+from foveal.integrations.transformers._deferred import Deferred
 
 _SPARE_TOKENS = 256
 
@@ -107,7 +107,7 @@ class _Layer(CacheLayerMixin):  # type: ignore[no-untyped-call]
         if not self._beams.reordered:
             return stored
         scattered = _Scattered(stored, self._beams.table(self.length))
-        return defer(stored, scattered, scattered.gather, "transformers gathers a BeamCache")
+        return Deferred.of(stored, scattered, scattered.gather, "transformers gathers a BeamCache")
 
     @property
     def keys(self) -> Tensor | None:  # type: ignore[override]
@@ -152,6 +152,16 @@ class BeamCache(DynamicCache):
             self.layers.append(_Layer(self._beams))
         layer: _Layer = self.layers[layer_idx]
         return layer.update(key_states, value_states)
+
+    def _refuse_other_state(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            "BeamCache holds only keys and values, and this model keeps other state too (linear "
+            "attention, convolutions or an indexer); leave past_key_values out"
+        )
+
+    has_previous_state = update_conv_state = update_recurrent_state = _refuse_other_state
+    update_indexer = update_compressed_states = _refuse_other_state
+    get_conv_state = get_recurrent_state = get_compression_tail = _refuse_other_state
 
     def _longest(self) -> int:
         return max((layer.length for layer in self.layers), default=0)

@@ -4,46 +4,68 @@ transformers passes masks and cached keys through each model's own code, which m
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
+from transformers.utils.import_utils import is_tracing
 
-from foveal.integrations.torch._hand_back import warn_of_hand_back
+from foveal.integrations.torch._hand_back import is_recorded, warn_of_hand_back
 
 _METADATA: tuple[Any, ...] = (
     Tensor.size,
     Tensor.dim,
-    *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cuda")),
+    Tensor.numel,
+    Tensor.is_floating_point,
+    torch.is_floating_point,
+    *(
+        getattr(Tensor, name).__get__
+        for name in ("shape", "ndim", "dtype", "device", "is_cuda", "requires_grad")
+    ),
 )
 
 
 def _compiler_is_asking() -> bool:
     """torch.compile inspects its inputs' storage and flags before it traces any use of them."""
-    return not torch.compiler.is_compiling() and torch._guards.CompileContext.try_get() is not None
-
-
-def _stays_put(tensor: Tensor, target: object = None, *others: object) -> bool:
-    return not others and isinstance(target, torch.device) and target == tensor.device
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return torch._guards.CompileContext.try_get() is not None
 
 
 class Deferred(Tensor):
     foveal_description: Any
-    """None once the tensor is built: whoever read it may also have changed it."""
+    """None once the model has read the tensor, since it may also have changed it."""
+    _like: Tensor
     _build: Callable[[], Tensor]
     _built: Tensor | None
     _work: str
 
+    @classmethod
+    def of(cls, like: Tensor, description: object, build: Callable[[], Tensor], work: str) -> Self:
+        """Stands for `build()`, which has the shape, dtype and device of `like`."""
+        tensor = like.as_subclass(cls)
+        tensor.foveal_description = description
+        tensor._like, tensor._build, tensor._built, tensor._work = like, build, None, work
+        return tensor
+
     def built(self) -> Tensor:
         if self._built is None:
-            self._built, self.foveal_description = self._build(), None
+            self._built = self._build()
         return self._built
 
     def _read(self) -> Tensor:
-        if self._built is None:
+        if self.foveal_description is not None:
             warn_of_hand_back(self._work, "the model reads it outside foveal's attention")
+            self.foveal_description = None
         return self.built()
+
+    def _unread(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Self | None:
+        """The result of `func`, if it can be told without building."""
+        if func is Tensor.to:
+            probe = self._like.new_empty(0)
+            return self if probe.to(*args, **kwargs) is probe else None
+        return None
 
     @classmethod
     def __torch_function__(
@@ -53,25 +75,25 @@ class Deferred(Tensor):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is Tensor.to and not kwargs and _stays_put(*args):
-            return args[0]  # As layers that share another's keys do.
+        kwargs = kwargs or {}
         if func not in _METADATA and not _compiler_is_asking():
+            if args and isinstance(args[0], Deferred) and description_of(args[0]) is not None:
+                result = args[0]._unread(func, *args[1:], **kwargs)
+                if result is not None:
+                    return result
             args, kwargs = tree_map_only(Deferred, Deferred._read, (args, kwargs))
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **(kwargs or {}))
-
-
-def defer(like: Tensor, description: object, build: Callable[[], Tensor], work: str) -> Deferred:
-    """Stands for `build()`, which has the shape, dtype and device of `like`."""
-    tensor = like.as_subclass(Deferred)
-    tensor.foveal_description = description
-    tensor._build, tensor._built, tensor._work = build, None, work
-    return tensor
 
 
 def description_of(tensor: Tensor | None) -> Any:
     return getattr(tensor, "foveal_description", None)
 
 
-def plain(tensor: Tensor) -> Tensor:
+def is_readable(tensor: Tensor) -> bool:
+    """Whether Python may branch on what a tensor holds. The host's test adds CUDA graphs."""
+    return not (is_recorded(tensor) or is_tracing(tensor) or tensor.is_meta)
+
+
+def plain(tensor: Any) -> Any:
     return tensor.built() if isinstance(tensor, Deferred) else tensor

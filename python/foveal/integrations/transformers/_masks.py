@@ -1,17 +1,45 @@
 """Turns transformers' description of a mask into options of `foveal.attention`, once a step."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from transformers import masking_utils
+from transformers.utils.import_utils import is_jit_tracing
 
-from foveal.integrations.transformers._deferred import defer
+from foveal.integrations.torch._hand_back import is_recorded
+from foveal.integrations.transformers._deferred import Deferred, is_readable
+from foveal.integrations.transformers._host import as_additive, defaults_to_sdpa
 
 _ALL_OF = masking_utils.and_masks().__code__
 _LOOKS_BACK = masking_utils.sliding_window_overlay(1).__code__
 _LOOKS_AROUND = masking_utils.sliding_window_bidirectional_overlay(1).__code__
+
+
+class _DeferredMask(Deferred):
+    def _unread(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Self | None:
+        like, options = self._like, self.foveal_description
+        if func is Tensor.__getitem__:
+            cut = self._queries_cut_by(args[0])
+            if cut is None:
+                return None
+            like = like[:, :, cut:]
+            if "q_offset" in options:
+                options = options | {"q_offset": options["q_offset"] + cut}
+        elif func not in (Tensor.contiguous, Tensor.clone, Tensor.detach):
+            return super()._unread(func, *args, **kwargs)
+        return self.of(like, options, lambda: func(self._build(), *args, **kwargs), self._work)
+
+    def _queries_cut_by(self, index: Any) -> int | None:
+        """How many of the first queries an index leaves out, if it keeps all the rest."""
+        if not isinstance(index, tuple) or not all(isinstance(part, slice) for part in index):
+            return None
+        whole = [range(size) for size in self.shape]
+        kept = [axis[part] for axis, part in zip(whole, index, strict=False)] + whole[len(index) :]
+        cut = len(whole[2]) - len(kept[2])
+        whole[2] = whole[2][cut:]
+        return cut if kept == whole else None
 
 
 def _band_of(function: Any) -> dict[str, Any] | None:
@@ -34,20 +62,42 @@ def _band_of(function: Any) -> dict[str, Any] | None:
     return band
 
 
-def _padding_options(valid: Tensor) -> dict[str, Tensor]:
-    """Padded keys are not even read if each row of `valid`, [batch, keys], is one run."""
+def _padding_options(valid: Tensor, reach: int | None) -> dict[str, Tensor]:
+    """Padded keys are not even read if each row of `valid`, [batch, keys], is one run.
+
+    No query sees a key from `reach` on. It is None in a static cache's steps, whose options must
+    keep their form, or each new one is compiled.
+    """
     mask = {"mask": valid[:, None, None, :]}
-    if torch.compiler.is_compiling() or (
-        valid.is_cuda and torch.cuda.is_current_stream_capturing()
-    ):
+    if not is_readable(valid):
         return mask
-    if valid.all():
+    valid = valid[:, :reach]
+    if reach is not None and valid.all():
         return {}
     starts, lengths = valid.byte().argmax(1), valid.sum(1)
     behind_start = torch.arange(valid.shape[1], device=valid.device) >= starts[:, None]
     if not torch.equal(valid, behind_start & (behind_start.cumsum(1) <= lengths[:, None])):
         return mask
     return {"kv_starts": starts, "kv_lens": lengths}
+
+
+def _options_of(
+    band: dict[str, Any], valid: Tensor | None, offset: Any, shape: tuple[int, ...]
+) -> dict[str, Any]:
+    """`offset` is the first query's position among the keys."""
+    batch_size, _, q_length, kv_length = shape
+    options = dict(band)
+    is_fixed = not isinstance(offset, Tensor)
+    if valid is not None:
+        reach = offset + q_length if is_fixed and "causal" in band else kv_length
+        options |= _padding_options(valid, reach if is_fixed else None)
+    if band and "kv_starts" in options:
+        options["q_offset"] = offset - options["kv_starts"]
+    elif band and not is_fixed:
+        options["q_offset"] = offset.expand(batch_size)
+    elif band and (is_jit_tracing() or offset != kv_length - q_length):
+        options["q_offset"] = offset
+    return options
 
 
 def make_mask(
@@ -60,16 +110,21 @@ def make_mask(
     attention_mask: Tensor | None = None,
     dtype: torch.dtype = torch.float32,
     device: torch.device | str = "cpu",
+    allow_is_causal_skip: bool = False,
     allow_is_bidirectional_skip: bool = False,
+    local_size: int | None = None,
     use_vmap: bool = False,
+    config: Any = None,
     **_: Any,
 ) -> Tensor | None:
-    """Eager attention's additive mask, unbuilt, with the options that mean the same."""
+    """The mask of the model's default attention: unbuilt, if options can say the same."""
     if isinstance(q_offset, Tensor):
-        q_offset = q_offset.clone()  # A static cache counts on in place.
+        # A static cache counts on in place. A prefill can afford to wait for its count.
+        q_offset = int(q_offset) if is_readable(q_offset) and q_length > 1 else q_offset.clone()
+    is_boolean = defaults_to_sdpa(type(config))
 
-    def admitted() -> Any:
-        return masking_utils.sdpa_mask(
+    def build() -> Tensor:
+        admitted: Any = masking_utils.sdpa_mask(
             batch_size=batch_size,
             q_length=q_length,
             kv_length=kv_length,
@@ -81,31 +136,30 @@ def make_mask(
             use_vmap=use_vmap,
             device=device,
         )
-
-    def additive() -> Tensor:
-        zero = torch.zeros((), dtype=dtype, device=device)
-        return torch.where(admitted(), zero, torch.finfo(dtype).min)
+        return admitted if is_boolean else as_additive(admitted, dtype)
 
     band = _band_of(mask_function)
-    options: dict[str, Any] = {"mask": admitted()} if band is None else dict(band)
+    if allow_is_causal_skip and local_size is not None:  # The host's word that it has no overlay.
+        keeps_its_size = not (is_jit_tracing() or torch.compiler.is_exporting())
+        if keeps_its_size and kv_offset == 0 and kv_length < local_size:
+            band = {"causal": True}  # The keys lie in one window or chunk.
+        elif band is None and local_size != getattr(config, "attention_chunk_size", None):
+            band = {"causal": True, "window": (local_size - 1, None)}
+    if band is None:
+        return build()
     valid = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
-    if band is not None and valid is not None:
-        options |= _padding_options(valid[:, kv_offset : kv_offset + kv_length].bool())
-    if band:
-        offset = q_offset - kv_offset
-        if "kv_starts" in options:
-            options["q_offset"] = offset - options["kv_starts"]
-        elif isinstance(offset, Tensor):
-            options["q_offset"] = offset.expand(batch_size)
-        elif offset != kv_length - q_length:
-            options["q_offset"] = offset
+    if valid is not None:
+        valid = valid[:, kv_offset : kv_offset + kv_length].bool()
+    shape = (batch_size, 1, q_length, kv_length)
+    options = _options_of(band, valid, q_offset - kv_offset, shape)
     if not options and allow_is_bidirectional_skip:
         return None
 
-    if torch.compiler.is_compiling():
-        mask: Any = additive()  # The compiler drops it, if nothing reads it.
+    element = torch.zeros((), dtype=torch.bool if is_boolean else dtype, device=device)
+    if is_recorded(element):
+        mask: Any = build()  # The graph drops it, if nothing reads it.
         mask.foveal_description = options
         return mask  # type: ignore[no-any-return]
-    like = torch.full((), torch.nan, dtype=dtype, device=device)
-    like = like.expand(batch_size, 1, q_length, kv_length)
-    return defer(like, options, additive, "transformers builds a dense mask")
+    return _DeferredMask.of(
+        element.expand(shape), options, build, "transformers builds a dense mask"
+    )

@@ -1,0 +1,70 @@
+"""Keywords that choose among the keys, as dense masks. The host's sdpa and eager ignore them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foveal.integrations.transformers._deferred import is_readable
+
+BAND = {"causal", "window", "chunk"}
+"""The options that depend on positions alone."""
+
+
+def restrict(mask: Tensor | None, admitted: Tensor) -> Tensor:
+    if mask is None:
+        return admitted
+    if mask.dtype == torch.bool:
+        return mask & admitted
+    return torch.where(admitted, mask, torch.finfo(mask.dtype).min)
+
+
+def _locate(name: str, bounds: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each token's document and its place there, and each document's length.
+
+    Tokens before and after the bounds count as two more documents.
+    """
+    bounds = bounds.long()
+    edges = torch.cat([bounds.new_zeros(1), bounds, bounds.new_zeros(1) + count])
+    lengths = edges[1:] - edges[:-1]
+    if is_readable(lengths) and (lengths < 0).any():
+        raise ValueError(f"foveal: {name} must rise from 0 to at most {count}, the row's tokens")
+    tokens = torch.arange(count, device=bounds.device)
+    document = torch.searchsorted(bounds, tokens, right=True)
+    return document, tokens - edges[document], lengths
+
+
+def documents(
+    bounds_q: Tensor, bounds_k: Tensor, options: dict[str, Any], q: Tensor, k: Tensor
+) -> Tensor:
+    """The mask under which each document of a row runs alone, with those options."""
+    if bounds_q.ndim != 1 or bounds_q.shape != bounds_k.shape:
+        raise ValueError("foveal: cu_seq_lens_q and cu_seq_lens_k must both be [documents + 1]")
+    of_query, place, q_lengths = _locate("cu_seq_lens_q", bounds_q, q.shape[2])
+    of_key, key, k_lengths = _locate("cu_seq_lens_k", bounds_k, k.shape[2])
+    query = (place + (k_lengths - q_lengths)[of_query])[:, None]
+    admitted = of_query[:, None] == of_key
+    left, right = options.get("window", (None, None))
+    right = 0 if options.get("causal") else right
+    if left is not None:
+        admitted = admitted & (key >= query - left)
+    if right is not None:
+        admitted = admitted & (key <= query + right)
+    if "chunk" in options:
+        admitted = admitted & (key // options["chunk"] == query // options["chunk"])
+    if "kv_starts" in options:
+        slot = torch.arange(k.shape[2], device=k.device) - options["kv_starts"]
+        admitted = admitted & (slot >= 0) & (slot < options.get("kv_lens", k.shape[2]))
+    return restrict(options.get("mask"), admitted[None, None])
+
+
+def listed_keys(indices: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    """Sparse attention's choice, which some models put into the mask only for eager and sdpa."""
+    if indices.ndim != 3 or indices.shape[:2] != (q.shape[0], q.shape[2]):
+        raise ValueError(
+            f"foveal: indices has shape {tuple(indices.shape)}; expected [batch, queries, top_k]"
+        )
+    count = k.shape[2]
+    slots = torch.where((indices >= 0) & (indices < count), indices, count).long()
+    chosen = indices.new_zeros((*indices.shape[:2], count + 1), dtype=torch.bool)
+    return chosen.scatter(2, slots, True)[:, None, :, :count]
