@@ -68,18 +68,18 @@ TEST(Convert, Int8TiesGoToEven) {
 }
 
 TEST(SoftmaxMerge, EmptyPartsStayEmpty) {
-  const SoftmaxPart whole = joined({}, {});
-  EXPECT_EQ(whole.lse(), -infinity());
-  EXPECT_EQ(whole.normaliser(), 0);
-  EXPECT_EQ(SoftmaxPart{}.weight_in(whole), 0);
-  EXPECT_EQ(joined({}, single_logit(3)).lse(), 3);
+  const SoftmaxPart whole = joined({}, {}).whole;
+  EXPECT_EQ(lse_of(whole), -infinity());
+  EXPECT_EQ(close_row(whole).factor, 0);
+  EXPECT_EQ(lse_of(close_row(whole, true, -infinity()).whole), -infinity());
+  EXPECT_EQ(lse_of(close_row(whole, true, 3).whole), 3);
 }
 
 TEST(SoftmaxMerge, TheLowestMaskDoesNotSwallowTheSum) {
   constexpr float kLowest = -3.4028e38F;
   const SoftmaxPart part{kLowest, 300};
-  const SoftmaxPart whole = joined(part, {kLowest, 700});
-  EXPECT_FLOAT_EQ(part.sum * part.weight_in(whole) * whole.normaliser(), 0.3F);
+  const JoinedParts both = joined(part, {kLowest, 700});
+  EXPECT_FLOAT_EQ(part.sum * both.kept * close_row(both.whole).factor, 0.3F);
 }
 
 }  // namespace

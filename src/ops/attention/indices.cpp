@@ -44,11 +44,13 @@ void check_key_count(const AttentionProblem& p, const AttentionOptions& options,
 
 void check_table(const char* name, const AttentionProblem& p, const Indices& table, int batch,
                  int keys_per_entry) {
-  const portable::Range keys = portable::sequence_of(p, batch).keys;
+  const portable::Sequence sequence = portable::sequence_of(p, batch);
+  const portable::Range keys = sequence.keys;
   if (keys.size() == 0) return;
+  const portable::Divisor page_size(keys_per_entry);
   const int last = (keys.end - 1) / keys_per_entry;
   for (int column = keys.begin / keys_per_entry; column <= last; ++column) {
-    if (portable::table_row(p, table, batch, column) < 0) {
+    if (slot_of(p, sequence, column * keys_per_entry, page_size).row < 0) {
       check.fail(name, "[", batch, ", ", column, "] is ", table.at(batch, column),
                  "; expected 0 to ", p.kv_rows - 1);
     }

@@ -39,6 +39,8 @@ struct AttentionProblem {
 
   float scale = 1;
   float softcap = 0;  ///< 0 for none.
+  float inverse_softcap = 0;
+  i32 reserved = 0;
   i32 left = kOpen;
   i32 right = kOpen;  ///< Causal is a right side of 0.
   OffsetRule offset_rule = OffsetRule::bottom_right;

@@ -2,6 +2,7 @@
 // Whatever the index arrays hold, all that is returned here is in bounds.
 #pragma once
 
+#include "base/convert.h"
 #include "ops/attention/problem.h"
 
 namespace foveal::portable {
@@ -75,20 +76,57 @@ struct KeySlot {
   i32 slot = 0;
 };
 
-FOVEAL_INLINE i32 table_row(const AttentionProblem& p, const Indices& table, i32 batch,
-                            i32 column) {
-  const i64 row = table.at(batch, column);
-  return row >= 0 && row < p.kv_rows ? static_cast<i32>(row) : -1;
-}
+enum class KeyStorage { in_place, pages, beams };
 
-/// `key` is one of s.keys; `page_size` divides by p.kv_extent.
+/// Where a sequence's keys are stored. Nothing here branches on what it reads, so that a GPU has
+/// many lookups in flight together.
+template <KeyStorage kStorage>
+class KeyFinder {
+ public:
+  /// `page_size` divides by p.kv_extent.
+  FOVEAL_INLINE KeyFinder(const AttentionProblem& p, const Sequence& s, const Divisor& page_size)
+      : p_(p), page_size_(page_size) {
+    if constexpr (kStorage == KeyStorage::in_place) {
+      first_ = {p.cu_seqlens_k ? 0 : s.batch, s.kv_base};
+    } else {
+      entries_ = static_cast<const u32*>(table().data) + s.batch * table().row * words();
+    }
+  }
+
+  /// A key that is `needed` is one of the sequence's. Any other has no row.
+  [[nodiscard]] FOVEAL_INLINE KeySlot find(i32 key, bool needed = true) const {
+    if constexpr (kStorage == KeyStorage::in_place) {
+      return {needed ? first_.row : -1, first_.slot + key};
+    } else {
+      constexpr bool kBeams = kStorage == KeyStorage::beams;
+      const i32 column = kBeams ? key : page_size_.quotient(key);
+      const u32* entry =
+          entries_ + static_cast<u32>(needed ? column : 0) * (table().column * words());
+      const u32 low = read_element<u32>(entry, 0);
+      const u32 high = read_element<u32>(entry, words() - 1) * (words() - 1);
+      const bool good = needed & (high == 0) & (low < static_cast<u32>(p_.kv_rows));
+      return {good ? static_cast<i32>(low) : -1, kBeams ? key : key - column * page_size_.value};
+    }
+  }
+
+ private:
+  [[nodiscard]] FOVEAL_INLINE const Indices& table() const {
+    return kStorage == KeyStorage::beams ? p_.beam_table : p_.page_table;
+  }
+  [[nodiscard]] FOVEAL_INLINE i32 words() const { return table().dtype == Scalar::i64 ? 2 : 1; }
+
+  const AttentionProblem& p_;
+  const Divisor& page_size_;
+  const u32* entries_ = nullptr;
+  KeySlot first_;
+};
+
+/// For a kernel that is built for every kind of storage. `key` is one of s.keys.
 FOVEAL_INLINE KeySlot slot_of(const AttentionProblem& p, const Sequence& s, i32 key,
                               const Divisor& page_size) {
-  if (p.page_table) {
-    return {table_row(p, p.page_table, s.batch, page_size.quotient(key)), page_size.remainder(key)};
-  }
-  if (p.beam_table) return {table_row(p, p.beam_table, s.batch, key), key};
-  return {p.cu_seqlens_k ? 0 : s.batch, s.kv_base + key};
+  if (p.page_table) return KeyFinder<KeyStorage::pages>(p, s, page_size).find(key);
+  if (p.beam_table) return KeyFinder<KeyStorage::beams>(p, s, page_size).find(key);
+  return KeyFinder<KeyStorage::in_place>(p, s, page_size).find(key);
 }
 
 }  // namespace foveal::portable

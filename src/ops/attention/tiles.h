@@ -53,6 +53,7 @@ struct AttentionTile {
   Sequence sequence;
   i32 head = 0;       ///< The first of its `pack` query heads.
   Range queries;      ///< Empty for a block that no sequence fills: there is nothing to write.
+  Range keys;         ///< That any of its queries sees.
   i32 first_key = 0;  ///< Of step 0. It may lie before the first valid key.
   i32 steps = 0;
 };
@@ -91,6 +92,7 @@ class AttentionTiles {
 
     const Range keys = keys_seen_by_any(p_, tile.sequence, first, tile.queries.end - 1);
     if (tile.queries.size() == 0 || keys.size() == 0) return tile;
+    tile.keys = keys;
     // Steps line up with pages; without pages, padding on the left changes no result's bits.
     const i32 origin = p_.page_table ? 0 : tile.sequence.keys.begin;
     tile.first_key = keys.begin - t_.step_keys.remainder(keys.begin - origin);

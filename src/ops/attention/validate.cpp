@@ -286,6 +286,7 @@ class Validator {
       if (!(p_.softcap > 0 && std::isnormal(p_.softcap))) {
         check_.fail("softcap is ", *options_.softcap, "; expected a positive number");
       }
+      p_.inverse_softcap = 1 / p_.softcap;
     }
     if (args_.mask) read_mask();
     p_.alibi = per_head({"alibi", args_.alibi});

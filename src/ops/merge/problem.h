@@ -51,18 +51,18 @@ class MergeLane {
 
     SoftmaxPart whole;
     for (i32 i = 0; i < m.count; ++i) {
-      whole.maximum = greater(whole.maximum, self.lse_of(m.parts[i]));
+      whole.base = greater(whole.base, self.lse_in(m.parts[i]));
     }
     float weights[kMaxMergeParts];
     u32 empty = 0;  // A part with no key is not read: it may hold anything, and 0 x NaN is NaN.
     for (i32 i = 0; i < m.count; ++i) {
-      const float lse = self.lse_of(m.parts[i]);
+      const float lse = self.lse_in(m.parts[i]);
       if (lse == -infinity()) empty |= 1U << static_cast<u32>(i);
-      weights[i] = single_logit(lse).weight_in(whole);
+      weights[i] = single_logit(lse).sum * rebased(lse, whole.base);
       whole.sum += weights[i];
     }
 
-    const float normaliser = whole.normaliser();
+    const float normaliser = close_row(whole).factor;
     for (i32 channel = lane * kWidth; channel < m.dim; channel += lanes * kWidth) {
       float sums[kWidth] = {};
       for (i32 i = 0; i < m.count; ++i) {
@@ -76,7 +76,7 @@ class MergeLane {
     // The result's LSE may be a part's, so the other lanes must have read that first.
     whole.sum = float_of(Team::maximum(bits_of(whole.sum), lanes));
     if (lane == 0) {
-      write_element(m.result.lse.data, self.index_of(m.result.lse, 0), whole.lse());
+      write_element(m.result.lse.data, self.index_of(m.result.lse, 0), lse_of(whole));
     }
   }
 
@@ -90,7 +90,7 @@ class MergeLane {
     return array.offset(batch_, head_, query_, channel);
   }
 
-  [[nodiscard]] FOVEAL_INLINE float lse_of(const Partial& part) const {
+  [[nodiscard]] FOVEAL_INLINE float lse_in(const Partial& part) const {
     return read_element<float>(part.lse.data, index_of(part.lse, 0));
   }
 

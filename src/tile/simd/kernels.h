@@ -10,6 +10,7 @@
 // rounded up to that.
 #pragma once
 
+#include "ops/matmul/epilogue.h"
 #include "tile/simd/config.h"
 #include "tile/simd/lines.h"
 
@@ -90,6 +91,9 @@ struct Kernels {
   void (*gather_columns)(const Lines& lines, float* to, i64 pitch);
   /// to = to * keep + from * weight, over whole vectors. If `keep` is 0, `to` is not read.
   void (*blend)(float* to, float keep, const float* from, float weight, i32 length);
+  /// Over whole vectors. `bias` and `c` may be null.
+  void (*finish_sums)(portable::Epilogue epilogue, float* sums, const float* bias, const float* c,
+                      i32 length);
   /// Writes from * factor to a caller's line of f16, bf16 or f32.
   void (*store)(const float* from, float factor, i32 length, char* to, i64 stride, Scalar dtype);
   /// Writes each column over its sum to a caller's line, or zeros if the sum is 0.

@@ -187,6 +187,18 @@ void blend(float* to, float keep, const float* from, float weight, i32 length) {
 }
 
 template <class V>
+void finish_sums(portable::Epilogue epilogue, float* sums, const float* bias, const float* c,
+                 i32 length) {
+  using Floats = typename V::Floats;
+  for (i32 at = 0; at < length; at += V::kLanes) {
+    const auto sum = read<Floats>(sums + at);
+    const Floats begun =
+        bias != nullptr ? epilogue.begin(sum, read<Floats>(bias + at)) : epilogue.begin(sum);
+    write(sums + at, c != nullptr ? epilogue.add_c(begun, read<Floats>(c + at)) : begun);
+  }
+}
+
+template <class V>
 void scale_columns(float* block, i64 pitch, i32 rows, i32 columns, const float* factors) {
   using Floats = typename V::Floats;
   for (i32 row = 0; row < rows; ++row, block += pitch) {

@@ -1,20 +1,28 @@
 // Kernels that change a block of scores before its softmax: scale, cap, bias and hide.
 #pragma once
 
+#include "ops/attention/score.h"
 #include "tile/simd/exponential.h"
 
 namespace foveal::cpu {
 
 template <class V>
+struct VectorMath {
+  using Floats = typename V::Floats;
+  FOVEAL_INLINE static Floats abs(Floats x) { return magnitude<V>(x); }
+  FOVEAL_INLINE static Floats tanh(Floats x) { return cpu::tanh<V>(x); }
+};
+
+template <class V>
 void adjust(float* scores, i64 pitch, i32 rows, i32 columns, float scale, float softcap,
             const float* bias) {
   using Floats = typename V::Floats;
-  const float factor = softcap > 0 ? scale / softcap : scale;
+  const portable::ScoreRule<VectorMath<V>> rule{
+      {.softcap = softcap > 0}, softcap, softcap > 0 ? 1 / softcap : 0};
   for (i64 row = 0; row < rows; ++row) {
     for (i64 at = row * pitch; at < row * pitch + columns; at += V::kLanes) {
-      Floats score = read<Floats>(scores + at) * factor;
-      if (softcap > 0) score = tanh<V>(score) * softcap;
-      write(scores + at, bias != nullptr ? score + read<Floats>(bias + at) : score);
+      const Floats addend = bias != nullptr ? read<Floats>(bias + at) : Floats{};
+      write(scores + at, rule.score({scale}, read<Floats>(scores + at), Floats{}, addend));
     }
   }
 }
@@ -39,7 +47,8 @@ void add_alibi(float* bias, i32 keys, float slope, i32 distance) {
   using Floats = typename V::Floats;
   for (i32 key = 0; key < keys; key += V::kLanes) {
     const Floats apart = __builtin_convertvector(lane_numbers<V>() + (distance + key), Floats);
-    write(bias + key, V::fma(magnitude<V>(apart), V::splat(-slope), read<Floats>(bias + key)));
+    write(bias + key,
+          portable::ScoreRule<VectorMath<V>>::with_alibi(read<Floats>(bias + key), slope, apart));
   }
 }
 

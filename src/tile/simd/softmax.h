@@ -82,10 +82,7 @@ void softmax_columns(const SoftmaxStep& given) {
     Floats top = V::max(largest_in_column<V>(scores, kWidth, step.keys), before);
     if constexpr (kPairs) top = (top - before) * to_log2 > kMaximumSlack ? top : before;
     const Floats origin = top == kMinusInfinity ? Floats{} : top;
-    // Scores that are already in powers of two save a multiplication each.
-    const Floats sum = to_log2 == 1
-                           ? weigh_column<V, kPairs>(scores, kWidth, step.keys, origin, 1)
-                           : weigh_column<V, kPairs>(scores, kWidth, step.keys, origin, to_log2);
+    const Floats sum = weigh_column<V, kPairs>(scores, kWidth, step.keys, origin, to_log2);
     const Floats keep = exp2<V>(before - origin, to_log2);
     write(step.maximum + query, top);
     write(step.sum + query, V::fma(read<Floats>(step.sum + query), keep, sum));

@@ -24,6 +24,7 @@ consteval Kernels make_kernels() {
           .transpose = transpose<V>,
           .gather_columns = gather_columns<V>,
           .blend = blend<V>,
+          .finish_sums = finish_sums<V>,
           .store = store<V>,
           .store_columns = store_columns<V>,
           .dot_lines = dot_lines<V>,

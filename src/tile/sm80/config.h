@@ -2,6 +2,7 @@
 // parameters.
 #pragma once
 
+#include "ops/attention/score.h"
 #include "ops/attention/tiles.h"
 #include "ops/matmul/tiles.h"
 #include "schedule/partition.h"
@@ -45,10 +46,8 @@ struct AmpereAttentionConfig {
   i32 holds_q = 0;       ///< Whether Q stays in registers.
   i32 mask_strided = 0;  ///< Whether its keys lie apart.
   i32 mask_prepared = 0;
-  bool tables = false;
-  bool softcap = false;
-  bool alibi = false;
-  bool scales_first = false;  ///< If not, the softmax folds the scale into its exponent.
+  i32 tables = 0;
+  ScoreFeatures scores;
 
   /// What the tensor cores multiply. An 8-bit value widens to it exactly.
   [[nodiscard]] FOVEAL_INLINE constexpr Scalar operand() const {
@@ -56,7 +55,7 @@ struct AmpereAttentionConfig {
   }
   [[nodiscard]] FOVEAL_INLINE constexpr bool quantised() const { return bytes_of(kv) == 1; }
   /// Whether each step needs a KeyNote for each key.
-  [[nodiscard]] FOVEAL_INLINE constexpr bool noted() const { return tables || quantised(); }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool noted() const { return tables != 0 || quantised(); }
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_warps() const {
     return ceil_div(rows, 16 * row_blocks);

@@ -100,7 +100,7 @@ struct HopefulSoftmax : OnlineSoftmax {
       const float powers = fmaxf(floorf(fast_log2(row_sum(added[half]))) - kGain, 0.0F);
       const float lifted = fmaf(powers, fast_reciprocal(unit), base[half]);
       const float moved = lifts && fabsf(lifted) < infinity() ? lifted : base[half];
-      drop[half] = rebased(base[half], moved, unit);
+      drop[half] = rebased<FastMath>(base[half], moved, unit);
       base[half] = moved;
       factor[half] *= drop[half];
       sum[half] *= drop[half];

@@ -5,6 +5,7 @@
 // above it, so most steps rescale nothing. Whether it moves depends on that row alone.
 #pragma once
 
+#include "ops/attention/softmax_merge.h"
 #include "tile/sm80/fragment.h"
 
 namespace foveal::cuda {
@@ -70,19 +71,20 @@ struct OnlineSoftmax {
   FOVEAL_INLINE void absorb(const OnlineSoftmax& other, float unit, float (&kept)[2],
                             float (&added)[2]) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float top = fmaxf(base[half], other.base[half]);
-      kept[half] = rebased(base[half], top, unit);
-      added[half] = rebased(other.base[half], top, unit);
-      base[half] = top;
-      sum[half] = sum[half] * kept[half] + other.sum[half] * added[half];
-    }
+    for (int half = 0; half < 2; ++half)
+      absorb(half, other.part(half), unit, kept[half], added[half]);
   }
 
-  /// What a weight under base `from` is worth under `to`, which is no lower.
-  FOVEAL_INLINE static float rebased(float from, float to, float unit) {
-    return from == to ? 1.0F : fast_exp2((from - to) * unit);
+  FOVEAL_INLINE void absorb(int half, const SoftmaxPart& other, float unit, float& kept,
+                            float& added) {
+    const JoinedParts both = joined<FastMath>(part(half), other, unit);
+    base[half] = both.whole.base;
+    sum[half] = both.whole.sum;
+    kept = both.kept;
+    added = both.added;
   }
+
+  FOVEAL_INLINE SoftmaxPart part(int half) const { return {base[half], sum[half]}; }
 
  protected:
   FOVEAL_INLINE static bool foldable(float shift) { return fabsf(shift) < kFoldLimit; }
@@ -110,7 +112,7 @@ struct OnlineSoftmax {
     for (int half = 0; half < 2; ++half) {
       const float top = row_max(peak[half]);
       const float moved = outgrown(half, top, unit, headroom) ? top : base[half];
-      factor[half] = rebased(base[half], moved, unit);
+      factor[half] = rebased<FastMath>(base[half], moved, unit);
       sum[half] *= factor[half];
       base[half] = moved;
       const bool folds = foldable(moved * unit);

@@ -42,12 +42,8 @@ Config features_of(const AttentionProblem& p) {
                 .v_dim = p.v_dim,
                 .mask_strided = p.mask && p.mask.dim != 1,
                 .mask_prepared = static_cast<bool>(p.mask_blocks),
-                .tables = p.page_table || p.beam_table,
-                .softcap = p.softcap > 0,
-                .alibi = static_cast<bool>(p.alibi)};
-  const bool additive = p.mask && p.mask.dtype != Scalar::boolean;
-  config.scales_first = additive || config.softcap || config.alibi || config.quantised() ||
-                        !(p.scale > 1e-12F && p.scale < 1e12F);
+                .tables = p.page_table || p.beam_table};
+  config.scores = portable::score_features(p, /*may_defer=*/!config.quantised());
   return config;
 }
 
@@ -55,7 +51,7 @@ Config features_of(const AttentionProblem& p) {
 int thread_registers(const Config& c) {
   const int held = c.holds_q * c.depth() * bytes_of(c.operand()) / 8;
   int features = c.operand() == Scalar::f32 ? 72 : 0;
-  if (c.noted() || c.alibi || c.softcap) features += 24;
+  if (c.noted() || c.scores.alibi || c.scores.softcap) features += 24;
   if (c.mask != Scalar::none) features += 40;
   // Their needs peak at different points of a step.
   return c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63 + std::min(features, 104);

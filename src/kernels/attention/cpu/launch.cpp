@@ -62,17 +62,17 @@ class AttentionWorker {
       return PartialResult{slot, slot + padded_rows_, slot + 2 * padded_rows_, pitch_};
     };
     const PartialResult own = result_of(item.part);
-    const bool merges = item.parts > 1 || p_.sinks;
+    const bool closes_apart = item.parts > 1 || p_.sinks;
     // Each tile chooses, so that one packed call serves a mix of prefill and decode.
     if (few(rows_.count())) {
       decode_.run(item.steps, own);
     } else {
       prefill_->start(item.steps, own);
-      merges ? prefill_->finish_into_result() : prefill_->finish_into_output();
-      if (!merges) return;
+      closes_apart ? prefill_->finish_into_result() : prefill_->finish_into_output();
+      if (!closes_apart) return;
     }
     if (item.parts > 1 && !parts.arrive(item)) return;
-    if (merges) merge_parts(p_, rows_, item.parts, std::cref(result_of));
+    merge_parts(p_, rows_, item.parts, std::cref(result_of));
     write_rows(p_, rows_, result_of(0));
   }
 
@@ -81,6 +81,7 @@ class AttentionWorker {
     const i32 first = tile.queries.begin;
     tile.queries = {first + slices.begin * config_.slice_queries,
                     std::min(first + slices.end * config_.slice_queries, tile.queries.end)};
+    tile.keys = keys_seen_by_any(p_, tile.sequence, tile.queries.begin, tile.queries.end - 1);
     return tile;
   }
 

@@ -1,9 +1,8 @@
 #include "kernels/attention/cpu/prefill.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "base/convert.h"
+#include "ops/attention/score.h"
 #include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
@@ -36,15 +35,9 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
       ends_(arena.take<i32>(width_)),
       bias_rows_(arena.take<float>(width_ * bias_pitch_)),
       bias_(arena.take<float>(width_ * bias_pitch_)) {
-  const bool adjusted =
-      p_.mask || p_.alibi || p_.softcap > 0 || !std::isnormal(p_.scale) || p_.scale < 0;
-  if (bf16_products) {
-    (adjusted ? adjust_scale_ : softmax_scale_) = p_.scale;
-  } else {
-    // Plain scores are made in powers of two, as the softmax wants them.
-    q_scale_ = adjusted ? p_.scale : p_.scale * portable::kLog2E;
-    softmax_scale_ = adjusted ? 1 : 1 / portable::kLog2E;
-  }
+  const portable::ScoreFeatures features = score_features(p_, /*may_defer=*/true);
+  const bool defers = features.defers_factor && !features.softcap;
+  (!bf16_products ? q_scale_ : defers ? softmax_scale_ : adjust_scale_) = p_.scale;
 }
 
 void Prefill::start(Range steps, const PartialResult& result) {
@@ -98,7 +91,9 @@ void Prefill::finish_into_output() {
                            output);
   }
   unscale_maxima();
-  write_lse(p_, rows_, result_);
+  for (i32 row = 0; p_.lse && row < rows_.count(); ++row) {
+    store(p_.lse, rows_.offset_in(p_.lse, row), lse_of(result_.softmax_of(row)));
+  }
 }
 
 void Prefill::unscale_maxima() {

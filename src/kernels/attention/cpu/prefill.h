@@ -57,7 +57,7 @@ class Prefill {
   i32 most_panels_;
   i32 step_keys_;     ///< With padding.
   i32 key_multiple_;  ///< Where a panel's share of a step may begin.
-  /// The scale is applied in up to three places. Q takes it, unless that would round packed bf16.
+  /// The scale is applied in one of three places. Q takes it, unless that would round packed bf16.
   /// Then it goes with the bias or the cap, if there can be one, and else to the softmax.
   float q_scale_ = 1;
   float adjust_scale_ = 1;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "kernels/attention/cpu/tile_rows.h"
+#include "ops/attention/softmax_merge.h"
 
 namespace foveal::cpu {
 
@@ -15,14 +16,14 @@ struct PartialResult {
   i64 pitch;
 
   [[nodiscard]] float* values_of(i32 row) const { return values + row * pitch; }
+  [[nodiscard]] portable::SoftmaxPart softmax_of(i32 row) const { return {maximum[row], sum[row]}; }
 };
 
-/// Joins the sink and a tile's `parts`, in order, into part_at(0).
+/// Joins a tile's `parts`, in order, into part_at(0).
 void merge_parts(const AttentionProblem& p, const TileRows& tile, i32 parts,
                  const std::function<PartialResult(i32)>& part_at);
 
-/// Writes the tile's output and LSE.
+/// Closes the tile's rows, and writes their output and LSE.
 void write_rows(const AttentionProblem& p, const TileRows& tile, const PartialResult& result);
-void write_lse(const AttentionProblem& p, const TileRows& tile, const PartialResult& result);
 
 }  // namespace foveal::cpu

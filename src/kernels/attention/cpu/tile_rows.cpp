@@ -35,7 +35,7 @@ void TileRows::enter(const portable::AttentionTile& tile) {
 }
 
 Range TileRows::keys_of_step(i32 step) const {
-  const Range seen = keys_seen_by_any(p_, sequence(), tile_.queries.begin, tile_.queries.end - 1);
+  const Range seen = tile_.keys;
   const i32 first = tile_.first_key + step * t_.step_keys.value;
   return {std::max(first, seen.begin), std::min(first + t_.step_keys.value, seen.end)};
 }

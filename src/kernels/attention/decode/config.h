@@ -1,6 +1,7 @@
 // One build of the decode kernel, its shared memory, and what a launch hands it.
 #pragma once
 
+#include "ops/attention/score.h"
 #include "ops/attention/tiles.h"
 #include "schedule/partition.h"
 #include "tile/sm90/tile_shape.h"
@@ -60,10 +61,11 @@ struct DecodeConfig {
   bool v_within_k = false;
   bool scales = false;
   bool token_scales = false;  ///< Whether k_scale or v_scale varies within a tile.
-  bool softcap = false;
-  bool alibi = false;
-  bool sinks = false;
-  bool indexed = false;        ///< Whether the call has any index array.
+  ScoreFeatures scores;
+  bool indexed = false;  ///< Whether the call has any index array.
+  bool prefixed = false;
+  bool drafts = false;
+  bool mixed = false;
   bool packed = false;         ///< Whether it has cu_seqlens_q or cu_seqlens_k.
   bool shifted = false;        ///< Whether it has kv_starts or q_offsets.
   bool overlaps = false;       ///< Whether it starts while the kernel before it still runs.
@@ -139,11 +141,9 @@ struct alignas(16) DecodeItem {
 };
 
 struct alignas(16) DecodeRow {
-  float score_scale;
-  Range keys;  ///< That it admits.
+  RowTerms terms;  ///< Its scale has k_scale too, unless the config has token_scales.
+  Range keys;      ///< That it admits.
   i32 mask_row;
-  float slope;
-  i32 position;
   float sink;
   float v_scale;  ///< 1 if the config has token_scales.
   i64 out_offset;

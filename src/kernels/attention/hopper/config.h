@@ -1,6 +1,7 @@
 // One build of Hopper's prefill kernel, its shared memory, and what a launch hands it.
 #pragma once
 
+#include "ops/attention/score.h"
 #include "ops/attention/tiles.h"
 #include "schedule/partition.h"
 #include "tile/sm90/tensor_map.h"
@@ -30,6 +31,8 @@ struct HopperAttentionConfig {
   i32 kv_stages = 0;
   i32 mask_stages = 0;  ///< 0 if there is no mask, or TMA cannot load it.
 
+  ScoreFeatures scores;
+
   bool q_transposed = false;  ///< The sequence axis is the contiguous one.
   bool k_transposed = false;
   bool v_transposed = false;
@@ -37,13 +40,8 @@ struct HopperAttentionConfig {
 
   bool vector_stores = false;  ///< The result's rows are whole, aligned 16-byte chunks.
   bool staged_stores = false;  ///< They also leave by TMA, through shared memory.
-  bool softcap = false;
-  bool alibi = false;
-
-  bool natural_scores = false;  ///< Scores are scaled before the softmax, and not within it.
-  bool sinks = false;
-  bool paged = false;   ///< Keys are found through a table, of pages or of `beams`.
-  bool ragged = false;  ///< A step can reach stored keys that are not the sequence's.
+  bool paged = false;          ///< Keys are found through a table, of pages or of `beams`.
+  bool ragged = false;         ///< A step can reach stored keys that are not the sequence's.
 
   bool sparse = false;       ///< The mask is prepared, and steps that it hides are left out.
   bool merges = false;       ///< A tile can come in several parts.
@@ -55,6 +53,13 @@ struct HopperAttentionConfig {
   bool beams = false;
   bool uniform = false;  ///< No array of lengths or offsets is read.
 
+  [[nodiscard]] FOVEAL_INLINE constexpr KeyStorage storage() const {
+    return !paged ? KeyStorage::in_place : beams ? KeyStorage::beams : KeyStorage::pages;
+  }
+  /// Whether each step's keys and values are widened in units of their own: see widening_unit().
+  [[nodiscard]] FOVEAL_INLINE constexpr bool step_units() const {
+    return token_scales && dtype == Scalar::f16;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr bool widens() const { return kv_dtype != dtype; }
   /// Whether a job has scales of its own.
   [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const { return bytes_of(kv_dtype) == 1; }
@@ -175,10 +180,8 @@ struct HopperAttentionParams {
   i32 box_keys = 0;  ///< If paged: how many keys always lie together.
   i32 k_shift = 0;   ///< If gathered: their gather_shift().
   i32 v_shift = 0;
-  i32 snake_rounds = 0;     ///< Units after so many rounds are dealt on demand.
-  float softcap_scale = 0;  ///< From a product to tanh's argument.
-  float natural_scale = 0;  ///< From a product, or from tanh's result, to a score.
-  float unit = 0;           ///< From what the softmax is given to powers of two.
+  i32 snake_rounds = 0;  ///< Units after so many rounds are dealt on demand.
+  float unit = 0;        ///< From a score, as the rule leaves it, to powers of two.
   u64 counter_tag = 0;
   u64* counters = nullptr;  ///< The dealer's, then one for each warp of each split tile.
   void* parts = nullptr;

@@ -126,7 +126,6 @@ std::vector<std::string> copies_for(const AttentionProblem& p) {
 }
 
 Config features_of(const AttentionProblem& p) {
-  const bool additive = p.mask && p.mask.dtype != Scalar::boolean;
   Config c;
   c.dtype = p.q.dtype;
   c.kv_dtype = p.k.dtype;
@@ -140,15 +139,12 @@ Config features_of(const AttentionProblem& p) {
   c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
   c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.narrow() ? 16 : 8);
   c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
-  c.softcap = p.softcap > 0;
-  c.alibi = static_cast<bool>(p.alibi);
-  // Only a positive scale keeps the largest product the largest score.
-  c.natural_scores = additive || c.alibi || (!c.softcap && !std::isnormal(std::max(p.scale, 0.0F)));
-  c.sinks = static_cast<bool>(p.sinks);
   c.paged = has_table(p);
   c.beams = static_cast<bool>(p.beam_table);
   c.gathered = needs_gather(p);
   c.token_scales = has_token_scales(p);
+  // A job's scales may be negative, which would turn the keys that a mask has hidden into the best.
+  c.scores = portable::score_features(p, !c.step_units() && !(c.scaled() && p.mask));
   c.ragged = !c.gathered && (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
   c.uniform = p.uniform() && !c.ragged && !c.gathered;
   c.sparse = static_cast<bool>(p.mask_blocks);

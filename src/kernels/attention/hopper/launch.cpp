@@ -106,9 +106,8 @@ Params params_of(const Config& config, const AttentionProblem& p, const Attentio
   const bool sorted = p.uniform() && !config.sparse &&
                       section >= std::min(2 * choice.partition.workers, choice.tiling.count);
   params.snake_rounds = !choice.dealt_on_demand ? INT32_MAX : sorted ? 2 : 1;
-  params.softcap_scale = config.softcap ? p.scale / p.softcap : 0;
-  params.natural_scale = config.softcap ? p.softcap : p.scale;
-  params.unit = portable::kLog2E * (config.natural_scores ? 1 : params.natural_scale);
+  params.unit = portable::kLog2E *
+                portable::ScoreRule<portable::PreciseMath>::of(config.scores, p).unit(p.scale);
   params.counter_tag = cuda::counter_tag();
   return params;
 }

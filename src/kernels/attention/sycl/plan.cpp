@@ -71,8 +71,12 @@ bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows
 
 void offer_sycl_attention(AttentionSearch& search) {
   bool fits = false;
+  const AttentionProblem& p = search.problem;
+  // V is staged with its scales, for which f16 has no room.
+  const bool widened = p.q.dtype == portable::Scalar::f16 && p.v_scale;
   // The first that fits is the one for batch_invariant.
-  for (const auto product : sycl_products(search.device, search.problem.q.dtype)) {
+  for (const auto product :
+       sycl_products(search.device, widened ? portable::Scalar::f32 : p.q.dtype)) {
     for (const int rows : has_few_queries(search.problem) ? kShortFirst : kTallFirst) {
       fits |= offer_tile(search, product, rows);
     }

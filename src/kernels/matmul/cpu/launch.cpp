@@ -171,17 +171,12 @@ class MatmulWorker {
     const i32 length = columns_.size();
     if (p_.bias) load_row(p_.bias, 0, bias_);
     for (i32 row = rows_.begin; row < rows_.end; ++row, sums += pitch_) {
-      float factor = p_.alpha;
-      const auto add = [&](const float* term, float weight) {
-        kernels_.blend(sums, factor, term, weight, length);
-        factor = 1;
-      };
-      if (p_.c) {
-        load_row(p_.c, row, line_);
-        add(line_, p_.beta);
+      if (p_.c) load_row(p_.c, row, line_);
+      if (p_.c || p_.bias || p_.alpha != 1) {
+        kernels_.finish_sums(portable::Epilogue::of(p_), sums, p_.bias ? bias_ : nullptr,
+                             p_.c ? line_ : nullptr, length);
       }
-      if (p_.bias) add(bias_, 1);
-      kernels_.store(sums, factor, length, address_in(p_.out, row, columns_.begin), p_.out.dim,
+      kernels_.store(sums, 1, length, address_in(p_.out, row, columns_.begin), p_.out.dim,
                      p_.out.dtype);
     }
   }

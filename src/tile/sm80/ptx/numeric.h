@@ -27,12 +27,20 @@ FOVEAL_INLINE float fast_reciprocal(float x) {
   return y;
 }
 
-/// Good to 11 bits.
-FOVEAL_INLINE float fast_tanh(float x) {
-  float y;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
+/// For the shared rules, where the inputs have 16 bits or fewer.
+struct FastMath {
+  FOVEAL_INLINE static float abs(float x) { return fabsf(x); }
+  FOVEAL_INLINE static float max(float a, float b) { return fmaxf(a, b); }
+  FOVEAL_INLINE static float exp2(float x) { return fast_exp2(x); }
+  FOVEAL_INLINE static float log2(float x) { return fast_log2(x); }
+  FOVEAL_INLINE static float reciprocal(float x) { return fast_reciprocal(x); }
+  /// Good to 11 bits.
+  FOVEAL_INLINE static float tanh(float x) {
+    float y;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+  }
+};
 
 /// The same value, computed by this point and not used before it, as far as the front end goes.
 FOVEAL_INLINE float pinned(float x) {

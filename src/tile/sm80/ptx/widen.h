@@ -53,4 +53,11 @@ FOVEAL_INLINE WidePairs widen(u32 bytes) {
   return pairs;
 }
 
+/// f16 has no room for most scales. So 8-bit rows are widened with their scales over this unit: a
+/// power of two that leaves the warp's largest scale below 128, and the largest value below 2^16.
+FOVEAL_INLINE float widening_unit(float lane_peak) {
+  const u32 exponent = __reduce_max_sync(kFullWarp, bits_of(lane_peak)) >> 23U;
+  return float_of((clamped(exponent, 7U, 254U) - 6) << 23U);
+}
+
 }  // namespace foveal::cuda

@@ -32,6 +32,11 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
   const AttentionScores<kConfig> rules(rows);
   const float unit = rules.unit(rows.params.problem) * kLog2E;
   queries.await();
+  float value_unit = 0;  // Of the result's values.
+  const auto scale_values = [&](float factor) {
+#pragma unroll
+    for (auto& values : result.values) values.scale_rows({factor, factor});
+  };
 
 #pragma unroll 1
   do {
@@ -52,7 +57,12 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
     }
 
     keys.note(next, next_slot);
-    keys.await_v(step);
+    if constexpr (AttentionKeys<kConfig>::kHasUnits) {
+      const float before = value_unit;
+      value_unit = keys.value_unit(step, before);
+      if (value_unit != before) scale_values(before * fast_reciprocal(value_unit));
+    }
+    keys.await_v(step, value_unit);
     __syncthreads();
     if (steps.has(next)) keys.load_k(next);
 
@@ -82,6 +92,7 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
     }
     step = next;
   } while (steps.has(step));
+  if constexpr (AttentionKeys<kConfig>::kHasUnits) scale_values(value_unit);
 #pragma unroll
   for (int block = 0; block < kBlocks; ++block) result.softmax[block].finish();
 }

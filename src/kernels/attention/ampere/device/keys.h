@@ -4,6 +4,7 @@
 #include "base/convert.h"
 #include "kernels/attention/ampere/device/steps.h"
 #include "tile/sm80/panel_tile.h"
+#include "tile/sm80/ptx/widen.h"
 
 namespace foveal::cuda {
 
@@ -11,6 +12,7 @@ template <AmpereAttentionConfig kConfig>
 class AttentionKeys {
  public:
   static constexpr int kKeys = kConfig.keys;
+  static constexpr bool kHasUnits = kConfig.quantised() && kConfig.operand() == Scalar::f16;
   template <int kColumns>
   using Tile = PanelTile<kConfig.operand(), kKeys, kColumns, kConfig.threads()>;
 
@@ -38,7 +40,7 @@ class AttentionKeys {
   FOVEAL_INLINE KeySlot look_up(Step step) const {
     static_assert(!kConfig.noted() || kKeys <= kConfig.threads());
     const int key = first_key(step) + static_cast<int>(threadIdx.x);
-    if (!kConfig.noted() || threadIdx.x >= kKeys || !tile_.sequence.keys.contains(key)) return {};
+    if (!kConfig.noted() || threadIdx.x >= kKeys || !tile_.keys.contains(key)) return {};
     return slot_of(params_.problem, tile_.sequence, key, params_.page_size);
   }
 
@@ -46,8 +48,8 @@ class AttentionKeys {
   FOVEAL_INLINE void note(Step step, KeySlot slot) const {
     if (!kConfig.noted() || threadIdx.x >= kKeys) return;
     const auto scale = [&](const Array& scales) {
-      if (!kConfig.quantised() || !scales || slot.row < 0) return 1.0F;
-      return load(scales, scales.offset(slot.row, kv_head(), slot.slot));
+      if (!kConfig.quantised() || slot.row < 0) return 0.0F;
+      return scales ? load(scales, scales.offset(slot.row, kv_head(), slot.slot)) : 1.0F;
     };
     notes(step)[threadIdx.x] = {slot, scale(params_.problem.k_scale),
                                 scale(params_.problem.v_scale)};
@@ -65,9 +67,21 @@ class AttentionKeys {
     wait_for_copies<0>();
     k().template expand<kConfig.kv>([](int) { return 1.0F; });
   }
-  FOVEAL_INLINE void await_v(Step step) const {
+  /// V widens with its scales, over `unit`.
+  FOVEAL_INLINE void await_v(Step step, float unit) const {
     wait_for_copies<0>();
-    v().template expand<kConfig.kv>([&](int row) { return notes(step)[row].v_scale; });
+    const float inverse = kHasUnits ? fast_reciprocal(unit) : 1.0F;
+    v().template expand<kConfig.kv>([&](int row) { return notes(step)[row].v_scale * inverse; });
+  }
+
+  /// The unit for this step's V, which is no lower than that of the steps before.
+  FOVEAL_INLINE float value_unit(Step step, float before) const {
+    float peak = 0;
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 32) {
+      peak = fmaxf(peak, fabsf(notes(step)[lesser(key + lane_index(), kKeys - 1)].v_scale));
+    }
+    return fmaxf(before, widening_unit(peak));
   }
 
  private:

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/attention/ampere/device/rows.h"
-#include "ops/attention/softmax_merge.h"
 #include "tile/sm80/softmax.h"
 #include "tile/sm80/staged_rows.h"
 #include "tile/sm80/work.h"
@@ -45,12 +44,9 @@ struct AttentionResult {
       const Slot part(rows.params.work, item.slot(index));
       for_own_rows(rows, [&](int block, int half) {
         const float2 other = part.get(statistics_at(block, half));
-        float& base = softmax[block].base[half];
-        const float top = fmaxf(base, other.x);
-        const float kept = OnlineSoftmax::rebased(base, top, unit);
-        const float added = OnlineSoftmax::rebased(other.x, top, unit);
-        base = top;
-        softmax[block].sum[half] = softmax[block].sum[half] * kept + other.y * added;
+        float kept;
+        float added;
+        softmax[block].absorb(half, {other.x, other.y}, unit, kept, added);
         float(&sums)[Values::kSize] = values[block].r;
 #pragma unroll
         for (int i = 2 * half; i < Values::kSize; i += 4) {
@@ -68,7 +64,7 @@ struct AttentionResult {
     const int column = Rows::first_column();
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const float factor[2] = {close_row(rows, block, 0, unit), close_row(rows, block, 1, unit)};
+      const float factor[2] = {close(rows, block, 0, unit), close(rows, block, 1, unit)};
       values[block].scale_rows(factor);
       const int first = Rows::first(block);
       store_rows(values[block], shared, p.out,
@@ -94,21 +90,17 @@ struct AttentionResult {
   }
 
   /// Adds the sink and writes the LSE. Returns what normalises the row's values.
-  FOVEAL_INLINE float close_row(const Rows& rows, int block, int half, float unit) const {
+  FOVEAL_INLINE float close(const Rows& rows, int block, int half, float unit) const {
     const AttentionProblem& p = rows.params.problem;
     const int row = Rows::of_lane(block, half);
-    SoftmaxPart whole{softmax[block].base[half] * unit, softmax[block].sum[half]};
-    float share = 1;
-    if (p.sinks) {
-      const SoftmaxPart keys = whole;
-      const i64 index = p.sinks.offset(rows.tile.sequence.batch, rows.head(row), 0);
-      whole = joined(keys, single_logit(load(p.sinks, index)));
-      share = keys.weight_in(whole);
-    }
+    const SoftmaxPart keys{softmax[block].base[half] * unit, softmax[block].sum[half]};
+    constexpr bool kSinks = kConfig.scores.sinks;
+    const ClosedRow closed =
+        close_row(keys, kSinks, kSinks ? sink_of(p, rows.tile.sequence, rows.head(row)) : 0);
     if (p.lse && row < rows.count() && Rows::first_column() + lane_column() == 0) {
-      static_cast<float*>(p.lse.data)[rows.offset(p.lse, row)] = whole.lse();
+      static_cast<float*>(p.lse.data)[rows.offset(p.lse, row)] = lse_of(closed.whole);
     }
-    return share * whole.normaliser();
+    return closed.factor;
   }
 };
 

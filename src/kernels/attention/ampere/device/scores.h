@@ -12,10 +12,8 @@ class AttentionScores {
  public:
   using Block = Accumulator<kConfig.keys>;
 
-  /// What one of a score's units is worth in an exponent of e.
-  FOVEAL_INLINE static float unit(const AttentionProblem& p) {
-    return kConfig.scales_first ? 1.0F : p.scale;
-  }
+  /// What a score of 1 is worth.
+  FOVEAL_INLINE static float unit(const AttentionProblem& p) { return rule(p).unit(p.scale); }
 
   FOVEAL_INLINE explicit AttentionScores(const AttentionRows<kConfig>& rows)
       : rows_(rows), p_(rows.params.problem), sequence_(rows.tile.sequence) {
@@ -23,13 +21,8 @@ class AttentionScores {
 #pragma unroll
     for (int i = 0; i < 2 * kConfig.row_blocks; ++i) {
       const int row = rows.of_lane(i / 2, i % 2);
-      scale_[i] = p_.scale;
-      if (kConfig.q == Scalar::e4m3 && p_.q_scale) {
-        scale_[i] *= load(p_.q_scale, rows.offset(p_.q_scale, row));
-      }
-      if constexpr (kConfig.alibi) {
-        slope_[i] = load(p_.alibi, p_.alibi.offset(sequence_.batch, rows.head(row), 0));
-      }
+      terms_[i] = row_terms(kConfig.scores, p_, sequence_, rows.head(row), rows.query(row),
+                            kConfig.q == Scalar::e4m3);
     }
   }
 
@@ -38,12 +31,8 @@ class AttentionScores {
     const int lane_key = first_key + lane_column();
 #pragma unroll
     for (int block = 0; block < kConfig.row_blocks; ++block) {
-      Block& s = scores[block];
-      if constexpr (kConfig.scales_first) scale(s, block, notes + lane_column());
-      if constexpr (kConfig.softcap) cap(s);
-      if constexpr (kConfig.alibi) add_alibi(s, block, lane_key);
-      if (kConfig.mask != Scalar::none && reads_mask) apply_mask(s, block, lane_key);
-      if constexpr (kConfig.tables) hide_bad_entries(s, notes + lane_column());
+      form(scores[block], block, lane_key, notes + lane_column(), reads_mask);
+      if constexpr (kConfig.tables != 0) hide_bad_entries(scores[block], notes + lane_column());
     }
     if (first_key >= unmasked_.begin && first_key + kConfig.keys <= unmasked_.end) return;
 #pragma unroll
@@ -57,34 +46,30 @@ class AttentionScores {
     return rows_.query(rows_.of_lane(block, half));
   }
 
-  FOVEAL_INLINE void scale(Block& s, int block, const KeyNote* notes) const {
-#pragma unroll
-    for (int i = 0; i < s.kSize; ++i) {
-      s.r[i] *= scale_[2 * block + half_of(i)];
-      if constexpr (kConfig.quantised()) s.r[i] *= notes[column_of(i)].k_scale;
+  FOVEAL_INLINE static auto rule(const AttentionProblem& p) {
+    if constexpr (kConfig.q == Scalar::f32) {
+      return ScoreRule<PreciseMath>::of(kConfig.scores, p);
+    } else {
+      return ScoreRule<FastMath>::of(kConfig.scores, p);
     }
   }
 
-  FOVEAL_INLINE void cap(Block& s) const {
-    const float inverse = 1 / p_.softcap;
+  FOVEAL_INLINE void form(Block& s, int block, int lane_key, const KeyNote* notes,
+                          bool reads_mask) const {
+    const auto form_one = [&](int i, auto mask) {
+      RowTerms row = terms_[2 * block + half_of(i)];
+      if constexpr (kConfig.quantised()) row.scale *= notes[column_of(i)].k_scale;
+      const float distance = static_cast<float>(row.position - lane_key) - column_of(i);
+      s.r[i] = rule(p_).score(row, s.r[i], distance, mask);
+    };
+    if (kConfig.mask != Scalar::none && reads_mask) return read_mask(block, lane_key, form_one);
 #pragma unroll
-    for (int i = 0; i < s.kSize; ++i) {
-      const float x = s.r[i] * inverse;
-      s.r[i] = p_.softcap * (kConfig.q == Scalar::f32 ? tanhf(x) : fast_tanh(x));
-    }
+    for (int i = 0; i < s.kSize; ++i) form_one(i, Unmasked{});
   }
 
-  FOVEAL_INLINE void add_alibi(Block& s, int block, int lane_key) const {
-    const int ahead[2] = {query(block, 0) + sequence_.offset - lane_key,
-                          query(block, 1) + sequence_.offset - lane_key};
-#pragma unroll
-    for (int i = 0; i < s.kSize; ++i) {
-      const auto distance = static_cast<float>(ahead[half_of(i)]) - column_of(i);
-      s.r[i] -= slope_[2 * block + half_of(i)] * fabsf(distance);
-    }
-  }
-
-  FOVEAL_INLINE void apply_mask(Block& s, int block, int lane_key) const {
+  /// Calls visit(i, entry) for each register of a block.
+  template <class Visit>
+  FOVEAL_INLINE void read_mask(int block, int lane_key, Visit visit) const {
     const i64 stride = kConfig.mask_strided != 0 ? p_.mask.dim : 1;
     const auto start_of = [&](int half) {
       const i64 offset = rows_.offset(p_.mask, rows_.of_lane(block, half)) + lane_key * stride;
@@ -93,14 +78,10 @@ class AttentionScores {
     const char* const start[2] = {start_of(0), start_of(1)};
     const int valid = sequence_.keys.end - lane_key;
 #pragma unroll
-    for (int i = 0; i < s.kSize; ++i) {
+    for (int i = 0; i < Block::kSize; ++i) {
       const float value =
           column_of(i) < valid ? load(start[half_of(i)], kConfig.mask, column_of(i) * stride) : 0;
-      if constexpr (kConfig.mask == Scalar::boolean) {
-        s.r[i] = value != 0 ? s.r[i] : -infinity();
-      } else {
-        s.r[i] += value;
-      }
+      visit(i, mask_entry<kConfig.mask>(value));
     }
   }
 
@@ -128,8 +109,7 @@ class AttentionScores {
   const AttentionProblem& p_;
   const Sequence& sequence_;
   Range unmasked_;
-  float scale_[2 * kConfig.row_blocks];
-  float slope_[2 * kConfig.row_blocks];
+  RowTerms terms_[2 * kConfig.row_blocks];
 };
 
 }  // namespace foveal::cuda

@@ -34,13 +34,13 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
       stage.wait_filled();
       const bool hides_keys = stage.header().hides_keys;
       scores.multiply(stage);
-      scores.form(stage, key, params.problem.softcap);
+      scores.form(stage, key, params.problem);
       if (hides_keys) scores.hide_keys(stage, key);
 
       const int buffer = static_cast<u32>(key - first_key) / kConfig.keys % 2;
       const float rescale = scale.update(stage);
       // Under ALiBi, scores rise in every step.
-      if (key == first_key || kConfig.alibi || rescale != 1 ||
+      if (key == first_key || kConfig.scores.alibi || rescale != 1 ||
           Shared::any(scores.weigh(stage, scale, buffer))) {
         scores.post_maxima();
         Shared::sync();

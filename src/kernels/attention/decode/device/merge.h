@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/attention/decode/device/softmax.h"
-#include "ops/attention/softmax_merge.h"
 
 namespace foveal::cuda::decoding {
 
@@ -27,24 +26,24 @@ struct PartialChannels {
     *reinterpret_cast<Channels*>(row + channel) = channels;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      row[softmax_at + channel % 8 + i] = (channel + i) % 2 == 0 ? softmax.maximum : softmax.sum;
+      row[softmax_at + channel % 8 + i] = (channel + i) % 2 == 0 ? softmax.base : softmax.sum;
     }
   }
 
   /// Only the first `count` parts are new.
   template <int kParts>
   FOVEAL_INLINE void join(const PartialChannels (&parts)[kParts], int count) {
-    const float before = softmax.maximum;
+    const float before = softmax.base;
 #pragma unroll
-    for (const auto& part : parts) softmax.maximum = fmaxf(softmax.maximum, part.softmax.maximum);
-    const float kept = weight_under(softmax.maximum, before);
+    for (const auto& part : parts) softmax.base = fmaxf(softmax.base, part.softmax.base);
+    const float kept = rebased<FastMath>(before, softmax.base);
     softmax.sum *= kept;
 #pragma unroll
     for (float& value : channels.values) value *= kept;
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
       const float weight =
-          i < count ? weight_under(softmax.maximum, parts[i].softmax.maximum) : 0.0F;
+          i < count ? rebased<FastMath>(parts[i].softmax.base, softmax.base) : 0.0F;
       softmax.sum += weight * parts[i].softmax.sum;
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) channels.values[c] += weight * parts[i].channels.values[c];

@@ -57,17 +57,13 @@ FOVEAL_INLINE DecodeRow describe_row(const DecodeParams& params, const DecodeIte
   if (row >= item.rows) return described;
   const Sequence& s = item.sequence;
   const RowOwner owner = owner_of(params, item, row);
-  described.score_scale = p.scale;
-  if (kConfig.scales && p.q_scale)
-    described.score_scale *= load(p.q_scale, offset_of(p.q_scale, item, owner));
+  described.terms = row_terms(kConfig.scores, p, s, owner.head, owner.query, kConfig.scales);
   if (kConfig.scales && !kConfig.token_scales && p.k_scale) {
-    described.score_scale *= load(p.k_scale, p.k_scale.offset(s.batch, item.kv_head, 0));
+    described.terms.scale *= load(p.k_scale, p.k_scale.offset(s.batch, item.kv_head, 0));
   }
   described.keys = keys_seen_by(p, s, owner.query);
   described.mask_row = kConfig.mask_per_head ? row : owner.query - item.first_query;
-  if (kConfig.alibi) described.slope = load(p.alibi, p.alibi.offset(s.batch, owner.head, 0));
-  described.position = owner.query + s.offset;
-  if (kConfig.sinks) described.sink = load(p.sinks, p.sinks.offset(s.batch, owner.head, 0));
+  if (kConfig.scores.sinks) described.sink = sink_of(p, s, owner.head);
   described.out_offset = offset_of(p.out, item, owner);
   described.lse_offset = offset_of(p.lse, item, owner);
   return described;
@@ -137,7 +133,7 @@ FOVEAL_INLINE void convert_queries(const ItemSlot<kConfig>& slot) {
           .store_as_f16(float_of((254 + kTopExponent - exponent) << 23U));
     }
     if (lane_index() % 4 == 0) {
-      slot.rows()[row].score_scale *= float_of((exponent - kTopExponent) << 23U);
+      slot.rows()[row].terms.scale *= float_of((exponent - kTopExponent) << 23U);
     }
   }
 }

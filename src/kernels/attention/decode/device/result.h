@@ -62,19 +62,12 @@ class Result {
   }
 
   /// Adds the sink, and returns what turns the row's values into its result.
-  FOVEAL_INLINE float close_row(const DecodeRow& row, SoftmaxPart keys, bool writes_lse) const {
-    SoftmaxPart whole = keys;
-    float share = 1;
-    if constexpr (kConfig.sinks) {
-      whole.maximum = fmaxf(keys.maximum, row.sink);
-      share = weight_under(whole.maximum, keys.maximum);
-      whole.sum = keys.sum * share + weight_under(whole.maximum, row.sink);
-    }
+  FOVEAL_INLINE float close(const DecodeRow& row, SoftmaxPart keys, bool writes_lse) const {
+    const ClosedRow closed = close_row<FastMath>(keys, kConfig.scores.sinks, row.sink);
     if (writes_lse && p_.lse) {
-      static_cast<float*>(p_.lse.data)[row.lse_offset] =
-          whole.maximum + kLn2 * fast_log2(whole.sum);
+      static_cast<float*>(p_.lse.data)[row.lse_offset] = lse_of<FastMath>(closed.whole);
     }
-    return keys.sum == 0 ? 0.0F : row.v_scale * share * fast_reciprocal(whole.sum);
+    return keys.sum == 0 ? 0.0F : row.v_scale * closed.factor;
   }
 
   /// A row with no key gives zeros, whatever the keys that it does not admit hold.
@@ -112,7 +105,7 @@ class Result {
   FOVEAL_INLINE void write_whole(const Values<kConfig>& values, float unit) const {
     for_each_row([&](int b, int i, int row) {
       const DecodeRow& of = slot_.rows()[row];
-      const float factor = unit * close_row(of, softmax_of(row), threadIdx.x < 4);
+      const float factor = unit * close(of, softmax_of(row), threadIdx.x < 4);
       const i64 offset = of.out_offset;
       values.for_each_channel(
           b, i, [&](int channel, float value) { store(offset, channel, {value}, factor); });
@@ -125,7 +118,7 @@ class Result {
     constexpr u32 kChunks = kConfig.v_dim / 8;
     float* const factors = Shared::corrections();
     if (const int row = threadIdx.x; row < item_.rows) {
-      factors[row] = unit * close_row(slot_.rows()[row], softmax_of(row), true);
+      factors[row] = unit * close(slot_.rows()[row], softmax_of(row), true);
     }
     Shared::sync();
     for_each_row([&](int b, int i, int row) {
@@ -174,7 +167,7 @@ class Result {
   FOVEAL_INLINE auto result_writer() const {
     return [this](int row, int channel, const auto& merged) {
       const DecodeRow& of = slot_.rows()[row];
-      const float factor = close_row(of, merged.softmax, channel == 0);
+      const float factor = close(of, merged.softmax, channel == 0);
       store(of.out_offset, channel, merged.channels.values, factor);
     };
   }

@@ -40,8 +40,7 @@ class Items {
     while (item.rows == 0 && queue_.next(item.work, dealer_)) {
       const AttentionTile tile = tiles_.at(item.work.tile);
       item.sequence = tile.sequence;
-      item.keys = keys_seen_by_any(params_.problem, tile.sequence, tile.queries.begin,
-                                   tile.queries.end - 1);
+      item.keys = tile.keys;
       item.common_keys = keys_seen_by_all(params_.problem, tile.sequence, tile.queries.begin,
                                           tile.queries.end - 1);
       item.head = tile.head;

@@ -23,7 +23,7 @@ class Scores {
     for_each_row([&](int b, int i, int row) {
       base_[b][i] = -infinity();
       sum_[b][i] = 0;
-      scale_[b][i] = slot.rows()[row].score_scale;
+      scale_[b][i] = slot.rows()[row].terms.scale;
     });
     if constexpr (kHoldsQueries) {
 #pragma unroll
@@ -43,16 +43,17 @@ class Scores {
   }
 
   /// Turns products into scores.
-  FOVEAL_INLINE void form(const Stage<kConfig>& stage, i32 step_key, float softcap) {
+  FOVEAL_INLINE void form(const Stage<kConfig>& stage, i32 step_key, const AttentionProblem& p) {
+    const auto rule = ScoreRule<FastMath>::of(kConfig.scores, p);
     for_each_score([&](float& s, int b, int i, const DecodeRow& row, int key) {
-      s *= kRowScales ? scale_[b][i] : scale_[0][0];
-      if constexpr (kConfig.token_scales) s *= stage.k_scales()[key];
-      if constexpr (kConfig.softcap) s = softcap * tanhf(__fdividef(s, softcap));
-      if constexpr (kConfig.alibi) {
-        s -= row.slope * fabsf(static_cast<float>(row.position - step_key - key));
+      RowTerms terms{kRowScales ? scale_[b][i] : scale_[0][0], row.terms.slope};
+      if constexpr (kConfig.token_scales) terms.scale *= stage.k_scales()[key];
+      const auto distance = static_cast<float>(row.terms.position - step_key - key);
+      if constexpr (kConfig.mask_rows > 0) {
+        s = rule.score(terms, s, distance, stage.mask()[row.mask_row * kConfig.mask_pitch() + key]);
+      } else {
+        s = rule.score(terms, s, distance);
       }
-      if constexpr (kConfig.mask_rows > 0)
-        s += stage.mask()[row.mask_row * kConfig.mask_pitch() + key];
     });
   }
 
@@ -84,7 +85,7 @@ class Scores {
       for (int warp = 0; warp < kConfig.key_warps(); ++warp) {
         base_[b][i] = fmaxf(base_[b][i], Shared::maxima(row)[warp]);
       }
-      corrections[b][i] = weight_under(base_[b][i], before);
+      corrections[b][i] = rebased<FastMath>(before, base_[b][i]);
       sum_[b][i] *= corrections[b][i];
     });
     if (key_warp_ != 0 || lane_row(0) != 0) return;

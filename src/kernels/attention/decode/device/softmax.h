@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/attention/decode/device/shared.h"
+#include "ops/attention/softmax_merge.h"
 
 namespace foveal::cuda::decoding {
 

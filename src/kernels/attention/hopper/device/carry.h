@@ -18,8 +18,7 @@ class Carry {
   /// The warp's last result has left its rows of the staging tile.
   FOVEAL_INLINE void start() { count_ = 0; }
 
-  /// How many of `steps` will be left at the next carry. src/kernels/attention/hopper/README.md has
-  /// the error.
+  /// How many of `steps` will be left at the next carry. The README has the error.
   [[nodiscard]] FOVEAL_INLINE int due_at(int steps) const {
     return kConfig.narrow() ? greater(steps - (count_ < 2 ? 2048 : 4096) / kConfig.keys, 0) : 0;
   }
@@ -71,7 +70,7 @@ class Carry {
 
  private:
   FOVEAL_INLINE float worth_of(int half, const OnlineSoftmax& softmax, float unit) const {
-    return count_ > 0 ? OnlineSoftmax::rebased(base_[half], softmax.base[half], unit) : 0.0F;
+    return count_ > 0 ? rebased<FastMath>(base_[half], softmax.base[half], unit) : 0.0F;
   }
 
   FOVEAL_INLINE static float2 added(const float* own, u32 pair, float worth) {

@@ -109,8 +109,7 @@ class Consumer {
     issue_both();
     scores_.start(job);
     await_values<1>();
-    carry_.give_back(o_, softmax_, unit_);
-    softmax_.finish();
+    finish_sums();
     write();
     o_.forget();
     release(jobs_);
@@ -186,8 +185,7 @@ class Consumer {
       values_.wait_filled();
       issue_values();
       await_values<0>();
-      carry_.give_back(o_, softmax_, unit_);
-      softmax_.finish();
+      finish_sums();
     } else {
       o_ = {};
       softmax_.reset();
@@ -196,6 +194,12 @@ class Consumer {
     deliver(job, is_part, idle);
     release_staging();
     release(jobs_);
+  }
+
+  FOVEAL_INLINE void finish_sums() {
+    carry_.give_back(o_, softmax_, unit_);
+    if constexpr (kConfig.step_units()) o_.scale_rows({value_unit_, value_unit_});
+    softmax_.finish();
   }
 
   FOVEAL_INLINE void deliver(const Job& job, bool is_part, bool idle) {
@@ -283,6 +287,14 @@ class Consumer {
   }
 
   FOVEAL_INLINE void issue_values() {
+    if constexpr (kConfig.step_units()) {
+      const float unit = rings_.value_unit(values_.stage);
+      if (__any_sync(kFullWarp, summed_steps_ > 0 && unit != value_unit_)) {
+        const float kept = value_unit_ * fast_reciprocal(unit);
+        o_.scale_rows({kept, kept});
+      }
+      value_unit_ = unit;
+    }
     p_.pin();
     o_.pin();
     wgmma_fence();
@@ -298,6 +310,7 @@ class Consumer {
     if constexpr (kConfig.paged) {
       step_.has_holes = __any_sync(kFullWarp, rings_.note(keys_.stage).has_holes);
     }
+    if constexpr (kConfig.step_units()) step_.key_unit = rings_.note(keys_.stage).key_unit;
     wgmma_wait<0>();
     s_.pin();
     release(keys_);
@@ -343,6 +356,7 @@ class Consumer {
   int summed_steps_ = 0;  ///< In `o_`, which holds garbage until there is one.
   bool store_pending_ = false;
   float unit_ = params_.unit;
+  float value_unit_ = 1;  ///< Of `o_`, if the build has step_units.
   HopefulSoftmax<kConfig.dtype, kConfig.own_keys()> softmax_;
   RegisterOperand<kConfig.dtype, kConfig.head_dim> q_;
   Accumulator<kConfig.own_keys()> s_;

@@ -62,6 +62,7 @@ FOVEAL_INLINE void describe_tile(const Params& params, const AttentionTile& tile
   job.head = tile.head;
   job.kv_head = params.group.quotient(tile.head);
   job.queries = tile.queries;
+  job.keys = tile.keys;
   job.top_key = tile.first_key + (job.item.steps.end - 1) * kConfig.keys;
   if constexpr (kConfig.scaled()) {
     const AttentionProblem& p = params.problem;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/attention/hopper/device/rings.h"
-#include "kernels/attention/hopper/device/table.h"
 #include "tile/sm80/ptx/async_copy.h"
 #include "tile/sm80/ptx/widen.h"
 
@@ -15,18 +14,18 @@ class Gather {
  public:
   FOVEAL_INLINE Gather(const KeyTable<kConfig>& table, const Job& job, StepNote& step)
       : head_(job.kv_head) {
-    const Range valid = job.sequence.keys;
+    const Range seen = job.keys;
     bool has_holes = false;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int key = step.key + own_key(i);
-      slots_[i] = table.find(key, valid.contains(key));
-      has_holes |= valid.contains(key) & (slots_[i].row < 0);
+      slots_[i] = table.find(key, seen.contains(key));
+      has_holes |= seen.contains(key) & (slots_[i].row < 0);
     }
     step.has_holes = kConfig.paged && __any_sync(kFullWarp, has_holes);
   }
 
-  /// Keys that are not the sequence's become zeros.
+  /// Keys that the job does not see become zeros.
   template <int kChannels, class Tile>
   FOVEAL_INLINE void copy_rows(const Array& array, int shift, Tile tile) const {
     constexpr int kPerChunk = 16 / bytes_of(kConfig.kv_dtype);
@@ -111,10 +110,12 @@ FOVEAL_INLINE uint4 widened(u32 low, u32 high, float scale) {
 
 /// A lane widens whole rows, so it needs one scale at a time.
 template <Config kConfig, int kChannels, class From, class To>
-FOVEAL_INLINE void widen_rows(const Rings<kConfig>& rings, From from, const float* scales, To to) {
+FOVEAL_INLINE void widen_rows(const Rings<kConfig>& rings, From from, const float* scales,
+                              float unit, To to) {
+  const float inverse_unit = kConfig.step_units() ? fast_reciprocal(unit) : 1.0F;
 #pragma unroll 1
   for (int key = lane_index(); key < kConfig.keys; key += 32) {
-    const float scale = kConfig.token_scales ? scales[key] : 1.0F;
+    const float scale = kConfig.token_scales ? scales[key] * inverse_unit : 1.0F;
     const u32 source = from.chunk_address(key, 0);
     const u32 target = to.chunk_address(key, 0);
     const auto chunk = [&](u32 row, int panel_bytes, int i) -> uint4& {
@@ -131,11 +132,23 @@ FOVEAL_INLINE void widen_rows(const Rings<kConfig>& rings, From from, const floa
   }
 }
 
+template <Config kConfig>
+FOVEAL_INLINE float unit_for(const float* scales) {
+  if constexpr (!kConfig.step_units()) return 1;
+  float peak = 0;
+#pragma unroll
+  for (int key = 0; key < kConfig.keys; key += 32) {
+    peak = fmaxf(peak, fabsf(scales[key + lane_index()]));
+  }
+  return widening_unit(peak);
+}
+
 /// Hands gathered keys, or values, to the warpgroups. wgmma sees them only after this fence.
 template <Config kConfig, bool kKeys>
 FOVEAL_INLINE void pass_gathered(const Rings<kConfig>& rings) {
   auto loaded = kKeys ? rings.loaded_keys() : rings.loaded_values();
   for_each_job(rings, [&](const Job& /*job*/, int steps) {
+    float unit = 0;
 #pragma unroll 1
     for (; steps > 0; --steps, loaded.advance()) {
       const u32 stage = loaded.stage;
@@ -144,17 +157,23 @@ FOVEAL_INLINE void pass_gathered(const Rings<kConfig>& rings) {
       if constexpr (kConfig.widens()) {
         ready.wait_emptied();
         if constexpr (kKeys) {
+          unit = unit_for<kConfig>(rings.k_scales(stage));
           widen_rows<kConfig, kConfig.head_dim>(rings, rings.loaded_k(stage), rings.k_scales(stage),
-                                                rings.k(stage));
+                                                unit, rings.k(stage));
         } else {
+          // It only rises, since the sum so far must be brought to it.
+          unit = fmaxf(unit, unit_for<kConfig>(rings.v_scales(stage)));
           widen_rows<kConfig, kConfig.v_dim>(rings, rings.loaded_v(stage), rings.v_scales(stage),
-                                             rings.v(stage));
+                                             unit, rings.v(stage));
         }
       }
       fence_async_proxy();
       __syncwarp();
       if (elect_one()) {
         if constexpr (kKeys && kConfig.widens()) rings.note(stage) = rings.loaded_note(stage);
+        if constexpr (kConfig.step_units()) {
+          (kKeys ? rings.note(stage).key_unit : rings.value_unit(stage)) = unit;
+        }
         ready.filled().arrive();
         if constexpr (kConfig.widens()) loaded.emptied().arrive();
       }

@@ -35,6 +35,7 @@ struct Job {
   i32 head;
   i32 kv_head;
   Range queries;        ///< Of the whole tile.
+  Range keys;           ///< That any of them sees. No others are loaded from a table.
   i32 top_key;          ///< The first key of the last step, whether or not the mask hides it.
   float product_scale;  ///< For 8 bits: q's scale times k's.
   float value_scale;
@@ -52,9 +53,13 @@ inline constexpr int kNoticeSteps = (kConfig.sparse ? 1024 : 320) / kConfig.keys
 /// What the loader knows of one stage of K.
 struct StepNote {
   i32 key;
-  bool has_holes;  ///< Some keys have bad table entries.
-  bool masked;     ///< The mask changes some scores.
+  bool has_holes;      ///< Some keys have bad table entries.
+  bool masked;         ///< The mask changes some scores.
+  float key_unit = 1;  ///< If the build has step_units.
 };
+
+template <Config kConfig>
+using KeyTable = KeyFinder<kConfig.storage()>;
 
 /// The counter on which one warp of each part of a split tile arrives.
 template <Config kConfig>

@@ -50,15 +50,14 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
 }
 
-/// This lane's box of a paged step. One with no valid key, or with a bad table entry, is read from
-/// out of bounds, as zeros.
+/// This lane's box of a paged step. One with no key that the job sees, or with a bad table entry,
+/// is read from out of bounds, as zeros.
 template <Config kConfig>
 FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& table, const Job& job,
                                StepNote& step) {
   const int row = lane_index() * params.box_keys;
-  const Range valid = job.sequence.keys;
-  const bool needed = row < kConfig.keys && step.key + row + params.box_keys > valid.begin &&
-                      step.key + row < valid.end;
+  const bool needed = row < kConfig.keys && step.key + row + params.box_keys > job.keys.begin &&
+                      step.key + row < job.keys.end;
   const KeySlot box = table.find(step.key + row, needed);
   step.has_holes = __any_sync(kFullWarp, needed && box.row < 0);
   return box;
@@ -128,7 +127,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       rings.first_queries_sent().sync();
       first = false;
     }
-    const KeyTable<kConfig> table(params, job);
+    const KeyTable<kConfig> table(p, job.sequence, params.page_size);
 #pragma unroll 1
     for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
       if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {

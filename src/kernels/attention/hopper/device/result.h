@@ -113,22 +113,19 @@ FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& ring
   constexpr float kGain = 1 << kWeightGain<kConfig.dtype>;
   const AttentionProblem& p = params.problem;
   const i32 batch = job.sequence.batch;
-  SoftmaxPart parts[2];
+  constexpr ScoreFeatures kScores = kConfig.scores;
+  SoftmaxPart wholes[2];
   float factor[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    SoftmaxPart& part = parts[half];
-    part = {softmax.base[half] * (kConfig.natural_scores ? 1.0F : unit * kLn2),
-            softmax.sum[half] / kGain};
-    factor[half] = kConfig.scaled() ? job.value_scale / kGain : 1.0F;
-    if constexpr (kConfig.sinks) {
-      const i32 head = row_of(params, job, warp, lane_row(half)).head;
-      const SoftmaxPart whole =
-          joined(part, single_logit(load(p.sinks, p.sinks.offset(batch, head, 0))));
-      factor[half] *= part.weight_in(whole);
-      part = whole;
-    }
-    factor[half] = part.sum == 0 ? 0.0F : factor[half] * fast_reciprocal(part.sum);
+    const SoftmaxPart keys{softmax.base[half] * (kScores.defers_factor ? unit * kLn2 : 1.0F),
+                           softmax.sum[half] / kGain};
+    const i32 head = row_of(params, job, warp, lane_row(half)).head;
+    const ClosedRow row = close_row<FastMath>(keys, kScores.sinks,
+                                              kScores.sinks ? sink_of(p, job.sequence, head) : 0);
+    wholes[half] = row.whole;
+    factor[half] =
+        kConfig.scaled() && keys.sum != 0 ? row.factor * (job.value_scale / kGain) : row.factor;
   }
 
   if constexpr (kConfig.staged_stores) {
@@ -145,7 +142,7 @@ FOVEAL_INLINE void write_result(const Params& params, const Rings<kConfig>& ring
     }
     if (p.lse && row.exists && lane_column() == 0) {
       static_cast<float*>(p.lse.data)[p.lse.offset(batch, row.head, token)] =
-          fmaf(fast_log2(parts[half].sum), kLn2, parts[half].maximum);
+          lse_of<FastMath>(wholes[half]);
     }
   }
 }

@@ -87,6 +87,8 @@ class Rings {
            2 * stage * kConfig.keys;
   }
   FOVEAL_INLINE static float* v_scales(u32 stage) { return k_scales(stage) + kConfig.keys; }
+  /// That of a widened stage of V.
+  FOVEAL_INLINE float& value_unit(u32 stage) const { return control().value_unit[stage]; }
   /// Which keys of a loaded stage of V are the sequence's.
   FOVEAL_INLINE Range& valid_values(u32 stage) const { return control().valid_values[stage]; }
 
@@ -138,6 +140,7 @@ class Rings {
     StepNote note[kConfig.kv_stages];
     StepNote loaded_note[kConfig.kv_stages];
     Range valid_values[kConfig.kv_stages];
+    float value_unit[kConfig.kv_stages];
   };
   static_assert(sizeof(Control) <= Config::kControlBytes);
 

@@ -64,41 +64,42 @@ class Scores {
   /// From what form() leaves to powers of two. It is positive.
   FOVEAL_INLINE static float unit_of(const Params& params, const Job& job) {
     constexpr float kTiniest = 1.2e-38F;
-    return kFoldsScale ? fmaxf(params.unit * fabsf(job.product_scale), kTiniest) : params.unit;
+    return kDefersJobScale ? fmaxf(params.unit * fabsf(job.product_scale), kTiniest) : params.unit;
   }
 
   FOVEAL_INLINE void start(const Job& job) {
     const Range open = job.shares[warp_ / 4].open_keys;
     open_keys_ = {warp_uniform(open.begin), warp_uniform(open.end)};
     // Negating is rare, so it is left to the path that hides keys.
-    if (kFoldsScale && __any_sync(kFullWarp, job.product_scale < 0)) open_keys_ = {};
-    if constexpr (kConfig.alibi) {
-      const Array& alibi = params_.problem.alibi;
+    if (kDefersJobScale && __any_sync(kFullWarp, job.product_scale < 0)) open_keys_ = {};
+    if constexpr (kConfig.scores.alibi) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Row row = row_of(params_, job, warp_, lane_row(half));
-        slope_[half] = load(alibi, alibi.offset(job.sequence.batch, row.head, 0));
-        position_[half] = row.query + job.sequence.offset - lane_column();
+        rows_[half] = row_terms(kConfig.scores, params_.problem, job.sequence, row.head, row.query,
+                                /*may_have_q_scale=*/false);
+        rows_[half].position -= lane_column();
       }
     }
   }
 
   FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
-    if constexpr (kConfig.scaled() && !kFoldsScale) scale(s, job.product_scale);
-    if constexpr (kConfig.softcap) {
-#pragma unroll
-      for (float& score : s.r) score = fast_tanh(score * params_.softcap_scale);
-    }
-    // An additive mask is added by the same FMA that scales.
-    if (kConfig.natural_scores && !(kAdditive && step.masked)) scale(s, params_.natural_scale);
-    if (kMask != Scalar::none && step.masked) {
-      if constexpr (kConfig.mask_stages > 0) {
-        apply_staged_mask(s);
-      } else {
-        apply_strided_mask(s, job, step.key);
+    float scale = params_.problem.scale;
+    if constexpr (kConfig.scaled()) scale *= job.product_scale * step.key_unit;
+    const auto rule = ScoreRule<FastMath>::of(kConfig.scores, params_.problem);
+    const auto form_one = [&](int i, auto mask) {
+      const RowTerms& row = rows_[half_of(i)];
+      const float distance = static_cast<float>(row.position - step.key) - column_of(i);
+      s.r[i] = rule.score({scale, row.slope}, s.r[i], distance, mask);
+    };
+    if constexpr (kMask != Scalar::none) {
+      if (step.masked) {
+        return kConfig.mask_stages > 0 ? read_staged_mask(form_one)
+                                       : read_strided_mask(job, step.key, form_one);
       }
     }
-    if constexpr (kConfig.alibi) add_alibi(s, step.key);
+#pragma unroll
+    for (int i = 0; i < s.kSize; ++i) form_one(i, Unmasked{});
   }
 
   /// Whether form() must be followed by hide().
@@ -107,7 +108,7 @@ class Scores {
   }
 
   FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
-    if (kFoldsScale && job.product_scale < 0) scale(s, -1.0F);
+    if (kDefersJobScale && job.product_scale < 0) s.scale_rows({-1.0F, -1.0F});
     hide_keys(s, job, step.key, step.has_holes);
   }
 
@@ -121,20 +122,9 @@ class Scores {
 
  private:
   static constexpr Scalar kMask = kConfig.mask_dtype;
-  static constexpr bool kAdditive = kMask != Scalar::none && kMask != Scalar::boolean;
-  /// Whether a job's scales can wait for the softmax's own multiplication.
-  static constexpr bool kFoldsScale =
-      kConfig.scaled() && !kConfig.softcap && !kConfig.natural_scores && kMask == Scalar::none;
-
-  FOVEAL_INLINE static void scale(Block& s, float factor) { s.scale_rows({factor, factor}); }
-
-  FOVEAL_INLINE void apply(float& score, float mask) const {
-    if constexpr (kAdditive) {
-      score = fmaf(score, params_.natural_scale, mask);
-    } else {
-      score = mask != 0 ? score : -infinity();
-    }
-  }
+  /// Whether a job's scales wait for the softmax, with the call's.
+  static constexpr bool kDefersJobScale =
+      kConfig.scaled() && kConfig.scores.defers_factor && !kConfig.scores.softcap;
 
   FOVEAL_INLINE int staged_row(int row_in_warp) const {
     const Array& mask = params_.problem.mask;
@@ -143,7 +133,9 @@ class Scores {
     return mask.head != 0 ? query * params_.pack.value + place.head : query;
   }
 
-  FOVEAL_INLINE void apply_staged_mask(Block& s) {
+  /// Calls visit(i, entry) for each register of a block.
+  template <class Visit>
+  FOVEAL_INLINE void read_staged_mask(Visit visit) {
     constexpr int kBytes = bytes_of(kMask);
     masks_.wait_filled();
     const auto tile = rings_.mask(warp_ / 4, masks_.stage);
@@ -153,36 +145,37 @@ class Scores {
     if constexpr (kBytes == 2) {
       const int row = staged_row(lane_index() % 16);
 #pragma unroll
-      for (int i = 0; i < s.kSize; i += 8) {
+      for (int i = 0; i < Block::kSize; i += 8) {
         u32 pairs[4];
         load_blocks(pairs, address(row, 4 * i) ^ (lane_index() / 16 * 16));
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
           const float2 pair = unpack_pair<kMask>(pairs[j]);
-          apply(s.r[i + 2 * j], pair.x);
-          apply(s.r[i + 2 * j + 1], pair.y);
+          visit(i + 2 * j, pair.x);
+          visit(i + 2 * j + 1, pair.y);
         }
       }
     } else {
       const int rows[2] = {staged_row(lane_row(0)), staged_row(lane_row(1))};
 #pragma unroll
-      for (int i = 0; i < s.kSize; i += 2) {
+      for (int i = 0; i < Block::kSize; i += 2) {
         const u32 at = address(rows[half_of(i)], column_of(i) * kBytes) ^ (lane_column() * kBytes);
-        if constexpr (kAdditive) {
+        if constexpr (kMask == Scalar::f32) {
           const float2 pair = rings_.template at<float2>(at);
-          apply(s.r[i], pair.x);
-          apply(s.r[i + 1], pair.y);
+          visit(i, pair.x);
+          visit(i + 1, pair.y);
         } else {
           const u32 pair = rings_.template at<u16>(at);
-          s.r[i] = (pair & 0x00FFU) != 0 ? s.r[i] : -infinity();
-          s.r[i + 1] = (pair & 0xFF00U) != 0 ? s.r[i + 1] : -infinity();
+          visit(i, (pair & 0x00FFU) != 0);
+          visit(i + 1, (pair & 0xFF00U) != 0);
         }
       }
     }
     release(masks_);
   }
 
-  FOVEAL_INLINE void apply_strided_mask(Block& s, const Job& job, int key) const {
+  template <class Visit>
+  FOVEAL_INLINE void read_strided_mask(const Job& job, int key, Visit visit) const {
     const Array& mask = params_.problem.mask;
     const int first = key + lane_column();
 #pragma unroll
@@ -191,33 +184,24 @@ class Scores {
       const i64 origin = mask.offset(job.sequence.batch, row.head, row.query, first);
       const int columns = row.exists ? job.sequence.keys.end - first : 0;
 #pragma unroll
-      for (int i = 0; i < s.kSize; ++i) {
+      for (int i = 0; i < Block::kSize; ++i) {
         if (half_of(i) != half) continue;
         const int column = column_of(i);
-        apply(s.r[i], column < columns ? load(mask.data, kMask, origin + column * mask.dim) : 0.0F);
+        visit(i, mask_entry<kMask>(
+                     column < columns ? load(mask.data, kMask, origin + column * mask.dim) : 0.0F));
       }
-    }
-  }
-
-  FOVEAL_INLINE void add_alibi(Block& s, int key) const {
-    const float distance[2] = {static_cast<float>(position_[0] - key),
-                               static_cast<float>(position_[1] - key)};
-#pragma unroll
-    for (int i = 0; i < s.kSize; ++i) {
-      s.r[i] = fmaf(-slope_[half_of(i)], fabsf(distance[half_of(i)] - column_of(i)), s.r[i]);
     }
   }
 
   FOVEAL_INLINE void hide_keys(Block& s, const Job& job, int key, bool has_holes) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int query = row_of(params_, job, warp_, lane_row(half)).query;
-      const Range seen = keys_seen_by(params_.problem, job.sequence, query);
+      const Row row = row_of(params_, job, warp_, lane_row(half));
+      const Range seen = keys_seen_by(params_.problem, job.sequence, row.query);
       ColumnSet<kConfig.own_keys()> columns({seen.begin - key, seen.end - key});
       if (has_holes) {
-        columns.drop_where([&](int column) {
-          return slot_of(params_.problem, job.sequence, key + column, params_.page_size).row < 0;
-        });
+        const KeyTable<kConfig> table(params_.problem, job.sequence, params_.page_size);
+        columns.drop_where([&](int column) { return table.find(key + column).row < 0; });
       }
       columns.apply(s, half);
     }
@@ -228,8 +212,7 @@ class Scores {
   typename Rings<kConfig>::MaskRing masks_;
   int warp_;
   Range open_keys_;
-  float slope_[2];
-  i32 position_[2];
+  RowTerms rows_[2];  ///< Under ALiBi. Positions count from the lane's first column.
 };
 
 }  // namespace foveal::cuda::prefill

@@ -97,7 +97,7 @@ class AttentionItem {
     if (group_.item() >= kKeys) return;
     const Sequence& sequence = rows_.tile.sequence;
     const i32 key = first_key + group_.item();
-    const KeySlot slot = sequence.keys.contains(key)
+    const KeySlot slot = rows_.tile.keys.contains(key)
                              ? slot_of(p_, sequence, key, rows_.params.page_size)
                              : KeySlot{};
     const auto scale_in = [&](const Array& scales) {

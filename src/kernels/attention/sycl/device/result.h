@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/sycl/device/rows.h"
+#include "ops/attention/score.h"
 #include "ops/attention/softmax_merge.h"
 #include "tile/sycl/work.h"
 
@@ -20,7 +21,7 @@ class AttentionResult {
       if (whole) {
         notes[row].factor = close(row, keys);
       } else {
-        stored(item_.part, row)[p_.v_dim] = keys.maximum;
+        stored(item_.part, row)[p_.v_dim] = keys.base;
         stored(item_.part, row)[p_.v_dim + 1] = keys.sum;
       }
     }
@@ -49,10 +50,12 @@ class AttentionResult {
   /// Adds the sink and, if told to, writes the LSE. Returns what normalises the row's values.
   [[nodiscard]] FOVEAL_INLINE float close(i32 row, const SoftmaxPart& keys,
                                           bool writes = true) const {
-    SoftmaxPart all = keys;
-    if (p_.sinks) all = joined(keys, single_logit(load(p_.sinks, rows_.offset(p_.sinks, row))));
-    if (p_.lse && writes) write_element(p_.lse.data, rows_.offset(p_.lse, row), all.lse());
-    return keys.weight_in(all) * all.normaliser();
+    const bool sinks = static_cast<bool>(p_.sinks);
+    const ClosedRow closed =
+        close_row(keys, sinks, sinks ? sink_of(p_, rows_.tile.sequence, rows_.head(row)) : 0);
+    if (p_.lse && writes)
+      write_element(p_.lse.data, rows_.offset(p_.lse, row), lse_of(closed.whole));
+    return closed.factor;
   }
 
   /// In the order of the parts, whichever came last. A sub-group takes a row at a time.
@@ -60,12 +63,13 @@ class AttentionResult {
     const i32 lane = SubGroup::index();
     for (i32 row = Group::sub_group(); row < rows_.count(); row += group_.sub_groups()) {
       SoftmaxPart keys;
-      for (i32 part = 0; part < item_.parts; ++part) keys = joined(keys, softmax_of(part, row));
+      for (i32 part = 0; part < item_.parts; ++part)
+        keys = joined(keys, softmax_of(part, row)).whole;
       const float factor = close(row, keys, /*writes=*/lane == 0);
       for (i32 column = lane; column < p_.v_dim; column += kSubGroupSize) {
         float value = 0;
         for (i32 part = 0; part < item_.parts; ++part) {
-          value += stored(part, row)[column] * softmax_of(part, row).weight_in(keys);
+          value += stored(part, row)[column] * rebased(softmax_of(part, row).base, keys.base);
         }
         put(row, column, value * factor);
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/sycl/device/rows.h"
+#include "ops/attention/score.h"
 #include "ops/attention/softmax_merge.h"
 #include "tile/sycl/product.h"
 
@@ -18,31 +19,31 @@ class RowScores {
   FOVEAL_INLINE RowScores(const AttentionRows& rows, i32 row)
       : p_(rows.params.problem),
         seen_(keys_seen_by(p_, rows.tile.sequence, rows.query(row))),
-        position_(rows.query(row) + rows.tile.sequence.offset),
         mask_offset_(rows.offset(p_.mask, row)),
-        scale_(p_.q_scale ? p_.scale * load(p_.q_scale, rows.offset(p_.q_scale, row)) : p_.scale),
-        slope_(p_.alibi ? load(p_.alibi, rows.offset(p_.alibi, row)) : 0) {}
+        rule_(Rule::of(score_features(p_, /*may_defer=*/false), p_)),
+        terms_(row_terms(rule_.features, p_, rows.tile.sequence, rows.head(row), rows.query(row),
+                         /*may_have_q_scale=*/true)) {}
 
   [[nodiscard]] FOVEAL_INLINE float of(const Step& step, i32 column, float product) const {
     const i32 key = step.first_key + column;
     const SyclKeyNote& note = step.notes[column];
     if (!seen_.contains(key) || note.slot.row < 0) return -infinity();
-    float score = product * scale_ * note.k_scale;
-    if (p_.softcap > 0) score = p_.softcap * sycl::tanh(score / p_.softcap);
-    if (p_.alibi) score -= slope_ * sycl::fabs(static_cast<float>(position_ - key));
-    if (!step.reads_mask) return score;
+    const RowTerms terms{terms_.scale * note.k_scale, terms_.slope};
+    const auto distance = static_cast<float>(terms_.position - key);
+    if (!step.reads_mask) return rule_.score(terms, product, distance);
     const float mask = load(p_.mask, mask_offset_ + key * p_.mask.dim);
-    if (p_.mask.dtype != Scalar::boolean) return score + mask;
-    return mask != 0 ? score : -infinity();
+    return p_.mask.dtype == Scalar::boolean ? rule_.score(terms, product, distance, mask != 0)
+                                            : rule_.score(terms, product, distance, mask);
   }
 
  private:
+  using Rule = ScoreRule<PreciseMath>;
+
   const AttentionProblem& p_;
   Range seen_;
-  i32 position_;
   i64 mask_offset_;
-  float scale_;
-  float slope_;
+  Rule rule_;
+  RowTerms terms_;
 };
 
 /// A row of `weights` may lie over the same row of `products`.
@@ -56,7 +57,7 @@ FOVEAL_INLINE void weigh(const Group& group, const AttentionRows& rows, const St
     const RowScores row_scores(rows, row);
     const SoftmaxPart before{notes[row].maximum, notes[row].sum};
     float scores[kOwnKeys];
-    float top = before.maximum;
+    float top = before.base;
 #pragma unroll
     for (i32 i = 0; i < kOwnKeys; ++i) {
       const i32 column = i * kSubGroupSize + lane;
@@ -65,16 +66,16 @@ FOVEAL_INLINE void weigh(const Group& group, const AttentionRows& rows, const St
     }
 
     SoftmaxPart after{SubGroup::maximum(top), 0};
-    const float base = after.maximum == -infinity() ? 0 : after.maximum;
+    const float base = after.base == -infinity() ? 0 : after.base;
 #pragma unroll
     for (i32 i = 0; i < kOwnKeys; ++i) {
-      const float weight = exponential(scores[i] - base);
+      const float weight = PreciseMath::exp2((scores[i] - base) * kLog2E);
       weights(row, i * kSubGroupSize + lane) = to_operand<Operand>(weight);
       after.sum += weight;
     }
-    const float kept = before.weight_in(after);
+    const float kept = rebased(before.base, after.base);
     after.sum = SubGroup::sum(after.sum) + before.sum * kept;
-    if (lane == 0) notes[row] = {after.maximum, after.sum, kept};
+    if (lane == 0) notes[row] = {after.base, after.sum, kept};
   }
 }
 

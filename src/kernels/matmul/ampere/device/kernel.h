@@ -4,6 +4,7 @@
 // of A and B; a step has one barrier, after which the stage of the step before is refilled.
 #pragma once
 
+#include "ops/matmul/epilogue.h"
 #include "tile/sm80/staged_rows.h"
 #include "tile/sm80/warp_product.h"
 #include "tile/sm80/work.h"
@@ -90,11 +91,14 @@ class MatmulPatch {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       const int top = tile_.row + first_row(block);
-      sums_[block].scale_rows({p_.alpha, p_.alpha});
+      if (!p_.c && !p_.bias) {
+#pragma unroll
+        for (float& sum : sums_[block].r) sum = Epilogue::of(p_).begin(sum);
+      }
       store_rows(sums_[block], shared_, p_.out, offset_in(p_.out, top + lane_index() % 16, left),
                  p_.m - top, p_.n - left, p_.c || p_.bias,
                  [&](int row, int column, int count, float* values) {
-                   add_terms(top + row, left + column, count, values);
+                   finish(top + row, left + column, count, values);
                  });
     }
   }
@@ -155,11 +159,10 @@ class MatmulPatch {
     }
   }
 
-  FOVEAL_INLINE void add_terms(int row, int column, int count, float* values) const {
+  FOVEAL_INLINE void finish(int row, int column, int count, float* values) const {
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      if (p_.c) values[i] += p_.beta * portable::load(p_.c, offset_in(p_.c, row, column + i));
-      if (p_.bias) values[i] += portable::load(p_.bias, offset_in(p_.bias, 0, column + i));
+      values[i] = finished(p_, values[i], tile_.outer, tile_.inner, row, column + i);
     }
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/matmul/hopper/device/boxes.h"
+#include "ops/matmul/epilogue.h"
 #include "tile/sm80/ptx/mma.h"
 #include "tile/sm90/pipeline.h"
 
@@ -26,8 +27,9 @@ class StagedBias {
     }
   }
 
-  /// sums = alpha * sums + bias
-  FOVEAL_INLINE void apply(Sums<kConfig>& sums, float alpha, u32 shared, i32 warpgroup) const {
+  /// The epilogue's first half.
+  FOVEAL_INLINE void apply(Sums<kConfig>& sums, Epilogue epilogue, u32 shared,
+                           i32 warpgroup) const {
     const NamedBarrier<kWarpgroupThreads> barrier{1U + warpgroup};
     auto* staged = static_cast<float*>(__cvta_shared_to_generic(shared + kConfig.bias_offset())) +
                    warpgroup * kConfig.bias_length();
@@ -49,8 +51,8 @@ class StagedBias {
         } else {
           bias = *reinterpret_cast<const float2*>(staged + first.column + column_of(i));
         }
-        sums[block].r[i] = fmaf(alpha, sums[block].r[i], bias.x);
-        sums[block].r[i + 1] = fmaf(alpha, sums[block].r[i + 1], bias.y);
+        sums[block].r[i] = epilogue.begin(sums[block].r[i], bias.x);
+        sums[block].r[i + 1] = epilogue.begin(sums[block].r[i + 1], bias.y);
       }
     }
   }
@@ -103,15 +105,15 @@ class StagedC {
     }
   }
 
-  /// sums += beta * c, for the boxes in the `part`th of those stages.
-  FOVEAL_INLINE static void add(Sums<kConfig>& sums, float beta, i32 part, u32 shared, u32 stage,
-                                i32 warpgroup) {
+  /// The epilogue's second half, for the boxes in the `part`th of those stages.
+  FOVEAL_INLINE static void add(Sums<kConfig>& sums, Epilogue epilogue, i32 part, u32 shared,
+                                u32 stage, i32 warpgroup) {
 #pragma unroll
     for (i32 i = 0; i < kEachInStage; ++i) {
       const i32 box = part * kEachInStage + i;
       if (box >= Grid::kCount) break;
-      add_box(sums[Grid::row_block(box)].r + Grid::first_column(box) / 2, beta, Grid::width(box),
-              buffer(shared, stage, i * kConfig.warpgroups() + warpgroup));
+      add_box(sums[Grid::row_block(box)].r + Grid::first_column(box) / 2, epilogue,
+              Grid::width(box), buffer(shared, stage, i * kConfig.warpgroups() + warpgroup));
     }
   }
 
@@ -130,7 +132,7 @@ class StagedC {
            (place < kInA ? in_a : in_b - kInA * Config::kBoxBytes);
   }
 
-  FOVEAL_INLINE static void add_box(float* sums, float beta, i32 width, u32 from) {
+  FOVEAL_INLINE static void add_box(float* sums, Epilogue epilogue, i32 width, u32 from) {
 #pragma unroll
     for (i32 group = 0; group < Grid::kColumns / 8; group += 2) {
       if (group * 8 >= width) break;
@@ -142,8 +144,8 @@ class StagedC {
         if ((group + i / 2) * 8 >= width) break;
         const float2 c = unpack_pair<kConfig.c>(pairs[i]);
         float* pair = sums + 4 * group + 2 * i;
-        pair[0] = fmaf(beta, c.x, pair[0]);
-        pair[1] = fmaf(beta, c.y, pair[1]);
+        pair[0] = epilogue.add_c(pair[0], c.x);
+        pair[1] = epilogue.add_c(pair[1], c.y);
       }
     }
   }

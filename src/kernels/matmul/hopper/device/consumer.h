@@ -149,20 +149,20 @@ class Consumer {
     return at;
   }
 
-  /// sums = alpha * sums + bias, and + beta * c if that comes through the ring.
+  /// The epilogue's first half, and its second if c comes through the ring.
   FOVEAL_INLINE void scale_and_add(Sums<kConfig>& sums) {
     const MatmulProblem& problem = p_.problem;
     if constexpr (kHasBias) {
-      bias_.apply(sums, problem.alpha, shared_, warpgroup_);
+      bias_.apply(sums, Epilogue::of(problem), shared_, warpgroup_);
     } else {
 #pragma unroll
-      for (auto& block : sums) block.scale_rows({problem.alpha, problem.alpha});
+      for (auto& block : sums) begin_epilogue<Scalar::none>(block, problem);
     }
     if constexpr (is_boxes(kConfig.c_access)) {
 #pragma unroll
       for (i32 part = 0; part < StagedC<kConfig>::kStages; ++part, ring_.advance()) {
         ring_.wait_filled();
-        StagedC<kConfig>::add(sums, problem.beta, part, shared_, ring_.stage, warpgroup_);
+        StagedC<kConfig>::add(sums, Epilogue::of(problem), part, shared_, ring_.stage, warpgroup_);
         fence_async_proxy();
         __syncwarp();
         release(ring_.emptied());

@@ -3,6 +3,7 @@
 
 #include "base/convert.h"
 #include "kernels/matmul/hopper/device/block_work.h"
+#include "ops/matmul/epilogue.h"
 
 namespace foveal::cuda::matmul {
 
@@ -86,15 +87,23 @@ FOVEAL_INLINE void for_pairs(const MatmulProblem& problem, const MatmulTile& fir
   }
 }
 
-template <Config kConfig, int kColumns>
-FOVEAL_INLINE void add_bias(Accumulator<kColumns>& sums, const MatmulProblem& problem,
-                            const MatmulTile& first) {
-  const LaneView<kConfig.bias, false> bias(problem.bias, problem, first);
+/// The epilogue's first half.
+template <Scalar kBias, int kColumns>
+FOVEAL_INLINE void begin_epilogue(Accumulator<kColumns>& sums, const MatmulProblem& problem,
+                                  const MatmulTile& first = {}) {
+  const Epilogue epilogue = Epilogue::of(problem);
+  if constexpr (kBias == Scalar::none) {
 #pragma unroll
-  for (i32 i = 0; i < kColumns / 2; ++i) sums.r[i] += bias.load_element(i);
+    for (float& sum : sums.r) sum = epilogue.begin(sum);
+  } else {
+    const LaneView<kBias, false> bias(problem.bias, problem, first);
+#pragma unroll
+    for (i32 i = 0; i < kColumns / 2; ++i)
+      sums.r[i] = epilogue.begin(sums.r[i], bias.load_element(i));
+  }
 }
 
-/// sums += beta * c
+/// Its second half.
 template <Config kConfig, int kColumns>
 FOVEAL_INLINE void add_c(Accumulator<kColumns>& sums, const MatmulProblem& problem,
                          const MatmulTile& first) {
@@ -102,8 +111,8 @@ FOVEAL_INLINE void add_c(Accumulator<kColumns>& sums, const MatmulProblem& probl
   const LaneView<kConfig.c, kInPairs> c(problem.c, problem, first);
   for_pairs<kColumns, kInPairs ? 32 : 16>(problem, first, [&](i32 i) {
     const float2 pair = c.load_pair(i);
-    sums.r[i] = fmaf(problem.beta, pair.x, sums.r[i]);
-    sums.r[i + 1] = fmaf(problem.beta, pair.y, sums.r[i + 1]);
+    sums.r[i] = Epilogue::of(problem).add_c(sums.r[i], pair.x);
+    sums.r[i + 1] = Epilogue::of(problem).add_c(sums.r[i + 1], pair.y);
   });
 }
 

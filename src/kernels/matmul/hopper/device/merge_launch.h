@@ -52,8 +52,7 @@ FOVEAL_INLINE void merge_split_tiles(const Params& p) {
     for (float& sum : sums.r) sum += __shfl_xor_sync(kFullWarp, sum, distance);
   }
   if (first_part != 0) return;
-  sums.scale_rows({p.problem.alpha, p.problem.alpha});
-  if constexpr (kConfig.bias != Scalar::none) add_bias<kConfig>(sums, p.problem, at);
+  begin_epilogue<kConfig.bias>(sums, p.problem, at);
   if constexpr (kConfig.c != Scalar::none) add_c<kConfig>(sums, p.problem, at);
   store_from_registers<kConfig>(sums, p.problem, at);
 }

@@ -3,6 +3,7 @@
 // A work-group keeps a tile's sums in registers, and a step of A and of B in local memory. The
 // parts of a split tile are stored apart and added in order by the last group to finish; without
 // `deterministic` they are added to one tile with atomics, as they come.
+#include "ops/matmul/epilogue.h"
 #include "runtime/sycl/device/launch.h"
 #include "tile/sycl/stage.h"
 #include "tile/sycl/sums.h"
@@ -94,13 +95,10 @@ class MatmulItem {
   }
 
   FOVEAL_INLINE void write(i32 row, i32 column, float sum) const {
-    const auto place_in = [&](const Array& array) {
-      return array.offset(tile_.outer, tile_.inner, tile_.row + row, tile_.column + column);
-    };
-    float value = p_.alpha * sum;
-    if (p_.c) value += p_.beta * load(p_.c, place_in(p_.c));
-    if (p_.bias) value += load(p_.bias, place_in(p_.bias));
-    store(p_.out, place_in(p_.out), value);
+    row += tile_.row;
+    column += tile_.column;
+    store(p_.out, p_.out.offset(tile_.outer, tile_.inner, row, column),
+          finished(p_, sum, tile_.outer, tile_.inner, row, column));
   }
 
   const Group& group_;
