@@ -19,20 +19,16 @@ namespace foveal::portable {
 struct Partition {
   i32 workers = 1;
   i32 listed_tiles = 0;
-  Divisor splits;  ///< Above 1 only if all tiles are listed.
-  /// If positive, a split tile is cut every so many steps, and `splits` parts cover the longest.
-  /// Then a tile's parts depend on that tile alone.
-  i32 split_steps = 0;
+  Divisor splits;     ///< Above 1 only if all tiles are listed.
   i32 tile_cost = 1;  ///< What starting a shared tile costs, in steps. At least 1.
   i32 min_share = 1;  ///< The smallest share worth a merge, in steps.
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 units() const { return listed_tiles * splits.value; }
   /// Of a listed tile with so many steps.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 parts_of(i32 steps) const {
-    return split_steps > 0 ? greater(ceil_div(steps, split_steps), 1)
-                           : clamped(steps, 1, splits.value);
+    return clamped(steps, 1, splits.value);
   }
-  /// Where a part starts, of a tile that is cut into equal ones.
+  /// Where a part starts.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 cut(i32 steps, i32 part) const {
     return part * splits.quotient(steps) + lesser(part, splits.remainder(steps));
   }
@@ -138,10 +134,7 @@ class WorkQueue {
       const i32 part = p_.splits.remainder(unit);
       const i32 steps = tiles_.steps(tile);
       const i32 parts = p_.parts_of(steps);
-      Range range{p_.cut(steps, part), p_.cut(steps, part + 1)};
-      if (p_.split_steps > 0) {
-        range = {part * p_.split_steps, lesser((part + 1) * p_.split_steps, steps)};
-      }
+      const Range range{p_.cut(steps, part), p_.cut(steps, part + 1)};
       if (part >= parts) continue;
       item = {tile, range, part, parts, tile, unit - part, unit - part};
       return true;

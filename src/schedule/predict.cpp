@@ -43,9 +43,7 @@ double unit_us(const Partition& p, const ItemCosts& c, int steps, int part) {
   const int parts = p.parts_of(steps);
   if (part >= parts) return 0;
   if (parts == 1) return c.item_us + steps * c.step_us;
-  const int own = p.split_steps > 0
-                      ? std::min(p.split_steps, steps - part * p.split_steps)
-                      : p.splits.quotient(steps) + (part < p.splits.remainder(steps) ? 1 : 0);
+  const int own = p.cut(steps, part + 1) - p.cut(steps, part);
   return c.item_us + own * c.step_us + c.store_part_us + (part == 0 ? parts * c.merge_part_us : 0);
 }
 

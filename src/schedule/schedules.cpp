@@ -35,13 +35,12 @@ void keep_distinct(std::vector<int>& values, int low, int high) {
 
 }  // namespace
 
-std::optional<TimedCut> Scheduler::listed(int splits, int split_steps) const {
+std::optional<TimedCut> Scheduler::listed(int splits) const {
   const std::int64_t units = std::int64_t{work_.real_count()} * splits;
   if (units > kMaxPlaces) return std::nullopt;
   Partition p;
   p.listed_tiles = work_.real_count();
   p.splits = portable::Divisor(splits);
-  p.split_steps = split_steps;
   p.workers = std::min(resident_, p.units());
   // Workers that would not save a round only compete for memory and power.
   if (work_.even() && splits == 1 && !costs_.steps_vary)

@@ -25,7 +25,7 @@ class Scheduler {
 
   /// Each tile in up to `splits` parts: data-parallel if that is 1. Nothing if the parts are too
   /// many to number.
-  [[nodiscard]] std::optional<TimedCut> listed(int splits, int split_steps = 0) const;
+  [[nodiscard]] std::optional<TimedCut> listed(int splits) const;
   /// The best few counts of parts, of those whose workspace the device's size bounds.
   [[nodiscard]] std::vector<TimedCut> split_k() const;
   /// The best way to share all the tiles, the last partial wave, and that and one full wave.

@@ -10,21 +10,8 @@
 namespace foveal::planner {
 namespace {
 
-/// Under batch_invariant, decode is cut every so many keys: 64 parts for 8 heads of 8,192 keys,
-/// while a part's result stays a small fraction of what it reads.
-constexpr int kInvariantPartKeys = 1024;
 /// For a forced Split-K where no count of parts pays.
 constexpr int kFallbackSplits = 2;
-
-/// Long prefill is not cut by length: its workspace would grow with q_len x kv_len.
-int invariant_split_steps(const portable::AttentionProblem& p,
-                          const portable::AttentionTiling& tiling) {
-  return has_few_queries(p) ? portable::ceil_div(kInvariantPartKeys, tiling.step_keys.value) : 0;
-}
-int invariant_split_steps(const portable::MatmulProblem& /*p*/,
-                          const portable::MatmulTiling& /*tiling*/) {
-  return 0;
-}
 
 /// What the caller and the kernel have, between them, left open.
 struct Request {
@@ -32,7 +19,6 @@ struct Request {
   int splits = 0;
   bool exact_splits = false;  ///< Whether the kernel is built for that very count.
   bool invariant = false;
-  int split_steps = 0;
 
   [[nodiscard]] bool allows(Schedule other) const {
     return schedule == Schedule::automatic || schedule == other;
@@ -48,10 +34,10 @@ struct Scheduled {
 std::vector<Scheduled> schedules_for(const Request& request, const Workload& work,
                                      const Scheduler& scheduler) {
   std::vector<Scheduled> found;
-  const auto add_listed = [&](Schedule schedule, int splits, int split_steps = 0) {
+  const auto add_listed = [&](Schedule schedule, int splits) {
     // Parts beyond a tile's steps would be empty, and need no slot.
     const int parts = request.exact_splits ? splits : std::clamp(work.step_bound(), 1, splits);
-    if (const auto cut = scheduler.listed(parts, split_steps)) {
+    if (const auto cut = scheduler.listed(parts)) {
       found.push_back({schedule, splits, *cut});
     }
   };
@@ -59,12 +45,6 @@ std::vector<Scheduled> schedules_for(const Request& request, const Workload& wor
 
   if (request.schedule == Schedule::split_k && request.splits > 0) {
     add_listed(Schedule::split_k, request.splits);
-    return found;
-  }
-  if (request.split_steps > 0 && request.allows(Schedule::split_k)) {
-    const int splits = std::max(portable::ceil_div(work.step_bound(), request.split_steps), 1);
-    add_listed(splits > 1 || forced ? Schedule::split_k : Schedule::data_parallel, splits,
-               request.split_steps);
     return found;
   }
 
@@ -100,8 +80,7 @@ void Search<Problem>::offer(const Choice<Problem>& build, Schedule only, int spl
   }
 
   const Request request{only == Schedule::automatic ? options.schedule : only,
-                        options.splits.value_or(splits), splits > 0, invariant,
-                        invariant ? invariant_split_steps(problem, build.tiling) : 0};
+                        options.splits.value_or(splits), splits > 0, invariant};
   const Workload work(problem, build.tiling);
   const int capacity = std::max(build.summary.workers, 1);
   const Scheduler scheduler(work, device, build.costs, capacity, build.dealt_on_demand);

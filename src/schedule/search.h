@@ -28,8 +28,8 @@ struct Search {
   /// dealt_on_demand says whether the kernel can deal that way. If `only` is given, just that
   /// schedule is tried, with `splits` parts if that is positive.
   ///
-  /// Under batch_invariant a kernel offers one build, picked without regard to the batch size or
-  /// any length that other sequences could change. The first build offered is the one that runs.
+  /// Under batch_invariant a kernel offers one build, whose arithmetic on a row depends on no
+  /// length or batch size. The first build offered is the one that runs.
   void offer(const Choice<Problem>& build, Schedule only = Schedule::automatic, int splits = 0);
   /// Whether offering `build` would be wasted: no schedule could make it the fastest so far.
   [[nodiscard]] bool is_beaten(const Choice<Problem>& build) const;
@@ -42,9 +42,9 @@ using MatmulSearch = Search<portable::MatmulProblem>;
 inline bool is_invariant(const portable::AttentionProblem& p) { return p.batch_invariant != 0; }
 inline bool is_invariant(const portable::MatmulProblem& /*p*/) { return false; }
 
-/// Whether every sequence has just a few queries, whatever the rest of its batch.
+/// Whether every sequence has just a few queries.
 inline bool has_few_queries(const portable::AttentionProblem& problem) {
-  return !problem.cu_seqlens_q && problem.q_len <= 16;
+  return problem.q_len <= 16;
 }
 
 /// The section width for tile_attention(): as many heads as keep their keys and values in

@@ -131,23 +131,22 @@ TEST(Select, BalancesOnTheDeviceWhenLengthsMayBeRagged) {
   EXPECT_TRUE(select(p, generic_device(), {Schedule::data_parallel}).dealt_on_demand);
 }
 
-TEST(Select, CutsASequenceAlikeInAnyBatchWhenInvariant) {
-  for (const int q_len : {1, 700}) {
-    std::set<std::vector<int>> cuts;
-    for (const int batch : {1, 7, 64}) {
-      for (const int capacity : {100, 8192, 100000}) {
-        AttentionProblem p = attention(batch, 32, 8, q_len, capacity);
-        p.kv_lens = kOnDevice;
-        p.batch_invariant = 1;
-        const AttentionChoice c = select(p, generic_device(), {});
-        const int part_keys = c.partition.split_steps * c.tiling.step_keys.value;
-        EXPECT_EQ(c.partition.listed_tiles, c.tiling.count);
-        EXPECT_EQ(c.partition.splits.value,
-                  q_len == 1 ? portable::ceil_div(capacity, part_keys) : 1);
-        cuts.insert({c.summary.tile.rows, c.summary.tile.columns, c.tiling.pack, part_keys});
+TEST(Select, GivesEveryLengthAndBatchOneStepAndNoPartsWhenInvariant) {
+  for (const char* device : {"h100", "a100"}) {
+    std::set<std::pair<std::string, int>> builds;
+    for (const int q_len : {1, 700}) {
+      for (const int batch : {1, 7, 640}) {
+        for (const int capacity : {100, 8192, 100000}) {
+          AttentionProblem p = attention(batch, 32, 8, q_len, capacity);
+          p.kv_lens = kOnDevice;
+          p.batch_invariant = 1;
+          const AttentionChoice c = select(p, device_model(device), {});
+          EXPECT_EQ(c.partition.slots(c.tiling.count), 0);
+          builds.emplace(c.summary.kernel, c.summary.tile.columns);
+        }
       }
     }
-    EXPECT_EQ(cuts.size(), 1);
+    EXPECT_EQ(builds.size(), 1) << device;
   }
 }
 

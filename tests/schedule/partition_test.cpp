@@ -68,10 +68,7 @@ TEST(Partition, ListsEverySmallCase) {
       Partition p{.workers = workers, .listed_tiles = runs.count()};
       for (const i32 splits : {1, 2, 3, 8}) {
         p.splits = Divisor(splits);
-        p.split_steps = 0;
         ASSERT_TRUE(is_sound(p, runs)) << splits << " splits";
-        p.split_steps = ceil_div(7, splits);
-        ASSERT_TRUE(is_sound(p, runs)) << "parts of " << p.split_steps;
       }
     }
   }

@@ -117,17 +117,6 @@ TEST(DecodePlan, TallTilesTakeWgmmaOnHopperAlone) {
   EXPECT_EQ(select(prime_group, device_model("h100"), {}).tiling.pack, 71);
 }
 
-TEST(DecodePlan, BatchInvariantBuildsAndCutsIgnoreTheBatch) {
-  const auto chosen = [](int batch, int kv_len) {
-    auto problem = testing::with_pages(decode_problem({.batch = batch, .kv_len = kv_len}), 16);
-    problem.batch_invariant = 1;
-    const auto choice = select(problem, device_model("h100"), {});
-    const DecodeConfig config = config_of(choice);
-    return std::tuple(config.rows, config.keys, config.warps, choice.partition.split_steps);
-  };
-  EXPECT_EQ(chosen(1, 8192), chosen(64, 65536));
-}
-
 TEST(DecodePlan, RefusesWhatItCannotLoadDirectly) {
   const auto refusal = [](const AttentionProblem& problem) {
     const Offers offers = offers_for(problem, device_model("h100"));

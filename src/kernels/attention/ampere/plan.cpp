@@ -156,13 +156,18 @@ void offer_ampere_attention(AttentionSearch& search) {
   const Multiprocessor unit(search.device);
   const std::vector<std::string> copies = copies_for(p);
 
-  // The first that fits is the one for batch_invariant.
-  const bool few_rows = has_few_queries(p) && p.q_len * std::min(p.group(), 64) <= 32;
+  // The first that fits is the one for batch_invariant. A row's bits depend on the width of a step,
+  // so that is then the same for every length and, by leaving room for tables, every kind of cache.
+  const bool invariant = p.batch_invariant != 0;
+  const Config features = features_of(p);
+  Config sized = features;
+  if (invariant) sized.tables = 1;
   bool fits = false;
-  for (const Height& height : {few_rows ? kShort : kTall, kMiddle, few_rows ? kTall : kShort}) {
-    const std::optional<Config> config = fit(features_of(p), height, unit);
+  for (const Height& height : {kMiddle, kTall, kShort}) {
+    std::optional<Config> config = fit(sized, height, unit);
     if (!config) continue;
     fits = true;
+    config->tables = features.tables;
     const int pack = best_pack(p, config->rows);
     AttentionChoice build{
         .summary = {.kernel = kKernel,

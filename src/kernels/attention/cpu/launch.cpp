@@ -85,8 +85,9 @@ class AttentionWorker {
     return tile;
   }
 
+  /// Whether Decode runs them. It sums in another order than Prefill does.
   [[nodiscard]] bool few(i32 rows) const {
-    return rows <= rows_.kv_heads() * portable::kCpuFewRows;
+    return p_.batch_invariant == 0 && rows <= rows_.kv_heads() * portable::kCpuFewRows;
   }
 
   const AttentionProblem& p_;

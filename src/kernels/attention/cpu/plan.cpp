@@ -49,7 +49,8 @@ bool heads_side_by_side(const AttentionProblem& p) {
 }
 
 bool is_decode(const AttentionProblem& p, const Shape& shape) {
-  return std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
+  return p.batch_invariant == 0 &&
+         std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
 }
 
 /// At a causal or window edge a tile's steps cover the keys of all its queries, but each panel

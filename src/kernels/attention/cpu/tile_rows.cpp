@@ -35,7 +35,9 @@ void TileRows::enter(const portable::AttentionTile& tile) {
 }
 
 Range TileRows::keys_of_step(i32 step) const {
-  const Range seen = tile_.keys;
+  Range seen = tile_.keys;
+  // Products pair neighbouring keys, so a row's bits depend on where its step starts.
+  if (p_.batch_invariant != 0 && seen.size() > 0) seen.begin = sequence().keys.begin;
   const i32 first = tile_.first_key + step * t_.step_keys.value;
   return {std::max(first, seen.begin), std::min(first + t_.step_keys.value, seen.end)};
 }

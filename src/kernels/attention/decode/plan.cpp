@@ -51,9 +51,8 @@ constexpr int kReservedBytes = 1024;
 
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
-  if (p.batch_invariant != 0 ? !has_few_queries(p) : with_assumed_lengths(p).q_len > kMostQueries) {
-    return "is for a few queries in each sequence";
-  }
+  if (p.batch_invariant != 0) return "does not round as prefill does, which batch_invariant needs";
+  if (with_assumed_lengths(p).q_len > kMostQueries) return "is for a few queries in each sequence";
   const bool quantised = p.k.dtype == Scalar::e4m3 || p.k.dtype == Scalar::i8;
   const bool types_suit = quantised ? is_half(p.q.dtype) || p.q.dtype == Scalar::e4m3
                                     : is_half(p.q.dtype) && p.k.dtype == p.q.dtype;
@@ -182,7 +181,7 @@ bool has_many_short_items(const AttentionProblem& p, const DeviceModel& device) 
 /// other's latency.
 std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem& p,
                                          const DeviceModel& device) {
-  if (device.architecture != kHopper || c.warps > 4 || p.batch_invariant != 0 ||
+  if (device.architecture != kHopper || c.warps > 4 ||
       (memory_floor_us(p, device) > kShortUs && !has_many_short_items(p, device))) {
     return std::nullopt;
   }
@@ -326,8 +325,7 @@ bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
   if (!config) return false;
   const std::size_t others = search.choices.size();
   search.offer(build_of(*config, search, rows));
-  if (device.architecture == kHopper && p.batch_invariant == 0)
-    offer_clusters(search, *config, rows);
+  if (device.architecture == kHopper) offer_clusters(search, *config, rows);
   if (sharing) {
     drop_needless_stream_k(search, *config, others);
     return true;
@@ -354,7 +352,6 @@ bool for_tallest_tiles(const AttentionProblem& p, const DeviceModel& device, Tak
     }
     return false;
   };
-  // Under batch_invariant the first to offer wins.
   if (device.architecture == kHopper && bytes_of(p.k.dtype) == 2) {
     offer_tallest(DecodeProduct::wgmma, kFewRows);
   }
@@ -406,8 +403,7 @@ Precedence precedence(const AttentionProblem& p) {
   constexpr int kDecodeOnlyRows = 16;
   const bool short_prompts = p.q_len > 1 && p.kv_len <= p.q_len;
   const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
-  if (thin && (has_few_queries(p) || p.batch_invariant == 0)) return Precedence::sole;
-  return has_few_queries(p) ? Precedence::early : Precedence::late;
+  return thin ? Precedence::sole : Precedence::usual;
 }
 
 }  // namespace

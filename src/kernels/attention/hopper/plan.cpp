@@ -158,6 +158,18 @@ class Builds {
     }
   }
 
+  /// A row's bits depend on the width of a step, and on nothing else in a build. So that follows
+  /// from the heads, the dtypes and the kind of mask, and never from how the arrays are stored.
+  void offer_invariant() {
+    const bool roomy =
+        features_.head_dim + features_.v_dim <= 256 && !p_.mask && !features_.widens();
+    for (int keys = roomy ? 128 : 64; keys >= 32; keys /= 2) {
+      for (const int row_groups : {2, 1}) {
+        if (const auto build = find(row_groups, 1, keys)) return offer(build);
+      }
+    }
+  }
+
   /// A job of one or two steps is mostly latency, which other blocks on the SM can fill.
   void offer_for_short_jobs(int keys) {
     std::optional<Config> c = find(1, 1, keys, 3);
@@ -223,6 +235,7 @@ class Builds {
 };
 
 void offer_builds(Builds builds, const AttentionSearch& search) {
+  if (search.problem.batch_invariant != 0 && !search.options.tile) return builds.offer_invariant();
   builds.offer_widths(3, 128);
   builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
