@@ -47,6 +47,10 @@ struct AttentionOptions {
   std::optional<std::int64_t> max_seqlen_q{}, max_seqlen_k{};
   bool batch_invariant = false;
   PlanOptions plan{};
+  /// Whether packed tokens that belong to no sequence get zeros, and an LSE of -inf. If not, their
+  /// rows are left as they were.
+  bool clear_unowned_out = false;
+  bool clear_unowned_lse = false;
 };
 
 /// Row-major views, with no addresses, of what a call writes.

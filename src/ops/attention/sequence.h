@@ -27,27 +27,52 @@ FOVEAL_INLINE constexpr Sequence uniform_sequence(const AttentionProblem& p, i32
   return {batch, 0, p.q_len, 0, {0, p.kv_len}, offset};
 }
 
-FOVEAL_INLINE Sequence sequence_of(const AttentionProblem& p, i32 batch) {
+/// An index that lies outside its range.
+struct BadIndex {
+  Fault fault;
+  i32 row;
+  i64 value;
+  i32 low;
+  i32 high;
+};
+
+struct OnlyClamp {
+  FOVEAL_INLINE void operator()(const BadIndex& /*bad*/) const {}
+};
+
+/// Each bad index goes to `on_bad`, and is then clamped.
+template <class OnBad = OnlyClamp>
+FOVEAL_INLINE Sequence sequence_of(const AttentionProblem& p, i32 batch, OnBad on_bad = {}) {
+  const auto entry = [&](Fault fault, const Indices& indices, i32 row, i32 low, i32 high) {
+    const i64 value = indices.at(row);
+    if (value < low || value > high) on_bad(BadIndex{fault, row, value, low, high});
+    return static_cast<i32>(clamped<i64>(value, low, high));
+  };
+  const auto bounded = [&](Fault fault, i32 length, i32 most, bool is_final) {
+    if (is_final && length > most) on_bad(BadIndex{fault, batch, length, 0, most});
+    return lesser(length, most);
+  };
   Sequence s{batch, 0, p.q_len, 0, {0, p.kv_len}, 0};
   if (p.cu_seqlens_q) {
-    s.q_base = clamped_index(p.cu_seqlens_q, batch, 0, p.q_extent);
-    const i32 end = clamped_index(p.cu_seqlens_q, batch + 1, s.q_base, p.q_extent);
-    s.q_len = lesser(end - s.q_base, p.q_len);
+    s.q_base = entry(Fault::cu_seqlens_q, p.cu_seqlens_q, batch, 0, p.q_extent);
+    const i32 end = entry(Fault::cu_seqlens_q, p.cu_seqlens_q, batch + 1, s.q_base, p.q_extent);
+    s.q_len = bounded(Fault::max_seqlen_q, end - s.q_base, p.q_len, true);
   }
   if (p.cu_seqlens_k) {
-    s.kv_base = clamped_index(p.cu_seqlens_k, batch, 0, p.kv_extent);
-    const i32 end = clamped_index(p.cu_seqlens_k, batch + 1, s.kv_base, p.kv_extent);
-    s.keys.end = lesser(end - s.kv_base, p.kv_len);
+    s.kv_base = entry(Fault::cu_seqlens_k, p.cu_seqlens_k, batch, 0, p.kv_extent);
+    const i32 end = entry(Fault::cu_seqlens_k, p.cu_seqlens_k, batch + 1, s.kv_base, p.kv_extent);
+    s.keys.end = bounded(Fault::max_seqlen_k, end - s.kv_base, p.kv_len, !p.kv_lens);
   }
-  if (p.kv_starts) s.keys.begin = clamped_index(p.kv_starts, batch, 0, s.keys.end);
-  if (p.kv_lens) s.keys.end = s.keys.begin + clamped_index(p.kv_lens, batch, 0, s.keys.size());
+  if (p.kv_starts) s.keys.begin = entry(Fault::kv_starts, p.kv_starts, batch, 0, s.keys.end);
+  if (p.kv_lens)
+    s.keys.end = s.keys.begin + entry(Fault::kv_lens, p.kv_lens, batch, 0, s.keys.size());
 
   if (p.offset_rule == OffsetRule::bottom_right) {
     s.offset = s.keys.end - s.q_len;
   } else if (p.offset_rule == OffsetRule::fixed) {
     s.offset = s.keys.begin + p.offset;
   } else {
-    s.offset = s.keys.begin + clamped_index(p.q_offsets, batch, -kMaxOffset, kMaxOffset);
+    s.offset = s.keys.begin + entry(Fault::q_offset, p.q_offsets, batch, -kMaxOffset, kMaxOffset);
   }
   return s;
 }
@@ -120,6 +145,11 @@ class KeyFinder {
   const u32* entries_ = nullptr;
   KeySlot first_;
 };
+
+/// For a key that was needed, and has no row.
+FOVEAL_INLINE void report_bad_entry(const AttentionProblem& p, const Sequence& s) {
+  p.faults.report(p.page_table ? Fault::page_table : Fault::beam_table, s.batch);
+}
 
 /// For a kernel that is built for every kind of storage. `key` is one of s.keys.
 FOVEAL_INLINE KeySlot slot_of(const AttentionProblem& p, const Sequence& s, i32 key,

@@ -197,6 +197,9 @@ class Validator {
     } else if (!frame_.packed_k && p_.kv_rows != p_.batch) {
       check_.fail("k has batch size ", p_.kv_rows, "; expected q's, ", p_.batch);
     }
+    if (p_.kv_rows == 0 && p_.batch > 0 && stored_keys_ > 0 && !p_.kv_lens && !p_.kv_starts) {
+      check_.fail(p_.page_table ? "page_table" : "beam_table", " has entries, but k has no rows");
+    }
     const std::int64_t longest = bound("max_seqlen_k", options_.max_seqlen_k, stored_keys_,
                                        p_.cu_seqlens_k || p_.kv_lens || p_.kv_starts);
     // Padding on the left can put a short sequence's last key anywhere.
@@ -236,6 +239,8 @@ class Validator {
     p_.v = to_array(args_.v, frame_.kv);
     p_.out = to_array(args_.out, frame_.q);
     p_.lse = to_array(args_.lse, lse_axes(frame_.packed_q));
+    p_.clears_out = frame_.packed_q && options_.clear_unowned_out;
+    p_.clears_lse = frame_.packed_q && options_.clear_unowned_lse && args_.lse;
     p_.q_scale = scale({"q_scale", args_.q_scale}, {"q", args_.q}, frame_.q);
     p_.k_scale = scale({"k_scale", args_.k_scale}, {"k", args_.k}, frame_.kv);
     p_.v_scale = scale({"v_scale", args_.v_scale}, {"v", args_.v}, frame_.kv);

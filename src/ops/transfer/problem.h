@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/convert.h"
+#include "ops/faults.h"
 #include "ops/transfer/rotation.h"
 
 namespace foveal::portable {
@@ -31,6 +32,7 @@ struct Transfer {
   Indices from_slots, to_slots;
   Indices old_positions;  ///< Present in a move.
   Indices new_positions;  ///< If absent, the index on `seq`.
+  FaultWords faults;      ///< Set at each launch.
   i32 batch = 0;
   i32 seq = 0;
   i32 layers = 1;
@@ -71,7 +73,7 @@ FOVEAL_INLINE constexpr Token plain_token(i32 batch, i32 seq) {
   return {false, false, batch, {batch, seq}, {batch, seq}, 0, seq};
 }
 
-/// A token with a bad position is left out, but for forward RoPE, which copies it as it is.
+/// A token with a bad slot or position is reported and left out. Forward RoPE copies it as it is.
 template <bool kMayHaveSlots = true>
 FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
   Token token = plain_token(batch, seq);
@@ -85,12 +87,14 @@ FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
 
   if (reads_slot && !find_slot(t, from_slot, token.from)) token.skipped = true;
   if (writes_slot && !find_slot(t, to_slot, token.to)) token.skipped = true;
-  if (t.rotation.pairs == 0) return token;
-  token.rotated = t.rotation.covers(token.new_position);
-  if (t.old_positions) {
-    token.rotated = token.rotated && t.rotation.covers(token.old_position) &&
-                    token.old_position != token.new_position;
+  if (token.skipped && to_slot != -1 && from_slot != -1) {
+    t.faults.report(Fault::slots, batch * t.seq + seq);
   }
+  if (t.rotation.pairs == 0) return token;
+  const bool covered = t.rotation.covers(token.new_position) &&
+                       (!t.old_positions || t.rotation.covers(token.old_position));
+  if (!covered && !token.skipped) t.faults.report(Fault::positions, batch * t.seq + seq);
+  token.rotated = covered && (!t.old_positions || token.old_position != token.new_position);
   if (!token.rotated && (writes_slot || t.keys.in_place != 0)) token.skipped = true;
   return token;
 }

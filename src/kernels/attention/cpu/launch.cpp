@@ -10,6 +10,7 @@
 
 #include "kernels/attention/cpu/decode.h"
 #include "kernels/attention/cpu/prefill.h"
+#include "ops/attention/upkeep.h"
 #include "runtime/cpu/launch.h"
 
 namespace foveal::cpu {
@@ -53,6 +54,7 @@ class AttentionWorker {
   [[nodiscard]] i64 slot_size() const { return padded_rows_ * (2 + pitch_); }
 
   void process(const WorkItem& item, Range slices, const Parts& parts) {
+    if (item.tile == 0 && item.part == 0 && slices.begin == 0) portable::do_upkeep(p_, 0, 1);
     const portable::AttentionTile tile = sliced(tiles_.at(item.tile), slices);
     if (tile.queries.size() == 0) return;
     [[maybe_unused]] const FlushSubnormals flush;

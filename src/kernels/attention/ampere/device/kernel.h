@@ -10,6 +10,7 @@
 #include "kernels/attention/ampere/device/queries.h"
 #include "kernels/attention/ampere/device/result.h"
 #include "kernels/attention/ampere/device/scores.h"
+#include "ops/attention/upkeep.h"
 #include "tile/sm80/warp_product.h"
 
 namespace foveal::cuda {
@@ -118,6 +119,8 @@ FOVEAL_INLINE void ampere_attention(const AmpereAttentionParams& params) {
     __syncthreads();
     result.write(rows, unit, shared);
   });
+  constexpr int kWarps = kConfig.threads() / 32;
+  do_upkeep<WarpLanes>(params.problem, blockIdx.x * kWarps + threadIdx.x / 32, gridDim.x * kWarps);
 }
 
 }  // namespace foveal::cuda

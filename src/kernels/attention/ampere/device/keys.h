@@ -47,6 +47,10 @@ class AttentionKeys {
   /// A barrier lies between this and the step's loads.
   FOVEAL_INLINE void note(Step step, KeySlot slot) const {
     if (!kConfig.noted() || threadIdx.x >= kKeys) return;
+    const int key = first_key(step) + static_cast<int>(threadIdx.x);
+    if (kConfig.tables != 0 && slot.row < 0 && tile_.keys.contains(key)) {
+      report_bad_entry(params_.problem, tile_.sequence);
+    }
     const auto scale = [&](const Array& scales) {
       if (!kConfig.quantised() || slot.row < 0) return 0.0F;
       return scales ? load(scales, scales.offset(slot.row, kv_head(), slot.slot)) : 1.0F;

@@ -61,6 +61,15 @@ class KeyBlock {
     stage.header().hides_keys = !whole;
   }
 
+  FOVEAL_INLINE void report_bad_entries() const {
+    bool bad = false;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      bad |= (slots_[group].row < 0) & item_.keys.contains(first_key_ + key_of(group));
+    }
+    if (bad && in_block()) report_bad_entry(p_, item_.sequence);
+  }
+
   /// Starts the loads, ahead of the keys' own. Nothing waits for them until stage_scales().
   FOVEAL_INLINE void fetch_scales() {
 #pragma unroll
@@ -207,6 +216,7 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
       if constexpr (kConfig.token_scales) block.stage_scales(stage);
       if constexpr (kConfig.mask_rows > 0) block.stage_mask(stage);
       stage.filled().arrive();
+      if constexpr (kConfig.indexed) block.report_bad_entries();
     }
     if constexpr (kConfig.cluster_merge) break;
     step -= item.work.steps.size();

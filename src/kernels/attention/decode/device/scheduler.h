@@ -5,6 +5,7 @@
 #include "kernels/attention/decode/device/lengths.h"
 #include "kernels/attention/decode/device/merge.h"
 #include "kernels/attention/decode/device/queries.h"
+#include "ops/attention/upkeep.h"
 #include "tile/sm80/counter.h"
 #include "tile/sm80/lanes.h"
 #include "tile/sm80/ptx/fences.h"
@@ -134,7 +135,9 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       if (item.rows > 0) prepare_item(params, item, slot);
       arrive_after_copies(slot.filled().address);
       slot.filled().arrive();
-      if (item.rows == 0 || kConfig.cluster_merge) return wait_for_copies<0>();
+      if (item.rows > 0 && !kConfig.cluster_merge) continue;
+      if constexpr (kConfig.indexed) do_upkeep<WarpLanes>(given, blockIdx.x, gridDim.x);
+      return wait_for_copies<0>();
     }
   }
 }

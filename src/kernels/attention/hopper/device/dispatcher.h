@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/hopper/device/rings.h"
+#include "ops/attention/upkeep.h"
 
 namespace foveal::cuda::prefill {
 
@@ -205,6 +206,7 @@ FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
   if (lane_index() < kConfig.warpgroups()) rings.job(jobs.stage).shares[lane_index()].steps = -1;
   __syncwarp();
   if (elect_one()) jobs.filled().arrive();
+  if constexpr (!kConfig.uniform) do_upkeep<WarpLanes>(params.problem, worker, gridDim.x);
 }
 
 }  // namespace foveal::cuda::prefill

@@ -173,6 +173,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
               }
             });
       }
+      if (kConfig.paged && step.has_holes) report_bad_entry(p, job.sequence);
     }
   });
 }

@@ -7,6 +7,7 @@
 #include "kernels/attention/sycl/device/result.h"
 #include "kernels/attention/sycl/device/softmax.h"
 #include "ops/attention/mask_blocks.h"
+#include "ops/attention/upkeep.h"
 #include "runtime/sycl/device/launch.h"
 #include "tile/sycl/stage.h"
 #include "tile/sycl/sums.h"
@@ -100,6 +101,7 @@ class AttentionItem {
     const KeySlot slot = rows_.tile.keys.contains(key)
                              ? slot_of(p_, sequence, key, rows_.params.page_size)
                              : KeySlot{};
+    if (slot.row < 0 && rows_.tile.keys.contains(key)) report_bad_entry(p_, sequence);
     const auto scale_in = [&](const Array& scales) {
       return scales && slot.row >= 0 ? load(scales, offset_of(slot, scales)) : 1.0F;
     };
@@ -161,6 +163,8 @@ struct Attention {
       const AttentionRows rows{params, tiles.at(item.tile)};
       if (rows.count() > 0) AttentionItem<Product, kSums>(group, rows).run(item);
     });
+    do_upkeep<SubGroup>(params.problem, group.worker() * group.sub_groups() + Group::sub_group(),
+                        params.work.partition.workers * group.sub_groups());
   }
 };
 
