@@ -35,6 +35,8 @@ struct AttentionArgs {
   TensorView page_table{}, beam_table{};
   TensorView q_scale{}, k_scale{}, v_scale{};
   TensorView mask_blocks{};  ///< From prepare_mask(), in mask.h.
+  /// bool, [batch, q_len, q_len], or [tokens, the most queries of a sequence] if packed.
+  TensorView draft_mask{};
 };
 
 struct AttentionOptions {
@@ -47,6 +49,7 @@ struct AttentionOptions {
   std::optional<std::int64_t> max_seqlen_q{}, max_seqlen_k{};
   bool batch_invariant = false;
   PlanOptions plan{};
+  std::optional<std::int64_t> shared_prefix{};
   /// Whether packed tokens that belong to no sequence get zeros, and an LSE of -inf. If not, their
   /// rows are left as they were.
   bool clear_unowned_out = false;

@@ -12,7 +12,7 @@ template <>
 struct api::Operation<AttentionProblem> {
   using P = AttentionProblem;
   static constexpr const char* kName = "attention";
-  static constexpr std::array<Field<P, portable::Array>, 12> kArrays = {
+  static constexpr std::array<Field<P, portable::Array>, 13> kArrays = {
       {{"q", &P::q},
        {"k", &P::k},
        {"v", &P::v},
@@ -20,6 +20,7 @@ struct api::Operation<AttentionProblem> {
        {"lse", &P::lse},
        {"mask", &P::mask},
        {"mask_blocks", &P::mask_blocks},
+       {"draft_mask", &P::draft_mask},
        {"alibi", &P::alibi},
        {"sinks", &P::sinks},
        {"q_scale", &P::q_scale},

@@ -23,6 +23,7 @@ struct AttentionProblem {
   Array lse;                        ///< [batch, head, query], float32.
   Array mask;                       ///< [batch, head, query, key]: boolean, f16, bf16 or f32.
   Array mask_blocks;                ///< Only with a mask, as bytes: see mask_blocks.h.
+  Array draft_mask;                 ///< [batch, -, query, draft key], boolean. Indexed as q is.
   Array alibi, sinks;               ///< [batch, head]: f16, bf16 or f32.
   Array q_scale, k_scale, v_scale;  ///< Indexed as their array is: f16, bf16 or f32.
   Indices cu_seqlens_q, cu_seqlens_k, kv_lens, kv_starts, q_offsets, page_table, beam_table;
@@ -42,7 +43,7 @@ struct AttentionProblem {
   float scale = 1;
   float softcap = 0;  ///< 0 for none.
   float inverse_softcap = 0;
-  i32 reserved = 0;
+  i32 shared_keys = 0;  ///< So many first keys lie in the same pages in all sequences: whole pages.
   i32 left = kOpen;
   i32 right = kOpen;  ///< Causal is a right side of 0.
   OffsetRule offset_rule = OffsetRule::bottom_right;

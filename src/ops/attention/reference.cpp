@@ -29,7 +29,8 @@ class Oracle {
       const std::vector<Key> keys = keys_of(b);
       const std::int64_t offset = offset_of(b, std::ssize(keys) - q_len);
       for (std::int64_t head = 0; head < heads(args_.q); ++head) {
-        for (std::int64_t i = 0; i < q_len; ++i) attend({b, head, first + i, i + offset}, keys);
+        for (std::int64_t i = 0; i < q_len; ++i)
+          attend({b, head, first + i, i + offset, q_len}, keys);
       }
     }
     return result_;
@@ -37,7 +38,7 @@ class Oracle {
 
  private:
   struct Query {
-    std::int64_t batch, head, token, position;
+    std::int64_t batch, head, token, position, q_len;
   };
   struct Key {
     std::int64_t row, slot;  ///< In k and v.
@@ -120,7 +121,10 @@ class Oracle {
     std::vector<double> scores;
     scores.reserve(keys.size() + 1);
     for (const Key& key : keys) {
-      scores.push_back(score(query, key, std::ssize(scores) - query.position));
+      const std::int64_t draft = std::ssize(scores) - (std::ssize(keys) - query.q_len);
+      const bool hidden = args_.draft_mask && draft >= 0 &&
+                          element(args_.draft_mask, {query.batch, query.token, draft}) == 0;
+      scores.push_back(hidden ? kHidden : score(query, key, std::ssize(scores) - query.position));
     }
     scores.push_back(args_.sinks ? element(args_.sinks, {query.batch, query.head}) : kHidden);
     const double top = *std::ranges::max_element(scores);

@@ -84,10 +84,21 @@ FOVEAL_INLINE constexpr Range keys_seen_by_any(const AttentionProblem& p, const 
           lesser(s.keys.end, last + s.offset + p.right + 1)};
 }
 
-/// The keys that they admit to every one of those queries: no mask is needed there.
+/// Under a draft mask, a sequence's queries belong to its last keys, one each.
+FOVEAL_INLINE constexpr i32 first_draft_key(const Sequence& s) { return s.keys.end - s.q_len; }
+
+/// For a problem with a draft mask, one of the sequence's queries, and a key that it sees.
+FOVEAL_INLINE bool draft_admits(const AttentionProblem& p, const Sequence& s, i32 query, i32 key) {
+  const i32 draft = key - first_draft_key(s);
+  const i64 index = p.draft_mask.offset(s.batch, 0, s.q_base + query, draft);
+  return draft < 0 || read_element<u8>(p.draft_mask.data, index) != 0;
+}
+
+/// The keys that every one of those queries admits, a mask aside: they need no test.
 FOVEAL_INLINE constexpr Range keys_seen_by_all(const AttentionProblem& p, const Sequence& s,
                                                i32 first, i32 last) {
-  return keys_seen_by_any(p, s, /*first=*/last, /*last=*/first);
+  const Range keys = keys_seen_by_any(p, s, /*first=*/last, /*last=*/first);
+  return {keys.begin, p.draft_mask ? lesser(keys.end, first_draft_key(s)) : keys.end};
 }
 
 FOVEAL_INLINE constexpr Range keys_seen_by(const AttentionProblem& p, const Sequence& s,

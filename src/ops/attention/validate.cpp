@@ -70,6 +70,8 @@ class Validator {
     read_data();
     read_scores();
     read_positions();
+    if (args_.draft_mask) read_draft_mask();
+    if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
     return p_;
   }
 
@@ -327,6 +329,35 @@ class Validator {
     }
   }
 
+  void read_draft_mask() {
+    const Named mask{"draft_mask", args_.draft_mask};
+    check_.dtype(mask, {DType::boolean});
+    if (!frame_.packed_q) {
+      p_.draft_mask =
+          to_array(check_.broadcast(mask, {p_.batch, p_.q_len, p_.q_len}, "[batch, q_len, q_len]"),
+                   {.batch = 0, .seq = 1, .dim = 2});
+      return;
+    }
+    constexpr const char* kAxes = "[tokens, most queries of a sequence]";
+    check_.rank(mask, 2, kAxes);
+    const std::int64_t width = mask.view.shape[1];
+    check_.shape(mask, {p_.q_extent, width}, kAxes);
+    if (width == 0 && p_.q_len > 0) check_.fail("draft_mask has no columns; expected ", kAxes);
+    p_.draft_mask = to_array(mask.view, {.seq = 0, .dim = 1});
+    p_.q_len = static_cast<std::int32_t>(std::min<std::int64_t>(p_.q_len, width));
+  }
+
+  void read_shared_prefix(std::int64_t keys) {
+    if (keys < 0) check_.fail("shared_prefix is ", keys, "; expected 0 or more");
+    if (keys == 0) return;
+    if (!p_.page_table) check_.fail("shared_prefix needs page_table");
+    if (keys > stored_keys_) {
+      check_.fail("shared_prefix is ", keys, "; page_table spans only ", stored_keys_, " keys");
+    }
+    const auto reached = static_cast<std::int32_t>(std::min<std::int64_t>(keys, p_.kv_len));
+    p_.shared_keys = reached - reached % p_.kv_extent;
+  }
+
   Checks check_{"attention"};
   const AttentionArgs& args_;
   const AttentionOptions& options_;
@@ -337,7 +368,7 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 19> named_arrays(const AttentionArgs& args) {
+std::array<Named, 20> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
@@ -345,6 +376,7 @@ std::array<Named, 19> named_arrays(const AttentionArgs& args) {
            {"lse", args.lse},
            {"mask", args.mask},
            {"mask_blocks", args.mask_blocks},
+           {"draft_mask", args.draft_mask},
            {"alibi", args.alibi},
            {"sinks", args.sinks},
            {"q_offset", args.q_offset},

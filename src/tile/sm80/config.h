@@ -47,6 +47,7 @@ struct AmpereAttentionConfig {
   i32 mask_strided = 0;  ///< Whether its keys lie apart.
   i32 mask_prepared = 0;
   i32 tables = 0;
+  i32 drafts = 0;  ///< Whether there is a draft mask.
   ScoreFeatures scores;
 
   /// What the tensor cores multiply. An 8-bit value widens to it exactly.

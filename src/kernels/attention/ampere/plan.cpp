@@ -42,7 +42,8 @@ Config features_of(const AttentionProblem& p) {
                 .v_dim = p.v_dim,
                 .mask_strided = p.mask && p.mask.dim != 1,
                 .mask_prepared = static_cast<bool>(p.mask_blocks),
-                .tables = p.page_table || p.beam_table};
+                .tables = p.page_table || p.beam_table,
+                .drafts = static_cast<bool>(p.draft_mask)};
   config.scores = portable::score_features(p, /*may_defer=*/!config.quantised());
   return config;
 }
@@ -52,7 +53,7 @@ int thread_registers(const Config& c) {
   const int held = c.holds_q * c.depth() * bytes_of(c.operand()) / 8;
   int features = c.operand() == Scalar::f32 ? 72 : 0;
   if (c.noted() || c.scores.alibi || c.scores.softcap) features += 24;
-  if (c.mask != Scalar::none) features += 40;
+  if (c.mask != Scalar::none || c.drafts != 0) features += 40;
   // Their needs peak at different points of a step.
   return c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63 + std::min(features, 104);
 }

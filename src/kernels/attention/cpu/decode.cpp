@@ -20,7 +20,7 @@ Decode::Decode(Arena& arena, const AttentionProblem& problem, const AttentionTil
       v_reader_(arena, p_, CacheReader::Role::values, tiling.step_keys.value),
       q_(arena.take<float>(capacity_ * q_pitch_)),
       scores_(arena.take<float>(capacity_ * scores_pitch_)),
-      bias_(arena.take<float>(p_.mask || p_.alibi ? capacity_ * scores_pitch_ : 0)),
+      bias_(arena.take<float>(rows.has_bias() ? capacity_ * scores_pitch_ : 0)),
       keep_(arena.take<float>(capacity_)) {}
 
 void Decode::run(Range steps, const PartialResult& result) {

@@ -21,7 +21,7 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
       step_keys_(round_up(tiling.step_keys.value, 2 * kBlock)),
       key_multiple_(multiplier_.kernels().row_multiple),
       values_size_(i64{round_up(p_.v_dim, 2 * kBlock)} * width_),
-      bias_pitch_(p_.mask || p_.alibi ? pitch_for(step_keys_) : 0),
+      bias_pitch_(rows.has_bias() ? pitch_for(step_keys_) : 0),
       k_reader_(arena, p_, CacheReader::Role::keys, step_keys_),
       v_reader_(arena, p_, CacheReader::Role::values, step_keys_),
       q_(arena.take<float>(most_panels_ * multiplier_.panel_size(p_.head_dim))),

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "ops/attention/mask_blocks.h"
+#include "ops/attention/score.h"
 #include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
@@ -101,12 +102,21 @@ BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
     effect = load_rows(one_row ? 1 : rows.size());
     if (one_row && effect == BiasEffect::some) load_rows(rows.size());
   }
-  if (!p_.alibi || effect == BiasEffect::hides_all) return effect;
+  const i32 first_draft =
+      p_.draft_mask ? std::max(first_draft_key(sequence()), keys.begin) : keys.end;
+  if ((!p_.alibi && first_draft >= keys.end) || effect == BiasEffect::hides_all) return effect;
 
   if (effect == BiasEffect::none) std::fill_n(to, rows.size() * pitch, 0.0F);
   for (i32 row = rows.begin; row < rows.end; ++row, to += pitch) {
-    kernels_.add_alibi(to, keys.size(), load(p_.alibi, p_.alibi.offset(batch, heads_[row], 0)),
-                       keys.begin - queries_[row] - sequence().offset);
+    if (p_.alibi) {
+      const portable::RowTerms terms =
+          row_terms({.alibi = true}, p_, sequence(), heads_[row], queries_[row], false);
+      kernels_.add_alibi(to, keys.size(), terms.slope, keys.begin - terms.position);
+    }
+    for (i32 key = first_draft; key < keys.end; ++key) {
+      if (!draft_admits(p_, sequence(), queries_[row], key))
+        to[key - keys.begin] = -portable::infinity();
+    }
   }
   return BiasEffect::some;
 }

@@ -39,7 +39,8 @@ class TileRows {
   /// The lines' scales hold `scale` and q_scale.
   Lines q_lines(float scale);
   Lines out_lines();
-  /// Writes ALiBi plus the mask as [row, key], if their effect is BiasEffect::some.
+  [[nodiscard]] bool has_bias() const { return p_.mask || p_.alibi || p_.draft_mask; }
+  /// Writes ALiBi plus the masks as [row, key], if their effect is BiasEffect::some.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
  private:

@@ -64,7 +64,7 @@ struct DecodeConfig {
   ScoreFeatures scores;
   bool indexed = false;  ///< Whether the call has any index array.
   bool prefixed = false;
-  bool drafts = false;
+  bool drafts = false;  ///< Whether it has a draft mask.
   bool mixed = false;
   bool packed = false;         ///< Whether it has cu_seqlens_q or cu_seqlens_k.
   bool shifted = false;        ///< Whether it has kv_starts or q_offsets.

@@ -122,6 +122,7 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
       .token_scales = varies_within_tile(p, p.k_scale) || varies_within_tile(p, p.v_scale),
       .scores = portable::score_features(p, /*may_defer=*/false),
       .indexed = !p.uniform() || p.page_table || p.beam_table,
+      .drafts = static_cast<bool>(p.draft_mask),
       .packed = p.cu_seqlens_q || p.cu_seqlens_k,
       .shifted = p.kv_starts || p.q_offsets,
       .overlaps = device.architecture >= kHopper};

@@ -31,6 +31,7 @@ struct HopperAttentionConfig {
   i32 kv_stages = 0;
   i32 mask_stages = 0;  ///< 0 if there is no mask, or TMA cannot load it.
 
+  i32 drafts = 0;  ///< 1 if there is a draft mask.
   ScoreFeatures scores;
 
   bool q_transposed = false;  ///< The sequence axis is the contiguous one.

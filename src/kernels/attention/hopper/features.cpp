@@ -142,6 +142,7 @@ Config features_of(const AttentionProblem& p) {
   c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
   c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.narrow() ? 16 : 8);
   c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
+  c.drafts = p.draft_mask ? 1 : 0;
   c.paged = has_table(p);
   c.beams = static_cast<bool>(p.beam_table);
   c.gathered = needs_gather(p);

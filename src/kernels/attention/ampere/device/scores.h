@@ -101,7 +101,11 @@ class AttentionScores {
     }
 #pragma unroll
     for (int i = 0; i < s.kSize; ++i) {
-      if (!seen[half_of(i)].contains(column_of(i))) s.r[i] = -infinity();
+      const bool admitted =
+          seen[half_of(i)].contains(column_of(i)) &&
+          (kConfig.drafts == 0 ||
+           draft_admits(p_, sequence_, query(block, half_of(i)), lane_key + column_of(i)));
+      if (!admitted) s.r[i] = -infinity();
     }
   }
 

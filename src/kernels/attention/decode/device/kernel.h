@@ -35,7 +35,7 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
       const bool hides_keys = stage.header().hides_keys;
       scores.multiply(stage);
       scores.form(stage, key, params.problem);
-      if (hides_keys) scores.hide_keys(stage, key);
+      if (hides_keys) scores.hide_keys(stage, key, params.problem);
 
       const int buffer = static_cast<u32>(key - first_key) / kConfig.keys % 2;
       const float rescale = scale.update(stage);

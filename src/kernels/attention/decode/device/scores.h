@@ -57,12 +57,19 @@ class Scores {
     });
   }
 
-  /// For a step in which some key is missing, or lies outside some row's range.
-  FOVEAL_INLINE void hide_keys(const Stage<kConfig>& stage, i32 step_key) {
+  /// For a step in which some key is missing, or is not admitted by every row.
+  FOVEAL_INLINE void hide_keys(const Stage<kConfig>& stage, i32 step_key,
+                               const AttentionProblem& p) {
     for_each_score([&](float& s, int /*b*/, int /*i*/, const DecodeRow& row, int key) {
       const Range keys = row.keys;
       const bool present = stage.header().present[key / 32] >> key % 32 & 1U;
-      s = present && keys.contains(step_key + key) ? s : -infinity();
+      bool admitted = present && keys.contains(step_key + key);
+      if constexpr (kConfig.drafts) {
+        const Sequence& sequence = slot_.item().sequence;
+        admitted = admitted &&
+                   draft_admits(p, sequence, row.terms.position - sequence.offset, step_key + key);
+      }
+      s = admitted ? s : -infinity();
     });
   }
 

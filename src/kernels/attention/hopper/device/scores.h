@@ -203,6 +203,11 @@ class Scores {
         const KeyTable<kConfig> table(params_.problem, job.sequence, params_.page_size);
         columns.drop_where([&](int column) { return table.find(key + column).row < 0; });
       }
+      if (kConfig.drafts != 0 && row.exists) {
+        columns.drop_where([&](int column) {
+          return !draft_admits(params_.problem, job.sequence, row.query, key + column);
+        });
+      }
       columns.apply(s, half);
     }
   }

@@ -18,6 +18,8 @@ class RowScores {
  public:
   FOVEAL_INLINE RowScores(const AttentionRows& rows, i32 row)
       : p_(rows.params.problem),
+        sequence_(rows.tile.sequence),
+        query_(rows.query(row)),
         seen_(keys_seen_by(p_, rows.tile.sequence, rows.query(row))),
         mask_offset_(rows.offset(p_.mask, row)),
         rule_(Rule::of(score_features(p_, /*may_defer=*/false), p_)),
@@ -28,6 +30,7 @@ class RowScores {
     const i32 key = step.first_key + column;
     const SyclKeyNote& note = step.notes[column];
     if (!seen_.contains(key) || note.slot.row < 0) return -infinity();
+    if (p_.draft_mask && !draft_admits(p_, sequence_, query_, key)) return -infinity();
     const RowTerms terms{terms_.scale * note.k_scale, terms_.slope};
     const auto distance = static_cast<float>(terms_.position - key);
     if (!step.reads_mask) return rule_.score(terms, product, distance);
@@ -40,6 +43,8 @@ class RowScores {
   using Rule = ScoreRule<PreciseMath>;
 
   const AttentionProblem& p_;
+  const Sequence& sequence_;
+  i32 query_;
   Range seen_;
   i64 mask_offset_;
   Rule rule_;
