@@ -134,20 +134,25 @@ class KeyFinder {
     if constexpr (kStorage == KeyStorage::in_place) {
       return {needed ? first_.row : -1, first_.slot + key};
     } else {
-      constexpr bool kBeams = kStorage == KeyStorage::beams;
-      const i32 column = kBeams ? key : page_size_.quotient(key);
-      const u32* entry =
-          entries_ + static_cast<u32>(needed ? column : 0) * (table().column * words());
+      const u32* entry = entry_of(needed ? key : 0);
       const u32 low = read_element<u32>(entry, 0);
       const u32 high = read_element<u32>(entry, words() - 1) * (words() - 1);
       const bool good = needed & (high == 0) & (low < static_cast<u32>(p_.kv_rows));
-      return {good ? static_cast<i32>(low) : -1, kBeams ? key : key - column * page_size_.value};
+      return {good ? static_cast<i32>(low) : -1, kBeams ? key : page_size_.remainder(key)};
     }
   }
 
+  /// In the table.
+  [[nodiscard]] FOVEAL_INLINE const u32* entry_of(i32 key) const {
+    const i32 column = kBeams ? key : page_size_.quotient(key);
+    return entries_ + static_cast<u32>(column) * (table().column * words());
+  }
+
  private:
+  static constexpr bool kBeams = kStorage == KeyStorage::beams;
+
   [[nodiscard]] FOVEAL_INLINE const Indices& table() const {
-    return kStorage == KeyStorage::beams ? p_.beam_table : p_.page_table;
+    return kBeams ? p_.beam_table : p_.page_table;
   }
   [[nodiscard]] FOVEAL_INLINE i32 words() const { return table().dtype == Scalar::i64 ? 2 : 1; }
 

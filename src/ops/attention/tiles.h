@@ -7,26 +7,58 @@
 #pragma once
 
 #include "ops/attention/sequence.h"
+#include "schedule/partition.h"
 
 namespace foveal::portable {
+
+/// One block of one sequence's queries.
+struct QueryBlock {
+  i32 batch;
+  i32 block;
+};
 
 struct AttentionTiling {
   i32 pack = 1;
   i32 count = 0;       ///< Of tiles.
   Divisor queries;     ///< In a tile.
   Divisor step_keys;   ///< In a step.
-  Divisor blocks;      ///< Of queries: in a sequence, or in the whole batch if packed.
+  Divisor blocks;      ///< Of queries: in a sequence, or in the whole batch if it `spans_batch`.
   Divisor head_tiles;  ///< heads / pack.
   Divisor width;
   /// A sequence's first tile gives up as many runs of so many queries as its last would have left
   /// empty. Under causal, that moves the idle rows from the longest tile to the shortest.
   Divisor spare_run;
+  i32 spans_batch = 0;
+  const QueryBlock* list = nullptr;  ///< For TileList::listed.
 };
 
-/// In a packed batch, sequence b's blocks start at block q_base / queries + b. That wastes at
-/// most one block for each sequence and needs no prefix sum.
+/// What a kernel is built to find its tiles in. It then has no code for the others.
+enum class TileList {
+  uniform,       ///< A problem that is uniform().
+  any,           ///< Any problem.
+  listed,        ///< Only the blocks of queries that an earlier kernel has listed.
+  after_prefix,  ///< Sequences that can take their prefix from an earlier kernel start after it.
+};
+
+/// A packed batch's blocks can be numbered across the batch, with sequence b's from block
+/// q_base / queries + b on. That wastes at most one block for each sequence, but a block's owner
+/// takes a search. So if it takes no more blocks, each sequence has those of the longest.
+FOVEAL_INLINE constexpr bool blocks_span_batch(const AttentionProblem& p, i32 queries) {
+  return p.cu_seqlens_q &&
+         i64{ceil_div(p.q_len, queries)} * p.batch > p.q_extent / queries + p.batch;
+}
+
+/// In the whole batch.
 FOVEAL_INLINE constexpr i32 query_blocks(const AttentionProblem& p, i32 queries) {
-  return p.cu_seqlens_q ? p.q_extent / queries + p.batch : ceil_div(p.q_len, queries);
+  return blocks_span_batch(p, queries) ? p.q_extent / queries + p.batch
+                                       : ceil_div(p.q_len, queries) * p.batch;
+}
+
+/// Whether all of a sequence's queries attend to the whole shared prefix, as sequence 0 holds it.
+/// The problem has no left side to its window.
+FOVEAL_INLINE bool takes_prefix(const AttentionProblem& p, const Sequence& s) {
+  return keys_seen_by_all(p, s, 0, s.q_len - 1).end >= p.shared_keys &&
+         (!p.kv_lens || p.kv_lens.at(0) >= p.shared_keys);
 }
 
 /// What a section's width must divide. A section spans sequences only if they are alike.
@@ -39,15 +71,23 @@ FOVEAL_INLINE constexpr AttentionTiling tile_attention(const AttentionProblem& p
                                                        i32 queries, i32 step_keys, i32 width) {
   const i32 blocks = query_blocks(p, queries);
   const i32 head_tiles = p.heads / pack;
+  const bool spans_batch = blocks_span_batch(p, queries);
   return {pack,
-          blocks * head_tiles * (p.cu_seqlens_q ? 1 : p.batch),
+          blocks * head_tiles,
           Divisor(queries),
           Divisor(step_keys),
-          Divisor(blocks),
+          Divisor(spans_batch ? blocks : blocks / p.batch),
           Divisor(head_tiles),
           Divisor(width),
-          Divisor(queries)};
+          Divisor(queries),
+          spans_batch ? 1 : 0};
 }
+
+/// How a launch's work is cut. The host makes it, or a kernel that has read the lengths does.
+struct AttentionWork {
+  AttentionTiling tiling;
+  Partition partition;
+};
 
 struct AttentionTile {
   Sequence sequence;
@@ -60,15 +100,14 @@ struct AttentionTile {
 
 class AttentionTiles {
  public:
-  /// A kernel that is built for uniform problems alone says so, and drops the code for others.
   FOVEAL_INLINE AttentionTiles(const AttentionProblem& problem, const AttentionTiling& tiling,
-                               bool surely_uniform = false)
-      : p_(problem), t_(tiling), surely_uniform_(surely_uniform) {}
+                               TileList kind = TileList::any)
+      : p_(problem), t_(tiling), kind_(kind) {}
 
   [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
   [[nodiscard]] FOVEAL_INLINE const Divisor& run_length() const { return t_.width; }
   [[nodiscard]] FOVEAL_INLINE bool alike() const {
-    return (surely_uniform_ || p_.uniform()) && p_.left == kOpen && p_.right == kOpen;
+    return (kind_ == TileList::uniform || p_.uniform()) && p_.left == kOpen && p_.right == kOpen;
   }
   [[nodiscard]] FOVEAL_INLINE i32 steps(i32 index) const { return at(index).steps; }
 
@@ -79,10 +118,18 @@ class AttentionTiles {
 
     AttentionTile tile;
     tile.head = t_.head_tiles.remainder(column) * t_.pack;
-    const bool packed = !surely_uniform_ && p_.cu_seqlens_q;
-    const i32 batch = packed ? packed_owner(block) : t_.head_tiles.quotient(column);
-    tile.sequence = surely_uniform_ ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
-    if (packed) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
+    const bool uniform = kind_ == TileList::uniform;
+    const bool listed = kind_ == TileList::listed;
+    const bool searches = !uniform && !listed && p_.cu_seqlens_q && t_.spans_batch != 0;
+    const i32 batch = listed     ? t_.list[block].batch
+                      : searches ? packed_owner(block)
+                                 : t_.head_tiles.quotient(column);
+    tile.sequence = uniform ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
+    if (listed) block = t_.list[block].block;
+    if (searches) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
+    if (kind_ == TileList::after_prefix && takes_prefix(p_, tile.sequence)) {
+      tile.sequence.keys.begin = p_.shared_keys;
+    }
     if (block < 0 || block > t_.queries.quotient(tile.sequence.q_len)) return tile;
     const i32 rest = t_.queries.remainder(tile.sequence.q_len);
     const i32 spare = rest == 0 ? 0 : t_.spare_run.quotient(t_.queries.value - rest);
@@ -113,7 +160,7 @@ class AttentionTiles {
 
   const AttentionProblem& p_;
   const AttentionTiling& t_;
-  bool surely_uniform_;
+  TileList kind_;
 };
 
 }  // namespace foveal::portable

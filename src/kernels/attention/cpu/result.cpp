@@ -40,14 +40,14 @@ void write_rows(const AttentionProblem& p, const TileRows& tile, const PartialRe
   const Kernels& vectors = kernels();
   const bool sinks = static_cast<bool>(p.sinks);
   for (i32 row = 0; row < tile.count(); ++row) {
-    const auto [whole, factor] = close_row(result.softmax_of(row), sinks,
-                                           sinks ? sink_of(p, tile.sequence(), tile.head(row)) : 0);
+    const portable::ClosedRow closed = close_row(
+        result.softmax_of(row), sinks, sinks ? sink_of(p, tile.sequence(), tile.head(row)) : 0);
     float* values = result.values_of(row);
     // Whatever a hidden value holds, a row that admits no key is zeros.
     if (result.sum[row] == 0) std::fill_n(values, result.pitch, 0.0F);
-    vectors.store(values, factor, p.v_dim, address_of(p.out, tile.offset_in(p.out, row)), p.out.dim,
-                  p.out.dtype);
-    if (p.lse) store(p.lse, tile.offset_in(p.lse, row), lse_of(whole));
+    vectors.store(values, closed.factor, p.v_dim, address_of(p.out, tile.offset_in(p.out, row)),
+                  p.out.dim, p.out.dtype);
+    if (p.lse) store(p.lse, tile.offset_in(p.lse, row), lse_of(closed.whole));
   }
 }
 

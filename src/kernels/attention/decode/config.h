@@ -62,10 +62,10 @@ struct DecodeConfig {
   bool scales = false;
   bool token_scales = false;  ///< Whether k_scale or v_scale varies within a tile.
   ScoreFeatures scores;
-  bool indexed = false;  ///< Whether the call has any index array.
-  bool prefixed = false;
-  bool drafts = false;  ///< Whether it has a draft mask.
-  bool mixed = false;
+  bool indexed = false;        ///< Whether the call has any index array.
+  bool prefixed = false;       ///< Whether an earlier kernel has attended to a shared prefix.
+  bool drafts = false;         ///< Whether it has a draft mask.
+  bool mixed = false;          ///< Whether it takes only its share of a mixed batch.
   bool packed = false;         ///< Whether it has cu_seqlens_q or cu_seqlens_k.
   bool shifted = false;        ///< Whether it has kv_starts or q_offsets.
   bool overlaps = false;       ///< Whether it starts while the kernel before it still runs.
@@ -144,8 +144,9 @@ struct alignas(16) DecodeRow {
   RowTerms terms;  ///< Its scale has k_scale too, unless the config has token_scales.
   Range keys;      ///< That it admits.
   i32 mask_row;
-  float sink;
-  float v_scale;  ///< 1 if the config has token_scales.
+  float sink;          ///< With the prefix, if there is one: the LSE of all but its own keys.
+  float prefix_share;  ///< Of that.
+  float v_scale;       ///< 1 if the config has token_scales.
   i64 out_offset;
   i64 lse_offset;
 };
@@ -162,7 +163,7 @@ struct DecodeLayout {
   // Within a stage, which starts with the keys.
   i32 values, mask, k_scales, v_scales, header, stage_bytes;
   // Within an item's slot, which starts with the queries.
-  i32 rows, item, slot_bytes;
+  i32 rows, item, prefix, slot_bytes;
   // Within the whole, which starts with the stages.
   i32 slots, weights, maxima, sums, row_values, first_item, lengths, barriers, is_last, bytes;
 
@@ -184,6 +185,7 @@ struct DecodeLayout {
     end = c.rows * c.q_rows().pitch();
     rows = take(c.rows * i64{sizeof(DecodeRow)});
     item = take(sizeof(DecodeItem));
+    prefix = take(c.prefixed ? 4L * c.rows * c.v_dim : 0);
     slot_bytes = round_up(end, alignment);
 
     end = c.stages * stage_bytes;
@@ -206,7 +208,12 @@ struct DecodeParams {
   Divisor pack;
   Divisor group;
   Divisor page_size;
-  i32 reads_once = 0;  ///< 1 if no other tile needs the same keys.
+  i32 reads_once = 0;                      ///< 1 if no other tile needs the same keys.
+  const AttentionWork* divided = nullptr;  ///< If mixed: in place of `tiling` and `partition`.
+  /// If prefixed: each query's result over the prefix, [tokens, heads, v_dim], and its LSE,
+  /// [tokens, heads]. Without packing, a token is batch x q_len + query.
+  const float* prefix_out = nullptr;
+  const float* prefix_lse = nullptr;
   u64 counter_tag = 0;
   u64* counters = nullptr;
   float* parts = nullptr;

@@ -32,6 +32,9 @@ struct HopperAttentionConfig {
   i32 mask_stages = 0;  ///< 0 if there is no mask, or TMA cannot load it.
 
   i32 drafts = 0;  ///< 1 if there is a draft mask.
+  /// 1 if it takes its share of a mixed batch, beside the decode kernel that was launched before
+  /// it.
+  i32 mixed = 0;
   ScoreFeatures scores;
 
   bool q_transposed = false;  ///< The sequence axis is the contiguous one.
@@ -183,6 +186,7 @@ struct HopperAttentionParams {
   i32 v_shift = 0;
   i32 snake_rounds = 0;  ///< Units after so many rounds are dealt on demand.
   float unit = 0;        ///< From a score, as the rule leaves it, to powers of two.
+  const AttentionWork* divided = nullptr;  ///< If mixed: in place of `tiling` and `partition`.
   u64 counter_tag = 0;
   u64* counters = nullptr;  ///< The dealer's, then one for each warp of each split tile.
   void* parts = nullptr;

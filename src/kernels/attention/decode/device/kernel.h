@@ -81,6 +81,12 @@ FOVEAL_INLINE void init_barriers() {
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void decode(const DecodeParams& params) {
   if (threadIdx.x == 0) decoding::init_barriers<kConfig>();
+  if constexpr (kConfig.mixed) {
+    // The prefill kernel, which follows, takes the units of the blocks that end here.
+    wait_for_earlier_kernels();
+    admit_next_kernel();
+    if (blockIdx.x >= params.divided->partition.workers) return;
+  }
   __syncthreads();
 
   const int warp = warp_uniform(threadIdx.x / 32);

@@ -40,7 +40,7 @@ class Result {
   static constexpr int kThreads = 32 * kConfig.warps;
   /// A large tile's result is worth two more barriers, to be stored in whole lines.
   static constexpr bool kStagesResult =
-      kConfig.warps > 4 && kConfig.aligned_out != 0 &&
+      !kConfig.prefixed && kConfig.warps > 4 && kConfig.aligned_out != 0 &&
       bytes_of(kConfig.out) == 2 && kConfig.v_slices() <= kConfig.k_slices();
 
   FOVEAL_INLINE static SoftmaxPart softmax_of(int row) {
@@ -61,18 +61,29 @@ class Result {
     }
   }
 
-  /// Adds the sink, and returns what turns the row's values into its result.
-  FOVEAL_INLINE float close(const DecodeRow& row, SoftmaxPart keys, bool writes_lse) const {
-    const ClosedRow closed = close_row<FastMath>(keys, kConfig.scores.sinks, row.sink);
-    if (writes_lse && p_.lse) {
-      static_cast<float*>(p_.lse.data)[row.lse_offset] = lse_of<FastMath>(closed.whole);
-    }
-    return keys.sum == 0 ? 0.0F : row.v_scale * closed.factor;
-  }
+  /// What a row's result is made of.
+  struct Ending {
+    float factor;  ///< Of its values.
+    float prefix_weight;
+    const float* prefix;
 
-  /// A row with no key gives zeros, whatever the keys that it does not admit hold.
-  FOVEAL_INLINE static float normalised(float value, float factor) {
-    return factor == 0 ? 0.0F : value * factor;
+    /// A row with no key gives zeros, whatever the keys that it does not admit hold.
+    FOVEAL_INLINE float operator()(int channel, float value) const {
+      const float own = factor == 0 ? 0.0F : value * factor;
+      return kConfig.prefixed ? fmaf(prefix_weight, prefix[channel], own) : own;
+    }
+  };
+
+  /// `unit` multiplies the values. The prefix joins as a sink that has a value.
+  FOVEAL_INLINE Ending close(int row, SoftmaxPart keys, float unit, bool writes_lse) const {
+    const DecodeRow& of = slot_.rows()[row];
+    const ClosedRow closed =
+        close_row<FastMath>(keys, kConfig.scores.sinks || kConfig.prefixed, of.sink);
+    if (writes_lse && p_.lse) {
+      static_cast<float*>(p_.lse.data)[of.lse_offset] = lse_of<FastMath>(closed.whole);
+    }
+    return {keys.sum == 0 ? 0.0F : unit * (of.v_scale * closed.factor),
+            closed.sink_weight * of.prefix_share, slot_.prefix(row)};
   }
 
   FOVEAL_INLINE static u16 rounded(float result) {
@@ -82,8 +93,8 @@ class Result {
   /// Of neighbouring channels. `channel` is a multiple of kWidth.
   template <int kWidth>
   FOVEAL_INLINE void store(i64 row_offset, int channel, const float (&values)[kWidth],
-                           float factor) const {
-    const auto at = [&](int i) { return normalised(values[i], factor); };
+                           const Ending& ending) const {
+    const auto at = [&](int i) { return ending(channel + i, values[i]); };
     const i64 stride = kConfig.aligned_out != 0 ? 1 : p_.out.dim;
     if constexpr (kWidth == 4 && kConfig.aligned_out != 0 && bytes_of(kConfig.out) == 2) {
       write_element(
@@ -104,11 +115,10 @@ class Result {
 
   FOVEAL_INLINE void write_whole(const Values<kConfig>& values, float unit) const {
     for_each_row([&](int b, int i, int row) {
-      const DecodeRow& of = slot_.rows()[row];
-      const float factor = unit * close(of, softmax_of(row), threadIdx.x < 4);
-      const i64 offset = of.out_offset;
+      const Ending ending = close(row, softmax_of(row), unit, threadIdx.x < 4);
+      const i64 offset = slot_.rows()[row].out_offset;
       values.for_each_channel(
-          b, i, [&](int channel, float value) { store(offset, channel, {value}, factor); });
+          b, i, [&](int channel, float value) { store(offset, channel, {value}, ending); });
     });
   }
 
@@ -118,14 +128,14 @@ class Result {
     constexpr u32 kChunks = kConfig.v_dim / 8;
     float* const factors = Shared::corrections();
     if (const int row = threadIdx.x; row < item_.rows) {
-      factors[row] = unit * close(slot_.rows()[row], softmax_of(row), true);
+      factors[row] = close(row, softmax_of(row), unit, true).factor;
     }
     Shared::sync();
     for_each_row([&](int b, int i, int row) {
-      const float factor = factors[row];
+      const Ending ending{factors[row]};
       values.for_each_channel(b, i, [&](int channel, float value) {
         shared_at<u16>(slot_.start() + kRows.offset(row, channel >> 3))[channel & 7] =
-            rounded(normalised(value, factor));
+            rounded(ending(channel, value));
       });
     });
     Shared::sync();
@@ -166,9 +176,8 @@ class Result {
 
   FOVEAL_INLINE auto result_writer() const {
     return [this](int row, int channel, const auto& merged) {
-      const DecodeRow& of = slot_.rows()[row];
-      const float factor = close(of, merged.softmax, channel == 0);
-      store(of.out_offset, channel, merged.channels.values, factor);
+      store(slot_.rows()[row].out_offset, channel, merged.channels.values,
+            close(row, merged.softmax, 1, channel == 0));
     };
   }
 

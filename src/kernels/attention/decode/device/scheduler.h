@@ -30,11 +30,12 @@ FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
 /// The worker's items that have anything to write.
 class Items {
  public:
-  FOVEAL_INLINE Items(const DecodeParams& params, const AttentionTiles& tiles)
+  FOVEAL_INLINE Items(const DecodeParams& params, const Partition& partition,
+                      const AttentionTiles& tiles)
       : params_(params),
         tiles_(tiles),
-        queue_(params.partition, tiles, blockIdx.x),
-        dealer_(blockIdx.x, params.partition.workers) {}
+        queue_(partition, tiles, blockIdx.x),
+        dealer_(blockIdx.x, partition.workers) {}
 
   FOVEAL_INLINE DecodeItem next() {
     DecodeItem item{};
@@ -79,6 +80,7 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
                                 const ItemSlot<kConfig>& slot) {
   const AttentionProblem& p = params.problem;
   start_query_copies(params, item, slot);
+  if constexpr (kConfig.prefixed) start_prefix_copies(params, item, slot);
   float v_scale = 1;
   if (kConfig.scales && !kConfig.token_scales && p.v_scale) {
     v_scale = load(p.v_scale, p.v_scale.offset(item.sequence.batch, item.kv_head, 0));
@@ -114,11 +116,16 @@ template <DecodeConfig kConfig>
 FOVEAL_INLINE void schedule(const DecodeParams& params) {
   const AttentionProblem given = as_built<kConfig>(params.problem);
   const Lengths<kConfig> lengths(given);
-  const AttentionTiles tiles(lengths.problem(), params.tiling);
+  const AttentionTiles tiles(lengths.problem(),
+                             kConfig.mixed ? params.divided->tiling : params.tiling,
+                             kConfig.mixed      ? TileList::listed
+                             : kConfig.prefixed ? TileList::after_prefix
+                                                : TileList::any);
+  const Partition& partition = kConfig.mixed ? params.divided->partition : params.partition;
   ItemSlot<kConfig> slot;
   // One loop serves the guess and the real walk, so that the second finds its code in the cache.
   for (bool guessing = kConfig.overlaps;;) {
-    for (Items items(params, tiles);; slot.advance()) {
+    for (Items items(params, partition, tiles);; slot.advance()) {
       const DecodeItem item = items.next();
       if (kConfig.indexed && guessing) {
         start_after_earlier_kernel<kConfig>(item);
@@ -136,7 +143,10 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       arrive_after_copies(slot.filled().address);
       slot.filled().arrive();
       if (item.rows > 0 && !kConfig.cluster_merge) continue;
-      if constexpr (kConfig.indexed) do_upkeep<WarpLanes>(given, blockIdx.x, gridDim.x);
+      if constexpr (kConfig.indexed)
+        do_upkeep<WarpLanes>(given, blockIdx.x, kConfig.mixed ? partition.workers : gridDim.x);
+      if constexpr (kConfig.prefixed)
+        audit_prefix<WarpLanes>(given, params.page_size, blockIdx.x, gridDim.x);
       return wait_for_copies<0>();
     }
   }

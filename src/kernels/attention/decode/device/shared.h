@@ -89,6 +89,10 @@ struct ItemSlot : Ring<kConfig.item_slots> {
   FOVEAL_INLINE u32 queries() const { return shared_address(start()); }
   FOVEAL_INLINE DecodeRow* rows() const { return shared_at<DecodeRow>(start() + kAt.rows); }
   FOVEAL_INLINE DecodeItem& item() const { return *shared_at<DecodeItem>(start() + kAt.item); }
+  /// A row's result over the shared prefix.
+  FOVEAL_INLINE float* prefix(int row) const {
+    return shared_at<float>(start() + kAt.prefix) + row * kConfig.v_dim;
+  }
 };
 
 /// What the arithmetic warps tell each other.

@@ -7,10 +7,11 @@
 namespace foveal::cuda::prefill {
 
 /// Deals the first rounds in snake order, and the rest from a counter.
+template <Config kConfig>
 class Dealer {
  public:
-  FOVEAL_INLINE Dealer(const Params& params, int worker)
-      : params_(params), snake_(worker, params.partition.workers) {}
+  FOVEAL_INLINE Dealer(const Params& params, const Partition& partition, int worker)
+      : params_(params), partition_(partition), snake_(worker, partition.workers) {}
 
   /// Whether the next unit comes from the counter.
   FOVEAL_INLINE bool draws() const { return round_ >= params_.snake_rounds; }
@@ -18,8 +19,8 @@ class Dealer {
   FOVEAL_INLINE i32 operator()() {
     const i32 late_round = round_++ - params_.snake_rounds;
     if (late_round < 0) return snake_();
-    wait_for_earlier_kernels();
-    const Partition& partition = params_.partition;
+    wait_for_inputs<kConfig>();
+    const Partition& partition = partition_;
     const i32 dealt = params_.snake_rounds * partition.workers;
     i32 ticket = 0;
     if (lane_index() == 0) {
@@ -33,6 +34,7 @@ class Dealer {
 
  private:
   const Params& params_;
+  const Partition& partition_;
   SnakeDealer snake_;
   i32 round_ = 0;
 };
@@ -154,20 +156,18 @@ FOVEAL_INLINE void load_queries(const Params& params, const Rings<kConfig>& ring
 }
 
 template <Config kConfig>
-FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
-  // If it takes no reading of memory, the first job is found while the last kernel still runs.
-  const bool uniform = kConfig.uniform || params.problem.uniform();
-  if (kConfig.sparse || kConfig.scaled() || !uniform) wait_for_earlier_kernels();
+FOVEAL_INLINE void post_jobs(const Params& params, const Rings<kConfig>& rings,
+                             const AttentionTiling& tiling, const Partition& given,
+                             typename Rings<kConfig>::JobRing& jobs) {
   const int worker = static_cast<int>(blockIdx.x);
-  const WatchedTiles tiles(params.problem, params.tiling, kConfig.uniform);
-  Partition partition = params.partition;
-  if constexpr (!kConfig.merges) {
-    partition = {.workers = partition.workers, .listed_tiles = tiles.count()};
-  }
-  WorkQueue<WatchedTiles, WarpLanes> queue(partition, tiles, worker);
-  Dealer dealer(params, worker);
+  const WatchedTiles tiles(params.problem, tiling,
+                           kConfig.mixed != 0 ? TileList::listed
+                           : kConfig.uniform  ? TileList::uniform
+                                              : TileList::any);
+  const Partition whole{.workers = given.workers, .listed_tiles = tiles.count()};
+  WorkQueue<WatchedTiles, WarpLanes> queue(kConfig.merges ? given : whole, tiles, worker);
+  Dealer<kConfig> dealer(params, given, worker);
 
-  auto jobs = rings.jobs();
   auto queries = rings.queries(0);
   bool first = true;
   u32 notices = 0;
@@ -197,16 +197,34 @@ FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
     if ((first || kConfig.q_stages < 3) && lane_index() < kConfig.row_groups) {
       rings.q(0, 0).prefetch(params.q, query_box<kConfig>(params, job, lane_index()));
     }
-    wait_for_earlier_kernels();
+    wait_for_inputs<kConfig>();
     load_queries(params, rings, job, queries, first);
     first = false;
     if (holds_back) rings.job_wanted().wait(notices++ % 2);
+  }
+}
+
+template <Config kConfig>
+FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
+  // If it takes no reading of memory, the first job is found while the last kernel still runs.
+  const bool uniform = kConfig.uniform || params.problem.uniform();
+  if (kConfig.sparse || kConfig.scaled() || !uniform) wait_for_inputs<kConfig>();
+  auto jobs = rings.jobs();
+  if constexpr (kConfig.mixed == 0) {
+    post_jobs(params, rings, params.tiling, params.partition, jobs);
+  } else if (blockIdx.x < params.divided->partition.workers) {
+    post_jobs(params, rings, params.divided->tiling, params.divided->partition, jobs);
   }
   jobs.wait_emptied();
   if (lane_index() < kConfig.warpgroups()) rings.job(jobs.stage).shares[lane_index()].steps = -1;
   __syncwarp();
   if (elect_one()) jobs.filled().arrive();
-  if constexpr (!kConfig.uniform) do_upkeep<WarpLanes>(params.problem, worker, gridDim.x);
+  if constexpr (kConfig.mixed != 0) {
+    // What follows waits for this kernel alone, so it must not end before decode has.
+    if (blockIdx.x == gridDim.x - 1) wait_for_earlier_kernels();
+  } else if constexpr (!kConfig.uniform) {
+    do_upkeep<WarpLanes>(params.problem, blockIdx.x, gridDim.x);
+  }
 }
 
 }  // namespace foveal::cuda::prefill

@@ -61,6 +61,13 @@ struct StepNote {
 template <Config kConfig>
 using KeyTable = KeyFinder<kConfig.storage()>;
 
+/// In a mixed batch, the kernel just before is decode, which starts this one only once all that
+/// came before it has ended.
+template <Config kConfig>
+FOVEAL_INLINE void wait_for_inputs() {
+  if constexpr (kConfig.mixed == 0) wait_for_earlier_kernels();
+}
+
 /// The counter on which one warp of each part of a split tile arrives.
 template <Config kConfig>
 FOVEAL_INLINE Counter merge_counter(const Params& params, const WorkItem& item, int row_warp) {

@@ -50,16 +50,21 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
 }
 
-/// This lane's box of a paged step. One with no key that the job sees, or with a bad table entry,
-/// is read from out of bounds, as zeros.
+/// Finds this lane's box of a paged step. One with no key that the job sees, or with a bad table
+/// entry, is read from out of bounds, as zeros.
 template <Config kConfig>
 FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& table, const Job& job,
                                StepNote& step) {
   const int row = lane_index() * params.box_keys;
-  const bool needed = row < kConfig.keys && step.key + row + params.box_keys > job.keys.begin &&
-                      step.key + row < job.keys.end;
-  const KeySlot box = table.find(step.key + row, needed);
-  step.has_holes = __any_sync(kFullWarp, needed && box.row < 0);
+  const auto is_needed = [&](i32 first) {
+    return row < kConfig.keys && first + row + params.box_keys > job.keys.begin &&
+           first + row < job.keys.end;
+  };
+  const KeySlot box = table.find(step.key + row, is_needed(step.key));
+  step.has_holes = __any_sync(kFullWarp, is_needed(step.key) && box.row < 0);
+  // With small pages the loader sets the pace, and cannot afford to wait for L2.
+  if (const i32 next = step.key - 2 * kConfig.keys; is_needed(next))
+    prefetch_to_l1(table.entry_of(next + row));
   return box;
 }
 
@@ -123,7 +128,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       if constexpr (!kConfig.paged && !kConfig.gathered) {
         if (steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
       }
-      wait_for_earlier_kernels();
+      wait_for_inputs<kConfig>();
       rings.first_queries_sent().sync();
       first = false;
     }
