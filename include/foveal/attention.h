@@ -49,6 +49,7 @@ struct AttentionOptions {
   std::optional<std::int64_t> max_seqlen_q{}, max_seqlen_k{};
   bool batch_invariant = false;
   PlanOptions plan{};
+  std::optional<std::int64_t> chunk{};
   std::optional<std::int64_t> shared_prefix{};
   /// Whether packed tokens that belong to no sequence get zeros, and an LSE of -inf. If not, their
   /// rows are left as they were.

@@ -46,6 +46,8 @@ struct AttentionProblem {
   i32 shared_keys = 0;  ///< So many first keys lie in the same pages in all sequences: whole pages.
   i32 left = kOpen;
   i32 right = kOpen;  ///< Causal is a right side of 0.
+  i32 chunked = 0;    ///< 1 if a query sees only the keys of its own `chunk`.
+  Divisor chunk;
   OffsetRule offset_rule = OffsetRule::bottom_right;
   i32 offset = 0;           ///< Under OffsetRule::fixed.
   i32 batch_invariant = 0;  ///< 0 or 1.

@@ -104,6 +104,11 @@ class Oracle {
     const auto& [left, right] = options_.window;
     if (options_.causal != Causal::none && ahead > 0) return kHidden;
     if ((left && -ahead > *left) || (right && ahead > *right)) return kHidden;
+    if (const auto chunk = options_.chunk;
+        chunk &&
+        (query.position < 0 || query.position / *chunk != (query.position + ahead) / *chunk)) {
+      return kHidden;
+    }
 
     const auto q = channels(args_.q, args_.q_scale, query.batch, query.head, query.token);
     const auto k = channels(args_.k, args_.k_scale, key.row, kv_head(query), key.slot);

@@ -77,11 +77,20 @@ FOVEAL_INLINE Sequence sequence_of(const AttentionProblem& p, i32 batch, OnBad o
   return s;
 }
 
-/// The keys that causal and the window admit to at least one of the queries first to last.
+/// The keys that causal, the window and chunks admit to at least one of the queries first to last.
 FOVEAL_INLINE constexpr Range keys_seen_by_any(const AttentionProblem& p, const Sequence& s,
                                                i32 first, i32 last) {
-  return {greater(s.keys.begin, first + s.offset - p.left),
-          lesser(s.keys.end, last + s.offset + p.right + 1)};
+  i32 left = p.left;
+  i32 right = p.right;
+  if (p.chunked != 0) {
+    // Chunks count from the first valid key. A query that sits before it has none.
+    const i32 low = first + s.offset - s.keys.begin;
+    const i32 high = last + s.offset - s.keys.begin;
+    left = lesser(left, p.chunk.remainder(greater(low, 0)));
+    right = lesser(right, high < 0 ? -1 - high : p.chunk.value - 1 - p.chunk.remainder(high));
+  }
+  return {greater(s.keys.begin, first + s.offset - left),
+          lesser(s.keys.end, last + s.offset + right + 1)};
 }
 
 /// Under a draft mask, a sequence's queries belong to its last keys, one each.

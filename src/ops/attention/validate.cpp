@@ -314,6 +314,15 @@ class Validator {
     p_.left = window_side("left", options_.window.left);
     p_.right = window_side("right", options_.window.right);
     if (causal != Causal::none) p_.right = 0;
+    if (const auto chunk = options_.chunk) {
+      if (*chunk < 1) check_.fail("chunk is ", *chunk, "; expected 1 or more");
+      p_.chunked = 1;
+      p_.chunk = portable::Divisor(
+          static_cast<std::int32_t>(std::min<std::int64_t>(*chunk, portable::kOpen)));
+      // A chunk lies within this window, which is all that the planner needs to know of it.
+      p_.left = std::min(p_.left, p_.chunk.value - 1);
+      p_.right = std::min(p_.right, p_.chunk.value - 1);
+    }
 
     p_.q_offsets = per_sequence({"q_offset", args_.q_offset});
     if (p_.q_offsets) {
