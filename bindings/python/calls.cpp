@@ -55,6 +55,9 @@ Parameters<AttentionCall> attention_parameters() {
   p.workspace();
   p.option<&Options::batch_invariant>("batch_invariant");
   p.plan_options();
+  p.option<&Options::chunk>("chunk");
+  p.input<&Args::draft_mask>("draft_mask");
+  p.option<&Options::shared_prefix>("shared_prefix");
   return p;
 }
 
@@ -114,9 +117,14 @@ AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, Call::Kin
 }
 
 nb::object AttentionCall::results() {
-  // Packed tokens that no sequence owns get the results of a row with no key.
+  // Packed tokens that no sequence owns get the results of a row with no key: from the kernel, if
+  // one runs.
+  args.clear_unowned_out = !out;
+  args.clear_unowned_lse = !lse;
+  const bool no_kernel =
+      args.cu_seqlens_q && (args.cu_seqlens_q.shape[0] == 1 || settings.options.max_seqlen_q == 0);
   const auto allocate = [&](TensorView& view, double unowned) {
-    return args.cu_seqlens_q ? call.allocate_filled(view, unowned) : call.allocate(view);
+    return no_kernel ? call.allocate_filled(view, unowned) : call.allocate(view);
   };
   if (!out) out = allocate(args.out, 0);
   if (!args.lse) return out;

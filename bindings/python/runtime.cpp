@@ -80,6 +80,13 @@ void with_progress(const nb::callable& progress, Work work) {
 void bind_runtime(nb::module_& module) {
   module.def("backend_status", list_backends,
              "For each back end, the devices that it runs on, or why it is missing.");
+  module.def(
+      "check_faults",
+      [](nb::handle device) {
+        check_faults(Argument{"check_faults", "device", device}.device());
+      },
+      nb::arg("device"),
+      "Raises ValueError if work that has ended on the device met a bad index. It does not wait.");
   module.def("kernel_cache_status", describe_kernel_cache,
              "The CUDA compiler, disk cache and bundle, and how many kernels came from each.");
 

@@ -37,6 +37,10 @@ struct AttentionArgs {
   TensorView mask_blocks{};  ///< From prepare_mask(), in mask.h.
   /// bool, [batch, q_len, q_len], or [tokens, the most queries of a sequence] if packed.
   TensorView draft_mask{};
+  /// Whether packed tokens that belong to no sequence get zeros, and an LSE of -inf. If not, or if
+  /// there are no queries at all, their rows are left as they were.
+  bool clear_unowned_out = false;
+  bool clear_unowned_lse = false;
 };
 
 struct AttentionOptions {
@@ -51,10 +55,6 @@ struct AttentionOptions {
   PlanOptions plan{};
   std::optional<std::int64_t> chunk{};
   std::optional<std::int64_t> shared_prefix{};
-  /// Whether packed tokens that belong to no sequence get zeros, and an LSE of -inf. If not, their
-  /// rows are left as they were.
-  bool clear_unowned_out = false;
-  bool clear_unowned_lse = false;
 };
 
 /// Row-major views, with no addresses, of what a call writes.

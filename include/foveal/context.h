@@ -39,7 +39,10 @@ struct Context {
   ScratchAllocator* allocator = nullptr;
 };
 
-/// Waits for the work queued on `stream`.
+/// Throws InvalidArgument if work that has ended on the device met a bad index. It does not wait.
+FOVEAL_API void check_faults(Device device, void* stream = nullptr);
+
+/// Waits for the work queued on `stream`, and then does check_faults().
 FOVEAL_API void synchronize(Device device, void* stream = nullptr);
 
 /// Whether work queued on `stream` goes into a CUDA graph.

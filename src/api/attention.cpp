@@ -1,5 +1,6 @@
 #include "foveal/attention.h"
 
+#include "api/faults.h"
 #include "api/host_indices.h"
 #include "api/prepared.h"
 #include "ops/attention/indices.h"
@@ -60,8 +61,11 @@ void check_data(const AttentionProblem& problem, const AttentionArgs& args,
   }
 }
 
-void launch(const PreparedAttention& prepared, const AttentionProblem& problem,
-            const AttentionArgs& args, const Context& context) {
+void launch(const PreparedAttention& prepared, AttentionProblem& problem, const AttentionArgs& args,
+            const Context& context) {
+  problem.faults = api::raise_faults(args.q.device, context.stream);
+  problem.clears_out = args.cu_seqlens_q && args.clear_unowned_out;
+  problem.clears_lse = args.cu_seqlens_q && args.clear_unowned_lse && args.lse;
   prepared.run(core::named_arrays(args), context, 1,
                [&](std::int64_t) -> const AttentionProblem& { return problem; });
 }
@@ -92,7 +96,7 @@ void AttentionPlan::run(const AttentionArgs& args, const Context& context) const
 }
 
 void attention(const AttentionArgs& args, const AttentionOptions& options, const Context& context) {
-  const AttentionProblem problem = core::validate(args, options);
+  AttentionProblem problem = core::validate(args, options);
   check_data(problem, args, options, context);
   launch(*PreparedAttention::get(problem, args.q.device, options.plan), problem, args, context);
 }

@@ -35,6 +35,7 @@ namespace foveal {
 
 void synchronize(Device device, void* stream) {
   api::backend_for(device).synchronize(device.index, stream);
+  check_faults(device, stream);
 }
 
 bool is_capturing(Device device, void* stream) {

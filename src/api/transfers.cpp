@@ -48,17 +48,19 @@ void run(const core::Checks& check, const core::CheckedTransfer& checked, const 
   if (api::checks_indices(checked.device)) {
     check_indices(check, checked.transfer, checked.device, context.stream);
   }
+  check_faults(checked.device, context.stream);
   api::launch(checked, context);
 }
 
 }  // namespace
 
 void api::launch(const core::CheckedTransfer& checked, const Context& context) {
-  const portable::Transfer& t = checked.transfer;
+  portable::Transfer t = checked.transfer;
   const planner::Backend& backend = backend_for(checked.device);
   if (t.tokens() == 0 || t.keys.heads == 0) return;
   if (t.keys.in_place != 0 && t.rotation.pairs == 0) return;
   if (checked.constants.size() <= portable::kMaxConstants) {
+    t.faults = backend.fault_words(checked.device.index, context.stream);
     return backend.transfer(t, checked.constants, checked.device.index, context);
   }
   const int most = 1 + (portable::kMaxConstants - t.frequencies()) / 2;

@@ -17,6 +17,8 @@ std::span<const Registered<portable::AttentionProblem>> registry(
     const portable::AttentionProblem& /*problem*/) {
   using Problem = portable::AttentionProblem;
   static const Registered<Problem> kKernels[] = {
+      FOVEAL_KERNEL(hopper, kPrefixedAttention),
+      FOVEAL_KERNEL(hopper, kMixedAttention),
       FOVEAL_KERNEL(hopper, kDecode),
       FOVEAL_KERNEL(hopper, kHopperAttention),
       FOVEAL_KERNEL(cuda, kDecode),

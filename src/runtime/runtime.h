@@ -52,6 +52,10 @@ class Backend {
                         void* stream) const = 0;
 
   // The defaults suit a back end whose calls return when their work is done.
+  /// Host memory that lasts as long as the process, and that the stream's kernels can write.
+  [[nodiscard]] virtual portable::FaultWords fault_words(int /*device*/, void* /*stream*/) const {
+    return {};
+  }
   virtual void synchronize(int /*device*/, void* /*stream*/) const {}
   /// Whether the stream records a graph, into which upload() and download() cannot go.
   [[nodiscard]] virtual bool is_capturing(int /*device*/, void* /*stream*/) const { return false; }

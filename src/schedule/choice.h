@@ -61,6 +61,9 @@ struct Choice {
   std::vector<std::string> copies;  ///< The arguments to repack first.
   /// False if its kernel does not list this build. It then runs only if it is asked for.
   bool listed = true;
+  /// For a kernel that follows another in one plan: where in the workspace that one leaves its
+  /// input. The kernel's parameters say what that is.
+  std::size_t handed_at = 0;
   /// Called with this choice, if it wins.
   std::function<void(const Problem&, const Choice&, Plan<Problem>&)> add_launches;
 

@@ -4,6 +4,7 @@
 // none can. offer() tries the build under every schedule and predicts each one's time.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct Search {
   std::vector<Choice<Problem>> choices;
   std::vector<std::string> refusals;
   std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
+  /// What a plan of several kernels asks of one of them.
+  portable::TileList tile_list = portable::TileList::any;
 
   /// `build` has its tiling, costs, launches and copies; in its summary the kernel, variant, tile
   /// and stages; and in summary.workers how many workers the device holds at once. Its
@@ -33,6 +36,11 @@ struct Search {
   void offer(const Choice<Problem>& build, Schedule only = Schedule::automatic, int splits = 0);
   /// Whether offering `build` would be wasted: no schedule could make it the fastest so far.
   [[nodiscard]] bool is_beaten(const Choice<Problem>& build) const;
+  /// Of the choices, which must not be empty.
+  [[nodiscard]] const Choice<Problem>& fastest() const {
+    return *std::ranges::min_element(choices, {},
+                                     [](const auto& c) { return c.summary.predicted_us; });
+  }
   void refuse(std::string reason) { refusals.push_back(std::move(reason)); }
 };
 
@@ -41,6 +49,11 @@ using MatmulSearch = Search<portable::MatmulProblem>;
 
 inline bool is_invariant(const portable::AttentionProblem& p) { return p.batch_invariant != 0; }
 inline bool is_invariant(const portable::MatmulProblem& /*p*/) { return false; }
+
+/// Whether the caller has left the schedule and the tile to the planner.
+inline bool is_unforced(const PlanOptions& options) {
+  return options.schedule == Schedule::automatic && !options.tile;
+}
 
 /// Whether every sequence has just a few queries.
 inline bool has_few_queries(const portable::AttentionProblem& problem) {

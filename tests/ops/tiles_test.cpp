@@ -135,7 +135,8 @@ TEST(AttentionTiles, ShortcutsForUniformProblemsAgreeWithTheAmpereWay) {
   for (int trial = 0; trial < 5000; ++trial) {
     const RandomProblem problem(random);
     const AttentionTiles tiles(problem.p, problem.tiling);
-    const AttentionTiles quick(problem.p, problem.tiling, problem.p.uniform());
+    const AttentionTiles quick(problem.p, problem.tiling,
+                               problem.p.uniform() ? TileList::uniform : TileList::any);
     alike += tiles.alike() ? 1 : 0;
     for (int index = 0; index < tiles.count(); ++index) {
       ASSERT_EQ(fields(quick.at(index)), fields(tiles.at(index))) << "trial " << trial;

@@ -27,7 +27,11 @@ struct AttentionProblem {
   Array alibi, sinks;               ///< [batch, head]: f16, bf16 or f32.
   Array q_scale, k_scale, v_scale;  ///< Indexed as their array is: f16, bf16 or f32.
   Indices cu_seqlens_q, cu_seqlens_k, kv_lens, kv_starts, q_offsets, page_table, beam_table;
-  FaultWords faults;  ///< Set at each launch.
+
+  // These three are no part of a plan, and are set at each launch.
+  FaultWords faults;
+  i32 clears_out = 0;  ///< 1 if packed rows that no sequence owns are to be written.
+  i32 clears_lse = 0;
 
   i32 batch = 0;
   i32 heads = 0;
@@ -51,9 +55,7 @@ struct AttentionProblem {
   OffsetRule offset_rule = OffsetRule::bottom_right;
   i32 offset = 0;           ///< Under OffsetRule::fixed.
   i32 batch_invariant = 0;  ///< 0 or 1.
-  i32 clears_out = 0;       ///< 1 if packed rows that no sequence owns are to be written.
-  i32 clears_lse = 0;
-  i32 v_within_k = 0;  ///< 1 if v is the first v_dim channels of k, as in latent attention.
+  i32 v_within_k = 0;       ///< 1 if v is the first v_dim channels of k, as in latent attention.
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 group() const { return heads / kv_heads; }
   /// Whether the host knows every length and offset, and all sequences share them.

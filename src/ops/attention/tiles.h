@@ -6,7 +6,7 @@
 // run together read the same keys from L2.
 #pragma once
 
-#include "ops/attention/sequence.h"
+#include "ops/attention/prefix.h"
 #include "schedule/partition.h"
 
 namespace foveal::portable {
@@ -52,13 +52,6 @@ FOVEAL_INLINE constexpr bool blocks_span_batch(const AttentionProblem& p, i32 qu
 FOVEAL_INLINE constexpr i32 query_blocks(const AttentionProblem& p, i32 queries) {
   return blocks_span_batch(p, queries) ? p.q_extent / queries + p.batch
                                        : ceil_div(p.q_len, queries) * p.batch;
-}
-
-/// Whether all of a sequence's queries attend to the whole shared prefix, as sequence 0 holds it.
-/// The problem has no left side to its window.
-FOVEAL_INLINE bool takes_prefix(const AttentionProblem& p, const Sequence& s) {
-  return keys_seen_by_all(p, s, 0, s.q_len - 1).end >= p.shared_keys &&
-         (!p.kv_lens || p.kv_lens.at(0) >= p.shared_keys);
 }
 
 /// What a section's width must divide. A section spans sequences only if they are alike.

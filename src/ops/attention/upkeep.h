@@ -2,7 +2,8 @@
 // packed rows that no tile writes. Each worker does a share, with lanes that would be idle.
 #pragma once
 
-#include "ops/attention/tiles.h"
+#include "ops/attention/sequence.h"
+#include "schedule/partition.h"
 
 namespace foveal::portable {
 
@@ -32,26 +33,6 @@ FOVEAL_INLINE void do_upkeep(const AttentionProblem& p, i32 worker, i32 workers)
   const i32 first = clamped_index(p.cu_seqlens_q, 0, 0, p.q_extent);
   const i32 end = clamped_index(p.cu_seqlens_q, p.batch, first, p.q_extent);
   clear_rows<Lanes>(p, {first, end}, worker, workers);
-}
-
-/// For a launch that has read the shared prefix through sequence 0's table. Of each other sequence
-/// only the last shared page is compared: where pages are shared by content, it implies the rest.
-template <class Lanes>
-FOVEAL_INLINE void audit_prefix(const AttentionProblem& p, const Divisor& page_size, i32 worker,
-                                i32 workers) {
-  const i32 pages = page_size.quotient(p.shared_keys);
-  const Sequence first = sequence_of(p, 0);
-  if (first.keys.end < p.shared_keys) return;
-  for (i32 n = worker * Lanes::kCount + Lanes::index(); n < greater(pages, p.batch);
-       n += workers * Lanes::kCount) {
-    if (n < pages && slot_of(p, first, n * page_size.value, page_size).row < 0) {
-      report_bad_entry(p, first);
-    }
-    if (n < p.batch && takes_prefix(p, sequence_of(p, n)) &&
-        p.page_table.at(n, pages - 1) != p.page_table.at(0, pages - 1)) {
-      p.faults.report(Fault::shared_prefix, n);
-    }
-  }
 }
 
 }  // namespace foveal::portable

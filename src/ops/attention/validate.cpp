@@ -241,8 +241,6 @@ class Validator {
     p_.v = to_array(args_.v, frame_.kv);
     p_.out = to_array(args_.out, frame_.q);
     p_.lse = to_array(args_.lse, lse_axes(frame_.packed_q));
-    p_.clears_out = frame_.packed_q && options_.clear_unowned_out;
-    p_.clears_lse = frame_.packed_q && options_.clear_unowned_lse && args_.lse;
     p_.q_scale = scale({"q_scale", args_.q_scale}, {"q", args_.q}, frame_.q);
     p_.k_scale = scale({"k_scale", args_.k_scale}, {"k", args_.k}, frame_.kv);
     p_.v_scale = scale({"v_scale", args_.v_scale}, {"v", args_.v}, frame_.kv);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <deque>
 #include <mutex>
 
@@ -19,6 +20,7 @@ struct Gpu {
   std::mutex setup;
   std::atomic<void*> context{nullptr};
   std::atomic<void*> pool{nullptr};
+  std::atomic<void*> fault_words{nullptr};
 };
 
 /// Dense 16-bit operations with float32 sums, by one multiprocessor in one clock, through the
@@ -151,6 +153,22 @@ void* allocate_scratch(std::size_t bytes, int device, void* stream) {
     fail(result, core::join("allocate ", bytes, " bytes on cuda:", device).c_str());
   }
   return memory;
+}
+
+portable::FaultWords fault_words_of(int device) {
+  Gpu& gpu = gpu_at(device);
+  void* words = gpu.fault_words.load(std::memory_order_acquire);
+  if (words == nullptr) {
+    const DeviceScope scope(device);
+    words = created_once(gpu, gpu.fault_words, [] {
+      constexpr std::size_t kBytes = portable::kFaults * sizeof(portable::i32);
+      void* created = nullptr;
+      // With unified addressing, the GPU sees it at the host's address.
+      check(driver().allocate_on_host(&created, kBytes), "pin host memory");
+      return std::memset(created, 0, kBytes);
+    });
+  }
+  return {static_cast<portable::i32*>(words)};
 }
 
 }  // namespace foveal::cuda

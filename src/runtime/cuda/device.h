@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "foveal/plan.h"
+#include "ops/faults.h"
 
 namespace foveal::cuda {
 
@@ -42,5 +43,7 @@ class SetupScope {
 
 /// In the order of `stream`. Under capture, the memory belongs to the graph.
 void* allocate_scratch(std::size_t bytes, int device, void* stream);
+
+portable::FaultWords fault_words_of(int device);
 
 }  // namespace foveal::cuda

@@ -39,6 +39,7 @@ Driver bind_driver(const core::SharedLibrary& library) {
   library.bind(d.create_pool, "cuMemPoolCreate");
   library.bind(d.set_pool_attribute, "cuMemPoolSetAttribute");
   library.bind(d.allocate, "cuMemAllocFromPoolAsync");
+  library.bind(d.allocate_on_host, "cuMemAllocHost_v2");
   library.bind(d.release, "cuMemFreeAsync");
   library.bind(d.copy_to_device, "cuMemcpyHtoDAsync_v2");
   library.bind(d.copy_to_host, "cuMemcpyDtoHAsync_v2");

@@ -87,6 +87,7 @@ struct Driver {
   Result (*create_pool)(void** pool, const PoolProperties* properties);
   Result (*set_pool_attribute)(void* pool, int attribute, const void* value);
   Result (*allocate)(void** memory, std::size_t bytes, void* pool, void* stream);
+  Result (*allocate_on_host)(void** memory, std::size_t bytes);
   Result (*release)(void* memory, void* stream);
   Result (*copy_to_device)(void* to, const void* from, std::size_t bytes, void* stream);
   Result (*copy_to_host)(void* to, const void* from, std::size_t bytes, void* stream);

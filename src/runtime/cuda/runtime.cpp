@@ -48,6 +48,10 @@ class CudaBackend final : public BackendKernels {
     synchronize(device, stream);
   }
 
+  [[nodiscard]] portable::FaultWords fault_words(int device, void* /*stream*/) const override {
+    return fault_words_of(device);
+  }
+
   void synchronize(int device, void* stream) const override {
     const DeviceScope scope(device);
     // The driver would refuse too, but spoil the capture.

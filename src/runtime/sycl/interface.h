@@ -50,6 +50,8 @@ class Runtime {
   [[nodiscard]] virtual DeviceFacts facts(int device) const = 0;
 
   [[nodiscard]] virtual void* allocate(Stream stream, std::size_t bytes) const = 0;
+  /// One set for each device in each context.
+  [[nodiscard]] virtual portable::FaultWords fault_words(Stream stream) const = 0;
   virtual void wait(Stream stream) const = 0;
   // These three wait too.
   virtual void release(Stream stream, void* memory) const = 0;

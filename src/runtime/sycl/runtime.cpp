@@ -55,6 +55,10 @@ class SyclBackend final : public BackendKernels {
     runtime().copy({device, stream}, to, from, bytes);
   }
 
+  [[nodiscard]] portable::FaultWords fault_words(int device, void* stream) const override {
+    return runtime().fault_words({device, stream});
+  }
+
   void synchronize(int device, void* stream) const override { runtime().wait({device, stream}); }
 
  private:

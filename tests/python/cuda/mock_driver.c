@@ -56,6 +56,10 @@ int cuMemAllocFromPoolAsync(size_t* memory, size_t bytes, long pool, void* strea
   return *memory = (size_t)1 << 50, in_context();
 }
 int cuMemFreeAsync(void) { return --allocations, in_context(); }
+int cuMemAllocHost_v2(void** memory, size_t bytes) {
+  *memory = malloc(bytes);
+  return in_context();
+}
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t bytes) { return in_context(); }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t bytes) {
   return memset(to, 0, bytes), in_context();

@@ -210,10 +210,7 @@ struct DecodeParams {
   Divisor page_size;
   i32 reads_once = 0;                      ///< 1 if no other tile needs the same keys.
   const AttentionWork* divided = nullptr;  ///< If mixed: in place of `tiling` and `partition`.
-  /// If prefixed: each query's result over the prefix, [tokens, heads, v_dim], and its LSE,
-  /// [tokens, heads]. Without packing, a token is batch x q_len + query.
-  const float* prefix_out = nullptr;
-  const float* prefix_lse = nullptr;
+  const float* prefix_out = nullptr;       ///< If prefixed: see PrefixResults.
   u64 counter_tag = 0;
   u64* counters = nullptr;
   float* parts = nullptr;

@@ -32,7 +32,7 @@ void add_launches(const DecodeConfig& config, const AttentionProblem& problem,
       .threads = config.threads(),
       .shared_bytes = std::max(portable::DecodeLayout(config).bytes, config.reserved_bytes),
       .cluster = cluster,
-      .overlap_previous = config.overlaps};
+      .overlap_previous = config.overlaps || config.mixed};
 
   const bool one_tile = tiling.pack == problem.group() &&
                         (problem.cu_seqlens_q || problem.q_len <= tiling.queries.value);
@@ -53,10 +53,12 @@ void add_launches(const DecodeConfig& config, const AttentionProblem& problem,
       plan.reserve(stores_parts ? sizeof(float) * config.part_floats() * choice.slots() : 0);
 
   cuda::add_launch(plan, source_of(config), shape,
-                   [=](const AttentionProblem& p, const Call& call) {
+                   [=, handed = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      DecodeParams params = planned;
                      params.problem = p;
                      params.counters = call.workspace<portable::u64>(counters);
+                     params.divided = call.workspace<portable::AttentionWork>(handed);
+                     params.prefix_out = call.workspace<float>(handed);
                      params.parts = call.workspace<float>(parts);
                      return params;
                    });

@@ -29,8 +29,6 @@ using portable::Scalar;
 using Rates = decltype(Costs::attention_decode);
 
 constexpr int kHopper = 90;
-/// Beyond this a prefill kernel, which reads a key once for many more rows, is faster.
-constexpr int kMostQueries = 32;
 constexpr int kMostRows = 64;
 /// Rows times channels: 64 registers of each of 256 threads.
 constexpr int kMostSums = 16384;
@@ -52,7 +50,8 @@ constexpr int kReservedBytes = 1024;
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
   if (p.batch_invariant != 0) return "does not round as prefill does, which batch_invariant needs";
-  if (with_assumed_lengths(p).q_len > kMostQueries) return "is for a few queries in each sequence";
+  if (with_assumed_lengths(p).q_len > kMostDecodeQueries)
+    return "is for a few queries in each sequence";
   const bool quantised = p.k.dtype == Scalar::e4m3 || p.k.dtype == Scalar::i8;
   const bool types_suit = quantised ? is_half(p.q.dtype) || p.q.dtype == Scalar::e4m3
                                     : is_half(p.q.dtype) && p.k.dtype == p.q.dtype;
@@ -167,7 +166,8 @@ std::int64_t half_unit_bytes(const DeviceModel& device) {
 /// and two on one unit would finish 5% after the rest; so it leaves none.
 std::optional<DecodeConfig> alone_on_unit(DecodeConfig c, const AttentionProblem& p,
                                           const DeviceModel& device) {
-  if (c.overlaps) c.reserved_bytes = static_cast<int>(half_unit_bytes(device)) + kReservedBytes;
+  if (c.overlaps || c.mixed)
+    c.reserved_bytes = static_cast<int>(half_unit_bytes(device)) + kReservedBytes;
   // A thirteenth warp would cut every thread's registers from 168 to 128.
   return with_ring(c, p, c.warps == 4 ? 4 : 3, device.shared_memory_bytes);
 }
@@ -182,7 +182,7 @@ bool has_many_short_items(const AttentionProblem& p, const DeviceModel& device) 
 /// other's latency.
 std::optional<DecodeConfig> sharing_unit(DecodeConfig c, const AttentionProblem& p,
                                          const DeviceModel& device) {
-  if (device.architecture != kHopper || c.warps > 4 ||
+  if (device.architecture != kHopper || c.warps > 4 || c.mixed ||
       (memory_floor_us(p, device) > kShortUs && !has_many_short_items(p, device))) {
     return std::nullopt;
   }
@@ -320,7 +320,11 @@ void drop_needless_stream_k(AttentionSearch& search, const DecodeConfig& c, std:
 bool offer_builds(AttentionSearch& search, Rows rows, DecodeProduct product) {
   const AttentionProblem& p = search.problem;
   const DeviceModel& device = search.device;
-  const DecodeConfig features = features_of(p, device, rows, product);
+  DecodeConfig features = features_of(p, device, rows, product);
+  features.prefixed = search.tile_list == portable::TileList::after_prefix;
+  features.mixed = search.tile_list == portable::TileList::listed;
+  // In a mixed batch it has no first item to guess: its work comes from the kernel before.
+  features.overlaps &= !features.mixed;
   const auto sharing = sharing_unit(features, p, device);
   const auto config = sharing ? sharing : alone_on_unit(features, p, device);
   if (!config) return false;

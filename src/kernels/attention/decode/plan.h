@@ -8,6 +8,9 @@ namespace foveal::planner {
 
 extern const AttentionKernel kDecode;
 
+/// Beyond this a prefill kernel, which reads a key once for many more rows, is faster.
+inline constexpr int kMostDecodeQueries = 32;
+
 cuda::KernelSource source_of(const portable::DecodeConfig& config);
 
 void add_launches(const portable::DecodeConfig& config, const portable::AttentionProblem& problem,

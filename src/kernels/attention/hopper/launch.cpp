@@ -163,10 +163,11 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
                                 .shared_bytes = config.shared_bytes(),
                                 .overlap_previous = true};
   cuda::add_launch(plan, source_of(config), shape,
-                   [=](const AttentionProblem& p, const Call& call) {
+                   [=, divided = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      Params params = planned;
                      set_problem(params, p, config, layouts);
                      params.counters = call.workspace<portable::u64>(counters);
+                     params.divided = call.workspace<portable::AttentionWork>(divided);
                      params.parts = call.workspace<void>(parts);
                      return params;
                    });

@@ -112,6 +112,7 @@ class Builds {
     if (scans_) p_.mask_blocks = portable::result_of(portable::mask_scan_of(p_));
     const auto repacked = repack(p_, copies_);
     features_ = prefill::features_of(repacked.problem);
+    features_.mixed = search.tile_list == portable::TileList::listed ? 1 : 0;
     prelude_us_ =
         repacked.time_us(search.device) + (scans_ ? prefill::scan_us(p_, search.device) : 0);
   }

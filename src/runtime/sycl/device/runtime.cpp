@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/sycl/device/launch.h"
@@ -29,7 +30,9 @@ std::string what_it_lacks(const sycl::device& device) {
     return "sub-groups of 16";
   }
   if (device.get_info<info::max_work_group_size>() < kSyclMaxItems) return "work-groups of 256";
-  if (!device.has(sycl::aspect::usm_device_allocations)) return "unified shared memory";
+  if (!device.has(sycl::aspect::usm_device_allocations) ||
+      !device.has(sycl::aspect::usm_host_allocations))
+    return "unified shared memory";
   return device.has(sycl::aspect::fp16) ? "" : "float16";
 }
 
@@ -81,6 +84,19 @@ class SyclRuntime final : public Runtime {
     });
     if (memory != nullptr) return memory;
     throw OutOfMemory("SYCL could not allocate " + std::to_string(bytes) + " bytes");
+  }
+
+  [[nodiscard]] FaultWords fault_words(Stream stream) const override {
+    return translated("allocate on the host", [&] {
+      const sycl::context context = queue_of(stream).get_context();
+      const std::scoped_lock lock(mutex_);
+      FaultWords& faults = fault_words_[stream.device][context];
+      if (faults.words != nullptr) return faults;
+      faults.words = sycl::malloc_host<i32>(kFaults, context);
+      if (faults.words == nullptr) throw OutOfMemory("SYCL could not allocate on the host");
+      std::fill_n(faults.words, kFaults, 0);
+      return faults;
+    });
   }
 
   void wait(Stream stream) const override {
@@ -172,6 +188,7 @@ class SyclRuntime final : public Runtime {
   std::vector<sycl::device> devices_ = sycl::device::get_devices();
   mutable std::mutex mutex_;
   mutable std::vector<std::optional<sycl::queue>> default_queues_{devices_.size()};
+  mutable std::vector<std::unordered_map<sycl::context, FaultWords>> fault_words_{devices_.size()};
 };
 
 }  // namespace

@@ -51,21 +51,16 @@ FOVEAL_INLINE void start_query_copies(const DecodeParams& params, const DecodeIt
   commit_copies();
 }
 
-/// Where a row lies in the prefix's results.
-FOVEAL_INLINE i64 prefix_row(const DecodeParams& params, const DecodeItem& item, RowOwner owner) {
-  const AttentionProblem& p = params.problem;
-  const i32 first = p.cu_seqlens_q ? item.sequence.q_base : item.sequence.batch * p.q_len;
-  return i64{first + owner.query} * p.heads + owner.head;
-}
-
 /// A sequence that does not take the prefix gets zeros.
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void start_prefix_copies(const DecodeParams& params, const DecodeItem& item,
                                        const ItemSlot<kConfig>& slot) {
 #pragma unroll 1
   for (int row = 0; row < item.rows; ++row) {
+    const RowOwner owner = owner_of(params, item, row);
     const float* from =
-        params.prefix_out + prefix_row(params, item, owner_of(params, item, row)) * kConfig.v_dim;
+        params.prefix_out +
+        PrefixResults{params.problem}.row(item.sequence, owner.query, owner.head) * kConfig.v_dim;
     for (int channel = 4 * lane_index(); channel < kConfig.v_dim; channel += 4 * 32) {
       copy_async_or_zero(address_in_shared(slot.prefix(row) + channel), from + channel,
                          item.sequence.keys.begin > 0);
@@ -88,7 +83,9 @@ FOVEAL_INLINE DecodeRow describe_row(const DecodeParams& params, const DecodeIte
   described.mask_row = kConfig.mask_per_head ? row : owner.query - item.first_query;
   described.sink = kConfig.scores.sinks ? sink_of(p, s, owner.head) : -infinity();
   if (kConfig.prefixed && s.keys.begin > 0) {
-    const SoftmaxPart prefix = single_logit(params.prefix_lse[prefix_row(params, item, owner)]);
+    const PrefixResults results{p};
+    const SoftmaxPart prefix = single_logit(
+        params.prefix_out[results.lse_start() + results.row(s, owner.query, owner.head)]);
     const ClosedRow both = close_row<FastMath>(prefix, kConfig.scores.sinks, described.sink);
     described.sink = lse_of<FastMath>(both.whole);
     described.prefix_share = both.factor;

@@ -1,0 +1,30 @@
+#include "api/faults.h"
+
+#include <atomic>
+#include <string>
+
+#include "api/backends.h"
+#include "base/text.h"
+
+namespace foveal {
+
+portable::FaultWords api::raise_faults(Device device, void* stream) {
+  const portable::FaultWords faults = backend_for(device).fault_words(device.index, stream);
+  std::string found;
+  for (int fault = 0; faults.words != nullptr && fault < portable::kFaults; ++fault) {
+    const std::atomic_ref word(faults.words[fault]);
+    const int after = word.load(std::memory_order_relaxed) == 0 ? 0 : word.exchange(0);
+    if (after == 0) continue;
+    const bool of_token = static_cast<portable::Fault>(fault) >= portable::Fault::slots;
+    found += core::join(found.empty() ? "" : " and ", portable::kFaultNames[fault],
+                        of_token ? " at token " : " for sequence ", after - 1);
+  }
+  if (found.empty()) return faults;
+  throw InvalidArgument(core::join("an earlier call on ", device, " had a bad value in ", found,
+                                   ", so its result is wrong. With FOVEAL_CHECK=1, the call at ",
+                                   "fault raises instead, and gives the value"));
+}
+
+void check_faults(Device device, void* stream) { api::raise_faults(device, stream); }
+
+}  // namespace foveal

@@ -1,0 +1,154 @@
+// A packed batch of prompts and decoding sequences: a small kernel divides it, and then the decode
+// and prefill kernels run side by side.
+#include <algorithm>
+
+#include "base/text.h"
+#include "kernels/attention/decode/plan.h"
+#include "kernels/attention/hopper/plan.h"
+#include "kernels/attention/mixed/config.h"
+#include "runtime/cuda/launch.h"
+
+namespace foveal::planner {
+namespace {
+
+using portable::AttentionProblem;
+using portable::AttentionWork;
+using portable::DivideParams;
+
+/// A decode tile of this many rows still keeps up with memory, and holds short drafts.
+constexpr int kDecodeRows = 16;
+/// The prefill kernel is launched after decode has started, and ends with the merge of its parts.
+constexpr float kLateStartUs = 6;
+/// The dividing kernel, and the reading of what it wrote.
+constexpr double kDivideUs = 3;
+
+struct Sides {
+  AttentionChoice decode;
+  AttentionChoice prefill;
+  DivideParams divide;
+};
+
+int decode_queries(const AttentionProblem& p) { return std::max(kDecodeRows / p.group(), 1); }
+
+/// Whether there can be both a prompt and a sequence that decodes from a cache.
+bool may_mix(const AttentionProblem& p) {
+  if (!p.cu_seqlens_q || p.q_len <= kMostDecodeQueries) return false;
+  const std::int64_t shortest = p.q_extent - std::int64_t{p.batch - 1} * p.q_len;
+  return p.batch > 1 && shortest <= decode_queries(p) &&
+         !(p.cu_seqlens_k && p.kv_extent <= p.q_extent);
+}
+
+/// A kernel's builds for listed tiles, each with Stream-K over the whole device.
+std::vector<AttentionChoice> builds_of(const AttentionKernel& kernel, const AttentionProblem& p,
+                                       const DeviceModel& device) {
+  const PlanOptions shared{.schedule = Schedule::stream_k};
+  AttentionSearch search{p, device, shared};
+  search.tile_list = portable::TileList::listed;
+  kernel.offer(search);
+  std::erase_if(search.choices,
+                [](const AttentionChoice& c) { return c.partition.listed_tiles > 0; });
+  for (AttentionChoice& choice : search.choices) choice.partition.workers = device.compute_units;
+  return std::move(search.choices);
+}
+
+portable::MixedSide side_of(const AttentionChoice& choice, int most_blocks, double step_us) {
+  return {{choice.tiling, choice.partition},
+          most_blocks,
+          static_cast<float>(step_us),
+          static_cast<float>(choice.costs.item_us)};
+}
+
+/// The partitioner numbers the places on its line below 2^30.
+bool can_number(const portable::MixedSide& side, const AttentionProblem& p) {
+  const auto& [tiling, partition] = side.bound;
+  const double places = 1.0 * p.kv_len / tiling.step_keys.value + 2 + partition.tile_cost;
+  return places * side.most_blocks * tiling.head_tiles.value < 1 << 30;
+}
+
+cuda::KernelSource divide_source() {
+  constexpr portable::DivideConfig kConfig;
+  return cuda::kernel_source<DivideParams>({.name = "foveal_divide_batch",
+                                            .header = "kernels/attention/mixed/device/kernel.h",
+                                            .function = "cuda::divide_batch",
+                                            .config_type = "portable::DivideConfig",
+                                            .params_type = "portable::DivideParams",
+                                            .threads = kConfig.threads},
+                                           kConfig);
+}
+
+void add_sides(const Sides& sides, const AttentionProblem& problem,
+               const AttentionChoice& /*choice*/, Plan<AttentionProblem>& plan) {
+  AttentionChoice decode = sides.decode;
+  AttentionChoice prefill = sides.prefill;
+  const auto reserve = [&](const portable::MixedSide& side) {
+    return plan.reserve(sizeof(AttentionWork) + sizeof(portable::QueryBlock) * side.most_blocks);
+  };
+  decode.handed_at = reserve(sides.divide.decode);
+  prefill.handed_at = reserve(sides.divide.prefill);
+
+  const cuda::LaunchShape shape{.threads = portable::DivideConfig{}.threads,
+                                .overlap_previous = true};
+  cuda::add_launch(plan, divide_source(), shape,
+                   [planned = sides.divide, decode_at = decode.handed_at,
+                    prefill_at = prefill.handed_at](const AttentionProblem& p, const Call& call) {
+                     const auto place = [&](portable::MixedSide& side, std::size_t at) {
+                       side.work = call.workspace<AttentionWork>(at);
+                       side.list = call.workspace<portable::QueryBlock>(at + sizeof(AttentionWork));
+                     };
+                     DivideParams params = planned;
+                     params.problem = p;
+                     place(params.decode, decode_at);
+                     place(params.prefill, prefill_at);
+                     return params;
+                   });
+  decode.add_launches(problem, decode, plan);
+  prefill.add_launches(problem, prefill, plan);
+}
+
+void offer_mixed(AttentionSearch& search) {
+  const AttentionProblem& p = search.problem;
+  const DeviceModel& device = search.device;
+  if (!may_mix(p) || !is_unforced(search.options) || device.compute_units < 2) return;
+
+  // Each kernel is asked about the batch that it may be given.
+  AttentionProblem few = p;
+  few.q_len = decode_queries(p);
+  few.q_extent = static_cast<int>(
+      std::min<std::int64_t>(std::int64_t{few.q_len} * p.batch, portable::kMaxLength));
+  const std::vector<AttentionChoice> decodes = builds_of(kDecode, few, device);
+  if (decodes.empty()) return;
+  const AttentionChoice& decode = decodes.front();
+
+  AttentionProblem many = p;
+  many.batch = std::max(portable::ceil_div(p.q_extent - p.batch, p.q_len - 1), 1);
+  for (AttentionChoice& prefill : builds_of(kHopperAttention, many, device)) {
+    // A copy would come between the two kernels. One warpgroup cannot keep the tensor cores busy.
+    if (!prefill.copies.empty() || prefill.summary.tile.rows < 128) continue;
+    prefill.dealt_on_demand = true;
+    const double key_bytes = bytes_per_key(p) * p.kv_heads;
+    const int blocks = p.q_extent / prefill.tiling.queries.value + p.batch;
+    const DivideParams divide{.decode = side_of(decode, p.batch, decode.costs.lone_step_us),
+                              .prefill = side_of(prefill, blocks, prefill.costs.step_us),
+                              .units = device.compute_units,
+                              .key_us = static_cast<float>(1e-3 * key_bytes / device.memory_gbps),
+                              .cached_keys = static_cast<int>(
+                                  kUsableL2 * static_cast<double>(device.l2_bytes) / key_bytes),
+                              .late_start_us = kLateStartUs};
+    if (!can_number(divide.decode, p) || !can_number(divide.prefill, p)) continue;
+
+    AttentionChoice both = prefill;
+    both.configure(Sides{decode, prefill, divide}, add_sides);
+    both.summary.kernel = "mixed_attention";
+    both.summary.variant = core::join(prefill.summary.variant, ", beside decode of up to ",
+                                      decode.tiling.queries.value, " queries");
+    both.summary.predicted_us += kDivideUs + decode.summary.predicted_us;
+    search.choices.push_back(both);
+  }
+}
+
+}  // namespace
+
+extern const AttentionKernel kMixedAttention{
+    offer_mixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }};
+
+}  // namespace foveal::planner
