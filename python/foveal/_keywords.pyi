@@ -27,6 +27,7 @@ class AttentionArrays(TypedDict, total=False):
     out: Output
     lse: Output
     workspace: Workspace
+    draft_mask: Input
 
 class AttentionOptions(AttentionArrays, total=False):
     layout: Literal["bshd", "bhsd"]
@@ -44,6 +45,8 @@ class AttentionOptions(AttentionArrays, total=False):
     backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
     candidate: int | None
     compute_units: int | None
+    chunk: int | None
+    shared_prefix: int | None
 
 class MatmulArrays(TypedDict, total=False):
     c: Input

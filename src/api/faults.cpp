@@ -20,9 +20,10 @@ portable::FaultWords api::raise_faults(Device device, void* stream) {
                         of_token ? " at token " : " for sequence ", after - 1);
   }
   if (found.empty()) return faults;
-  throw InvalidArgument(core::join("an earlier call on ", device, " had a bad value in ", found,
-                                   ", so its result is wrong. With FOVEAL_CHECK=1, the call at ",
-                                   "fault raises instead, and gives the value"));
+  throw InvalidArgument(core::join(
+      "a call on ", device, " met a bad value in ", found,
+      ", so its result is wrong. It may be an earlier call: with FOVEAL_CHECK=1, the one at ",
+      "fault raises instead, and gives the value"));
 }
 
 void check_faults(Device device, void* stream) { api::raise_faults(device, stream); }

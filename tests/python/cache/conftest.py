@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import foveal
 from foveal import _cache, _rope
 from support.lending import Lender
 from support.memory import sycl_queue
@@ -20,6 +21,23 @@ def device(backend, monkeypatch):
     if not backend.is_cpu and not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
     return backend.device
+
+
+@pytest.fixture
+def faults(device, backend):
+    """Makes a call that must report a bad index: at once if it waits, or else afterwards."""
+
+    def call_and_check(call):
+        call()
+        if device != "cpu":
+            torch.cuda.synchronize()
+        foveal.check_faults(backend.device)
+
+    def expect(message, call):
+        with pytest.raises(ValueError, match=message):
+            call_and_check(call)
+
+    return expect
 
 
 @pytest.fixture

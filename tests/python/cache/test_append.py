@@ -102,9 +102,10 @@ def test_a_bad_slot_is_reported_before_anything_is_written(device, slots):
 
 
 @pytest.mark.backends("cuda", "sycl")
-def test_a_gpu_leaves_out_tokens_with_bad_slots(device):
+def test_a_gpu_reports_and_leaves_out_tokens_with_bad_slots(device, faults):
     k, memory = torch.ones(4, 1, 8, device=device), torch.zeros(4, 2, 1, 8, device=device)
-    foveal.append(k, None, memory[1:3], None, torch.tensor([4, -2, 2**32, 1], device=device))
+    slots = torch.tensor([4, -2, 2**32, 1], device=device)
+    faults("slots at token", lambda: foveal.append(k, None, memory[1:3], None, slots))
     assert memory.flatten(0, 1).sum((1, 2)).tolist() == [0, 0, 0, 8, 0, 0, 0, 0]
 
 

@@ -131,10 +131,11 @@ def test_a_bad_position_is_reported_before_any_key_changes(device, old, new, mes
 
 
 @pytest.mark.backends("cuda", "sycl")
-def test_a_gpu_leaves_tokens_with_bad_positions_alone(device):
+def test_a_gpu_reports_tokens_with_bad_positions_and_leaves_them(device, faults):
     key = torch.ones(4, 1, 8, device=device)
     table = ref.table(Rope.standard(8), 10, torch.float32, device)
-    fused([0, 10, 1, 2**32 + 1], [1, 2, -(2**40), 2], key, table)
+    old, new = [0, 10, 1, 2**32 + 1], [1, 2, -(2**40), 2]
+    faults("positions at token", lambda: fused(old, new, key, table))
     assert (key == 1).all(-1).flatten().tolist() == [False, True, True, True]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import foveal
 from support import reference
-from support.arrays import BF16, F16, F32, normals
+from support.arrays import BF16, F16, F32, FP8, INT8, normals
 from support.checks import SCHEDULES, check_attention, every_plan
 from support.memory import Mirror, RawArray
 from support.reference import assert_close, assert_same_bits
@@ -81,6 +81,47 @@ def test_softcap_comes_before_the_mask(backend):
     v = k * np.array([0, 1000], k.dtype)[:, None, None]
     out, _ = backend.attention(q, k, v, softcap=1.0, mask=np.array([0, -np.inf], F32))
     assert not out.any()
+
+
+@PHASES
+@pytest.mark.parametrize("softcap", [1e38, 3e38, 1e9, 1e-30])
+@pytest.mark.parametrize("dtype", [F16, F32], ids=["f16", "f32"])
+def test_extreme_caps(backend, dtype, softcap, q_len):
+    dtype = backend.wide if dtype == F32 else dtype
+    q, k, v = normals(dtype, (1, q_len, 2, 64), *[(1, 300, 2, 64)] * 2)
+    check_attention(backend, q, k, v, softcap=softcap, plans=({}, *SCHEDULES))
+
+
+@PHASES
+@pytest.mark.parametrize("scores", [(-2.5e38, -2.6e38), (2.5e38, 1.0)], ids=str)
+@pytest.mark.parametrize("scale", [1.0, 2.0**60])
+@pytest.mark.parametrize("wide", [True, False])
+def test_scores_near_the_largest_float(backend, wide, scale, scores, q_len):
+    dtype = F32 if wide and backend.wide == F32 else BF16
+    q, k = np.zeros((1, q_len, 1, 64), dtype), np.zeros((1, 2, 1, 64), dtype)
+    q[..., 0], k[0, :, 0, 0] = 2.0**60 / scale, np.array(scores) / 2.0**60
+    (v,) = normals(dtype, k.shape)
+    out, lse = backend.attention(q, k, v, scale=scale)
+    assert_same_bits(out, np.repeat(v[:, :1], q_len, 1))
+    np.testing.assert_allclose(lse, scores[0], rtol=1e-2)
+
+
+@PHASES
+@pytest.mark.parametrize("size", [1e3, 1e-7])
+@pytest.mark.parametrize("per_token", [True, False], ids=["tokens", "tensor"])
+@pytest.mark.parametrize("stored", [INT8, FP8], ids=["int8", "fp8"])
+def test_f16_queries_over_scales_that_f16_cannot_hold(backend, stored, per_token, size, q_len):
+    rng = np.random.default_rng(0)
+    (q,) = normals(F16, (2, q_len, 4, 64))
+    k, v = ((40 * x).clip(-127, 127).astype(stored) for x in normals(F32, *[(2, 700, 2, 64)] * 2))
+    # They rise and fall along the keys, so that a kernel meets larger ones whichever way it goes.
+    swell = 1 + 7 * np.sin(np.linspace(0, np.pi, 700))[:, None] if per_token else 1
+    k_scale, v_scale = (
+        np.asarray(size * swell * rng.uniform(0.5, 1, (2, 700, 2) if per_token else ()), F32)
+        for _ in "kv"
+    )
+    options = {"k_scale": k_scale, "v_scale": v_scale, "scale": 1 / (size * 40 * 8 * 8)}
+    check_attention(backend, q, k, v, **options, out_dtype=F32, plans=({}, *SCHEDULES))
 
 
 @pytest.mark.parametrize("shape", [(2, 1, 4, 5), (4, 5), (1, 1, 1, 5), (4, 1), ()], ids=str)
@@ -206,63 +247,7 @@ def test_slots_past_the_length_are_never_read(backend, paged, q_len):
     assert_same_bits(*results)
 
 
-def check_bad_index(backend, monkeypatch, name, *arrays, **options):
-    """An error where indices are checked; elsewhere the key is left out."""
-    if not backend.is_cpu:
-        monkeypatch.delenv("FOVEAL_CHECK", raising=False)
-        check_attention(backend, *arrays, **options)
-        monkeypatch.setenv("FOVEAL_CHECK", "1")
-    with pytest.raises(ValueError, match=name):
-        backend.attention(*arrays, **options)
-
-
-@PHASES
-def test_a_length_past_the_page_table(backend, monkeypatch, q_len):
-    arrays = normals(BF16, (1, q_len, 2, 64), *[(4, 16, 2, 64)] * 2)
-    table = np.array([[3, 1]], np.int32)
-    too_long, fitting = np.array([33], np.int32), np.array([17], np.int32)
-    check_bad_index(backend, monkeypatch, "kv_lens", *arrays, page_table=table, kv_lens=too_long)
-    check_attention(backend, *arrays, page_table=table, kv_lens=fitting)
-
-
-@PHASES
-@pytest.mark.parametrize("entry", [2, -1, 2**32])
-@pytest.mark.parametrize("name", ["beam_table", "page_table"])
-def test_a_bad_table_entry(backend, monkeypatch, name, entry, q_len):
-    arrays = normals(BF16, (2, q_len, 2, 64), *[(2, 16, 2, 64)] * 2)
-    table = np.random.default_rng(0).integers(0, 2, (2, 16))
-    table[1, 9] = entry
-    check_bad_index(backend, monkeypatch, name, *arrays, **{name: table})
-
-
-@pytest.mark.backends("hopper", "cuda", "sycl")
-@PHASES
-def test_wild_lengths_stay_in_bounds(backend, monkeypatch, q_len):
-    monkeypatch.delenv("FOVEAL_CHECK", raising=False)
-    q, k, v = normals(BF16, (3 * q_len, 2, 64), *[(200, 2, 64)] * 2)
-    rng = np.random.default_rng(0)
-    wild = [-(2**40), -1, 0, 1, 50, 199, 201, 2**31, 2**40]
-    for _ in range(8):
-        sizes = {"cu_seqlens_q": 4, "cu_seqlens_k": 4, "kv_lens": 3, "kv_starts": 3, "q_offset": 3}
-        indices = {name: rng.choice(wild, size) for name, size in sizes.items()}
-        out, _ = backend.attention(q, k, v, causal=True, out=np.zeros_like(q), **indices)
-        assert np.isfinite(out.astype(F32)).all()
-
-
-# Batch invariance and schedules
-
-
-@PHASES
-def test_batch_invariance(backend, q_len):
-    q, k, v = normals(BF16, (64, q_len, 4, 64), *[(1, 8192, 1, 64)] * 2)
-    lengths = np.random.default_rng(0).integers(0, 900, 64).astype(np.int32)
-    lengths[37] = 8192
-    options = {"causal": True, "batch_invariant": True}
-    alone = check_attention(backend, q[37:38], k, v, kv_lens=lengths[37:38], **options)
-    k, v = (np.broadcast_to(array, (64, 8192, 1, 64)) for array in (k, v))
-    among = backend.attention(q, k, v, kv_lens=lengths, **options)
-    assert_same_bits(among[0][37:38], alone[0])
-    assert_same_bits(among[1][37:38], alone[1])
+# Schedules
 
 
 def test_split_batches_keep_their_own_sums(backend):

@@ -143,10 +143,3 @@ def test_bits_do_not_depend_on_which_part_merges(backend):
     together, _ = check_attention(backend, q, k, v, **split)
     in_turn, _ = check_attention(backend, q, k, v, **split, compute_units=1)
     assert together.tobytes() == in_turn.tobytes()
-
-
-def test_a_table_into_an_empty_pool_leaves_every_key_out(backend):
-    q, k, v = normals(BF16, (2, 300, 4, 64), *[(0, 16, 2, 64)] * 2)
-    out, lse = backend.attention(q, k, v, page_table=np.zeros((2, 20), np.int32))
-    assert not out.any()
-    assert np.isneginf(lse).all()

@@ -13,7 +13,7 @@ SCHEDULES = (
 # They change how a result is computed or stored, not what it is.
 _NOT_MEANING = {
     "out", "out_dtype", "schedule", "splits", "tile", "candidate", "compute_units",
-    "max_seqlen_q", "max_seqlen_k", "batch_invariant", "deterministic",
+    "max_seqlen_q", "max_seqlen_k", "batch_invariant", "deterministic", "shared_prefix",
 }  # fmt: skip
 
 

@@ -32,6 +32,7 @@ def attention(
     q, k, v, *, layout="bshd", scale=None, causal=False, window=None, q_offset=None, softcap=None,
     mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None, kv_lens=None,
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
+    chunk=None, draft_mask=None,
 ):  # fmt: skip
     """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN."""
     mask = getattr(mask, "mask", mask)  # A prepared one means the same.
@@ -82,6 +83,18 @@ def attention(
         admitted = distance <= (0 if causal else np.inf)
         admitted &= distance >= (-np.inf if left is None else -left)
         admitted &= distance <= (np.inf if right is None else right)
+        if chunk is not None:
+            admitted &= (stored - start) // chunk == (stored - start - distance) // chunk
+        if draft_mask is not None:
+            count = own_q.shape[1]
+            packed = cu_seqlens_q is not None
+            drafts = (
+                draft_mask[queries]
+                if packed
+                else np.broadcast_to(draft_mask, (batch, count, count))[b]
+            )
+            drafted = min(count, len(stored))
+            admitted[:, len(stored) - drafted :] &= drafts[:, count - drafted : count]
         if mask is not None:
             keys = max(len(rows), *mask.shape[-1:], 0)
             own_mask = np.broadcast_to(mask, (batch, heads, q.shape[1], keys))[b][..., stored]
