@@ -162,7 +162,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         if constexpr (kConfig.token_scales) gather.copy_scales(p.v_scale, rings.v_scales(stage));
         arrive_after_gather(values.filled());
       } else {
-        const KeySlot box = kConfig.paged ? find_box(params, table, job, step) : KeySlot{};
+        const KeySlot box = kConfig.paged ? find_box<kConfig>(params, table, job, step) : KeySlot{};
         await_key_room();
         load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
                                                   rings.loaded_k(stage), keys.filled(), [&] {
