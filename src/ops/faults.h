@@ -24,10 +24,12 @@ enum class Fault : i32 {
 
 inline constexpr i32 kFaults = static_cast<i32>(Fault::positions) + 1;
 
+#ifndef __CUDACC__
 /// In the order of Fault.
 inline constexpr const char* kFaultNames[kFaults] = {
     "cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k",  "kv_starts", "kv_lens",
     "q_offset",     "page_table",   "beam_table",   "shared_prefix", "slots",     "positions"};
+#endif
 
 /// One word for each Fault: 0, or one more than the sequence or token at which it was last seen.
 struct FaultWords {

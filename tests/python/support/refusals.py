@@ -7,12 +7,16 @@ from fnmatch import fnmatchcase
 
 
 def _attention_sweep(*seeds):
-    return [f"test_attention_sweep.py::test_sweep[hopper-*-{seed:03}-*" for seed in seeds]
+    tests = ("test_attention_sweep.py::test_sweep", "test_serving.py::test_chunks_with*")
+    return [f"{test}[hopper-*-{seed:03}-*" for test in tests for seed in seeds]
 
 
 # By the reason that the message must give. A name may hold `*`.
 EXPECTED = {
-    "needs f16, bf16 or e4m3 queries": ["test_attention_sweep.py::test_sweep[hopper-*-f32-*"],
+    "needs f16, bf16 or e4m3 queries": [
+        "test_attention_sweep.py::test_sweep[hopper-*-f32-*",
+        "test_serving.py::test_chunks_with*[hopper-*-f32-*",
+    ],
     "needs the same q_scale": _attention_sweep(10, 65),
     "contiguous and aligned to 16 bytes": _attention_sweep(11, 32, 38, 45, 48, 53),
     "gathers only multiples of 16 channels": _attention_sweep(12, 27, 64, 68, 71),

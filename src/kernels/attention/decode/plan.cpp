@@ -373,9 +373,11 @@ void offer_decode(AttentionSearch& search) {
   }
 }
 
+}  // namespace
+
 /// Lengths decide the height of a tile, whether blocks share a unit and then halve their steps, and
 /// whether parts merge in clusters.
-bool list_decode(const AttentionProblem& problem, const DeviceModel& device,
+void list_decode(const AttentionProblem& problem, const DeviceModel& device, bool prefixed,
                  std::vector<cuda::KernelSource>& builds) {
   const auto add = [&](std::optional<DecodeConfig> config) {
     if (!config) return false;
@@ -387,11 +389,12 @@ bool list_decode(const AttentionProblem& problem, const DeviceModel& device,
   };
   AttentionProblem p = problem;
   p.batch = 1;
-  for (p.q_len = 1; p.q_len <= kMostQueries; ++p.q_len) {
+  for (p.q_len = 1; p.q_len <= kMostDecodeQueries; ++p.q_len) {
     p.q_extent = p.q_len;
     if (obstacle(p)) continue;
     for_tallest_tiles(p, device, [&](Rows rows, DecodeProduct product) {
-      const DecodeConfig features = features_of(p, device, rows, product);
+      DecodeConfig features = features_of(p, device, rows, product);
+      features.prefixed = prefixed;
       for (const int keys : {1, DecodeConfig::kMaxKeys}) {
         p.kv_len = keys;
         add(sharing_unit(features, p, device));
@@ -399,6 +402,13 @@ bool list_decode(const AttentionProblem& problem, const DeviceModel& device,
       return add(alone_on_unit(features, p, device));
     });
   }
+}
+
+namespace {
+
+bool list_unprefixed(const AttentionProblem& problem, const DeviceModel& device,
+                     std::vector<cuda::KernelSource>& builds) {
+  list_decode(problem, device, /*prefixed=*/false, builds);
   return false;
 }
 
@@ -413,6 +423,6 @@ Precedence precedence(const AttentionProblem& p) {
 
 }  // namespace
 
-extern const AttentionKernel kDecode{offer_decode, precedence, list_decode};
+extern const AttentionKernel kDecode{offer_decode, precedence, list_unprefixed};
 
 }  // namespace foveal::planner

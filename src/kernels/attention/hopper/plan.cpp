@@ -31,7 +31,7 @@ bool fits_registers(const Config& c) {
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
-  const int extra = (c.scores.alibi ? 8 : 0) + (strided_mask ? 24 : 0);
+  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 8 : 0) + (strided_mask ? 24 : 0);
   const int widest_product = std::max(c.v_dim, c.own_keys()) / 2;
   return operands + extra + 32 <= c.consumer_registers() &&
          widest_product + 32 <= c.launch_registers();
@@ -238,6 +238,7 @@ class Builds {
 void offer_builds(Builds builds, const AttentionSearch& search) {
   if (search.problem.batch_invariant != 0 && !search.options.tile) return builds.offer_invariant();
   builds.offer_widths(3, 128);
+  if (search.tile_list == portable::TileList::listed) return builds.offer_widths(2, 128);
   builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
   builds.offer_widths(1, 128);

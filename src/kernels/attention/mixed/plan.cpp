@@ -1,6 +1,7 @@
 // A packed batch of prompts and decoding sequences: a small kernel divides it, and then the decode
 // and prefill kernels run side by side.
 #include <algorithm>
+#include <iterator>
 
 #include "base/text.h"
 #include "kernels/attention/decode/plan.h"
@@ -15,10 +16,12 @@ using portable::AttentionProblem;
 using portable::AttentionWork;
 using portable::DivideParams;
 
-/// A decode tile of this many rows still keeps up with memory, and holds short drafts.
-constexpr int kDecodeRows = 16;
+/// The decode kernel's smallest tile, which reads the most on each compute unit.
+constexpr int kDecodeRows = 8;
 /// The prefill kernel is launched after decode has started, and ends with the merge of its parts.
 constexpr float kLateStartUs = 6;
+/// The prefill build is picked as for a context this long at least, so that it is always the same.
+constexpr int kLongKeys = 1024;
 /// The dividing kernel, and the reading of what it wrote.
 constexpr double kDivideUs = 3;
 
@@ -120,10 +123,10 @@ void offer_mixed(AttentionSearch& search) {
   const AttentionChoice& decode = decodes.front();
 
   AttentionProblem many = p;
+  many.kv_len = std::max(p.kv_len, kLongKeys);
   many.batch = std::max(portable::ceil_div(p.q_extent - p.batch, p.q_len - 1), 1);
   for (AttentionChoice& prefill : builds_of(kHopperAttention, many, device)) {
-    // A copy would come between the two kernels. One warpgroup cannot keep the tensor cores busy.
-    if (!prefill.copies.empty() || prefill.summary.tile.rows < 128) continue;
+    if (!prefill.copies.empty()) return;  // A copy would come between the two kernels.
     prefill.dealt_on_demand = true;
     const double key_bytes = bytes_per_key(p) * p.kv_heads;
     const int blocks = p.q_extent / prefill.tiling.queries.value + p.batch;
@@ -146,9 +149,25 @@ void offer_mixed(AttentionSearch& search) {
   }
 }
 
+bool list_mixed(const AttentionProblem& problem, const DeviceModel& device,
+                std::vector<cuda::KernelSource>& builds) {
+  AttentionProblem p = problem;
+  p.batch = 2;
+  p.q_len = p.q_extent = kMostDecodeQueries + 1;
+  if (!p.page_table) p.kv_extent = kLongKeys;
+  p.kv_len = kLongKeys;
+  const PlanOptions unforced;
+  AttentionSearch search{p, device, unforced};
+  offer_mixed(search);
+  for (const AttentionChoice& choice : search.choices) {
+    std::ranges::copy(plan_of(p, choice).builds, std::back_inserter(builds));
+  }
+  return false;
+}
+
 }  // namespace
 
 extern const AttentionKernel kMixedAttention{
-    offer_mixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }};
+    offer_mixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }, list_mixed};
 
 }  // namespace foveal::planner

@@ -80,7 +80,7 @@ void offer_prefixed(AttentionSearch& search) {
   if (plain.choices.empty()) return;
 
   const AttentionProblem pooled = over_prefix(p, nullptr);
-  AttentionSearch prefix{pooled, search.device, search.options};
+  AttentionSearch prefix{pooled, search.device, search.options, search.only_the_chosen};
   kHopperAttention.offer(prefix);
 
   AttentionProblem shorter = p;
@@ -101,9 +101,18 @@ void offer_prefixed(AttentionSearch& search) {
   }
 }
 
+bool list_prefixed(const AttentionProblem& p, const DeviceModel& device,
+                   std::vector<cuda::KernelSource>& builds) {
+  if (p.shared_keys > 0 && can_pool_queries(p)) {
+    kHopperAttention.list(over_prefix(p, nullptr), device, builds);
+    list_decode(p, device, /*prefixed=*/true, builds);
+  }
+  return false;
+}
+
 }  // namespace
 
 extern const AttentionKernel kPrefixedAttention{
-    offer_prefixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }};
+    offer_prefixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }, list_prefixed};
 
 }  // namespace foveal::planner
