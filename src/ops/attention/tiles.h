@@ -7,7 +7,6 @@
 #pragma once
 
 #include "ops/attention/prefix.h"
-#include "schedule/partition.h"
 
 namespace foveal::portable {
 
@@ -75,12 +74,6 @@ FOVEAL_INLINE constexpr AttentionTiling tile_attention(const AttentionProblem& p
           Divisor(queries),
           spans_batch ? 1 : 0};
 }
-
-/// How a launch's work is cut. The host makes it, or a kernel that has read the lengths does.
-struct AttentionWork {
-  AttentionTiling tiling;
-  Partition partition;
-};
 
 struct AttentionTile {
   Sequence sequence;

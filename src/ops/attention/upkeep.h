@@ -3,7 +3,6 @@
 #pragma once
 
 #include "ops/attention/sequence.h"
-#include "schedule/partition.h"
 
 namespace foveal::portable {
 
@@ -22,7 +21,7 @@ FOVEAL_INLINE void clear_rows(const AttentionProblem& p, Range owned, i32 worker
   }
 }
 
-template <class Lanes = OneLane>
+template <class Lanes>
 FOVEAL_INLINE void do_upkeep(const AttentionProblem& p, i32 worker, i32 workers) {
   if (p.uniform()) return;
   for (i32 batch = worker * Lanes::kCount + Lanes::index(); batch < p.batch;

@@ -54,7 +54,8 @@ class AttentionWorker {
   [[nodiscard]] i64 slot_size() const { return padded_rows_ * (2 + pitch_); }
 
   void process(const WorkItem& item, Range slices, const Parts& parts) {
-    if (item.tile == 0 && item.part == 0 && slices.begin == 0) portable::do_upkeep(p_, 0, 1);
+    if (item.tile == 0 && item.part == 0 && slices.begin == 0)
+      portable::do_upkeep<portable::OneLane>(p_, 0, 1);
     const portable::AttentionTile tile = sliced(tiles_.at(item.tile), slices);
     if (tile.queries.size() == 0) return;
     [[maybe_unused]] const FlushSubnormals flush;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ops/attention/score.h"
-#include "ops/attention/tiles.h"
-#include "schedule/partition.h"
+#include "schedule/attention_work.h"
 #include "tile/sm90/tensor_map.h"
 #include "tile/sm90/tile_shape.h"
 

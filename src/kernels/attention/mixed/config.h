@@ -1,7 +1,7 @@
 // What the kernel that divides a mixed batch is handed, and its whole rule.
 #pragma once
 
-#include "ops/attention/tiles.h"
+#include "schedule/attention_work.h"
 
 namespace foveal::portable {
 
