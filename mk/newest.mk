@@ -2,7 +2,7 @@
 
 NEWEST ?= $(CURDIR)/build/newest
 NEWEST_TESTS := $(addprefix tests/python/,cache/test_rope_config.py \
-  $(patsubst %,integrations/test_%*.py,distributed flash_attn pretrained rope torch transformers))
+  $(patsubst %,integrations/test_%*.py,diffusers distributed flash_attn pretrained rope torch transformers))
 
 .PHONY: test-newest
 

@@ -1,4 +1,4 @@
-"""Each example checks its own result. Those for LMCache and torchrun run beside their tests."""
+"""Each example checks its own result. Those for other hosts run beside their tests."""
 
 import runpy
 import sys

@@ -48,7 +48,8 @@ def parameters(function):
 
 def public_modules():
     found = pkgutil.walk_packages(foveal.__path__, "foveal.")
-    names = [one.name for one in found if not re.search(r"\.(_|libfoveal)", one.name)]
+    # The diffusers adapter has no names, and needs a host that these tests do not install.
+    names = [one.name for one in found if not re.search(r"\.(_|libfoveal|diffusers)", one.name)]
     return [foveal, *map(importlib.import_module, names)]
 
 
