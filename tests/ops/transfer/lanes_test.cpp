@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/transfer/cpu/transfer.h"
 #include "kernels/transfer/plan.h"
 #include "ops/transfer/validate.h"
+#include "runtime/cpu/runtime.h"
 
 namespace foveal::portable {
 namespace {
@@ -55,7 +55,7 @@ class TransferLanes : public ::testing::Test {
     const auto [config, grid] = planner::transfer_lanes(checked.transfer, DeviceModel{});
     ASSERT_EQ(config, kConfig);
     const auto before = memory_;
-    cpu::transfer(checked.transfer, checked.constants.data(), {});
+    cpu::backend().transfer(checked.transfer, checked.constants, 0, {});
     const auto expected = memory_;
     ASSERT_NE(expected, before);
     std::ranges::copy(before, memory_.begin());
