@@ -133,6 +133,11 @@ void Call::require_unwatched(const Argument& array, const Type& type) const {
   }
 }
 
+TorchState Call::known_torch_state() {
+  if (!torch_state_) torch_state_ = torch_state();
+  return *torch_state_;
+}
+
 void Call::note_torch_write(nb::handle tensor) {
   if (!torch_writes_) torch_writes_ = nb::list();
   nb::borrow<nb::list>(torch_writes_).append(tensor);
@@ -150,7 +155,9 @@ Call::Imported Call::import_any(const Argument& array, const Type& type, Access 
       throw nb::python_error();
     }
     if (type.is_torch && imported.tensor.data == nullptr) require_unwatched(array, type);
-    if (type.is_torch && access != Access::fresh) check_torch_tensor(array, imported.tensor);
+    if (type.is_torch && access != Access::fresh) {
+      check_torch_tensor(array, imported.tensor, known_torch_state().grad_mode);
+    }
     if (first) adopt_stream(imported.tensor.device);
     imported.dtype = dtype_of(imported.tensor.dtype);
     // Another framework's array must first be ordered before our stream, which a capsule does.
@@ -176,8 +183,7 @@ Call::Imported Call::import(const Argument& array, Access access) {
   }
   if (type.may_be_abstract && access != Access::fresh) require_unwatched(array, type);
   if (type.is_torch && access != Access::fresh) {
-    if (!torch_watches_) torch_watches_ = torch_may_be_watching();
-    if (*torch_watches_) require_unwatched(array, type);
+    if (known_torch_state().may_be_watching) require_unwatched(array, type);
     if (access == Access::write) note_torch_write(array.value);
   }
   try {

@@ -106,6 +106,7 @@ class Call {
   /// makes now. torch gives a graph a pool of its own; CuPy would hand the memory out again.
   [[nodiscard]] bool graph_outlives_arrays() const;
   void require_unwatched(const Argument& array, const Type& type) const;
+  TorchState known_torch_state();
   void note_torch_write(nb::handle tensor);
   Imported import_any(const Argument& array, const Type& type, Access access, bool first);
   void* allocate_scratch(std::size_t bytes, const Unlocked& unlocked);
@@ -124,7 +125,7 @@ class Call {
   Context context_;
   bool waits_ = false;
   bool mixes_streams_ = false;
-  std::optional<bool> torch_watches_;
+  std::optional<TorchState> torch_state_;
   nb::object torch_writes_;  ///< A list, or null.
   std::vector<nb::object> kept_;
   std::vector<DLManagedTensorVersioned*> scratch_;

@@ -109,9 +109,13 @@ AttentionCall::AttentionCall(nb::handle positional, nb::handle kwargs, Call::Kin
     : ParsedCall(parameters().operation(), kind) {
   if (planned != nullptr) settings = *planned;
   parameters().read(*this, positional, kwargs, /*with_options=*/planned == nullptr);
-  const AttentionResults by_default = attention_results(args, settings.options);
-  settle_out(call, args.out, by_default.out, settings.out_dtype);
-  if (settings.return_lse && !args.lse) args.lse = by_default.lse;
+  if (args.out && (args.lse || !settings.return_lse)) {
+    settle_out(call, args.out, args.out, settings.out_dtype);
+  } else {
+    const AttentionResults by_default = attention_results(args, settings.options);
+    settle_out(call, args.out, by_default.out, settings.out_dtype);
+    if (settings.return_lse && !args.lse) args.lse = by_default.lse;
+  }
   settings.out_dtype = args.out.dtype;
   settings.return_lse = static_cast<bool>(args.lse);
 }

@@ -2,6 +2,7 @@
 // operator all follow from the list.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -21,6 +22,10 @@ struct Parameter {
   /// A plan keeps the options, and is given the arrays at each call.
   bool is_option;
   void (*read)(Parsed& parsed, const Argument& argument);
+  /// Keywords in source code are interned, so they are found by address. It is never freed.
+  PyObject* interned = PyUnicode_InternFromString(name);
+  /// Of an array: the place of the option that shares its name, or 0.
+  std::size_t twin = 0;
 };
 
 /// `Parsed` has a Call named `call`, and part<T>(), its struct of type T.
@@ -75,6 +80,9 @@ class Parameters {
   /// takes the numbers.
   template <auto kMember>
   void option(const char* name) {
+    for (Parameter<Parsed>& array : all_) {
+      if (std::string_view(array.name) == name) array.twin = all_.size();
+    }
     const auto fallback = default_of(kMember);
     using Spelled = Spelling<std::remove_const_t<decltype(fallback)>>;
     all_.push_back(
@@ -99,7 +107,7 @@ class Parameters {
     std::string text = operation_ + std::string("(");
     for (std::size_t index = 0; index < all_.size(); ++index) {
       const Parameter<Parsed>& one = all_[index];
-      if (named(one.name) != &one) continue;
+      if (named(one.interned) != &one) continue;
       text += index == 0 ? "" : index == operands_ ? ", *, " : ", ";
       text += one.name + (one.fallback.empty() ? "" : "=" + one.fallback);
     }
@@ -107,11 +115,11 @@ class Parameters {
   }
 
   /// The parameter that takes this argument; null if there is none.
-  [[nodiscard]] const Parameter<Parsed>* find(std::string_view name, nb::handle value) const {
-    const Parameter<Parsed>* first = named(name);
-    if (first == nullptr || first->is_option) return first;
-    const Parameter<Parsed>* twin = named(name, first + 1 - all_.data());
-    return twin != nullptr && Argument{operation_, first->name, value}.is_scalar() ? twin : first;
+  [[nodiscard]] const Parameter<Parsed>* find(nb::handle key, nb::handle value) const {
+    const Parameter<Parsed>* first = named(key);
+    const bool is_number = first != nullptr && first->twin != 0 &&
+                           Argument{operation_, first->name, value}.is_scalar();
+    return is_number ? &all_[first->twin] : first;
   }
 
   /// The operands come first, since the first of them sets the call's framework. `kwargs` may be
@@ -132,13 +140,12 @@ class Parameters {
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t place = 0; kwargs && PyDict_Next(kwargs.ptr(), &place, &key, &value) != 0;) {
-      const std::string_view name = text_of(key);
-      const Parameter<Parsed>* one = find(name, value);
+      const Parameter<Parsed>* one = find(key, value);
       if (one == nullptr || (one->is_option && !with_options)) {
-        fail("unexpected argument '" + std::string(name) + "'");
+        fail("unexpected argument '" + std::string(text_of(key)) + "'");
       }
       const auto index = static_cast<std::size_t>(one - all_.data());
-      if (index < given) fail(std::string(name) + " is given twice");
+      if (index < given) fail(std::string(one->name) + " is given twice");
       if (index >= operands_) one->read(parsed, {operation_, one->name, value});
     }
   }
@@ -154,11 +161,11 @@ class Parameters {
     return Part{}.*member;
   }
 
-  [[nodiscard]] const Parameter<Parsed>* named(std::string_view name, std::size_t from = 0) const {
-    for (std::size_t index = from; index < all_.size(); ++index) {
-      if (name.starts_with(all_[index].name[0]) && all_[index].name == name) return &all_[index];
-    }
-    return nullptr;
+  [[nodiscard]] const Parameter<Parsed>* named(nb::handle key) const {
+    auto found = std::ranges::find(all_, key.ptr(), &Parameter<Parsed>::interned);
+    if (found == all_.end())
+      found = std::ranges::find(all_, text_of(key), &Parameter<Parsed>::name);
+    return found == all_.end() ? nullptr : &*found;
   }
 
   [[noreturn]] void fail(const std::string& what) const {

@@ -1,6 +1,8 @@
 #include "torch.h"
 
+#include <algorithm>
 #include <array>
+#include <vector>
 
 #include "gil.h"
 
@@ -66,6 +68,12 @@ nb::object tuple_of(std::span<const std::int64_t> values) {
   return tuple;
 }
 
+/// A row-major shape, as torch takes it.
+struct Spelled {
+  std::vector<std::int64_t> sizes;
+  nb::object shape, strides;
+};
+
 nb::handle direct_allocator(nb::handle like, Device device) {
   const Torch& t = torch();
   if (!like.type().is(t.tensor_type)) return {};
@@ -77,15 +85,16 @@ nb::handle direct_allocator(nb::handle like, Device device) {
 
 }  // namespace
 
-bool torch_may_be_watching() {
+TorchState torch_state() {
   const Torch& t = torch();
   const auto is_set = [](nb::handle function) {
     return PyObject_IsTrue(checked(PyObject_CallNoArgs(function.ptr())).ptr()) != 0;
   };
   PyObject* level = PyDict_GetItem(t.dual_variables.ptr(), t.dual_level.ptr());
-  return level == nullptr || PyLong_AsLong(level) >= 0 ||
-         PyDict_GetItem(t.mode_variables.ptr(), t.in_mode.ptr()) != Py_False ||
-         is_set(t.dispatch_modes) || is_set(t.is_tracing);
+  return {.may_be_watching = level == nullptr || PyLong_AsLong(level) >= 0 ||
+                             PyDict_GetItem(t.mode_variables.ptr(), t.in_mode.ptr()) != Py_False ||
+                             is_set(t.dispatch_modes) || is_set(t.is_tracing),
+          .grad_mode = is_set(t.is_grad_enabled)};
 }
 
 bool dispatches_itself(nb::handle type) {
@@ -94,9 +103,9 @@ bool dispatches_itself(nb::handle type) {
 
 void note_torch_writes(nb::handle tensors) { torch().increment_version(tensors); }
 
-void check_torch_tensor(const Argument& array, const DLTensor& tensor) {
-  if (nb::getattr(array.value, torch().requires_grad).ptr() == Py_True &&
-      torch().is_grad_enabled().ptr() == Py_True) {
+void check_torch_tensor(const Argument& array, const DLTensor& tensor, bool grad_mode) {
+  if (tensor.dtype.code == kDLInt || tensor.dtype.code == kDLBool) return;
+  if (grad_mode && nb::getattr(array.value, torch().requires_grad).ptr() == Py_True) {
     throw InvalidArgument(array.title() +
                           " requires grad, and foveal has no backward pass; call it under "
                           "torch.no_grad() or torch.inference_mode()");
@@ -116,9 +125,16 @@ TorchAllocator::TorchAllocator(nb::handle like, Device device)
 
 nb::object TorchAllocator::allocate(const TensorView& wanted) const {
   const Torch& t = torch();
-  const nb::object shape = tuple_of(wanted.sizes());
+  // A model's layers repeat one shape. The GIL guards this, and it is never destroyed.
+  static auto& last = *new Spelled;
+  if (!last.shape || !std::ranges::equal(last.sizes, wanted.sizes())) {
+    last = {{wanted.sizes().begin(), wanted.sizes().end()},
+            tuple_of(wanted.sizes()),
+            tuple_of(std::span(wanted.strides).first(wanted.rank))};
+  }
+  const nb::object shape = last.shape;
   const nb::handle dtype = t.dtypes[static_cast<std::size_t>(wanted.dtype)];
-  if (direct_) return direct_(shape, tuple_of(std::span(wanted.strides).first(wanted.rank)), dtype);
+  if (direct_) return direct_(shape, nb::object(last.strides), dtype);
   const std::array arguments{like_.ptr(), shape.ptr(), dtype.ptr()};
   return checked(unless_exiting([&] {
     return PyObject_VectorcallMethod(t.new_empty.ptr(), arguments.data(), 2, t.dtype_keyword.ptr());

@@ -7,15 +7,21 @@
 
 namespace foveal::python {
 
-/// Whether a tracer, a dispatch mode or forward-mode differentiation may be on. It is quick, and
-/// _frameworks.py has the exact answers.
-bool torch_may_be_watching();
+struct TorchState {
+  /// Whether a tracer, a dispatch mode or forward-mode differentiation may be on. _frameworks.py
+  /// has the exact answers, which take longer.
+  bool may_be_watching;
+  bool grad_mode;
+};
+
+/// Of this thread.
+TorchState torch_state();
 
 /// Whether tensors of this type have a __torch_dispatch__ of their own, as fake ones do.
 bool dispatches_itself(nb::handle type);
 
 /// DLPack passes over two things that change what a tensor means: a gradient and a lazy negation.
-void check_torch_tensor(const Argument& array, const DLTensor& tensor);
+void check_torch_tensor(const Argument& array, const DLTensor& tensor, bool grad_mode);
 
 /// Tells autograd that a list of tensors was written, so that it does not use what it saved of
 /// them.

@@ -104,7 +104,7 @@ def _as_file(path: Path) -> Iterator[Path]:
 def _read(path: Path) -> dict[str, NDArray[Any]]:
     with _as_file(path) as file:
         try:
-            safetensors.safe_open(file, "numpy")  # type: ignore[no-untyped-call]
+            safetensors.safe_open(file, "numpy")
         except safetensors.SafetensorError as error:
             raise ValueError(f"{path} is not a whole safetensors file: {error}") from None
         with file.open("rb") as source:

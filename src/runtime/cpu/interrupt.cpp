@@ -22,17 +22,22 @@ internal::InterruptCheck::~InterruptCheck() { current_check = outer_; }
 cpu::Interruption::Interruption() : check_(current_check) {}
 
 bool cpu::Interruption::happened() {
-  if (check_ != nullptr && std::this_thread::get_id() == caller_ && !thrown_ &&
-      std::chrono::steady_clock::now() - last_check_ > kBetweenChecks) {
-    try {
-      (*check_)();
-    } catch (const std::exception&) {
-      thrown_ = std::current_exception();
-      happened_.store(true, std::memory_order_relaxed);
-    }
-    last_check_ = std::chrono::steady_clock::now();
-  }
+  if (check_ != nullptr && std::this_thread::get_id() == caller_ && !thrown_) check_if_due();
   return happened_.load(std::memory_order_relaxed);
+}
+
+void cpu::Interruption::check_if_due() {
+  if (!std::exchange(has_begun_, true)) return;  // A call of one piece does not read the clock.
+  const auto now = std::chrono::steady_clock::now();
+  if (!next_check_) next_check_ = now + kBetweenChecks;
+  if (now < *next_check_) return;
+  next_check_ = now + kBetweenChecks;
+  try {
+    (*check_)();
+  } catch (const std::exception&) {
+    thrown_ = std::current_exception();
+    happened_.store(true, std::memory_order_relaxed);
+  }
 }
 
 void cpu::Interruption::throw_if_happened() const {

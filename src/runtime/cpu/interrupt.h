@@ -5,6 +5,7 @@
 #include <chrono>
 #include <exception>
 #include <functional>
+#include <optional>
 #include <thread>
 
 namespace foveal::cpu {
@@ -20,9 +21,12 @@ class Interruption {
   void throw_if_happened() const;
 
  private:
+  void check_if_due();
+
   const std::function<void()>* check_;
   std::thread::id caller_ = std::this_thread::get_id();
-  std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
+  bool has_begun_ = false;
+  std::optional<std::chrono::steady_clock::time_point> next_check_;
   std::exception_ptr thrown_;
   std::atomic<bool> happened_ = false;
 };
