@@ -209,6 +209,8 @@ class Torch(Framework):
             return array, array.expand(shape)
 
     def version(self, array: Any) -> int:
+        if self._torch.compiler.is_dynamo_compiling():  # It would read the version too early.
+            return int(self._torch.compiler.disable(self.version)(array))
         return int(array._version)
 
 

@@ -45,11 +45,9 @@ def install() -> None:
     lmcache = importlib.import_module("lmcache")
     operators: Any = getattr(lmcache, "device_ops", None)
     if operators is None:
-        try:
-            operators = importlib.import_module("lmcache.c_ops")  # Their place in older releases.
-        except ImportError as error:
-            raise ImportError(
-                "LMCache has neither device_ops nor c_ops; it needs torch and numba to load them"
-            ) from error
+        raise ImportError(
+            "LMCache has no device_ops; it needs torch and numba to load them, and a release such "
+            "as 0.5.7"
+        )
     operators.rotary_embedding_k_fused = rotary_embedding_k_fused
     operators.rotary_embedding_k_fused_strided = rotary_embedding_k_fused_strided

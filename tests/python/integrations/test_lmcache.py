@@ -42,16 +42,12 @@ def test_a_wrong_stride(stride, message):
         )
 
 
-@pytest.mark.parametrize("place", ["device_ops", "c_ops", None])
-def test_install_in_a_stand_in(place, monkeypatch):
+def test_install_in_a_stand_in(monkeypatch):
     package, operators = types.ModuleType("lmcache"), types.ModuleType("operators")
     monkeypatch.setitem(sys.modules, "lmcache", package)
-    monkeypatch.setitem(sys.modules, "lmcache.c_ops", operators if place == "c_ops" else None)
-    if place is None:
-        with pytest.raises(ImportError, match="neither"):
-            ours.install()
-        return
-    setattr(package, place, operators)
+    with pytest.raises(ImportError, match="no device_ops"):
+        ours.install()
+    package.device_ops = operators
     ours.install()
     assert all(getattr(operators, name) is getattr(ours, name) for name in FUNCTIONS)
 

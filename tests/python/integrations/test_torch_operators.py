@@ -91,6 +91,17 @@ def test_compiled_calls_take_a_prepared_mask_and_the_planners_options(device, ca
     assert_close(out, foveal.attention(q, q, q, causal=True))
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_the_compiler_may_break_its_graph_at_foveals_own_functions():
+    def masked(q, mask):
+        return 2 * foveal.attention(q, q, q, mask=foveal.prepare_mask(mask))
+
+    compiled = torch.compile(masked, backend="aot_eager")
+    for _ in range(2):
+        inputs = torch.randn(1, 70, 2, 8), torch.randn(70, 70) > 0
+        assert_close(compiled(*inputs), masked(*inputs))
+
+
 @pytest.mark.parametrize("name", ["append", "apply_rope", "attention", "matmul"])
 def test_an_operator_has_every_option_of_its_function(name):
     schema = {one.name for one in getattr(torch.ops.foveal, name).default._schema.arguments}

@@ -157,6 +157,16 @@ def test_a_transform_of_any_one_argument_gives_torchs_result(transform, argument
         assert_close(TRANSFORMS[transform](function, inputs[argument]), theirs)
 
 
+def test_whatever_foveal_refuses_gets_torchs_result_or_error():
+    q = torch.randn(1, 2, 5, 8)
+    negated = torch.complex(q, q).conj().imag
+    with route_sdpa(), pytest.warns(HandBackWarning, match="negated lazily"):
+        out = torch_sdpa(q, q, negated)
+    assert_close(out, expected(q, q, -q))
+    with route_sdpa(), pytest.raises(RuntimeError, match="same dtype"):
+        torch_sdpa(q, q.half(), q)
+
+
 def test_a_mask_of_a_subclass_goes_to_torch():
     class Marked(torch.Tensor):
         pass

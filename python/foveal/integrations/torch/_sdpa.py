@@ -152,12 +152,17 @@ def _run_or_hand_back(
     enable_gqa: bool = False,
 ) -> Tensor:
     reason = _unusual_tensor(query, key, value, attn_mask)
-    if reason := reason or obstacle(query, key, value, dropout_p, attn_mask):
-        warn_of_hand_back(f"torch runs {_NAME}", reason)
-        return _TORCH_SDPA(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
-    return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+    reason = reason or obstacle(query, key, value, dropout_p, attn_mask)
+    if reason is None:
+        try:
+            return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+        except (TypeError, ValueError) as error:  # If the call is bad, torch says so in its way.
+            reason = str(error)
+    out = _TORCH_SDPA(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+    warn_of_hand_back(f"torch runs {_NAME}", reason)
+    return out
 
 
 # A mode is off inside the calls that it sees, so it would miss nn.MultiheadAttention's own SDPA.
