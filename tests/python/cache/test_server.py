@@ -5,6 +5,7 @@ import resource
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -26,6 +27,12 @@ class Request:
 
     def next_position(self):
         return self.tokens[-1][1] + 1 if self.tokens else 0
+
+
+class Proposal(NamedTuple):
+    tokens: list[tuple[float, int]]
+    paths: list[list[int]]
+    accepted: list[int]
 
 
 class Server:
@@ -70,29 +77,24 @@ class Server:
         return self.running.pop(sequence)
 
     def propose(self, request):
-        """New tokens, and which of them will be kept: a chunk of a prompt, or a draft's tree."""
-        start = request.next_position()
-        if start < request.prompt:
-            depths = range(min(request.prompt - start, 9))
-            path = list(depths)
-        else:
-            parents, depths = [None], [0]
-            for node in range(1, self.random.choice([1, 1, 4, 8])):
-                parents.append(self.random.randrange(node))
-                depths.append(depths[parents[-1]] + 1)
-            path = [self.random.randrange(len(parents))]
-            while path[0]:
-                path.insert(0, parents[path[0]])
-            self.events["draft with gaps"] += path[-1] >= len(path)
-        return [(self.random.uniform(-1, 1), start + depth) for depth in depths], path
+        """A chunk of a prompt, or a draft's tree: its tokens, and the path to each of them."""
+        start, paths = request.next_position(), [[0]]
+        is_prompt = start < request.prompt
+        count = min(request.prompt - start, 9) if is_prompt else self.random.choice([1, 1, 4, 8])
+        for node in range(1, count):
+            paths.append([*(paths[-1] if is_prompt else self.random.choice(paths)), node])
+        tokens = [(self.random.uniform(-1, 1), start + len(path) - 1) for path in paths]
+        accepted = paths[-1] if is_prompt else self.random.choice(paths)
+        self.events["draft with gaps"] += accepted[-1] >= len(accepted)
+        return Proposal(tokens, paths, accepted)
 
     def step(self):
         self.admit()
         batch = self.random.sample(list(self.running), min(len(self.running), 4))
         proposals = [self.propose(self.running[sequence]) for sequence in batch]
-        new = [token for tokens, _ in proposals for token in tokens]
+        new = [token for proposal in proposals for token in proposal.tokens]
         numbers, positions = np.array(new).reshape(-1, 2).T
-        counts = [len(tokens) for tokens, _ in proposals]
+        counts = [len(proposal.tokens) for proposal in proposals]
         try:
             self.cache.extend(counts, sequences=batch, positions=positions.astype(int))
         except MemoryError:
@@ -110,8 +112,8 @@ class Server:
                 self.cache.write(layer, k, k[..., :1], rope=ROPE)
         self.check_attention(batch, proposals)
 
-        self.cache.accept([path for _, path in proposals])
-        for sequence, (tokens, path) in zip(batch, proposals, strict=True):
+        self.cache.accept([proposal.accepted for proposal in proposals])
+        for sequence, (tokens, _, path) in zip(batch, proposals, strict=True):
             request = self.running[sequence]
             request.tokens += [tokens[node] for node in path]
             if len(request.tokens) >= request.last:
@@ -122,14 +124,18 @@ class Server:
 
     def check_attention(self, batch, proposals):
         """With queries of 0, each row is the mean of the values that it admits."""
-        expected = []
-        for sequence, (tokens, _) in zip(batch, proposals, strict=True):
-            numbers = [number for number, _ in self.running[sequence].tokens + tokens]
-            for end in range(len(numbers) - len(tokens) + 1, len(numbers) + 1):
-                seen = numbers[:end][-self.window - 1 if self.window else 0 :]
-                expected.append(LAYERS * sum(seen) / len(seen))
+        expected, tree = [], []
+        for sequence, (tokens, paths, _) in zip(batch, proposals, strict=True):
+            earlier = self.running[sequence].tokens
+            for node, path in enumerate(paths):
+                first = len(earlier) + node - (self.window or 1000)
+                seen = earlier[max(first, 0) :]
+                seen += [tokens[one] for one in path if len(earlier) + one >= first]
+                expected.append(LAYERS * sum(number for number, _ in seen) / len(seen))
+                tree.append([one in path for one in range(9)])
         q, args = np.zeros((len(expected), 1, 2), np.float32), self.cache.step_args(LAYERS - 1)
-        out = foveal.attention(q, **args, causal=True, window=(self.window, None))
+        tree = np.array(tree, bool).reshape(-1, 9)[:, : args["max_seqlen_q"]]
+        out = foveal.attention(q, **args, draft_mask=tree, window=(self.window, None))
         assert np.abs(out.ravel() - expected).max(initial=0) < self.tolerance
 
     def check_contents(self):
