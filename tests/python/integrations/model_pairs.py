@@ -23,7 +23,7 @@ CONFIGS = {
     | {"num_kv_shared_layers": 2, "global_head_dim": 8, "hidden_size_per_layer_input": 0},
     "llama4_text": DECODER
     | {"attention_chunk_size": 4, "no_rope_layers": [1, 0], "intermediate_size_mlp": 16}
-    | {"num_local_experts": 2},
+    | {"num_local_experts": 2, "attn_temperature_tuning": False},
     "deepseek_v32": ENCODER
     | dict.fromkeys(("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"), 8)
     | dict.fromkeys(("q_lora_rank", "kv_lora_rank", "index_head_dim"), 16)

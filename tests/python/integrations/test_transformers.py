@@ -23,6 +23,14 @@ from integrations.tiny_models import traced
 DECODERS = ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"]
 
 
+def chosen_cache(name):
+    return {
+        "dynamic": {},
+        "static": {"cache_implementation": "static", "disable_compile": True},
+        "beam": {"past_key_values": BeamCache()},
+    }[name]
+
+
 @pytest.mark.parametrize("padding", PADDING)
 @pytest.mark.parametrize("kind", [*DECODERS, "bert", "modernbert"])
 def test_outputs(kind, padding, device, calls):
@@ -40,12 +48,7 @@ def test_outputs(kind, padding, device, calls):
 @pytest.mark.parametrize(("beams", "padding"), [(1, "none"), (1, "holes"), (3, "left")])
 @pytest.mark.parametrize("kind", DECODERS)
 def test_generation(kind, beams, padding, cache, device, calls):
-    chosen = {
-        "dynamic": {},
-        "static": {"cache_implementation": "static", "disable_compile": True},
-        "beam": {"past_key_values": BeamCache()},
-    }
-    assert_same_generation(*pair_of(kind), batch(padding), chosen[cache], num_beams=beams)
+    assert_same_generation(*pair_of(kind), batch(padding), chosen_cache(cache), num_beams=beams)
     assert len(calls) == 12
     assert sum("beam_table" in call for call in calls) == (
         10 if (cache, beams) == ("beam", 3) else 0
@@ -62,7 +65,18 @@ def test_position_bias_and_cross_attention(tables, padding, device, calls):
     assert len(calls) == 2 + 6 * 4
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral"])
+@pytest.mark.parametrize("cache", ["dynamic", "static", "beam"])
+@pytest.mark.parametrize("padding", ["none", "left", "holes"])
+def test_chunks_need_no_dense_mask(padding, cache, device, calls):
+    assert_same_generation(
+        *pair_of("llama4_text"), batch(padding), chosen_cache(cache), num_beams=2
+    )
+    assert [call.get("chunk") for call in calls] == [4, None] * 6
+    assert all(call["mask"].shape[2] == 1 for call in calls if "mask" in call)
+    assert padding == "holes" or not any("mask" in call for call in calls)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "llama4_text"])
 @pytest.mark.parametrize("cache", [DynamicCache, BeamCache])
 def test_a_prompt_in_two_parts(kind, cache, device):
     eager, ours = pair_of(kind)
@@ -82,7 +96,9 @@ def test_a_static_cache_needs_no_mask_for_its_empty_slots(kind, calls):
     assert not any("mask" in call for call in calls)
 
 
-@pytest.mark.parametrize(("kind", "padding"), [("bert", "right"), ("mistral", "left")])
+@pytest.mark.parametrize(
+    ("kind", "padding"), [("bert", "right"), ("mistral", "left"), ("llama4_text", "left")]
+)
 @pytest.mark.parametrize(
     "tracer", ["jit", *(pytest.param(one, marks=pytest.mark.full) for one in ("export", "make_fx"))]
 )
@@ -133,7 +149,14 @@ def test_autocast(device, calls):
     assert [call["q"].dtype for call in calls] == [torch.bfloat16] * 2
 
 
-@pytest.mark.parametrize(("kind", "static"), [("mistral", False), ("llama", True)])
+@pytest.mark.parametrize(
+    ("kind", "static"),
+    [
+        ("mistral", False),
+        ("llama", True),
+        pytest.param("llama4_text", False, marks=pytest.mark.full),
+    ],
+)
 def test_compiled_whole(kind, static, calls):
     eager, ours = pair_of(kind)
     ours.forward = torch.compile(ours.forward, fullgraph=True, backend="aot_eager")

@@ -34,7 +34,7 @@ def packed(eager):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("kind", ["mistral", "gpt_oss"])
+@pytest.mark.parametrize("kind", ["mistral", "gpt_oss", "llama4_text"])
 def test_documents(kind, options, device, calls):
     if kind == "gpt_oss" and "cu_seq_lens_q" in options:
         pytest.skip("this model makes its mask without the positions")
@@ -63,7 +63,7 @@ def test_padding_after_the_last_document(device):
 
 
 @pytest.mark.parametrize("cause", ["output_attentions", "gradient", "novel"])
-@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "llama4_text"])
 def test_documents_that_are_handed_back(kind, cause):
     eager, ours = pair_of(kind)
     inputs, alone = packed(eager)

@@ -24,7 +24,7 @@ class Subject(NamedTuple):
     ours: Any
     config: Any
     inputs: dict
-    said_at_loading: bool
+    said_at_loading: list
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def subject(request, offline):
             pytest.skip(f"{request.param} is not built small: {str(error).strip()[:100]!r}")
         with hand_backs() as said:
             ours = build(type(eager), config, "foveal", eager)
-    return Subject(eager, ours, config, inputs, bool(said))
+    return Subject(eager, ours, config, inputs, said)
 
 
 def error_of(actual, expected):
@@ -74,6 +74,8 @@ def check(subject, calls, outcome):
             raise
         handed_back = said or subject.said_at_loading
         assert calls or handed_back, "foveal was not called, and nothing says so"
+        for words in subject.said_at_loading:
+            assert not calls or f"of {subject.config.model_type} uses" not in words
         if not error_of(actual, expected) < 1e-3:
             # Where transformers disagrees with itself, its default is what users have.
             default = on_host(run, None)
@@ -94,6 +96,8 @@ def check(subject, calls, outcome):
 def real(output, inputs):
     """Without the padding's own rows, where they can be told."""
     mask = inputs.get("attention_mask")
+    if mask is not None and output.shape[:2] == (len(mask), TOKENS + 1):  # A class token.
+        mask = torch.nn.functional.pad(mask, (0, 1), value=1)
     if mask is not None and output.shape[:2] == mask.shape:
         output = output[mask.bool()]
     return output.nan_to_num(posinf=0, neginf=0).where(output.abs() != torch.finfo().max, 0)
@@ -199,6 +203,8 @@ def test_beam_cache(subject, check):
         cache = new()
         if subject.config.is_encoder_decoder:
             cache = transformers.EncoderDecoderCache(cache, new())
+        if model is subject.ours:  # Some models keep state in their layers.
+            model = build(type(model), subject.config, "foveal", subject.eager)
         options = {"past_key_values": cache, "cache_implementation": None}
         return generated(model, subject.inputs, num_beams=2, **options)
 

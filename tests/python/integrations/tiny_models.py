@@ -44,6 +44,25 @@ _NEEDED = {
     **dict.fromkeys(("n_routed_experts", "num_experts"), 4),
     **dict.fromkeys(("n_shared_experts", "num_experts_per_tok", "top_k_experts"), 1),
 }
+_SECTIONS = {"rope_parameters": {"rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
+# What the rules above do not get right.
+_OWN = {
+    **{k: {"head_dim": 16} for k in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
+    **dict.fromkeys(("glm4v_text", "glm_image_text", "glm_ocr_text"), _SECTIONS),
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"ffn_hidden_size": 64, "hidden_size": 64},
+    },
+    "esm": {"vocab_size": _VOCABULARY, "pad_token_id": 1, "position_embedding_type": "rotary"},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"], "position_embedding_type": "rope"},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mimo_v2_flash": {"head_dim": 24},  # A third of it turns.
+    "nemotron": {"num_key_value_heads": 2},
+    "step3p5": {"sliding_window": 4},
+    "swin": {"window_size": 2},
+    "xmod": {"default_language": "en_XX"},
+}
 
 
 def _shrunk(name, value):
@@ -80,17 +99,16 @@ def _settings(config, layers=2, groups=True, wide_heads=False):
         changed |= _with_fewer_layers(given, layers)
     if not groups or "qk_rope_head_dim" in given:
         changed |= {name: 4 for name, x in given.items() if x and re.fullmatch(_KV_HEADS, name)}
-    if config.model_type == "mimo_v2_flash":
-        changed["head_dim"] = 24  # A third of it turns.
     if wide_heads and "vocab_size" in given:  # Sections of a rotation go by the head's size.
         changed |= {name: given[name] for name in given if "head_dim" in name}
         changed["hidden_size"] = 512
-    changed = {name: value for name, value in changed.items() if value != given.get(name)}
+    changed = {n: x for n, x in changed.items() if x is not given.get(n) and x != given.get(n)}
+    changed |= _OWN.get(config.model_type, {})
     for name, part in given.items():
-        if isinstance(part, PreTrainedConfig):
+        if isinstance(part, PreTrainedConfig) and name not in changed:
             own = {n: x for n in ("model_type", "rope_parameters") if (x := getattr(part, n, None))}
             if stages := getattr(part, "out_indices", None):
-                own["out_indices"] = list(range(1, len(stages) + 1))
+                own["out_indices"] = list(range(1, len(stages) + 1))  # One try has four layers.
             changed[name] = own | _settings(part, layers, groups, wide_heads)
     return changed
 

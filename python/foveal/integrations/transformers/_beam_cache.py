@@ -140,7 +140,13 @@ class BeamCache(DynamicCache):
 
     layers: list[Any]
 
-    def __init__(self) -> None:
+    def __init__(self, *, config: Any = None, offloading: bool = False) -> None:
+        """Some models make a cache of the type that they are given, with DynamicCache's arguments.
+
+        All that a config could change is which tokens are dropped, and this cache drops none.
+        """
+        if offloading:
+            raise ValueError("BeamCache: offloading is not supported")
         super().__init__()
         self._beams: dict[torch.device, _Beams] = {}
         self.layer_class_to_replicate = None

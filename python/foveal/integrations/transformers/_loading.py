@@ -4,6 +4,7 @@ transformers accepts any registered name for any model, and has no hook for this
 """
 
 import functools
+import inspect
 import sys
 import traceback
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from foveal.integrations.torch._hand_back import warn_of_hand_back
+
+_INTERFACE = "ALL_ATTENTION_FUNCTIONS"
 
 
 def _names_beside(defined: type) -> set[str]:
@@ -26,6 +29,15 @@ def _knows_only_the_hosts_names(model: PreTrainedModel) -> bool:
     return "MiniMaxM3VLIndexer" in names or any(n.endswith("_ATTENTION_CLASSES") for n in names)
 
 
+def _uses_the_interface(layer: type) -> bool:
+    if not layer.__module__.startswith("transformers."):  # Others' code may go through a helper.
+        return _INTERFACE in _names_beside(layer)
+    methods = [
+        inspect.unwrap(vars(one)["forward"]) for one in layer.__mro__ if "forward" in vars(one)
+    ]
+    return any(_INTERFACE in method.__code__.co_names for method in methods)
+
+
 def _is_part_of_another(model: PreTrainedModel) -> bool:
     builders = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(isinstance(one, PreTrainedModel) and one is not model for one in builders)
@@ -33,7 +45,7 @@ def _is_part_of_another(model: PreTrainedModel) -> bool:
 
 def _warn_if_unused(model: PreTrainedModel) -> None:
     layers = {type(layer) for layer in model.modules()}
-    if any("ALL_ATTENTION_FUNCTIONS" in _names_beside(layer) for layer in layers):
+    if any(map(_uses_the_interface, layers)):
         return
     # A part with no attention, such as a convolutional backbone, has nothing to hand back.
     if any("Attention" in layer.__name__ for layer in layers) or not _is_part_of_another(model):

@@ -15,6 +15,7 @@ from foveal.integrations.transformers._host import as_additive, defaults_to_sdpa
 _ALL_OF = masking_utils.and_masks().__code__
 _LOOKS_BACK = masking_utils.sliding_window_overlay(1).__code__
 _LOOKS_AROUND = masking_utils.sliding_window_bidirectional_overlay(1).__code__
+_IN_CHUNK = masking_utils.chunked_overlay(1, torch.zeros(0)).__code__
 
 
 class _DeferredMask(Deferred):
@@ -43,15 +44,22 @@ class _DeferredMask(Deferred):
 
 
 def _band_of(function: Any) -> dict[str, Any] | None:
-    """`causal` and `window`, if they say all that the function does."""
+    """`causal`, `window` and `chunk`, if they say all that the function does.
+
+    Chunks count from `origin`, each row's first token after its padding.
+    """
     if function is masking_utils.causal_mask_function:
         return {"causal": True}
     if function is masking_utils.bidirectional_mask_function:
         return {}
     code = getattr(function, "__code__", None)
-    if torch.compiler.is_compiling() or code not in (_ALL_OF, _LOOKS_BACK, _LOOKS_AROUND):
+    if torch.compiler.is_dynamo_compiling():
         return None  # The compiler cannot look into a closure.
+    if code not in (_ALL_OF, _LOOKS_BACK, _LOOKS_AROUND, _IN_CHUNK):
+        return None
     captured = function.__closure__[0].cell_contents
+    if code is _IN_CHUNK:
+        return {"chunk": captured, "origin": function.__closure__[1].cell_contents}
     if code is not _ALL_OF:
         return {"window": (captured - 1, None) if code is _LOOKS_BACK else (captured, captured)}
     band: dict[str, Any] = {}
@@ -60,6 +68,16 @@ def _band_of(function: Any) -> dict[str, Any] | None:
             return None
         band |= part
     return band
+
+
+def _promised_band(size: int, padding: Tensor | None, config: Any) -> dict[str, Any] | None:
+    """Of a causal mask with no overlay but a window or chunks of that size."""
+    if size != getattr(config, "attention_chunk_size", None):
+        return {"causal": True, "window": (size - 1, None)}
+    if size == getattr(config, "sliding_window", None):
+        return None
+    origin = None if padding is None else (padding.cumsum(1) == 0).sum(1)
+    return {"causal": True, "chunk": size, "origin": origin}
 
 
 def _padding_options(valid: Tensor, reach: int | None) -> dict[str, Tensor]:
@@ -97,6 +115,24 @@ def _options_of(
         options["q_offset"] = offset.expand(batch_size)
     elif band and (is_jit_tracing() or offset != kv_length - q_length):
         options["q_offset"] = offset
+    return options
+
+
+def _starts_unpadded(valid: Tensor | None) -> bool:
+    return valid is None or (is_readable(valid) and bool(valid[:, 0].all()))
+
+
+def _chunk_options(
+    band: dict[str, Any], origin: Tensor, valid: Tensor | None, q_offset: Any, kv_offset: int
+) -> dict[str, Any]:
+    """foveal counts chunks from the first valid key, so that is where the first query's begins."""
+    size = band["chunk"]
+    starts = origin + (q_offset - origin).clamp(min=0) // size * size - kv_offset
+    options = band | {"kv_starts": starts, "q_offset": q_offset - kv_offset - starts}
+    if valid is not None:
+        unseen = torch.arange(valid.shape[1], device=valid.device) < starts[:, None]
+        if isinstance(q_offset, Tensor) or not is_readable(valid) or not (valid | unseen).all():
+            options["mask"] = valid[:, None, None, :]
     return options
 
 
@@ -143,15 +179,22 @@ def make_mask(
         keeps_its_size = not (is_jit_tracing() or torch.compiler.is_exporting())
         if keeps_its_size and kv_offset == 0 and kv_length < local_size:
             band = {"causal": True}  # The keys lie in one window or chunk.
-        elif band is None and local_size != getattr(config, "attention_chunk_size", None):
-            band = {"causal": True, "window": (local_size - 1, None)}
-    if band is None:
-        return build()
+        elif band is None:
+            band = _promised_band(local_size, attention_mask, config)
+    if band is None or ("chunk" in band and kv_offset and q_offset - kv_offset < band["chunk"] - 1):
+        return build()  # In the second case the cache has dropped the start of a chunk.
     valid = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
     if valid is not None:
         valid = valid[:, kv_offset : kv_offset + kv_length].bool()
     shape = (batch_size, 1, q_length, kv_length)
-    options = _options_of(band, valid, q_offset - kv_offset, shape)
+    origin = band.pop("origin", None)
+    if "chunk" in band and (kv_offset or not _starts_unpadded(valid)):
+        origin = (
+            torch.zeros(batch_size, dtype=torch.long, device=device) if origin is None else origin
+        )
+        options = _chunk_options(band, origin, valid, q_offset, kv_offset)
+    else:
+        options = _options_of(band, valid, q_offset - kv_offset, shape)
     if not options and allow_is_bidirectional_skip:
         return None
 
