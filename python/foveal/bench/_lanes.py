@@ -6,6 +6,7 @@ that exits, ends one lane and costs one entrant.
 
 import contextlib
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from foveal.bench._shapes import Shape
 Race = Callable[[Shape, Judge], Result]
 
 _LANE_BYTES = 8e9  # Of GPU memory: a context, the peers' code and a large shape.
+_EXIT_SECONDS = 5
 
 
 def _serve(parent: Connection) -> None:
@@ -53,6 +55,11 @@ class _Lane:
         self._closed = True
         self._process.kill()
 
+    def finish(self) -> None:
+        """A process that ends by itself cleans up after the libraries in it."""
+        self._pipe.close()
+        self._process.join(_EXIT_SECONDS)
+
     def run(self, race: Race, shape: Shape, barred: dict[str, str]) -> Result:
         """Adds each peer that ends the process to `barred`, with the reason, and starts again."""
         while True:
@@ -85,6 +92,7 @@ def race_in_lanes(
     shapes: Sequence[Shape], race: Race, rehearse: Race, count: int, meanwhile: Callable[[], None]
 ) -> Iterator[Result]:
     """A shape races in the lane that rehearsed it, since cuDNN keeps its plans in memory alone."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # Each lane would repeat its warnings.
     lanes = [_Lane() for _ in range(min(count, len(shapes)))]
     barred: list[dict[str, str]] = [{} for _ in shapes]
 
@@ -99,6 +107,7 @@ def race_in_lanes(
         list(rehearsals)
         for index, shape in enumerate(shapes):
             yield lanes[index % len(lanes)].run(race, shape, barred[index])
+        list(threads.map(_Lane.finish, lanes))
     finally:
         for lane in lanes:
             lane.close()
