@@ -1,5 +1,5 @@
-// The one list of the kernels that the planner chooses among. BackendKind::automatic stands for a
-// device that can only be planned for.
+// The one list of the kernels that the planner chooses among, in the order that they are asked.
+// BackendKind::automatic stands for a device that can only be planned for.
 #include "kernels/registry.h"
 
 // Declares the kernel as it lists it, so that a kernel takes one line.

@@ -8,20 +8,12 @@
 
 namespace foveal::planner {
 
-/// When a kernel is asked, among those of its back end. Order matters under batch_invariant, where
-/// the first to offer a build wins.
-enum class Precedence {
-  sole,  ///< Before all others, which are not asked if it offers a build.
-  early,
-  usual,
-  late
-};
-
 template <class Problem>
 struct Kernel {
   void (*offer)(Search<Problem>& search);
-  /// Null for Precedence::usual.
-  Precedence (*precedence)(const Problem& problem) = nullptr;
+  /// Whether the kernels after it in the registry need not be asked, if it offers a build. Null for
+  /// never.
+  bool (*outranks_the_rest)(const Problem& problem) = nullptr;
   /// Adds every build that can be chosen for a problem that differs from this one only in its batch
   /// size and lengths. True if the kernel runs them all, so that those after it in the registry
   /// need list nothing. Null if the builds that it offers are the same at every length.

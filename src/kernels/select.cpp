@@ -29,14 +29,12 @@ constexpr core::Checks checks_for(const MatmulProblem& /*p*/) { return core::Che
 
 template <class Problem>
 void ask_kernels(BackendKind backend, Search<Problem>& search) {
-  using enum Precedence;
-  for (const Precedence turn : {sole, early, usual, late}) {
-    for (const auto& [its_backend, kernel] : registry(search.problem)) {
-      if (its_backend != backend) continue;
-      if ((kernel.precedence ? kernel.precedence(search.problem) : usual) != turn) continue;
-      kernel.offer(search);
-      if (turn == sole && !search.choices.empty()) return;
-    }
+  for (const auto& [its_backend, kernel] : registry(search.problem)) {
+    if (its_backend != backend) continue;
+    const std::size_t before = search.choices.size();
+    kernel.offer(search);
+    const bool offered = search.choices.size() > before;
+    if (offered && kernel.outranks_the_rest && kernel.outranks_the_rest(search.problem)) return;
   }
 }
 
@@ -117,7 +115,7 @@ std::vector<WorkSpan> timeline_of(const Problem& problem, const Choice<Problem>&
   const double begin = choice.costs.launch_us;
   const double end = choice.summary.predicted_us;
   std::vector<WorkSpan> spans;
-  if (std::max(choice.tiling.count, choice.partition.units()) > kMaxSpans) {
+  if (std::max(choice.tiling.count, choice.partition.pieces()) > kMaxSpans) {
     for (int worker = 0; worker < choice.partition.workers; ++worker) {
       spans.push_back({worker, worker, false, begin, end});
     }

@@ -1,6 +1,6 @@
 // The one partitioner: cuts a list of tiles, each with a count of steps, among workers.
 //
-// The first `listed_tiles` are dealt out as units: whole (data-parallel), or each in up to
+// The first `listed_tiles` are dealt out as pieces: whole (data-parallel), or each in up to
 // `splits` parts (Split-K). The steps of the remaining tiles are laid end to end and cut into
 // equal shares, one for each worker (Stream-K).
 //
@@ -23,7 +23,7 @@ struct Partition {
   i32 tile_cost = 1;  ///< What starting a shared tile costs, in steps. At least 1.
   i32 min_share = 1;  ///< The smallest share worth a merge, in steps.
 
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 units() const { return listed_tiles * splits.value; }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 pieces() const { return listed_tiles * splits.value; }
   /// Of a listed tile with so many steps.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 parts_of(i32 steps) const {
     return clamped(steps, 1, splits.value);
@@ -35,7 +35,7 @@ struct Partition {
   /// How many partial results, and how many counters, a list of `tiles` can need.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 slots(i32 tiles) const {
     if (listed_tiles < tiles) return 2 * workers;
-    return splits.value > 1 ? units() : 0;
+    return splits.value > 1 ? pieces() : 0;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 counters(i32 tiles) const {
     if (listed_tiles < tiles) return workers;
@@ -68,8 +68,8 @@ struct OneLane {
   FOVEAL_INLINE static i32 running_sum(i32 value) { return value; }
 };
 
-/// Deals units in rounds that alternate in direction, which evens out a list sorted by length.
-/// An atomic counter can stand in for it: any callable that hands each unit to one worker.
+/// Deals pieces in rounds that alternate in direction, which evens out a list sorted by length.
+/// An atomic counter can stand in for it: any callable that hands each piece to one worker.
 class SnakeDealer {
  public:
   FOVEAL_INLINE SnakeDealer(i32 worker, i32 workers) : worker_(worker), workers_(workers) {}
@@ -129,14 +129,14 @@ class WorkQueue {
  private:
   template <class Dealer>
   FOVEAL_INLINE bool next_listed(WorkItem& item, Dealer& deal) {
-    for (i32 unit = deal(); unit < p_.units(); unit = deal()) {
-      const i32 tile = p_.splits.quotient(unit);
-      const i32 part = p_.splits.remainder(unit);
+    for (i32 piece = deal(); piece < p_.pieces(); piece = deal()) {
+      const i32 tile = p_.splits.quotient(piece);
+      const i32 part = p_.splits.remainder(piece);
       const i32 steps = tiles_.steps(tile);
       const i32 parts = p_.parts_of(steps);
       const Range range{p_.cut(steps, part), p_.cut(steps, part + 1)};
       if (part >= parts) continue;
-      item = {tile, range, part, parts, tile, unit - part, unit - part};
+      item = {tile, range, part, parts, tile, piece - part, piece - part};
       return true;
     }
     return false;

@@ -39,7 +39,7 @@ double listed_tile_us(const Partition& p, const ItemCosts& c, int steps) {
 }
 
 /// The first part is the longest, so it is taken to arrive last and to merge.
-double unit_us(const Partition& p, const ItemCosts& c, int steps, int part) {
+double piece_us(const Partition& p, const ItemCosts& c, int steps, int part) {
   const int parts = p.parts_of(steps);
   if (part >= parts) return 0;
   if (parts == 1) return c.item_us + steps * c.step_us;
@@ -89,13 +89,14 @@ void add_shared(const Workload& work, const Partition& p, const ItemCosts& c, Lo
   }
 }
 
-/// The times of the units from `first` on.
-std::vector<double> unit_times(const Workload& work, const Partition& p, const ItemCosts& c,
-                               int first) {
+/// The times of the pieces from `first` on.
+std::vector<double> piece_times(const Workload& work, const Partition& p, const ItemCosts& c,
+                                int first) {
   std::vector<double> times;
-  times.reserve(static_cast<std::size_t>(p.units() - first));
-  for (int unit = first; unit < p.units(); ++unit) {
-    times.push_back(unit_us(p, c, work.steps(p.splits.quotient(unit)), p.splits.remainder(unit)));
+  times.reserve(static_cast<std::size_t>(p.pieces() - first));
+  for (int piece = first; piece < p.pieces(); ++piece) {
+    times.push_back(
+        piece_us(p, c, work.steps(p.splits.quotient(piece)), p.splits.remainder(piece)));
   }
   return times;
 }
@@ -103,8 +104,8 @@ std::vector<double> unit_times(const Workload& work, const Partition& p, const I
 void deal_in_snake(const std::vector<double>& times, bool backwards, Loads& loads) {
   const std::size_t workers = loads.size();
   for (std::size_t first = 0; first < times.size(); first += workers, backwards = !backwards) {
-    const std::size_t units = std::min(workers, times.size() - first);
-    for (std::size_t i = 0; i < units; ++i) {
+    const std::size_t pieces = std::min(workers, times.size() - first);
+    for (std::size_t i = 0; i < pieces; ++i) {
       loads[backwards ? workers - 1 - i : i] += times[first + i];
     }
   }
@@ -124,8 +125,8 @@ void add_listed(const Workload& work, const Partition& p, const Cut& cut, Loads&
   const ItemCosts& c = cut.costs;
   const int uneven_rounds = cut.dealt_on_demand ? kDemandRounds : kSnakeRounds;
   const int played = work.even() && p.splits.value == 1 ? kEvenRounds : uneven_rounds;
-  const int skipped = std::max(ceil_div(p.units(), p.workers) - played, 0);
-  const std::vector<double> times = unit_times(work, p, c, skipped * p.workers);
+  const int skipped = std::max(ceil_div(p.pieces(), p.workers) - played, 0);
+  const std::vector<double> times = piece_times(work, p, c, skipped * p.workers);
 
   if (skipped > 0) {
     const auto tile_us = [&](int steps) { return listed_tile_us(p, c, steps); };
@@ -158,12 +159,12 @@ double find_share_us(const Workload& work, const Partition& p) {
   return std::ceil(runs / kRunsAtOnce) * (work.lengths_known() ? kSumRunsUs : kLoadRunsUs);
 }
 
-/// If lengths turn out ragged, dealt units leave workers idle for about half of a long one at the
+/// If lengths turn out ragged, dealt pieces leave workers idle for about half of a long one at the
 /// end; a snake, which cannot adapt, adds such differences up like a random walk.
 double ragged_risk_us(const Workload& work, const Partition& p, const Cut& cut) {
   if (!work.may_be_ragged() || p.listed_tiles == 0) return 0;
   const int long_tile = std::min(work.step_bound(), 2 * work.longest());
-  const double rounds = cut.dealt_on_demand ? 1 : ceil_div(p.units(), p.workers);
+  const double rounds = cut.dealt_on_demand ? 1 : ceil_div(p.pieces(), p.workers);
   return 0.5 * std::sqrt(rounds) * long_tile / p.parts_of(long_tile) * cut.costs.step_us;
 }
 

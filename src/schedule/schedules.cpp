@@ -11,9 +11,9 @@ namespace {
 using portable::ceil_div;
 using portable::Partition;
 
-/// The partitioner numbers units, and places on Stream-K's line, below this.
+/// The partitioner numbers pieces, and places on Stream-K's line, below this.
 constexpr std::int64_t kMaxPlaces = std::int64_t{1} << 30;
-/// Split-K needs a slot for every unit, so this bounds its workspace.
+/// Split-K needs a slot for every piece, so this bounds its workspace.
 constexpr int kMaxSplitWaves = 4;
 constexpr std::size_t kSplitCountsKept = 3;
 /// What dealing on demand must save to pay for its atomics.
@@ -36,15 +36,15 @@ void keep_distinct(std::vector<int>& values, int low, int high) {
 }  // namespace
 
 std::optional<TimedCut> Scheduler::listed(int splits) const {
-  const std::int64_t units = std::int64_t{work_.real_count()} * splits;
-  if (units > kMaxPlaces) return std::nullopt;
+  const std::int64_t pieces = std::int64_t{work_.real_count()} * splits;
+  if (pieces > kMaxPlaces) return std::nullopt;
   Partition p;
   p.listed_tiles = work_.real_count();
   p.splits = portable::Divisor(splits);
-  p.workers = std::min(resident_, p.units());
+  p.workers = std::min(resident_, p.pieces());
   // Workers that would not save a round only compete for memory and power.
   if (work_.even() && splits == 1 && !costs_.steps_vary)
-    p.workers = ceil_div(p.units(), ceil_div(p.units(), p.workers));
+    p.workers = ceil_div(p.pieces(), ceil_div(p.pieces(), p.workers));
   return timed(p);
 }
 
@@ -125,7 +125,7 @@ TimedCut Scheduler::timed(const Partition& partition) const {
     cut.predicted_us = predict_us(work_, cut, device_);
     return cut;
   };
-  if (!can_deal_on_demand_ || partition.units() <= partition.workers) return predicted(false);
+  if (!can_deal_on_demand_ || partition.pieces() <= partition.workers) return predicted(false);
   // A CPU's threads run at the pleasure of the operating system.
   if (!work_.lengths_known() || costs_.steps_vary || device_.backend == BackendKind::cpu)
     return predicted(true);

@@ -1,8 +1,8 @@
 // The Ampere kernels, with no GPU: they refuse nothing, fit each device, and compile for it.
-#include "tile/sm80/config.h"
-
 #include <future>
 
+#include "kernels/attention/ampere/config.h"
+#include "kernels/matmul/ampere/config.h"
 #include "support/choices.h"
 #include "support/cuda_compile.h"
 

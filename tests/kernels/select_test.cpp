@@ -50,8 +50,8 @@ MatmulProblem matmul(int m, int n, int k) {
   return {.a = kBf16, .b = kBf16, .out = kBf16, .m = m, .n = n, .k = k};
 }
 
-/// An H100 with the generic kernels, so that these tests do not follow the real ones' tuning.
-DeviceModel generic_device() {
+/// An H100 with the estimated kernels, so that these tests do not follow the real ones' tuning.
+DeviceModel estimated_device() {
   DeviceModel device = device_model("h100");
   device.backend = BackendKind::automatic;
   return device;
@@ -81,7 +81,7 @@ void check_forced(const Choice& choice, const Tiles& tiles, const PlanOptions& o
   ASSERT_EQ(choice.summary.splits, options.splits.value_or(choice.summary.splits));
   ASSERT_EQ(choice.summary.shared_tiles > 0, options.schedule == Schedule::stream_k);
   ASSERT_TRUE(std::isfinite(choice.summary.predicted_us));
-  if (choice.partition.units() < 5000 && tiles.count() < 5000) {
+  if (choice.partition.pieces() < 5000 && tiles.count() < 5000) {
     ASSERT_TRUE(testing::is_sound(choice.partition, tiles));
   }
 }
@@ -95,17 +95,17 @@ TEST(Select, HonoursEveryForcedSchedule) {
         matmul(any_size(random, 13), any_size(random, 13), any_size(random, 16) - 1);
     for (PlanOptions options : forced_options()) {
       options.compute_units = any_size(random, 8);
-      const AttentionChoice for_a = select(a, generic_device(), options);
+      const AttentionChoice for_a = select(a, estimated_device(), options);
       ASSERT_NO_FATAL_FAILURE(
           check_forced(for_a, portable::AttentionTiles(a, for_a.tiling), options));
-      const MatmulChoice for_m = select(m, generic_device(), options);
+      const MatmulChoice for_m = select(m, estimated_device(), options);
       ASSERT_NO_FATAL_FAILURE(check_forced(for_m, portable::MatmulTiles(for_m.tiling), options));
     }
   }
 }
 
 TEST(Select, LeavesLargeTilesThatWouldIdleTheDevice) {
-  for (const DeviceModel& device : {generic_device(), device_model("gfx950")}) {
+  for (const DeviceModel& device : {estimated_device(), device_model("gfx950")}) {
     const Candidate best = select(attention(2, 8, 8, 512, 512), device, {}).summary;
     EXPECT_TRUE(best.tile.rows < 128 || best.schedule != Schedule::data_parallel) << device.name;
     EXPECT_GE(best.workers, 128) << device.name;
@@ -115,7 +115,7 @@ TEST(Select, LeavesLargeTilesThatWouldIdleTheDevice) {
 TEST(Select, SharesOutAWaveTailButNotExactWaves) {
   const PlanOptions options{.tile = Tile{128, 128}};
   const auto schedule = [&](const auto& p) {
-    return select(p, generic_device(), options).summary.schedule;
+    return select(p, estimated_device(), options).summary.schedule;
   };
   EXPECT_EQ(schedule(attention(1, 8, 8, 2304, 2304)), Schedule::stream_k);
   EXPECT_EQ(schedule(attention(1, 12, 12, 2816, 2816)), Schedule::data_parallel);
@@ -125,10 +125,10 @@ TEST(Select, SharesOutAWaveTailButNotExactWaves) {
 
 TEST(Select, BalancesOnTheDeviceWhenLengthsMayBeRagged) {
   AttentionProblem p = attention(33, 32, 8, 1, 8192);
-  EXPECT_EQ(select(p, generic_device(), {}).summary.schedule, Schedule::data_parallel);
+  EXPECT_EQ(select(p, estimated_device(), {}).summary.schedule, Schedule::data_parallel);
   p.kv_lens = kOnDevice;
-  EXPECT_EQ(select(p, generic_device(), {}).partition.listed_tiles, 0);
-  EXPECT_TRUE(select(p, generic_device(), {Schedule::data_parallel}).dealt_on_demand);
+  EXPECT_EQ(select(p, estimated_device(), {}).partition.listed_tiles, 0);
+  EXPECT_TRUE(select(p, estimated_device(), {Schedule::data_parallel}).dealt_on_demand);
 }
 
 TEST(Select, GivesEveryLengthAndBatchOneStepAndNoPartsWhenInvariant) {
@@ -154,19 +154,19 @@ TEST(Select, KeepsWithinThePartitionersIntegersAndABoundedWorkspace) {
   for (const int length : {1 << 16, 1 << 22, portable::kMaxLength}) {
     for (const Schedule schedule : {Schedule::automatic, Schedule::stream_k}) {
       const AttentionProblem p = attention(1, 4, 4, length, length);
-      const AttentionChoice c = select(p, generic_device(), {schedule});
+      const AttentionChoice c = select(p, estimated_device(), {schedule});
       const double places = portable::ceil_div(length, c.tiling.step_keys.value);
       EXPECT_LT(static_cast<double>(c.summary.shared_tiles) * (places + c.partition.tile_cost),
                 1 << 30);
       EXPECT_LE(c.partition.slots(c.tiling.count), 4 * 132);
-      EXPECT_LE(explain(p, generic_device(), {schedule}).timeline.size(), 1 << 17);
+      EXPECT_LE(explain(p, estimated_device(), {schedule}).timeline.size(), 1 << 17);
     }
   }
 }
 
 TEST(Select, NamesTheOptionThatIsWrong) {
   const auto refused = [](const auto& problem, const PlanOptions& options, const char* words) {
-    EXPECT_THAT([&] { select(problem, generic_device(), options); },
+    EXPECT_THAT([&] { select(problem, estimated_device(), options); },
                 ThrowsMessage<InvalidArgument>(HasSubstr(words)));
   };
   AttentionProblem p = attention(1, 2, 2, 300, 300);
@@ -187,11 +187,11 @@ TEST(Select, NamesTheOptionThatIsWrong) {
 
 TEST(Explain, ListsWhatSelectWeighs) {
   const AttentionProblem p = attention(1, 8, 8, 2304, 2304);
-  const PlanReport report = explain(p, generic_device(), {});
+  const PlanReport report = explain(p, estimated_device(), {});
   EXPECT_TRUE(std::ranges::is_sorted(report.candidates, {}, &Candidate::predicted_us));
   int index = 0;
   for (const Candidate& listed : report.candidates) {
-    const Candidate chosen = select(p, generic_device(), {.candidate = index++}).summary;
+    const Candidate chosen = select(p, estimated_device(), {.candidate = index++}).summary;
     EXPECT_EQ(chosen.tile, listed.tile);
     EXPECT_EQ(chosen.predicted_us, listed.predicted_us);
   }
@@ -205,7 +205,7 @@ TEST(Explain, PlansPackedBatchesWithoutReadingThem) {
   AttentionProblem p = attention(50, 8, 8, 9000, 9000);
   p.cu_seqlens_q = p.cu_seqlens_k = kOnDevice;
   for (const PlanOptions& options : forced_options()) {
-    EXPECT_FALSE(explain(p, generic_device(), options).timeline.empty());
+    EXPECT_FALSE(explain(p, estimated_device(), options).timeline.empty());
   }
 }
 
@@ -217,7 +217,7 @@ TEST(Predict, AgreesWithPlayingOutEveryItem) {
     const AttentionProblem p = random_attention(random);
     for (const Schedule schedule :
          {Schedule::data_parallel, Schedule::split_k, Schedule::stream_k}) {
-      const AttentionChoice c = select(p, generic_device(), {schedule});
+      const AttentionChoice c = select(p, estimated_device(), {schedule});
       const Workload work(p, c.tiling);
       const Cut cut{c.partition, c.dealt_on_demand, c.costs};
       const double played = std::ranges::max(replay(work, cut), {}, &WorkSpan::end_us).end_us;
@@ -234,10 +234,10 @@ TEST(SectionWidth, KeepsASectionsKeysInL2) {
   AttentionProblem p = attention(3, 32, 8, 8192, 8192);
   p.right = 0;
   // Each KV head holds 4 MiB, so six fit in half of 50 MiB.
-  EXPECT_EQ(section_width(p, generic_device(), 1), 24);
-  EXPECT_EQ(section_width(p, generic_device(), 4), 6);
+  EXPECT_EQ(section_width(p, estimated_device(), 1), 24);
+  EXPECT_EQ(section_width(p, estimated_device(), 4), 6);
   p.kv_lens = kOnDevice;
-  EXPECT_EQ(section_width(p, generic_device(), 4), 4);
+  EXPECT_EQ(section_width(p, estimated_device(), 4), 4);
 }
 
 }  // namespace

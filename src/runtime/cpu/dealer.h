@@ -1,4 +1,4 @@
-// Hands units of work to threads as they ask.
+// Hands pieces of work to threads as they ask.
 #pragma once
 
 #include <atomic>
@@ -8,14 +8,15 @@
 
 namespace foveal::cpu {
 
-/// Units go out whole while there are plenty, and then in ever fewer of their slices, so that cores
-/// of unequal speed finish together. Where a unit is cut does not depend on who asks, or when.
+/// Pieces go out whole while there are plenty, and then in ever fewer of their slices, so that
+/// cores of unequal speed finish together. Where a piece is cut does not depend on who asks, or
+/// when.
 class alignas(64) TaperedDealer {
  public:
-  TaperedDealer(int units, int slices_each, int workers)
-      : total_(std::int64_t{units} * slices_each), slices_each_(slices_each), workers_(workers) {}
+  TaperedDealer(int pieces, int slices_each, int workers)
+      : total_(std::int64_t{pieces} * slices_each), slices_each_(slices_each), workers_(workers) {}
 
-  /// The next unit and which slices of it; at the end, the count of units.
+  /// The next piece and which slices of it; at the end, the count of pieces.
   int take(portable::Range& slices) {
     std::int64_t first = next_.load(std::memory_order_relaxed);
     while (first < total_) {
@@ -30,7 +31,7 @@ class alignas(64) TaperedDealer {
   }
 
  private:
-  /// At most a fair share of what is left, with the rest of a unit cut evenly. Each portion packs
+  /// At most a fair share of what is left, with the rest of a piece cut evenly. Each portion packs
   /// its operands again, and on a Xeon smaller ones lost more by that than they gained.
   [[nodiscard]] int portion(std::int64_t left, std::int64_t left_in_unit) const {
     using portable::ceil_div;

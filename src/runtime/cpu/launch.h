@@ -54,7 +54,7 @@ void add_launch(const portable::CpuConfig& config, const Problem& planned,
                       call.workspace<std::uint64_t>(counters)};
     std::fill_n(parts.counters, choice.counters(), 0);
     const int threads = std::min(most_threads, thread_count(call.context));
-    TaperedDealer on_demand(partition.units(), config.slices, partition.workers);
+    TaperedDealer on_demand(partition.pieces(), config.slices, partition.workers);
     Interruption interruption;
     parallel_for(call.context, threads, [&](int thread) {
       Arena arena(call.workspace<char>(scratch + thread * scratch_bytes));

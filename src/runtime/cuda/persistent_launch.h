@@ -12,7 +12,7 @@ template <class Config, class Params, class Problem>
 void add_persistent_launch(KernelSource build, const Config& config, Params params,
                            const planner::Choice<Problem>& choice, planner::Plan<Problem>& plan) {
   const portable::Partition& partition = choice.partition;
-  const bool on_demand = choice.dealt_on_demand && partition.units() > partition.workers;
+  const bool on_demand = choice.dealt_on_demand && partition.pieces() > partition.workers;
   params.work = {partition, on_demand, counter_tag()};
   const std::size_t counters =
       plan.reserve(on_demand || choice.counters() > 0 ? 8 * (1 + choice.counters()) : 0);

@@ -66,8 +66,8 @@ class CpuCore {
   bool bf16_products_;
 };
 
-/// Cores differ, by what their sibling threads and other processes are doing. Dealing units on
-/// demand makes up for that, except in the last unit, or its last slice, and in a Stream-K share.
+/// Cores differ, by what their sibling threads and other processes are doing. Dealing pieces on
+/// demand makes up for that, except in the last piece, or its last slice, and in a Stream-K share.
 inline constexpr double kSlowestCoreLag = 0.15;
 
 /// Offers `build` under each schedule. Those that deal whole tiles on demand get `sliced` as their
@@ -90,9 +90,9 @@ void offer_on_cpu(Search<Problem>& search, Choice<Problem> build, const portable
     choice.configure(config, add_launches);
     const portable::Partition& cut = choice.partition;
     const double shared = static_cast<double>(choice.summary.shared_tiles) / choice.tiling.count;
-    const double last_unit = (cut.workers - 1.0) / std::max(cut.units(), cut.workers);
+    const double last_piece = (cut.workers - 1.0) / std::max(cut.pieces(), cut.workers);
     choice.summary.predicted_us *=
-        1 + kSlowestCoreLag * std::max(shared, (1 - shared) * last_unit / config.slices);
+        1 + kSlowestCoreLag * std::max(shared, (1 - shared) * last_piece / config.slices);
   }
 }
 

@@ -1,24 +1,26 @@
-// Register tiles, in the layout that mma.sync and wgmma share: a warp holds 16 rows, and in each
-// group of 8 columns a lane holds two neighbouring columns of two rows, 8 apart.
+// Register tiles, as rows of blocks in the layout of Warp.
 #pragma once
 
 #include "tile/sm80/ptx/numeric.h"
+#include "tile/sm80/warp.h"
 
 namespace foveal::cuda {
 
-FOVEAL_INLINE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
+FOVEAL_INLINE int lane_index() { return static_cast<int>(threadIdx.x % Warp::kLanes); }
 
 /// Which of the lane's two rows register `i` is in.
 FOVEAL_INLINE constexpr int half_of(int i) { return i / 2 % 2; }
 /// The column of register `i`, past the lane's first.
-FOVEAL_INLINE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
-FOVEAL_INLINE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
-FOVEAL_INLINE int lane_column() { return lane_index() % 4 * 2; }
+FOVEAL_INLINE constexpr int column_of(int i) {
+  return i / Warp::kRegisters * Warp::kColumns + Warp::column(0, i);
+}
+FOVEAL_INLINE int lane_row(int half) { return Warp::row(lane_index(), 2 * half); }
+FOVEAL_INLINE int lane_column() { return Warp::column(lane_index(), 0); }
 
 template <int kWidth>
 struct Accumulator {
   static constexpr int kColumns = kWidth;
-  static constexpr int kSize = kWidth / 2;
+  static constexpr int kSize = kWidth / Warp::kColumns * Warp::kRegisters;
   float r[kSize];
 
   FOVEAL_INLINE void fill(float value) {
@@ -76,7 +78,9 @@ struct RegisterOperand {
   }
 };
 
-/// Over the four lanes that share a row.
+static_assert(Warp::kRowLanes == 4);
+
+/// Over the lanes that share a row.
 FOVEAL_INLINE float row_max(float value) {
   value = fmaxf(value, __shfl_xor_sync(kFullWarp, value, 1));
   return fmaxf(value, __shfl_xor_sync(kFullWarp, value, 2));

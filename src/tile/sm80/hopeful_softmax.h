@@ -25,7 +25,7 @@ struct HopefulSoftmax : OnlineSoftmax {
   FOVEAL_INLINE bool weigh_hopefully(Weights& p, const Scores& s, float unit,
                                      float (&added)[2]) const {
     const float shift[2] = {base[0] * unit - kGain, base[1] * unit - kGain};
-    if constexpr (kNarrow) {
+    if constexpr (kIsE4m3) {
       Scores weights;
       exponentiate(weights, s, unit, shift, added);
       p.round_from(weights);
@@ -73,17 +73,17 @@ struct HopefulSoftmax : OnlineSoftmax {
     move_base(s, peak, unit, factor, shift, kRoom);
     exponentiate(s, s, unit, {shift[0] - kGain, shift[1] - kGain}, added);
     keep(added);
-    if constexpr (kNarrow) lift_base(s, added, unit, factor);
+    if constexpr (kIsE4m3) lift_base(s, added, unit, factor);
     p.round_from(s);
   }
 
  private:
-  static constexpr bool kNarrow = kType == Scalar::e4m3;
+  static constexpr bool kIsE4m3 = kType == Scalar::e4m3;
   static constexpr float kGain = kWeightGain<kType>;
   /// The headroom. bf16 has the range of a float32, so real logits hardly ever move its base.
-  static constexpr float kRoom = kNarrow ? 8.8F - kGain : kType == Scalar::bf16 ? 32.5F : kHeadroom;
+  static constexpr float kRoom = kIsE4m3 ? 8.8F - kGain : kType == Scalar::bf16 ? 32.5F : kHeadroom;
   /// Of a lane's sum. It lies just under the headroom, so that a row which must move always fails.
-  static constexpr float kLimit = kNarrow ? 432.0F : kType == Scalar::bf16 ? 0x1p32F : 0x1p12F;
+  static constexpr float kLimit = kIsE4m3 ? 432.0F : kType == Scalar::bf16 ? 0x1p32F : 0x1p12F;
 
   /// Only bf16 has the headroom for a rough guess.
   static constexpr int kSampledKeys = kType == Scalar::bf16 ? 16 : kKeys;

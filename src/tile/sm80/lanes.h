@@ -6,7 +6,7 @@
 namespace foveal::cuda {
 
 struct WarpLanes {
-  static constexpr i32 kCount = 32;
+  static constexpr i32 kCount = Warp::kLanes;
 
   FOVEAL_INLINE static i32 index() { return lane_index(); }
   FOVEAL_INLINE static i32 sum(i32 value) { return __reduce_add_sync(kFullWarp, value); }

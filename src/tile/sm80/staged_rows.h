@@ -63,7 +63,8 @@ struct StagedShare {
 template <int kColumns, class Adjust>
 FOVEAL_INLINE void store_rows(const Accumulator<kColumns>& sums, char* shared, const Array& out,
                               i64 row_offset, int rows, int columns, bool adjusts, Adjust adjust) {
-  auto* const staging = reinterpret_cast<float*>(shared + threadIdx.x / 32 * kStagedBytes);
+  auto* const staging =
+      reinterpret_cast<float*>(shared + threadIdx.x / Warp::kLanes * kStagedBytes);
   const u64 row_start =
       reinterpret_cast<u64>(out.data) + row_offset * (out.dtype == Scalar::f32 ? 4 : 2);
   const bool vectors = __all_sync(kFullWarp, row_start % 16 == 0 && out.dim == 1);

@@ -7,7 +7,7 @@
 
 namespace foveal::cuda {
 
-/// A block's first unit is its own index. On demand, each unit then pays for one draw.
+/// A block's first piece is its own index. On demand, each piece then pays for one draw.
 struct BlockDealer {
   const SharedWork& work;
   SnakeDealer& snake;
@@ -18,7 +18,7 @@ struct BlockDealer {
     if (work.dealt_on_demand == 0 || dealt < workers) return dealt;
     const Counter counter(work.counters, work.tag);
     if (dealt < 2 * workers) counter.start();
-    return workers + counter.draw(work.partition.units());
+    return workers + counter.draw(work.partition.pieces());
   }
 };
 

@@ -13,8 +13,8 @@ FOVEAL_INLINE void for_each_item(const Group& group, const SyclWork& work, const
   const i32 workers = work.partition.workers;
   SnakeDealer snake(group.worker(), workers);
   const auto deal = [&] {
-    const i32 unit = snake();
-    if (work.dealt_on_demand == 0 || unit < workers) return unit;
+    const i32 piece = snake();
+    if (work.dealt_on_demand == 0 || piece < workers) return piece;
     return workers + group.count_in(work.counters[0]);
   };
   WorkQueue<Tiles, SubGroup> queue(work.partition, tiles, group.worker());

@@ -50,7 +50,7 @@ void expect_legal(const AttentionProblem& problem, const DeviceModel& device) {
     EXPECT_LE(choice.tiling.pack * choice.tiling.queries.value, config.rows);
     EXPECT_GE(config.mask_rows, problem.mask ? choice.tiling.queries.value : 0);
     if (!config.cluster_merge) continue;
-    EXPECT_EQ(choice.partition.workers, choice.partition.units());
+    EXPECT_EQ(choice.partition.workers, choice.partition.pieces());
     const int splits = choice.partition.splits.value;
     EXPECT_TRUE(splits <= DecodeConfig::kCluster || splits % DecodeConfig::kCluster == 0);
     EXPECT_LE(4 * config.part_floats(), layout.slots);

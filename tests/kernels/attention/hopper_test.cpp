@@ -147,7 +147,7 @@ TEST(HopperAttention, ShortSequencesGetLessOfL2) {
 }
 
 TEST(HopperAttention, ScansAMaskOnlyWhereThatCanPay) {
-  const auto scans = [](const AttentionProblem& p) { return config_of(planned(p)).sparse; };
+  const auto scans = [](const AttentionProblem& p) { return config_of(planned(p)).skips_steps; };
   AttentionProblem p = with_mask(prefill(4096, 128), Scalar::bf16);
   EXPECT_TRUE(scans(p));
   EXPECT_FALSE(scans(with_mask(prefill(256, 128), Scalar::bf16)));

@@ -8,24 +8,24 @@ namespace foveal::cpu {
 namespace {
 
 /// How many slices each asking gets, having checked that they follow on from each other.
-std::vector<int> portions(int units, int slices_each, int workers) {
-  TaperedDealer dealer(units, slices_each, workers);
+std::vector<int> portions(int pieces, int slices_each, int workers) {
+  TaperedDealer dealer(pieces, slices_each, workers);
   std::vector<int> sizes;
   int dealt = 0;
   portable::Range slices;
-  for (int unit = dealer.take(slices); unit != units; unit = dealer.take(slices)) {
-    EXPECT_EQ(unit * slices_each + slices.begin, dealt);
+  for (int piece = dealer.take(slices); piece != pieces; piece = dealer.take(slices)) {
+    EXPECT_EQ(piece * slices_each + slices.begin, dealt);
     EXPECT_LE(slices.end, slices_each);
     dealt += sizes.emplace_back(slices.size());
   }
-  EXPECT_EQ(dealt, units * slices_each);
+  EXPECT_EQ(dealt, pieces * slices_each);
   return sizes;
 }
 
 TEST(TaperedDealer, DealsEachSliceOnce) {
-  for (const int units : {0, 1, 7, 100}) {
+  for (const int pieces : {0, 1, 7, 100}) {
     for (const int slices_each : {1, 2, 11}) {
-      for (const int workers : {1, 3, 16}) portions(units, slices_each, workers);
+      for (const int workers : {1, 3, 16}) portions(pieces, slices_each, workers);
     }
   }
 }

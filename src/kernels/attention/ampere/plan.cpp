@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "kernels/attention/ampere/config.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/registry.h"
 #include "runtime/cuda/persistent_launch.h"

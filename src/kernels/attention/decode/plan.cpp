@@ -412,17 +412,16 @@ bool list_unprefixed(const AttentionProblem& problem, const DeviceModel& device,
   return false;
 }
 
-Precedence precedence(const AttentionProblem& p) {
+bool has_thin_tiles(const AttentionProblem& p) {
   // Up to this many query rows for each KV head, a prefill tile is mostly padding. Both kernels are
   // then predicted near the memory floor, too close to rank, so decode runs whenever it can.
   constexpr int kDecodeOnlyRows = 16;
   const bool short_prompts = p.q_len > 1 && p.kv_len <= p.q_len;
-  const bool thin = std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
-  return thin ? Precedence::sole : Precedence::usual;
+  return std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
 }
 
 }  // namespace
 
-extern const AttentionKernel kDecode{offer_decode, precedence, list_unprefixed};
+extern const AttentionKernel kDecode{offer_decode, has_thin_tiles, list_unprefixed};
 
 }  // namespace foveal::planner

@@ -46,7 +46,7 @@ struct HopperAttentionConfig {
   bool paged = false;          ///< Keys are found through a table, of pages or of `beams`.
   bool ragged = false;         ///< A step can reach stored keys that are not the sequence's.
 
-  bool sparse = false;       ///< The mask is prepared, and steps that it hides are left out.
+  bool skips_steps = false;  ///< The mask is prepared, and steps that it hides are left out.
   bool merges = false;       ///< A tile can come in several parts.
   bool turns = false;        ///< Warpgroups issue their products in strict rotation.
   bool looks_ahead = false;  ///< A step tests the next one's barriers while its products run.
@@ -67,8 +67,8 @@ struct HopperAttentionConfig {
   /// Whether a job has scales of its own.
   [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const { return bytes_of(kv_dtype) == 1; }
   /// Whether V is loaded in one place and rewritten to another.
-  [[nodiscard]] FOVEAL_INLINE constexpr bool rewrites_v() const { return narrow() || widens(); }
-  [[nodiscard]] FOVEAL_INLINE constexpr bool narrow() const { return dtype == Scalar::e4m3; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool rewrites_v() const { return is_e4m3() || widens(); }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool is_e4m3() const { return dtype == Scalar::e4m3; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warpgroups() const { return row_groups * key_groups; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return 128 * (warpgroups() + 1); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_warps() const { return 4 * row_groups; }
@@ -106,7 +106,7 @@ struct HopperAttentionConfig {
   }
   /// wgmma cannot transpose 8-bit operands, so those are loaded elsewhere and transposed into this.
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape v_shape() const {
-    return {dtype, v_dim, keys, !v_transposed && !narrow()};
+    return {dtype, v_dim, keys, !v_transposed && !is_e4m3()};
   }
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape mask_shape() const {
     return {mask_stages > 0 ? mask_dtype : dtype, kWarpgroupRows, keys, false};
@@ -117,7 +117,7 @@ struct HopperAttentionConfig {
   }
   /// Whether a result waits where its queries were. For e4m3 it has the carried sum's place.
   [[nodiscard]] FOVEAL_INLINE constexpr bool stages_over_queries() const {
-    return staged_stores && !narrow();
+    return staged_stores && !is_e4m3();
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 q_slot_bytes() const {
     return greater(q_shape().bytes(), stages_over_queries() ? out_shape().bytes() : 0);
@@ -132,7 +132,7 @@ struct HopperAttentionConfig {
     return q_stages * row_groups * q_slot_bytes();
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 k_offset() const {
-    return staging_offset() + (narrow() ? row_groups * out_shape().bytes() : 0);
+    return staging_offset() + (is_e4m3() ? row_groups * out_shape().bytes() : 0);
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 loaded_k_offset() const {
     return k_offset() + (widens() ? kv_stages * k_shape().bytes() : 0);
@@ -183,7 +183,7 @@ struct HopperAttentionParams {
   i32 box_keys = 0;  ///< If paged: how many keys always lie together.
   i32 k_shift = 0;   ///< If gathered: their gather_shift().
   i32 v_shift = 0;
-  i32 snake_rounds = 0;  ///< Units after so many rounds are dealt on demand.
+  i32 snake_rounds = 0;  ///< Pieces after so many rounds are dealt on demand.
   float unit = 0;        ///< From a score, as the rule leaves it, to powers of two.
   const AttentionWork* divided = nullptr;  ///< If mixed: in place of `tiling` and `partition`.
   u64 counter_tag = 0;

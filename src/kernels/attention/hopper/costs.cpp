@@ -28,17 +28,18 @@ double soft_max(double a, double b, double c = 0) {
 double products(const Config& c) {
   constexpr int kNarrowestValues = 48;
   return c.own_keys() * (c.head_dim + std::max(c.v_dim, kNarrowestValues)) /
-         (c.narrow() ? 64.0 : 32.0);
+         (c.is_e4m3() ? 64.0 : 32.0);
 }
 
 /// One warpgroup's softmax. What the options add is an estimate.
 double softmax(const Rates& k, const Config& c) {
   constexpr double kMaskPerStep = 70;
-  const double mask = c.mask_dtype == Scalar::none || c.sparse ? 0
-                      : c.mask_stages == 0                     ? 14
-                      : c.mask_dtype == Scalar::boolean        ? 4.5
-                                                               : 2;
-  return c.own_keys() * (k.softmax_per_key + (c.scores.softcap ? 4 : 0) + (c.scores.alibi ? 1.5 : 0) + mask) +
+  const double mask = c.mask_dtype == Scalar::none || c.skips_steps ? 0
+                      : c.mask_stages == 0                          ? 14
+                      : c.mask_dtype == Scalar::boolean             ? 4.5
+                                                                    : 2;
+  return c.own_keys() *
+             (k.softmax_per_key + (c.scores.softcap ? 4 : 0) + (c.scores.alibi ? 1.5 : 0) + mask) +
          k.softmax_per_step + (mask > 0 ? kMaskPerStep : 0);
 }
 
@@ -111,7 +112,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const double part_share =
       tiles == 1 || waves >= 2 ? std::pow(tiles, is_causal_prompt(p) ? -2 : -1) : 0;
   // All of a tile's warpgroups run each step that a prepared mask admits to any of them.
-  const double waste = c.sparse ? 1 + k.sparse_row_group * (c.row_groups - 1) : 1;
+  const double waste = c.skips_steps ? 1 + k.sparse_row_group * (c.row_groups - 1) : 1;
   const auto mean_step = [&](double slowdown, double least) {
     return waste * std::lerp(soft_max(step(k, c, c.warpgroups_on_sm(), slowdown), least),
                              soft_max(step(k, c, part_groups * c.blocks, slowdown), least),
@@ -136,7 +137,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
           .lone_step_us = mean_step(k.idle_tensor_slowdown,
                                     std::max(k.lone_load_share * boxes, gathers(k, p, c))) *
                           us,
-          .steps_vary = c.sparse || (part_groups < c.warpgroups() && tiles > 1)};
+          .steps_vary = c.skips_steps || (part_groups < c.warpgroups() && tiles > 1)};
 }
 
 }  // namespace foveal::planner::prefill

@@ -134,13 +134,13 @@ Config features_of(const AttentionProblem& p) {
   c.kv_dtype = p.k.dtype;
   c.out_dtype = p.out.dtype;
   c.mask_dtype = p.mask.dtype;
-  c.head_dim = round_up(p.head_dim, c.narrow() ? 32 : 16);
-  c.v_dim = round_up(p.v_dim, c.narrow() ? 16 : 8);
+  c.head_dim = round_up(p.head_dim, c.is_e4m3() ? 32 : 16);
+  c.v_dim = round_up(p.v_dim, c.is_e4m3() ? 16 : 8);
   c.mask_stages = p.mask && steps_are_aligned(p) && loads_by_rows(p.mask) ? 2 : 0;
   c.q_transposed = !loads_by_rows(p.q);
   c.k_transposed = p.kv_len > 0 && !loads_by_rows(p.k);
   c.v_transposed = p.kv_len > 0 && !loads_by_rows(p.v);
-  c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.narrow() ? 16 : 8);
+  c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.is_e4m3() ? 16 : 8);
   c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
   c.drafts = p.draft_mask ? 1 : 0;
   c.paged = has_table(p);
@@ -151,7 +151,7 @@ Config features_of(const AttentionProblem& p) {
   c.scores = portable::score_features(p, !c.step_units() && !(c.scaled() && p.mask));
   c.ragged = !c.gathered && (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
   c.uniform = p.uniform() && !c.ragged && !c.gathered;
-  c.sparse = static_cast<bool>(p.mask_blocks);
+  c.skips_steps = static_cast<bool>(p.mask_blocks);
   return c;
 }
 

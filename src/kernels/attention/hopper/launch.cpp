@@ -103,7 +103,7 @@ Params params_of(const Config& config, const AttentionProblem& p, const Attentio
   // A section of known lengths comes longest first, and for two rounds a snake deals those as
   // well as any.
   const int section = choice.tiling.width.value * choice.tiling.blocks.value;
-  const bool sorted = p.uniform() && !config.sparse &&
+  const bool sorted = p.uniform() && !config.skips_steps &&
                       section >= std::min(2 * choice.partition.workers, choice.tiling.count);
   params.snake_rounds = !choice.dealt_on_demand ? INT32_MAX : sorted ? 2 : 1;
   params.unit = portable::kLog2E *
@@ -148,7 +148,7 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
   Config config = offered;
   config.merges = choice.slots() > 0;
   const AttentionProblem repacked = cuda::add_copies(problem, choice.copies, plan);
-  if (config.sparse && !problem.mask_blocks) cuda::add_mask_scan(repacked, plan);
+  if (config.skips_steps && !problem.mask_blocks) cuda::add_mask_scan(repacked, plan);
 
   const std::size_t warps = config.row_warps();
   const bool counts = config.merges || choice.dealt_on_demand;

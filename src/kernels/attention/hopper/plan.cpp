@@ -128,12 +128,12 @@ class Builds {
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
-    const bool uneven = p_.right != portable::kOpen || c.sparse || c.narrow();
+    const bool uneven = p_.right != portable::kOpen || c.skips_steps || c.is_e4m3();
     c.looks_ahead = softmax_bound && c.warpgroups() >= 3;
     c.turns = c.warpgroups() > 1 && !(c.looks_ahead && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
-    if (key_groups > 1 && (p_.mask || c.narrow() || c.own_keys() % 64 != 0)) return {};
-    if (row_groups == 4 && c.narrow()) return {};  // Its carry would spill.
+    if (key_groups > 1 && (p_.mask || c.is_e4m3() || c.own_keys() % 64 != 0)) return {};
+    if (row_groups == 4 && c.is_e4m3()) return {};  // Its carry would spill.
     c.q_in_registers = !c.q_transposed;
     c.q_in_registers = c.q_in_registers && fits_registers(c);
     if (!fits_registers(c) || !fit_stages(c, p_.kv_len, search_.device)) return {};
@@ -145,11 +145,11 @@ class Builds {
     const int widest = widest_step(row_groups, most);
     if (widest < (row_groups >= 3 ? 64 : 32)) return;
     std::vector<int> widths;
-    if (!features_.sparse || widest <= 64) widths.push_back(widest);
+    if (!features_.skips_steps || widest <= 64) widths.push_back(widest);
     // Only steps of whole 64s line up with a causal tile's edge, and a prepared mask's blocks.
     if (widest > 64) widths.push_back(widest / 64 * 64);
     // A length that changes with each request must not lead to a new kernel each time.
-    if (!features_.sparse && p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 &&
+    if (!features_.skips_steps && p_.uniform() && p_.right == portable::kOpen && p_.kv_len > 0 &&
         p_.kv_len <= kMostFittedKeys) {
       const int steps = ceil_div(p_.kv_len, widest_step(row_groups, kWidestStep));
       widths.push_back(std::max(round_up(ceil_div(p_.kv_len, steps), key_multiple()), 32));
@@ -208,7 +208,7 @@ class Builds {
     const int waves = build.tiling.count / build.summary.workers;
     if (c->blocks > 1) return search_.offer(build, Schedule::data_parallel);
     const bool only_whole = search_.options.schedule == Schedule::automatic &&
-                            (((c->sparse || prefill::is_causal_prompt(p_)) && waves >= 2) ||
+                            (((c->skips_steps || prefill::is_causal_prompt(p_)) && waves >= 2) ||
                              (packed_alone && waves >= 8));
     search_.offer(build, only_whole ? Schedule::data_parallel : Schedule::automatic);
   }
@@ -218,7 +218,7 @@ class Builds {
   static constexpr int kMostDealtOnDemand = 1 << 22;
 
   [[nodiscard]] int key_multiple() const {
-    return features_.narrow() || features_.gathered ? 32 : 16;
+    return features_.is_e4m3() || features_.gathered ? 32 : 16;
   }
 
   [[nodiscard]] int widest_step(int row_groups, int most) const {

@@ -168,6 +168,6 @@ bool list_mixed(const AttentionProblem& problem, const DeviceModel& device,
 }  // namespace
 
 extern const AttentionKernel kMixedAttention{
-    offer_mixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }, list_mixed};
+    offer_mixed, [](const AttentionProblem& /*p*/) { return true; }, list_mixed};
 
 }  // namespace foveal::planner

@@ -113,6 +113,6 @@ bool list_prefixed(const AttentionProblem& p, const DeviceModel& device,
 }  // namespace
 
 extern const AttentionKernel kPrefixedAttention{
-    offer_prefixed, [](const AttentionProblem& /*p*/) { return Precedence::sole; }, list_prefixed};
+    offer_prefixed, [](const AttentionProblem& /*p*/) { return true; }, list_prefixed};
 
 }  // namespace foveal::planner

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "kernels/copy/cuda/launch.h"
+#include "kernels/matmul/ampere/config.h"
 #include "kernels/registry.h"
 #include "runtime/cuda/persistent_launch.h"
 #include "schedule/repack.h"

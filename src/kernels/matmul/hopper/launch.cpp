@@ -82,7 +82,7 @@ void plan_loads(Params& params, const Config& config) {
 
   // Evicting the operands first keeps the parts in L2 until they are merged.
   const bool one_wave_of_parts =
-      partition.splits.value > 1 && partition.units() <= partition.workers;
+      partition.splits.value > 1 && partition.pieces() <= partition.workers;
   params.a.is_streamed = one_wave_of_parts || column_blocks(tiling) == 1 ? 1 : 0;
   params.b.is_streamed = one_wave_of_parts || tiling.row_blocks == 1 ? 1 : 0;
 }
@@ -135,7 +135,7 @@ void add_launches(const Config& offered, const MatmulProblem& problem, const Mat
 
   Params planned{
       .tiling = choice.tiling, .partition = choice.partition, .counter_tag = cuda::counter_tag()};
-  if (!config.persistent) planned.partition.workers = choice.partition.units();
+  if (!config.persistent) planned.partition.workers = choice.partition.pieces();
   if (config.cluster() > 1) number_clusters(planned, config);
   plan_loads(planned, config);
   const std::size_t slots = plan.reserve(kQuadBytes * config.slot_quads() * choice.slots());

@@ -1,7 +1,7 @@
 // Which query and head each row of an attention tile is.
 #pragma once
 
-#include "tile/sm80/config.h"
+#include "kernels/attention/ampere/config.h"
 #include "tile/sm80/fragment.h"
 
 namespace foveal::cuda {

@@ -1,8 +1,8 @@
 // Walks an item's steps. With a prepared mask, it passes over those that admit no key.
 #pragma once
 
+#include "kernels/attention/ampere/config.h"
 #include "ops/attention/mask_blocks.h"
-#include "tile/sm80/config.h"
 #include "tile/sm80/fragment.h"
 
 namespace foveal::cuda {

@@ -20,7 +20,7 @@ class Carry {
 
   /// How many of `steps` will be left at the next carry. The README has the error.
   [[nodiscard]] FOVEAL_INLINE int due_at(int steps) const {
-    return kConfig.narrow() ? greater(steps - (count_ < 2 ? 2048 : 4096) / kConfig.keys, 0) : 0;
+    return kConfig.is_e4m3() ? greater(steps - (count_ < 2 ? 2048 : 4096) / kConfig.keys, 0) : 0;
   }
 
   /// It moves more than the accumulator has, so that a sum which goes on as before passes through
@@ -51,7 +51,7 @@ class Carry {
 
   /// Makes `o` the whole sum.
   FOVEAL_INLINE void give_back(Values& o, const OnlineSoftmax& softmax, float unit) const {
-    if (!kConfig.narrow() || count_ == 0) return;
+    if (!kConfig.is_e4m3() || count_ == 0) return;
     const float worth[2] = {worth_of(0, softmax, unit), worth_of(1, softmax, unit)};
 #pragma unroll
     for (int i = 0; i < o.kSize; i += 8) {

@@ -131,7 +131,7 @@ class Consumer {
       if (store_pending_) release_staging();
       store_pending_ = false;
       if (steps_left_ == 0) break;
-      if (kConfig.narrow() && steps_left_ == carry_at) {
+      if (kConfig.is_e4m3() && steps_left_ == carry_at) {
         carry_.take(o_, softmax_, unit_);
         carry_at = carry_.due_at(steps_left_);
       }
@@ -143,7 +143,7 @@ class Consumer {
 
   FOVEAL_INLINE void weigh_unusual_step(const Job& job, bool hopeful) {
     if (scores_.hides(step_)) scores_.hide(s_, job, step_);
-    if constexpr (!kConfig.narrow()) {
+    if constexpr (!kConfig.is_e4m3()) {
       if (hopeful && softmax_.try_guessing(p_, s_, end_key_ - step_.key, unit_)) return;
     }
     float factor[2];
@@ -228,7 +228,7 @@ class Consumer {
       take_turn();
       pass_turn();
       keys_.wait_filled();
-      scores_.skip(kConfig.sparse ? rings_.note(keys_.stage) : step_);
+      scores_.skip(kConfig.skips_steps ? rings_.note(keys_.stage) : step_);
       release(keys_);
       values_.wait_filled();
       release(values_);
@@ -303,7 +303,7 @@ class Consumer {
   }
 
   FOVEAL_INLINE void await_scores() {
-    if constexpr (kConfig.sparse) {
+    if constexpr (kConfig.skips_steps) {
       step_.key = warp_uniform(rings_.note(keys_.stage).key);
       step_.masked = __any_sync(kFullWarp, rings_.note(keys_.stage).masked);
     }

@@ -13,7 +13,7 @@ class Dealer {
   FOVEAL_INLINE Dealer(const Params& params, const Partition& partition, int worker)
       : params_(params), partition_(partition), snake_(worker, partition.workers) {}
 
-  /// Whether the next unit comes from the counter.
+  /// Whether the next piece comes from the counter.
   FOVEAL_INLINE bool draws() const { return round_ >= params_.snake_rounds; }
 
   FOVEAL_INLINE i32 operator()() {
@@ -26,8 +26,8 @@ class Dealer {
     if (lane_index() == 0) {
       const Counter counter(params_.counters, params_.counter_tag);
       if (late_round == 0) counter.start();
-      // One draw follows each unit, from the snake's last round on.
-      ticket = counter.draw(partition.units() - dealt + partition.workers);
+      // One draw follows each piece, from the snake's last round on.
+      ticket = counter.draw(partition.pieces() - dealt + partition.workers);
     }
     return dealt + warp_uniform(ticket);
   }
@@ -80,7 +80,7 @@ FOVEAL_INLINE void describe_tile(const Params& params, const AttentionTile& tile
 
 template <Config kConfig>
 FOVEAL_INLINE int steps_to_run(const Params& params, Job& job) {
-  if constexpr (kConfig.sparse) {
+  if constexpr (kConfig.skips_steps) {
     int steps = 0;
 #pragma unroll 1
     for (int word = 0; 32 * word < job.item.steps.size(); ++word) {
@@ -102,7 +102,7 @@ FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, in
   const Range seen = keys_seen_by_any(params.problem, job.sequence, first, queries.end - 1);
   const Range open = keys_seen_by_all(params.problem, job.sequence, first, queries.end - 1);
   const i32 top_key = job.top_key + group / kConfig.row_groups * kConfig.own_keys();
-  int idle = kConfig.sparse ? 0 : greater(top_key + kConfig.keys - seen.end, 0) / kConfig.keys;
+  int idle = kConfig.skips_steps ? 0 : greater(top_key + kConfig.keys - seen.end, 0) / kConfig.keys;
   if (queries.size() == 0 || seen.size() == 0 || idle > steps) idle = steps;
   return {steps,
           idle,
@@ -208,7 +208,7 @@ template <Config kConfig>
 FOVEAL_INLINE void dispatch(const Params& params, const Rings<kConfig>& rings) {
   // If it takes no reading of memory, the first job is found while the last kernel still runs.
   const bool uniform = kConfig.uniform || params.problem.uniform();
-  if (kConfig.sparse || kConfig.scaled() || !uniform) wait_for_inputs<kConfig>();
+  if (kConfig.skips_steps || kConfig.scaled() || !uniform) wait_for_inputs<kConfig>();
   auto jobs = rings.jobs();
   if constexpr (kConfig.mixed == 0) {
     post_jobs(params, rings, params.tiling, params.partition, jobs);

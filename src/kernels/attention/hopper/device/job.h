@@ -46,9 +46,9 @@ struct Job {
   StepBits step_bits[kKeptBits];
 };
 
-/// Time enough to draw a unit, work out its job and fetch its first keys: about 5,000 clocks.
+/// Time enough to draw a piece, work out its job and fetch its first keys: about 5,000 clocks.
 template <Config kConfig>
-inline constexpr int kNoticeSteps = (kConfig.sparse ? 1024 : 320) / kConfig.keys + 1;
+inline constexpr int kNoticeSteps = (kConfig.skips_steps ? 1024 : 320) / kConfig.keys + 1;
 
 /// What the loader knows of one stage of K.
 struct StepNote {

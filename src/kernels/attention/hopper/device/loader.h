@@ -10,8 +10,8 @@ template <Config kConfig>
 class StepWalk {
  public:
   FOVEAL_INLINE StepNote next(const Params& params, const Job& job) {
-    return kConfig.sparse ? next_admitted(params, job)
-                          : StepNote{job.top_key - passed_++ * kConfig.keys, false, true};
+    return kConfig.skips_steps ? next_admitted(params, job)
+                               : StepNote{job.top_key - passed_++ * kConfig.keys, false, true};
   }
 
  private:
@@ -164,11 +164,10 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       } else {
         const KeySlot box = kConfig.paged ? find_box<kConfig>(params, table, job, step) : KeySlot{};
         await_key_room();
-        load_stage<kConfig, kConfig.k_transposed>(params, params.k, job, step.key, box,
-                                                  rings.loaded_k(stage), keys.filled(), [&] {
-                                                    if constexpr (kConfig.sparse || kConfig.paged)
-                                                      rings.note(stage) = step;
-                                                  });
+        load_stage<kConfig, kConfig.k_transposed>(
+            params, params.k, job, step.key, box, rings.loaded_k(stage), keys.filled(), [&] {
+              if constexpr (kConfig.skips_steps || kConfig.paged) rings.note(stage) = step;
+            });
         load_mask_and_await_value_room();
         load_stage<kConfig, kConfig.v_transposed>(
             params, params.v, job, step.key, box, rings.loaded_v(stage), values.filled(), [&] {

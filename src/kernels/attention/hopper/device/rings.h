@@ -18,7 +18,8 @@ class Rings {
   using MaskRing = Pipeline<greater(kConfig.mask_stages, 1)>;
 
   /// Whether V passes through values.h on its way from the loader to the warpgroups.
-  static constexpr bool kPreparesValues = (kConfig.ragged || kConfig.narrow()) && !kConfig.gathered;
+  static constexpr bool kPreparesValues =
+      (kConfig.ragged || kConfig.is_e4m3()) && !kConfig.gathered;
 
   FOVEAL_INLINE Rings() : base_(address_in_shared(prefill_memory)) {}
 
@@ -99,8 +100,8 @@ class Rings {
   /// What a result passes through. `q_stage` held its job's queries.
   FOVEAL_INLINE auto staging(int row_group, u32 q_stage) const {
     using Tile = SharedTile<kConfig.out_shape()>;
-    return kConfig.narrow() ? Tile{base_ + kConfig.staging_offset()}[row_group]
-                            : Tile{q(row_group, q_stage).address};
+    return kConfig.is_e4m3() ? Tile{base_ + kConfig.staging_offset()}[row_group]
+                             : Tile{q(row_group, q_stage).address};
   }
   FOVEAL_INLINE auto k(u32 stage) const {
     return SharedTile<kConfig.k_shape()>{base_ + kConfig.k_offset()}[stage];

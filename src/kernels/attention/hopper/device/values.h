@@ -79,7 +79,7 @@ FOVEAL_INLINE void prepare_values(const Rings<kConfig>& rings, int warp) {
           clear_outside(rings, rings.loaded_v(loaded.stage), valid, warp);
         }
       }
-      if constexpr (kConfig.narrow()) {
+      if constexpr (kConfig.is_e4m3()) {
         ready.wait_emptied();
         transpose_bytes(rings.loaded_v(loaded.stage), rings.v(ready.stage), warp);
       }
@@ -87,7 +87,7 @@ FOVEAL_INLINE void prepare_values(const Rings<kConfig>& rings, int warp) {
       __syncwarp();
       if (elect_one()) {
         ready.filled().arrive();
-        if constexpr (kConfig.narrow()) loaded.emptied().arrive();
+        if constexpr (kConfig.is_e4m3()) loaded.emptied().arrive();
       }
     }
   });

@@ -4,6 +4,7 @@
 // of A and B; a step has one barrier, after which the stage of the step before is refilled.
 #pragma once
 
+#include "kernels/matmul/ampere/config.h"
 #include "ops/matmul/epilogue.h"
 #include "tile/sm80/staged_rows.h"
 #include "tile/sm80/warp_product.h"

@@ -76,7 +76,7 @@ class BlockWork {
       // Neighbours get the same part of neighbouring tiles, so that they fetch the same boxes.
       auto deal = [&] {
         const i32 turn = dealer_();
-        if (partition_.splits.value == 1 || turn >= partition_.units()) return turn;
+        if (partition_.splits.value == 1 || turn >= partition_.pieces()) return turn;
         const Divisor tiles = tiles_.run_length();
         return tiles.remainder(turn) * partition_.splits.value + tiles.quotient(turn);
       };

@@ -1,0 +1,43 @@
+#include "tile/contract.h"
+
+#include <gtest/gtest.h>
+
+#include "tile/sm80/warp.h"
+
+namespace foveal::portable {
+namespace {
+
+/// Whether every element of the block lies in exactly one register, and every row in kRowLanes
+/// lanes, so that a reduction over those lanes sees the whole row.
+template <FragmentLayout Layout>
+constexpr bool holds_each_element_once() {
+  bool held[Layout::kRows][Layout::kColumns] = {};
+  i32 lanes_of_row[Layout::kRows] = {};
+  for (i32 lane = 0; lane < Layout::kLanes; ++lane) {
+    bool has_row[Layout::kRows] = {};
+    for (i32 index = 0; index < Layout::kRegisters; ++index) {
+      const i32 row = Layout::row(lane, index);
+      bool& element = held[row][Layout::column(lane, index)];
+      if (element) return false;
+      lanes_of_row[row] += has_row[row] ? 0 : 1;
+      element = has_row[row] = true;
+    }
+  }
+  for (const i32 lanes : lanes_of_row) {
+    if (lanes != Layout::kRowLanes) return false;
+  }
+  return true;
+}
+
+/// Two lanes hold one element, and none holds another.
+struct Overlapping : Warp {
+  static constexpr i32 column(i32 lane, i32 index) { return lane % kRowLanes + index % 2; }
+};
+
+TEST(FragmentLayout, AWarpHoldsEachElementOnce) {
+  EXPECT_TRUE(holds_each_element_once<Warp>());
+  EXPECT_FALSE(holds_each_element_once<Overlapping>());
+}
+
+}  // namespace
+}  // namespace foveal::portable
