@@ -107,7 +107,9 @@ typedef struct {
   int64_t compute_units;
 } FovealPlanOptions;
 
-/* Waits for the work queued on `stream`. */
+/* Fails if work that has ended on a GPU met a bad index. It does not wait. */
+FovealStatus foveal_check_faults(DLDevice device, void* stream, FovealMessage* message);
+/* Waits for the work queued on `stream`, and then does the same. */
 FovealStatus foveal_synchronize(DLDevice device, void* stream, FovealMessage* message);
 
 /* ---- Attention ---- */
@@ -119,6 +121,9 @@ typedef struct {
   const DLTensor *mask, *mask_blocks, *alibi, *sinks, *q_offset;
   const DLTensor *cu_seqlens_q, *cu_seqlens_k, *kv_lens, *kv_starts, *page_table, *beam_table;
   const DLTensor *q_scale, *k_scale, *v_scale;
+  const DLTensor* draft_mask;
+  /* If not 0, packed tokens that belong to no sequence get zeros, and an LSE of -inf. */
+  int64_t clear_unowned_out, clear_unowned_lse;
 } FovealAttentionArgs;
 
 typedef struct {
@@ -129,6 +134,7 @@ typedef struct {
   FovealOptionalInt window_left, window_right, q_offset, max_seqlen_q, max_seqlen_k;
   int64_t batch_invariant;
   const FovealPlanOptions* plan;
+  FovealOptionalInt chunk, shared_prefix;
 } FovealAttentionOptions;
 
 /* Plans, remembering recent plans, and runs. */

@@ -133,6 +133,9 @@ AttentionArgs to_cpp(const FovealAttentionArgs* given) {
   VIEW(mask), VIEW(mask_blocks), VIEW(alibi), VIEW(sinks), VIEW(q_offset);
   VIEW(cu_seqlens_q), VIEW(cu_seqlens_k), VIEW(kv_lens), VIEW(kv_starts);
   VIEW(page_table), VIEW(beam_table), VIEW(q_scale), VIEW(k_scale), VIEW(v_scale);
+  VIEW(draft_mask);
+  result.clear_unowned_out = c.clear_unowned_out != 0;
+  result.clear_unowned_lse = c.clear_unowned_lse != 0;
   return result;
 }
 
@@ -144,6 +147,7 @@ AttentionOptions to_cpp(const FovealAttentionOptions* given) {
   result.window = {optional("window_left", c.window_left),
                    optional("window_right", c.window_right)};
   OPTION(scale), OPTION(softcap), OPTION(q_offset), OPTION(max_seqlen_q), OPTION(max_seqlen_k);
+  OPTION(chunk), OPTION(shared_prefix);
   result.batch_invariant = c.batch_invariant != 0;
   result.plan = to_plan(c.plan);
   return result;

@@ -59,6 +59,10 @@ void create(Handle** plan, const Args* args, const Options* options) {
 
 const char* foveal_version() { return FOVEAL_VERSION; }
 
+FovealStatus foveal_check_faults(DLDevice device, void* stream, FovealMessage* message) {
+  return as_status("check_faults", message, [&] { check_faults(to_device(device), stream); });
+}
+
 FovealStatus foveal_synchronize(DLDevice device, void* stream, FovealMessage* message) {
   return as_status("synchronize", message, [&] { synchronize(to_device(device), stream); });
 }

@@ -20,7 +20,8 @@ include(GNUInstallDirs)
 install(TARGETS foveal_c EXPORT foveal LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES include/foveal.h DESTINATION include)
 # Its paths are relative, because `cmake --install --prefix` may choose another place.
-file(RELATIVE_PATH prefix_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH headers_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_PREFIX}/include)
 configure_file(bindings/c/foveal.pc.in foveal.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/foveal.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

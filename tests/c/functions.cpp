@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <limits>
 
 #include "foveal/attention.h"
 #include "foveal/matmul.h"
@@ -29,8 +30,8 @@ static_assert(FOVEAL_SYCL == static_cast<int>(BackendKind::sycl));
 // Compiled programs depend on these. A struct may grow past them, and nothing in it may move.
 static_assert(offsetof(FovealContext, workspace_bytes) == 24);
 static_assert(offsetof(FovealPlanOptions, compute_units) == 64);
-static_assert(offsetof(FovealAttentionArgs, v_scale) == 152);
-static_assert(offsetof(FovealAttentionOptions, plan) == 144);
+static_assert(offsetof(FovealAttentionArgs, clear_unowned_lse) == 176);
+static_assert(offsetof(FovealAttentionOptions, shared_prefix) == 168);
 static_assert(offsetof(FovealMatmulArgs, bias) == 40);
 static_assert(offsetof(FovealMatmulOptions, plan) == 40);
 static_assert(offsetof(FovealRope, interleaved) == 72);
@@ -46,7 +47,9 @@ class CApi : public ::testing::Test {
  protected:
   DLTensor* tensor(const TensorView& given) {
     TensorView& view = views_.emplace_back(given);
-    const auto code = view.dtype == DType::f32 ? kDLFloat : kDLInt;
+    const auto code = view.dtype == DType::f32       ? kDLFloat
+                      : view.dtype == DType::boolean ? kDLBool
+                                                     : kDLInt;
     const auto bits = static_cast<std::uint8_t>(8 * size_of(view.dtype));
     return &tensors_.emplace_back(DLTensor{view.data,
                                            {kDLCPU, 0},
@@ -113,6 +116,40 @@ TEST_F(CApi, AttentionAndItsPlanGiveTheCppResults) {
   context.workspace_bytes = 1;
   EXPECT_EQ(foveal_attention_plan_run(plan, &args, &context, nullptr), FOVEAL_INVALID_ARGUMENT);
   foveal_attention_plan_destroy(plan);
+}
+
+TEST_F(CApi, ChunksAndDraftsGiveTheCppResults) {
+  std::vector<char> tree(2 * 5 * 5);
+  for (char& admits : tree) admits = static_cast<char>(arrays.between(0, 1));
+  args.draft_mask = tensor(cpp.draft_mask = arrays.of(DType::boolean, {2, 5, 5}, tree));
+  options.chunk = {1, 16};
+  attention(cpp, {.layout = Layout::bhsd, .chunk = 16});
+  expect_ok(foveal_attention(&args, &options, nullptr, &message));
+  EXPECT_EQ(numbers(actual), numbers(cpp.out));
+  expect_ok(foveal_check_faults({kDLCPU, 0}, nullptr, &message));
+  options.shared_prefix = {1, -1};
+  expect_refused("shared_prefix");
+}
+
+TEST_F(CApi, TokensOfNoSequenceAreClearedOnRequest) {
+  const DLTensor* packed = tensor(arrays.normal({3, 1, 8}));
+  const DLTensor* bounds = tensor(arrays.indices({0, 2}));
+  const TensorView lse = arrays.normal({1, 3});
+  args = {.size = sizeof args,
+          .q = packed,
+          .k = packed,
+          .v = packed,
+          .out = tensor(actual = arrays.normal({3, 1, 8})),
+          .lse = tensor(lse),
+          .cu_seqlens_q = bounds,
+          .cu_seqlens_k = bounds,
+          .clear_unowned_lse = 1};
+  expect_ok(foveal_attention(&args, nullptr, nullptr, &message));
+  EXPECT_EQ(numbers(lse).back(), -std::numeric_limits<float>::infinity());
+  EXPECT_NE(numbers(actual).back(), 0);
+  args.clear_unowned_out = 1;
+  expect_ok(foveal_attention(&args, nullptr, nullptr, &message));
+  EXPECT_EQ(numbers(actual).back(), 0);
 }
 
 TEST_F(CApi, AByteOffsetAndNullStridesAreRead) {

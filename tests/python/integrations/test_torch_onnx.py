@@ -118,6 +118,10 @@ FUNCTIONS = {
     "offsets": attend(causal=True, q_offset=lengths),
     "lengths": attend(causal=True, kv_lens=lengths),
     "starts": attend(causal=True, kv_starts=lengths, alibi=SLOPES),
+    "chunks": attend(chunk=2),
+    "draft": attend(
+        draft_mask=lambda q, k, n: q[:, :, None, 0, 0] > q[:, None, :, 0, 1], q_offset=0
+    ),
     "garbage": with_garbage,
     "mask": attend(mask=kept),
     "prepared mask": attend(mask=lambda *x: foveal.prepare_mask(kept(*x))),

@@ -41,14 +41,8 @@ def run(*command, cwd, **variables):
 def install_and_run(location, folder):
     """Attention, a fused ONNX model on the install's operator, and the vLLM plug-in's import."""
     run(sys.executable, "-m", "venv", "env", cwd=folder)
-    run(
-        "env/bin/pip",
-        "install",
-        "--quiet",
-        "--no-compile",
-        f"foveal[onnx] @ {location}",
-        cwd=folder,
-    )
+    for requirement in location, "foveal[onnx]":
+        run("env/bin/pip", "install", "--quiet", "--no-compile", requirement, cwd=folder)
     run("env/bin/foveal", "demo", "--device", "cpu", cwd=folder)
     run("env/bin/python", "-c", CHECK, cwd=folder)
     onnx.save(onnx.parser.parse_model(MODEL), folder / "model.onnx")

@@ -54,6 +54,7 @@ def _attention(
     k: Tensor,
     v: Tensor,
     mask: Tensor | None,
+    draft_mask: Tensor | None,
     alibi: Tensor | None,
     sinks: Tensor | None,
     q_offsets: Tensor | None,
@@ -110,6 +111,14 @@ def _attention(
     if chunk is not None:
         first = positions - positions % chunk
         rules += [keys >= first, keys < first + chunk]
+    if draft_mask is not None:
+        node = (
+            keys
+            - (length - q.shape[2])
+            + q.new_zeros((q.shape[0], 1, q.shape[2], 1), dtype=torch.long)
+        )
+        in_draft = (node >= 0) & (node < q.shape[2])
+        rules.append(~in_draft | draft_mask[:, None].gather(3, torch.where(in_draft, node, 0)))
     fits_sdpa = (
         softcap is None and sinks is None and not return_lse and (scale is None or scale > 0)
     )
@@ -132,7 +141,9 @@ def _attention(
         out = _sdpa(q, k, v, bias, flag, scale)
     else:
         out, lse = _spelled_out(q, k, v, bias, scale, softcap, sinks, return_lse)
-    if bias is not None and (not square or mask is not None):  # A row may have no key.
+    if bias is not None and (
+        not square or mask is not None or draft_mask is not None
+    ):  # A row may have no key.
         out = torch.where((bias != -math.inf).any(-1, keepdim=True), out, 0)
     return out.transpose(1, 2) if layout == "bshd" else out, lse
 
