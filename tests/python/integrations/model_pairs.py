@@ -5,6 +5,7 @@ import transformers
 
 import foveal.integrations.transformers  # noqa: F401
 
+IS_OLDEST = transformers.__version__.startswith("5.17.")
 VOCABULARY = 61
 TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}

@@ -12,6 +12,7 @@ from foveal.integrations import HandBackWarning
 from foveal.integrations.transformers import BeamCache
 from integrations.model_pairs import (
     CONFIGS,
+    IS_OLDEST,
     PADDING,
     assert_close,
     assert_same_generation,
@@ -68,6 +69,8 @@ def test_position_bias_and_cross_attention(tables, padding, device, calls):
 @pytest.mark.parametrize("cache", ["dynamic", "static", "beam"])
 @pytest.mark.parametrize("padding", ["none", "left", "holes"])
 def test_chunks_need_no_dense_mask(padding, cache, device, calls):
+    if cache == "static" and IS_OLDEST:
+        pytest.skip("this release cannot generate from Llama 4 with a static cache")
     assert_same_generation(
         *pair_of("llama4_text"), batch(padding), chosen_cache(cache), num_beams=2
     )
@@ -167,6 +170,22 @@ def test_compiled_whole(kind, static, calls):
         assert_close(ours(**inputs).logits[:, -1], eager(**inputs).logits[:, -1])
     assert len(calls) == (12 if static else 2)
     assert all(call["mask"].shape[2] == 1 for call in calls if "mask" in call)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("gradient", [False, True])
+def test_layers_compiled_one_by_one(gradient, calls):
+    """The mask is then made outside the graphs, and passed into them."""
+    eager, ours = pair_of("mistral")
+    for layer in ours.model.layers:
+        layer.compile(fullgraph=True, backend="aot_eager")
+    warnings.filterwarnings("ignore", ".*a gradient is needed")
+    for padding in ("left", "right", "holes"):
+        inputs = batch(padding) | {"use_cache": False}
+        real = inputs["attention_mask"].bool()
+        with torch.set_grad_enabled(gradient):
+            assert_close(ours(**inputs).logits[real], eager(**inputs).logits[real])
+    assert len(calls) == (0 if gradient else 6)
 
 
 def test_beam_cache_serves_other_attention_too():

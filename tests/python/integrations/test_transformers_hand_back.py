@@ -107,7 +107,7 @@ def test_a_first_token_in_a_static_cache():
 @pytest.mark.parametrize("kind", ["deberta-v2", "bloom", "mamba"])
 def test_a_model_that_never_calls_foveal_says_so(kind):
     config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind])
-    with pytest.raises(HandBackWarning, match=f"no layer of {kind} uses"):
+    with pytest.raises(HandBackWarning, match=r"no layer of \w+Model uses"):
         transformers.AutoModel.from_config(config, attn_implementation="foveal")
     inputs = batch("left")
     with pytest.warns(HandBackWarning):

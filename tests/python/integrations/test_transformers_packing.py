@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from foveal.integrations import HandBackWarning
-from integrations.model_pairs import VOCABULARY, assert_close, pair_of
+from integrations.model_pairs import IS_OLDEST, VOCABULARY, assert_close, pair_of
 
 LENGTHS = (6, 5)
 
@@ -38,6 +38,8 @@ def packed(eager):
 def test_documents(kind, options, device, calls):
     if kind == "gpt_oss" and "cu_seq_lens_q" in options:
         pytest.skip("this model makes its mask without the positions")
+    if kind == "llama4_text" and "use_cache" in options and IS_OLDEST:
+        pytest.skip("in this release's own mask, chunks count from the start of the row")
     eager, ours = pair_of(kind)
     inputs, alone = packed(eager)
     assert_close(ours(**inputs | options).logits, alone)
@@ -85,6 +87,16 @@ def test_bad_bounds(change, message):
     eager, ours = pair_of("llama")
     with pytest.raises((TypeError, ValueError), match=message):
         ours(**packed(eager)[0] | change)
+
+
+def test_sparse_attention_chooses_within_each_document():
+    eager, ours = pair_of("deepseek_v32")
+    inputs, alone = packed(eager)
+    if IS_OLDEST:
+        refusal = pytest.raises(ValueError, match="chose its indices across the documents")
+        with pytest.warns(HandBackWarning, match="dense mask"), refusal:
+            ours(**inputs)
+    assert_close(ours(**inputs, use_cache=False).logits, alone)
 
 
 def batch_tokens(model, prompts, **batching):

@@ -48,6 +48,10 @@ def subject(request, offline):
     return Subject(eager, ours, config, inputs, said)
 
 
+def says_it_never_calls(subject):
+    return any(f"of {type(subject.ours).__name__} uses" in one for one in subject.said_at_loading)
+
+
 def error_of(actual, expected):
     return float((actual - expected).norm() / expected.norm().clamp(min=1e-30))
 
@@ -74,8 +78,7 @@ def check(subject, calls, outcome):
             raise
         handed_back = said or subject.said_at_loading
         assert calls or handed_back, "foveal was not called, and nothing says so"
-        for words in subject.said_at_loading:
-            assert not calls or f"of {subject.config.model_type} uses" not in words
+        assert not (calls and says_it_never_calls(subject))
         if not error_of(actual, expected) < 1e-3:
             # Where transformers disagrees with itself, its default is what users have.
             default = on_host(run, None)
@@ -112,7 +115,7 @@ def test_padded(subject, check):
 
 
 def needs_foveal(subject):
-    if subject.said_at_loading and not hasattr(subject.config, "text_config"):
+    if says_it_never_calls(subject):
         pytest.skip("the model is handed back as it loads")
 
 

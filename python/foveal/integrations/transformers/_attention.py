@@ -137,6 +137,11 @@ def attend(
     bias, indices = get("position_bias"), get("indices")
     packing = _packing(q, k, options, keywords)
     if packing is not None:
+        if indices is not None and hasattr(mask, "foveal_description"):  # The indexer read that.
+            raise ValueError(
+                "foveal: this model chose its indices across the documents of cu_seq_lens_q; "
+                "pack by position_ids, with no attention_mask and use_cache=False"
+            )
         options.pop("q_offset", None)  # Each document's queries belong to its last keys.
         if reason or bias is not None or indices is not None or not options.keys() <= BAND:
             mask = documents(packing["cu_seqlens_q"], packing["cu_seqlens_k"], options, q, k)

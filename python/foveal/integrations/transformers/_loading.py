@@ -51,8 +51,8 @@ def _warn_if_unused(model: PreTrainedModel) -> None:
     if any("Attention" in layer.__name__ for layer in layers) or not _is_part_of_another(model):
         warn_of_hand_back(
             "transformers runs the model's own code",
-            f"no layer of {model.config.model_type or type(model).__name__} uses transformers' "
-            "attention interface, so none calls foveal",
+            f"no layer of {type(model).__name__} uses transformers' attention interface, "
+            "so none calls foveal",
         )
 
 

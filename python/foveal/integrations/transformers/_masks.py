@@ -176,11 +176,11 @@ def make_mask(
 
     band = _band_of(mask_function)
     if allow_is_causal_skip and local_size is not None:  # The host's word that it has no overlay.
-        keeps_its_size = not (is_jit_tracing() or torch.compiler.is_exporting())
-        if keeps_its_size and kv_offset == 0 and kv_length < local_size:
-            band = {"causal": True}  # The keys lie in one window or chunk.
-        elif band is None:
+        if band is None and torch.compiler.is_dynamo_compiling():
             band = _promised_band(local_size, attention_mask, config)
+        keeps_its_size = not (is_jit_tracing() or torch.compiler.is_exporting())
+        if band and keeps_its_size and kv_offset == 0 and kv_length < local_size:
+            band = {"causal": True}  # The keys lie in one window or chunk.
     if band is None or ("chunk" in band and kv_offset and q_offset - kv_offset < band["chunk"] - 1):
         return build()  # In the second case the cache has dropped the start of a chunk.
     valid = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
@@ -189,9 +189,8 @@ def make_mask(
     shape = (batch_size, 1, q_length, kv_length)
     origin = band.pop("origin", None)
     if "chunk" in band and (kv_offset or not _starts_unpadded(valid)):
-        origin = (
-            torch.zeros(batch_size, dtype=torch.long, device=device) if origin is None else origin
-        )
+        if origin is None:
+            origin = torch.zeros(batch_size, dtype=torch.long, device=device)
         options = _chunk_options(band, origin, valid, q_offset, kv_offset)
     else:
         options = _options_of(band, valid, q_offset - kv_offset, shape)
@@ -203,6 +202,5 @@ def make_mask(
         mask: Any = build()  # The graph drops it, if nothing reads it.
         mask.foveal_description = options
         return mask  # type: ignore[no-any-return]
-    return _DeferredMask.of(
-        element.expand(shape), options, build, "transformers builds a dense mask"
-    )
+    like = element.expand(shape)
+    return _DeferredMask.of(like, options, build, "transformers builds a dense mask")
