@@ -6,7 +6,7 @@
 enum { kInvalidImage = 200, kNoContext = 201 };
 
 int init_result, capturing, capability_major = 8;
-_Atomic int modules, launches, launch_device, allocations;
+_Atomic int modules, launches, launch_device, waits, allocations;
 
 static _Thread_local long stack[8];
 static _Thread_local int depth;
@@ -31,7 +31,7 @@ int cuCtxPushCurrent_v2(long context) { return stack[depth++] = context, 0; }
 int cuCtxPopCurrent_v2(long* context) { return *context = stack[--depth], 0; }
 int cuThreadExchangeStreamCaptureMode(int* mode) { return 0; }
 int cuStreamIsCapturing(void* stream, int* status) { return *status = capturing, 0; }
-int cuStreamSynchronize(void* stream) { return in_context(); }
+int cuStreamSynchronize(void* stream) { return ++waits, in_context(); }
 
 // A module, and its function, is the context that it was loaded in.
 int cuModuleLoadData(long* module, const char* image) {

@@ -204,6 +204,24 @@ def test_a_cache_whose_shared_page_could_not_be_copied_refuses_further_use(run):
     run(script, FOVEAL_NVRTC="absent.so")
 
 
+def test_cupy_lends_no_scratch_to_a_graph_and_other_streams_are_waited_for(run):
+    run("""
+        from mock_cupy import STREAM, empty, made
+        from foveal._frameworks import XlaBuffer
+        a, b, out = empty((16, 512)), empty((512, 64)), empty((16, 64))
+        def lent_and_waits(b):
+            made.clear()
+            variable("waits").value = 0
+            foveal.matmul(a, b, out=out, tile=(16, 64), schedule="split_k", splits=2)
+            return len(made), variable("waits").value
+        assert lent_and_waits(b) == lent_and_waits(XlaBuffer(b, STREAM)) == (1, 0)
+        assert lent_and_waits(XlaBuffer(b, STREAM + 1)) == lent_and_waits(array(512, 64)) == (1, 1)
+        variable("capturing").value = 1
+        assert lent_and_waits(b) == lent_and_waits(XlaBuffer(b, STREAM + 1)) == (0, 0)
+        assert variable("allocations").value == 0
+        """)
+
+
 def test_waiting_for_a_stream_is_refused_under_capture(run):
     assert "cannot wait for a stream" in run("""
         variable("capturing").value = 1
