@@ -21,7 +21,7 @@ INTERLEAVED = _names("""
 # Channel i pairs with i + rotary_dim / 2.
 _HALVES = _names("""
     afmoe apertus apertus1p5_text arcee aria_text axk1 axk2 bailing_hybrid bamba beam bitnet
-    chameleon cohere_asr_v2_decoder cohere_asr_v2_encoder cohere_compass_text cosmos3_edge_text
+    chameleon cohere_asr_v2_decoder cohere_asr_v2_encoder cosmos3_edge_text
     csm csm_depth_decoder_model cwm dbrx deepseek_ocr2_encoder deepseek_ocr2_text deepseek_v3
     deepseek_v32 dia_decoder dia_encoder diffllama diffusion_gemma_text doge dory dots1
     dots3_note_audio_encoder dots3_note_text embedding_gemma2_text emu3_text_model esm esmc
@@ -61,7 +61,7 @@ PARTIAL = _names("""
 """)
 # Each type of layer has parameters of its own.
 LAYERED = _names("""
-    beam cohere_compass_text diffusion_gemma_text dory dots3_note_text embedding_gemma2_text
+    beam diffusion_gemma_text dory dots3_note_text embedding_gemma2_text
     ergo gemma3_text gemma3n_text gemma4_text gemma4_unified_text laguna lfm3
     liquid_codec_decoder liquid_codec_encoder mellum mimo_v2_flash modernbert modernbert-decoder
     olmo3 step3p5 t5gemma2_decoder t5gemma2_text ultrabert zaya

@@ -9,6 +9,7 @@ import transformers
 import foveal
 from foveal import Rope
 from integrations import rotations
+from integrations.model_pairs import IS_OLDEST
 from integrations.rotations import POSITION
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
@@ -20,13 +21,10 @@ TURNED_ON = {
     "esm": {"position_embedding_type": "rotary"},
     "granitemoehybrid": {"position_embedding_type": "rope"},
     "zamba2": {"use_mem_rope": True},
-    "cohere_compass_text": {
-        "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}
-    },
     "glm4v_text": {"partial_rotary_factor": 0.5},
     "glm_image_text": {"partial_rotary_factor": 0.5},
     **{kind: {"head_dim": 128} for kind in ("glm4_moe", "glm4v_moe_text", "qwen3_omni_moe_text")},
-    "hunyuan_vl_text": {"rope_parameters": {"rope_theta": 1e4, "mrope_section": [16] * 4}},
+    "hunyuan_vl_text": {"rope_parameters": {"rope_theta": 1e4, "mrope_section": [16, 24, 24]}},
 }
 
 
@@ -57,7 +55,7 @@ def is_known(config, outcome):
     return True
 
 
-def variants(pairs, is_latent):
+def variants(pairs, takes_a_share):
     """Changes to the RoPE parameters, each with a sequence's length."""
     longrope = SCALED | {
         "rope_type": "longrope",
@@ -74,7 +72,7 @@ def variants(pairs, is_latent):
     yield {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED}, SHORT
     yield longrope, SHORT
     yield longrope, LONG
-    if not is_latent:
+    if takes_a_share:
         yield {"rope_type": "default", "partial_rotary_factor": 0.5}, SHORT
 
 
@@ -101,9 +99,10 @@ def spellings(settings, layer_type):
             yield fewer
 
 
-def check_frequencies(config_class, settings, layer_type, length):
+def check_frequencies(default, settings, layer_type, length):
     try:
-        config = config_class.from_dict(copy.deepcopy(settings))
+        is_default = settings == default.to_dict()
+        config = default if is_default else type(default).from_dict(copy.deepcopy(settings))
         expected = rotations.turns(config, layer_type, length)
     except Exception:
         return 0  # The model itself does not take these settings.
@@ -133,15 +132,17 @@ def test_frequencies(config, outcome):
     saved, checked = config.to_dict(), 0
     for layer_type in rotations.layer_types_of(config):
         for settings in spellings(saved, layer_type):
-            checked += check_frequencies(type(config), settings, layer_type, SHORT)
+            checked += check_frequencies(config, settings, layer_type, SHORT)
         if "rope_parameters" not in saved or not checked:
             continue
         pairs = len(Rope.from_config(config, layer_type=layer_type, lengths=(1, 1)).frequencies)
-        for change, length in variants(pairs, "qk_rope_head_dim" in saved):
+        # With a share, these models' embeddings no longer fit their layers.
+        is_broken = IS_OLDEST and config.model_type == "gpt_neox_japanese"
+        for change, length in variants(pairs, "qk_rope_head_dim" not in saved and not is_broken):
             settings = copy.deepcopy(saved)
             parameters = settings["rope_parameters"]
             (parameters[layer_type] if layer_type else parameters).update(change)
-            check_frequencies(type(config), settings, layer_type, length)
+            check_frequencies(config, settings, layer_type, length)
     assert checked >= 2
 
 

@@ -57,6 +57,7 @@ _OWN = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"], "position_embedding_type": "rope"},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "longcat_flash": {"qk_head_dim": 32},
     "mimo_v2_flash": {"head_dim": 24},  # A third of it turns.
     "nemotron": {"num_key_value_heads": 2},
     "step3p5": {"sliding_window": 4},
