@@ -81,23 +81,27 @@ def test_no_request_needs_a_kernel_that_was_left_out(device, form, layer):
         assert len(kernels) == listed, (batch, queries, keys, options)
 
 
-def _server_step(rng, heads, kv_heads, size, cache="bfloat16", **options):
+def _server_step(rng, heads, kv_heads, size, cache="bfloat16", page=16, trees=False, **options):
     """Packed queries over pages, as vLLM passes them: some decodes, then perhaps some prompts."""
     drafts = rng.choice((1, 1, 1, 2, 4, 8))
     prompts = [int(2 ** rng.uniform(0, 13)) for _ in range(rng.choice((0, 0, 1, 3)))]
     queries = [drafts] * int(2 ** rng.uniform(0, 8.5) - bool(prompts)) + prompts
     batch = len(queries)
     q = ArraySpec((sum(queries), heads, size), strides=((heads + 2 * kv_heads) * size, size, 1))
-    strides = (32 * kv_heads * size, 2 * kv_heads * size, 2 * size, 1)
-    pool = ArraySpec((20000, 16, kv_heads, size), cache, strides)
+    strides = (2 * page * kv_heads * size, 2 * kv_heads * size, 2 * size, 1)
+    pool = ArraySpec((20000, page, kv_heads, size), cache, strides)
     options |= {
         "causal": True,
         "cu_seqlens_q": ArraySpec((batch + 1,), "int32"),
         "kv_lens": ArraySpec((batch,), "int32"),
-        "page_table": ArraySpec((batch, 2048), "int32"),
+        "page_table": ArraySpec((batch, 32768 // page), "int32"),
         "max_seqlen_q": max(queries),
         "max_seqlen_k": max(int(2 ** rng.uniform(0, 15)), *queries),
     }
+    if trees:
+        options["draft_mask"] = ArraySpec((sum(queries), max(queries)), "bool")
+    if "shared_prefix" in options:
+        options["max_seqlen_k"] += options["shared_prefix"]
     return partial(foveal.attention, q, pool, pool, **options)
 
 
@@ -109,13 +113,15 @@ def _server_step(rng, heads, kv_heads, size, cache="bfloat16", **options):
         ((28, 4, 128, "float8_e4m3fn"), {"k_scale": ArraySpec((1,), "float32")}),
         ((64, 8, 64), {"window": (127, 0), "sinks": ArraySpec((64,), "float32")}),
         ((8, 4, 256), {"softcap": 50.0}),
+        ((32, 8, 128), {"page": 1, "trees": True}),
+        ((32, 8, 128), {"shared_prefix": 4096}),
     ],
 )
 def test_a_servers_steps_plan_only_the_builds_listed_for_one(sizes, options):
     h100, kernels, rng = foveal.device_model("h100"), _core.KernelSet(), random.Random(1)
     _warm.add(kernels, _server_step(rng, *sizes, **options), h100, (), 16)
     listed = len(kernels)
-    assert listed <= 64
+    assert listed <= (128 if "shared_prefix" in options else 64)
     for _ in range(600):
         step = _server_step(rng, *sizes, **options)
         kernels.add_attention(*planning_arguments(h100, step.args, step.keywords), False)

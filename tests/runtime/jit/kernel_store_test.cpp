@@ -28,6 +28,25 @@ KernelSource tiny(int value = 1) {
               std::to_string(value) + "; }"};
 }
 
+TEST(KernelSource, ABuildCanBringItsOwnCode) {
+  FOVEAL_SKIP_WITHOUT_NVRTC();
+  const auto build = [](std::string_view source) {
+    return kernel_source<int*>({.name = "own",
+                                .header = "base/integers.h",
+                                .function = "write",
+                                .config_type = "int",
+                                .params_type = "Pointer",
+                                .threads = 1,
+                                .source = source},
+                               7);
+  };
+  const std::string start = "using Pointer = int*; template <int kValue> void write(Pointer p) ";
+  const KernelSource plain = build(start + "{ *p = kValue; }");
+  const KernelSource doubled = build(start + "{ *p = 2 * kValue; }");
+  EXPECT_NE(kernel_key(plain, kArchitecture), kernel_key(doubled, kArchitecture));
+  EXPECT_NE(compile(plain, kArchitecture).cubin, compile(doubled, kArchitecture).cubin);
+}
+
 class Store : public ::testing::Test {
  protected:
   void SetUp() override {
