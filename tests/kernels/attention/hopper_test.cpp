@@ -73,6 +73,20 @@ TEST(HopperAttention, EveryHeadSizeAndMaskHasBuildsThatFit) {
   }
 }
 
+TEST(HopperAttention, SkippingBeatenBuildsChangesNoChoice) {
+  std::mt19937 random(2);
+  const auto size = [&](unsigned bits) {
+    return 1 + static_cast<int>(random() % (2U << (random() % bits)));
+  };
+  for (int trial = 0; trial < 1000; ++trial) {
+    AttentionProblem p = prefill(size(13), 64 << (trial % 3), Scalar::bf16, size(7));
+    if (trial % 2 == 0) p.right = 0;
+    if (trial % 5 == 0) p = testing::with_pages(p, 16);
+    EXPECT_EQ(planned(p).summary.predicted_us, planned(p, {.candidate = 0}).summary.predicted_us)
+        << trial;
+  }
+}
+
 TEST(HopperAttention, ReadsTransposedAndBroadcastInputsInPlace) {
   AttentionProblem p = prefill(1024, 128);
   p.q = transposed(p.q, 1024, 32, 128);

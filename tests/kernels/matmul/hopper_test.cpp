@@ -85,6 +85,21 @@ TEST(HopperMatmul, EveryScheduleHasRunnableBuildsForAnyShape) {
   }
 }
 
+TEST(HopperMatmul, ARungsBuildRunsTheRowsBelowIt) {
+  std::mt19937 random(2);
+  const auto size = [&] { return 1 + static_cast<int>(random() % (2U << (random() % 14))); };
+  for (int trial = 0; trial < 200; ++trial) {
+    const MatmulProblem problem = linear(size(), size(), size());
+    const MatmulChoice choice = planned(problem);
+    expect_runnable(choice);
+    const Config config = config_of(choice);
+    EXPECT_TRUE(config.persistent || choice.partition.pieces() <= choice.summary.capacity);
+    const PlanReport report = planner::explain(problem, device_model("h100"), {});
+    EXPECT_EQ(report.candidates.at(report.chosen).predicted_us, choice.summary.predicted_us);
+    EXPECT_EQ(report.candidates.at(report.chosen).variant, choice.summary.variant);
+  }
+}
+
 TEST(HopperMatmul, NumbersClustersSoThatThoseOfOneGroupAreConsecutive) {
   const std::vector<int> fours = planner::clusters_by_group(4, 30);
   EXPECT_EQ(std::vector(fours.begin(), fours.begin() + 5), (std::vector{0, 8, 16, 23, 1}));
