@@ -3,6 +3,7 @@
 #include "kernels/registry.h"
 
 // Declares the kernel as it lists it, so that a kernel takes one line.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOVEAL_KERNEL(backend, name)                       \
   {                                                        \
     BackendKind::backend, []() -> const Kernel<Problem>& { \
@@ -10,6 +11,7 @@
       return name;                                         \
     }()                                                    \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace foveal::planner {
 

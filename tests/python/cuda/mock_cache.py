@@ -17,7 +17,9 @@ like.__array_namespace__ = lambda: SimpleNamespace(
     **{name: name for name in ("float16", "int32", "int64")},
 )
 sizes = {"sequences": 2, "pages": 4, "page_size": 4, "layers": 1, "kv_heads": 1, "head_dim": 64}
-cache = foveal._core.KVCache(like, None, sizes | {"v_dim": None, "max_length": None, "latent": False})
+cache = foveal._core.KVCache(
+    like, None, sizes | {"v_dim": None, "max_length": None, "latent": False}
+)
 cache.extend([3, 0], None, None)
 
 
