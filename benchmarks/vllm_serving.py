@@ -1,4 +1,4 @@
-"""Races attention back ends inside vLLM, on two mixes of requests.
+"""Races foveal against FlashAttention inside vLLM, on two mixes of requests.
 
 Each engine is a process with the same random weights and an empty kernel cache. The engines start
 side by side and then take turns. Requests arrive at fixed steps, so all see the same batches.
@@ -7,6 +7,7 @@ Needs vLLM and an NVIDIA GPU with 18 GB for each engine. docs/serving.md has the
 
 import argparse
 import collections
+import itertools
 import json
 import multiprocessing
 import os
@@ -19,6 +20,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -46,12 +48,17 @@ ENGINE = {
     "kv_cache_memory_bytes": 7 << 30,
     "gpu_memory_utilization": 0.05,  # With the cache's size given, only a check of free memory.
 }
+SETTINGS = {
+    "FlashAttention": {"attention_backend": "FLASH_ATTN"},
+    "foveal": {"attention_backend": "FOVEAL"},
+    "foveal+linear": {"attention_backend": "FOVEAL", "quantization": "foveal"},
+}
 MODES = {"compiled": {}, "uncompiled": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}}
 # The first pattern that a kernel's name matches gives its kind.
 KINDS = {
     "append": "reshape_and_cache|foveal_transfer",
+    "matmul": "gemm|nvjet|splitKreduce|matmul",
     "attention": "flash|foveal",
-    "matmul": "gemm|nvjet|splitKreduce",
     "the rest": "",
 }
 
@@ -99,26 +106,32 @@ class Engine:
         self.llm = LLM(**arguments)
         seconds = time.perf_counter() - begin
         self.llm.apply_model(redraw_weights)
-        self.shrink = shrink
-        self.rng = np.random.default_rng(0)  # New prompts in each pass, so no prefix is cached.
+        self.shrink, self.seeds = shrink, itertools.count(1)
         return seconds
 
+    def machine(self) -> str:
+        import torch
+        import vllm
+
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+        return f"{gpu}, {os.cpu_count()} cores, vLLM {vllm.__version__}, torch {torch.__version__}"
+
     def kernels_compiled(self) -> int:
-        from foveal import _core
+        import foveal
 
-        return _core.kernel_cache_status()["compiled"]
+        return foveal.compilations()
 
-    def serve(self, requests: list[Request], **sampling: Any) -> tuple[float, list[Any]]:
-        """Returns the seconds, and each request's output."""
+    def serve(self, requests: list[Request], seed: int, **sampling: Any) -> tuple[float, list[Any]]:
+        """Returns the seconds, and each request's output. A new seed finds no prefix cached."""
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
         engine, vocabulary = self.llm.llm_engine, self.llm.model_config.get_vocab_size()
         sampling |= {"temperature": 0, "ignore_eos": True, "detokenize": False}
         sampling["output_kind"] = RequestOutputKind.FINAL_ONLY
-        arrivals = collections.defaultdict(list)
+        rng, arrivals = np.random.default_rng([seed, len(requests)]), collections.defaultdict(list)
         for index, request in enumerate(requests):
-            tokens = self.rng.integers(vocabulary, size=-(-request.prompt // self.shrink)).tolist()
+            tokens = rng.integers(vocabulary, size=-(-request.prompt // self.shrink)).tolist()
             settings = SamplingParams(max_tokens=-(-request.new // self.shrink), **sampling)
             arrivals[request.arrival].append((str(index), {"prompt_token_ids": tokens}, settings))
 
@@ -133,11 +146,18 @@ class Engine:
         return time.perf_counter() - begin, sorted(outputs, key=lambda one: int(one.request_id))
 
     def time(self, mix: str) -> float:
-        return self.serve(MIXES[mix])[0]
+        return self.serve(MIXES[mix], next(self.seeds))[0]
+
+    def rehearse(self, mix: str) -> float:
+        """A pass in which attention does nothing, outside graphs. It warms all but foveal."""
+        from foveal.integrations.vllm._layer import FovealImpl
+
+        with mock.patch.object(FovealImpl, "forward", lambda *_, output, **__: output.zero_()):
+            return self.time(mix)
 
     def log_probabilities(self) -> dict[str, list[float]]:
         """The new tokens are forced, so that every engine scores the same text."""
-        _, outputs = self.serve(PROBE, prompt_logprobs=0, logprobs=0, allowed_token_ids=[7])
+        _, outputs = self.serve(PROBE, 0, prompt_logprobs=0, logprobs=0, allowed_token_ids=[7])
         places = {
             "prompt": [place for one in outputs for place in one.prompt_logprobs[1:]],
             "new": [place for one in outputs for place in one.outputs[0].logprobs],
@@ -204,47 +224,50 @@ def start(entrants: list[Entrant], options: argparse.Namespace, folder: Path) ->
     starts = []
     for index, entrant in enumerate(entrants):
         arguments = ENGINE | {"model": str(folder), "compilation_config": MODES[entrant.mode]}
-        arguments |= {"attention_backend": entrant.backend} | options.engine
+        arguments |= SETTINGS[entrant.backend] | options.engine
         starts.append(entrant.ask("start", arguments, str(folder / str(index)), options.shrink))
     started = []
     for entrant, seconds in zip(entrants, starts, strict=True):
         if error := seconds.exception():
             traceback.print_exception(error)
         else:
-            print(f"start-up  {entrant.name:24} {seconds.result():6.1f} s")
+            print(f"start-up  {entrant.name:26} {seconds.result():6.1f} s")
             started.append(entrant)
     return started
 
 
-def race(entrants: list[Entrant], passes: int) -> None:
+def race(entrants: list[Entrant], passes: int, rehearse: bool) -> None:
     at_start = [entrant.ask("kernels_compiled").result() for entrant in entrants]
     for mix in MIXES:
+        for entrant in entrants:
+            if rehearse and entrant.backend == "foveal":
+                print(f"rehearsal {entrant.name:26} {entrant.ask('rehearse', mix).result():.3f} s")
         seconds: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
         for entrant in entrants * passes:
             seconds[entrant].append(entrant.ask("time", mix).result())
         for entrant, (first, *later) in seconds.items():
             peer = next(other for other in entrants if other.mode == entrant.mode)
             print(
-                f"{mix:9} {entrant.name:24} {' '.join(f'{s:.3f}' for s in seconds[entrant])} s:"
+                f"{mix:9} {entrant.name:26} {' '.join(f'{s:.3f}' for s in seconds[entrant])} s:"
                 f" {np.median(seconds[peer][1:]) / np.median(later):.3f}x after the first pass;"
                 f" first over second {first / later[0]:.3f}"
             )
     for entrant, before in zip(entrants, at_start, strict=True):
         later = entrant.ask("kernels_compiled").result() - before
         print(
-            f"compiled  {entrant.name:24} {before} of foveal's kernels at start-up, {later} later"
+            f"compiled  {entrant.name:26} {before} of foveal's kernels at start-up, {later} later"
         )
 
 
 def compare(entrants: list[Entrant]) -> None:
-    """The peer in another mode shows how far rounding alone moves a log-probability."""
+    """With both modes, the peer's other one shows how far rounding alone moves the figures."""
     answers = [entrant.ask("log_probabilities") for entrant in entrants]
     expected = answers[0].result()
     for entrant, answer in zip(entrants[1:], answers[1:], strict=True):
         for part, values in answer.result().items():
             error = np.abs(np.subtract(values, expected[part]))
             print(
-                f"log-prob  {entrant.name:24} against {entrants[0].name}:"
+                f"log-prob  {entrant.name:26} against {entrants[0].name}:"
                 f" {len(values)} {part} tokens (deviation {np.std(values):.2f})"
                 f" differ by {error.mean():.4f} on average, {error.max():.4f} at most"
             )
@@ -253,10 +276,15 @@ def compare(entrants: list[Entrant]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--backends", nargs="+", default=["FLASH_ATTN", "FOVEAL"], help="the first is the peer"
+        "--backends", nargs="+", choices=SETTINGS, default=SETTINGS, help="the first is the peer"
     )
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
-    parser.add_argument("--passes", type=int, choices=range(2, 10), default=2, help="of each mix")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=["compiled"])
+    parser.add_argument(
+        "--rehearse",
+        action="store_true",
+        help="take vLLM's own first-time costs out of the first pass of 'foveal'",
+    )
+    parser.add_argument("--passes", type=int, choices=range(2, 10), default=3, help="of each mix")
     parser.add_argument(
         "--profile", choices=MODES, help="also list the kernels' times in this mode"
     )
@@ -277,7 +305,8 @@ def main() -> None:
         entrants = start(wanted, options, folder)
         if not entrants:
             sys.exit("no engine started")
-        race(entrants, options.passes)
+        print(f"machine   {entrants[0].ask('machine').result()}")
+        race(entrants, options.passes, options.rehearse)
         compare(entrants)
         for mix in MIXES:
             for entrant in entrants:

@@ -1,10 +1,12 @@
 """Tests inside real serving hosts. `make test-hosts` installs each host and runs its file."""
 
 import importlib.util
+import json
 import os
 import sys
 import tempfile
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,8 @@ if any(HOSTS.values()):  # The hosts read all this when they are imported.
     if not Path("/dev/nvidiactl").exists():
         os.environ |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
         os.environ |= {"TORCHDYNAMO_DISABLE": "1", "SGLANG_USE_CPU_ENGINE": "1"}
+        os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
+        os.environ["SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND"] = "python"  # Rust's needs its torch.
 
 
 @pytest.fixture(scope="session")
@@ -78,15 +82,40 @@ def random_model(tmp_path):
 
 
 @pytest.fixture
-def calls(monkeypatch):
-    """The options of each call of foveal.attention in this process."""
-    import foveal
+def calls(monkeypatch, tmp_path):
+    """Returns the options of each call of foveal.attention here or in a fork, arrays as shapes.
 
-    seen, attention = [], foveal.attention
+    It also checks that on an H100, no call would need a kernel that start-up has not built.
+    """
+    import foveal
+    from foveal import _core, _warm
+
+    log, attention, warm = tmp_path / "calls", foveal.attention, foveal.warm
+    h100, kernels = foveal.device_model("h100"), _core.KernelSet()
+
+    def record_warm(entries, **settings):
+        entries = [
+            partial(attention, *one.args, **one.keywords) if isinstance(one, partial) else one
+            for one in entries
+        ]
+        for entry in entries:
+            _warm.add(kernels, entry, h100, settings["calls"], page_size=1)
+        return warm(entries, **settings)
 
     def record(*arrays, **options):
-        seen.append(options)
+        built = len(kernels)
+        kernels.add_attention(h100, arrays, options, False)
+        given = {name: getattr(one, "shape", one) for name, one in options.items()}
+        given = {name: one for name, one in given.items() if one is not None and one is not False}
+        with log.open("a") as file:
+            print(json.dumps(given | {"unbuilt": len(kernels) - built}), file=file)
         return attention(*arrays, **options)
 
+    def read():
+        return list(map(json.loads, log.read_text().splitlines()))
+
+    monkeypatch.setattr(foveal, "warm", record_warm)
     monkeypatch.setattr(foveal, "attention", record)
-    return seen
+    log.touch()
+    yield read
+    assert not [call for call in read() if call["unbuilt"]]

@@ -1,13 +1,30 @@
 """SGLang's engine must give with foveal what it gives with its torch back end, on a CPU."""
 
 import contextlib
+import json
 import multiprocessing
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import sglang
+import sglang.srt.managers.scheduler
+import sglang.srt.models.registry
+import torch
+from sglang.srt.mem_cache import kv_cache_configurator
+from sglang.srt.model_executor.model_runner import ModelRunner
+
+from foveal.integrations.sglang import _backend, _steps
+from hosts.reference import CHUNK, K_SCALE, PROMPTS, V_SCALE, assert_greedy, scorer
 
 pytestmark = pytest.mark.full
+
+
+def fail(*signal):
+    """By default, the failure of one of the engine's processes kills the one that started it."""
+    sys.exit("the engine failed")
+
 
 ENGINE = {
     "device": "cpu",
@@ -16,22 +33,35 @@ ENGINE = {
     "context_length": 256,
     "max_total_tokens": 1024,
     "max_running_requests": 4,
-    "chunked_prefill_size": 48,
+    "chunked_prefill_size": CHUNK,
     "grammar_backend": "none",
     "log_level": "warning",
+    "custom_sigquit_handler": fail,
 }
-TOKENS = np.random.default_rng(0).integers(3, 256, 100).tolist()
-# The last finds the second's keys in the prefix cache.
-PROMPTS = [TOKENS[:5], TOKENS[5:75], TOKENS[75:76], TOKENS[5:60]]
 
 
 @pytest.fixture(autouse=True)
 def fork(monkeypatch):
     """The engine's processes then import nothing again, and have a test's patches."""
-    import sglang.srt.managers.scheduler  # noqa: F401
-
     multiprocessing.set_start_method("fork", force=True)
     monkeypatch.setattr(multiprocessing, "set_start_method", lambda *method, **force: None)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """As under CUDA graphs, the layers see the arrays and bounds of a shape's first batch."""
+    captured = {}
+
+    def replay(backend, batch):
+        if batch.forward_mode.is_draft_extend_v2():  # SGLang captures these for its own alone.
+            return eager(backend, batch)
+        shape = (backend, batch.forward_mode, batch.batch_size, len(batch.positions))
+        backend.init_forward_metadata_out_graph(batch, in_capture=shape not in captured)
+        backend.forward_metadata = captured.setdefault(shape, backend.forward_metadata)
+        return None
+
+    eager = _backend.FovealBackend.init_forward_metadata
+    monkeypatch.setattr(_backend.FovealBackend, "init_forward_metadata", replay)
 
 
 @contextlib.contextmanager
@@ -61,7 +91,108 @@ def assert_agree(model, **settings):
     return tokens, notes
 
 
-@pytest.mark.parametrize("page_size", [1, 16])
-def test_chunked_prefill_and_cached_prefixes(random_model, page_size):
-    _, notes = assert_agree(random_model(), page_size=page_size)
+def assert_as_transformers(model, prompts=PROMPTS, tolerance=1e-3, **settings):
+    """For what SGLang's torch back end lacks. Returns the tokens."""
+    tokens, scores, _ = generate(model, prompts=prompts, **settings)
+    assert_greedy(scorer(model, "kv_cache_dtype" in settings), prompts, tokens, scores, tolerance)
+    return tokens
+
+
+@pytest.mark.download
+def test_a_pretrained_model_gives_the_same_tokens(pretrained, calls):
+    folder, tokenizer = pretrained
+    texts = ["The capital of France is", "One, two, three, four, five,"]
+    tokens, _ = assert_agree(folder, prompts=tokenizer(texts).input_ids, new=12)
+    assert "Paris" in tokenizer.decode(tokens[0])
+    assert calls()
+
+
+def test_chunked_prefill_and_cached_prefixes(random_model):
+    _, notes = assert_agree(random_model())
     assert notes[-1]["cached_tokens"] > 0
+
+
+def test_mixed_batches_over_pages_in_graphs(random_model, graphs):
+    assert_as_transformers(random_model(), page_size=16, enable_mixed_chunk=True, new=70)
+
+
+def test_softcap(random_model, calls):
+    changes = {"sliding_window": 20, "hidden_act": "gelu_pytorch_tanh"}
+    assert_as_transformers(random_model("gemma2", attn_logit_softcapping=1.0, **changes))
+    assert {(call["softcap"], "window" in call) for call in calls()} == {(1, True), (1, False)}
+
+
+def test_sinks_and_a_pool_for_windows(random_model, calls, graphs):
+    experts = {"num_local_experts": 2, "num_experts_per_tok": 1, "swiglu_limit": 7.0}
+    assert_as_transformers(random_model("gpt_oss", sliding_window=20, **experts))
+    assert calls()[0]["sinks"] == [4]
+
+
+def test_an_e4m3_cache_keeps_its_scales(random_model, calls, monkeypatch):
+    def start(backend, runner, build=_backend.FovealBackend.build_kernels):
+        for layer, _ in _backend.layers_of(runner.model):
+            layer.k_scale, layer.v_scale = torch.tensor(K_SCALE), torch.tensor(V_SCALE)
+        build(backend, runner)
+
+    monkeypatch.setattr(_backend.FovealBackend, "build_kernels", start)
+    # SGLang keeps a CPU's e4m3 cache for a back end of its own. This gives a GPU's.
+    platform = mock.Mock(wraps=kv_cache_configurator.current_platform, is_cpu=lambda: False)
+    monkeypatch.setattr(kv_cache_configurator, "current_platform", platform)
+    assert_as_transformers(random_model(), tolerance=0.02, kv_cache_dtype="fp8_e4m3")
+    assert "k_scale" in calls()[0]
+
+
+def test_deterministic_inference(random_model, calls, monkeypatch):
+    # That mode replaces the other operators, with kernels for GPUs.
+    monkeypatch.setattr(ModelRunner, "maybe_enable_batch_invariant_mode", lambda runner: None)
+    assert_as_transformers(random_model(), enable_deterministic_inference=True)
+    assert calls()[0]["batch_invariant"]
+
+
+@pytest.mark.parametrize("branches", [1, 2], ids=["chain", "tree"])
+def test_speculation(random_model, graphs, calls, monkeypatch, tmp_path, branches):
+    model, prompts, log = random_model(), PROMPTS[:2], tmp_path / "drafts"
+    nodes, describe = 4 if branches == 1 else 11, _steps.Steps.describe
+
+    def record_paths(steps, batch):
+        step = describe(steps, batch)
+        if batch.forward_mode.is_target_verify() and batch.batch_size == len(prompts):
+            chains = torch.ones(len(prompts), nodes, nodes, dtype=torch.bool).tril()
+            masks = step["draft_mask"].view_as(chains) if branches > 1 else chains
+            drafts = batch.input_ids.view(-1, nodes)
+            with log.open("a") as file:
+                for index, length in enumerate(batch.seq_lens.tolist()):
+                    for row in masks[index, 1:]:
+                        print([index, length, drafts[index, row].tolist()], file=file)
+        return step
+
+    monkeypatch.setattr(_steps.Steps, "describe", record_paths)
+    new = assert_as_transformers(
+        model,
+        prompts,
+        new=8,
+        speculative_algorithm="STANDALONE",
+        speculative_draft_model_path=model,
+        speculative_num_steps=3,
+        speculative_eagle_topk=branches,
+        speculative_num_draft_tokens=nodes,
+    )
+    # Wrong drafts would only be rejected, so check them too. A draft model skips the first token.
+    score, paths = scorer(model), list(map(json.loads, log.read_text().splitlines()))
+    for index, length, (*path, last) in paths:
+        before = (prompts[index] + new[index])[1:length]
+        assert last in score(before + path)[-1].topk(branches).indices
+    assert any("draft_mask" in call for call in calls()) == (branches > 1)
+    assert max(len(path) for *_, path in paths) == 4
+
+
+@pytest.mark.parametrize("page_size", [1, 16])
+def test_start_up_builds_the_kernels_for_16_bits(random_model, calls, page_size):
+    assert_as_transformers(random_model(), tolerance=0.05, dtype="float16", page_size=page_size)
+    assert calls()
+
+
+def test_start_up_refuses_what_is_not_supported(random_model, capfd):
+    with pytest.raises((SystemExit, RuntimeError)), engine(random_model(head_dim=22)):
+        pass
+    assert "foveal does not support head sizes [22]" in capfd.readouterr().err

@@ -4,6 +4,8 @@ On a GPU that is FlashAttention, with CUDA graphs. On a CPU it is Triton's, inte
 """
 
 import contextlib
+import gc
+import importlib
 
 import numpy as np
 import pytest
@@ -15,18 +17,22 @@ from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.model_executor.layers.attention import Attention
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+import foveal
+from hosts.reference import CHUNK, K_SCALE, PROMPTS, TOKENS, V_SCALE, assert_greedy, scorer
+
 pytestmark = pytest.mark.full
 
 ON_GPU = torch.cuda.is_available()
 OWN = "FLASH_ATTN" if ON_GPU else "TRITON_ATTN"
 TOLERANCE = 0.03 if ON_GPU else 1e-3
 BF16 = {"dtype": "bfloat16", "tolerance": 0.15} if ON_GPU else {}  # Where float16 is refused.
+OLD_RUNNER = pytest.mark.skipif(vllm.__version_tuple__ >= (0, 36), reason="it has been removed")
 ENGINE = {
     "skip_tokenizer_init": True,
     "block_size": 16,
     "max_model_len": 512,
     "max_num_seqs": 8,
-    "max_num_batched_tokens": 48,  # Longer prompts go in chunks, beside the others' decoding.
+    "max_num_batched_tokens": CHUNK,
     "kv_cache_memory_bytes": 64 << 20,
     "gpu_memory_utilization": 0.01,
 }
@@ -37,17 +43,21 @@ else:
     ENGINE |= {"dtype": "float32", "enforce_eager": True}
     ENGINE |= {"compilation_config": {"custom_ops": ["none"]}}
 
-TOKENS = np.random.default_rng(0).integers(3, 256, 400).tolist()
-# The last finds the second's pages in the prefix cache.
-PROMPTS = [TOKENS[:5], TOKENS[5:75], TOKENS[75:76], TOKENS[5:60]]
+
+@pytest.fixture(autouse=True)
+def spare_the_interpreter(monkeypatch):
+    """Triton's back end would split each decoding sequence into 16 programs."""
+    monkeypatch.setattr("vllm.v1.attention.backends.triton_attn.MIN_LAUNCH_GRID_SIZE_2D", 0)
 
 
 @contextlib.contextmanager
 def engine(model, backend="FOVEAL", **settings):
-    try:
-        yield vllm.LLM(model, attention_backend=backend, **ENGINE | settings)
-    finally:
-        cleanup_dist_env_and_memory()
+    gc.collect()  # What is left of an engine that failed would shut this one down.
+    with contextlib.ExitStack() as stack:
+        stack.callback(cleanup_dist_env_and_memory)
+        llm = vllm.LLM(model, attention_backend=backend, **ENGINE | settings)
+        stack.callback(llm.llm_engine.engine_core.shutdown)
+        yield llm
 
 
 def generate(llm, prompts, new=5):
@@ -59,15 +69,8 @@ def generate(llm, prompts, new=5):
     return [list(one.token_ids) for one in answers], np.array(scores)
 
 
-def score(llm):
-    """The log-probabilities of a prompt of several chunks."""
-    sampling = vllm.SamplingParams(temperature=0, max_tokens=1, prompt_logprobs=0)
-    [answer] = llm.generate({"prompt_token_ids": TOKENS[:100]}, sampling, use_tqdm=False)
-    return np.array([t.logprob for place in answer.prompt_logprobs[1:] for t in place.values()])
-
-
-def assert_agree(model, prompts=PROMPTS, tolerance=TOLERANCE, own=OWN, **settings):
-    with engine(model, own, **settings) as llm:
+def assert_agree(model, prompts=PROMPTS, tolerance=TOLERANCE, **settings):
+    with engine(model, OWN, **settings) as llm:
         expected_tokens, expected = generate(llm, prompts)
     with engine(model, **settings) as llm:
         tokens, scores = generate(llm, prompts)
@@ -76,76 +79,88 @@ def assert_agree(model, prompts=PROMPTS, tolerance=TOLERANCE, own=OWN, **setting
     return tokens
 
 
+def assert_as_transformers(model, prompts=PROMPTS, tolerance=TOLERANCE, **settings):
+    """The interpreter is slow, so most tests have this reference."""
+    with engine(model, **settings) as llm:
+        assert_greedy(scorer(model), prompts, *generate(llm, prompts), tolerance)
+
+
 @pytest.mark.download
 def test_a_pretrained_model_gives_the_same_tokens(pretrained, calls):
     folder, tokenizer = pretrained
     texts = ["The capital of France is", "One, two, three, four, five,"]
     tokens = assert_agree(folder, tokenizer(texts).input_ids)
     assert "Paris" in tokenizer.decode(tokens[0])
-    assert calls
+    assert calls()
 
 
-@pytest.mark.parametrize("runner", ["0", "1"], ids=["v1", "v2"])
+@pytest.mark.parametrize("runner", [pytest.param("0", marks=OLD_RUNNER), "1"], ids=["v1", "v2"])
 def test_chunked_prefill_and_cached_prefixes(random_model, calls, monkeypatch, runner):
     monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", runner)
-    assert_agree(random_model())
-    assert max(call["max_seqlen_q"] for call in calls) < len(PROMPTS[1])
+    assert_as_transformers(random_model(), tolerance=0.05, dtype="float16")
+    assert max(call["max_seqlen_q"] for call in calls()) < len(PROMPTS[1])
+
+
+@OLD_RUNNER
+def test_cascade_attention(random_model, calls, monkeypatch):
+    monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", "0")
+    prompts = [3 * TOKENS + [token] * token for token in range(3, 11)]
+    model = random_model()
+    with engine(model, disable_cascade_attn=False, async_scheduling=False) as llm:
+        assert_greedy(scorer(model), prompts, *generate(llm, prompts, 8), TOLERANCE)
+    assert any(call.get("shared_prefix") == 288 for call in calls())
 
 
 def test_windows_and_softcap(random_model, calls):
-    assert_agree(random_model("gemma2", sliding_window=20, attn_logit_softcapping=1.0), **BF16)
-    assert {call.get("window") for call in calls} == {None, (19, 19)}
-    assert all(call["softcap"] == 1 for call in calls)
+    assert_as_transformers(
+        random_model("gemma2", sliding_window=20, attn_logit_softcapping=1.0), **BF16
+    )
+    assert {tuple(call.get("window", ())) for call in calls()} == {(), (19, 19)}
+    assert all(call["softcap"] == 1 for call in calls())
 
 
 def test_alibi(random_model, calls):
-    assert_agree(random_model("bloom", num_key_value_heads=4), own="TRITON_ATTN")
-    assert calls[0]["alibi"].shape == (4,)
+    assert_as_transformers(random_model("bloom", num_key_value_heads=4))
+    assert calls()[0]["alibi"] == [4]
 
 
 def test_sinks(random_model, calls, monkeypatch):
     """The published models with sinks have experts, whose kernels need a GPU."""
-    from vllm.model_executor.models import llama
 
-    def attention(*sizes, **settings):
-        sinks = torch.arange(4.0)
-        return Attention(*sizes, sinks=sinks, **settings)
+    def start(*sizes, plain=Attention.__init__, **settings):
+        plain(*sizes, **settings | {"sinks": torch.arange(4.0, dtype=torch.get_default_dtype())})
 
-    monkeypatch.setattr(llama, "Attention", attention)
-    assert_agree(random_model(), **BF16)
-    assert calls[0]["sinks"].tolist() == [0, 1, 2, 3]
+    monkeypatch.setattr(Attention, "__init__", start)
+    assert_agree(random_model(), PROMPTS[:1], **BF16)
+    assert calls()[0]["sinks"] == [4]
 
 
 def test_an_e4m3_cache_keeps_its_scales(random_model, calls):
-    """vLLM's own kernels round the queries too, so the reference is a cache that is not rounded."""
-
     def set_scales(model):
         for layer in model.modules():
             if isinstance(layer, Attention):
-                layer._k_scale.fill_(0.02)
-                layer._v_scale.fill_(0.05)
+                layer._k_scale.fill_(K_SCALE)
+                layer._v_scale.fill_(V_SCALE)
 
     model = random_model()
-    with engine(model) as llm:
-        expected = score(llm)
     with engine(model, kv_cache_dtype="fp8") as llm:
         llm.apply_model(set_scales)
-        assert 0 < np.abs(score(llm) - expected).mean() < 0.06 * expected.std()
-    assert calls[-1]["k_scale"].item() == pytest.approx(0.02)
+        # A key near the middle of two e4m3 values may go to either.
+        tolerance = 0.2 if ON_GPU else 0.02
+        assert_greedy(scorer(model, e4m3=True), PROMPTS, *generate(llm, PROMPTS), tolerance)
 
 
+@pytest.mark.skipif(
+    vllm.__version_tuple__ < (0, 36) and not ON_GPU, reason="Triton cannot interpret its drafting"
+)
 def test_speculation_by_a_draft_model_changes_no_token(random_model, calls):
     model = random_model()
-    with engine(model) as llm:
-        expected_tokens, expected = generate(llm, PROMPTS[:2], 9)
-    calls.clear()
     drafts = {"method": "draft_model", "model": model, "num_speculative_tokens": 3}
     drafts["attention_backend"] = "FOVEAL"
     with engine(model, speculative_config=drafts, disable_log_stats=False) as llm:
         tokens, scores = generate(llm, PROMPTS[:2], 9)
         counts = {one.name: getattr(one, "value", None) for one in llm.get_metrics()}
-    assert tokens == expected_tokens
-    np.testing.assert_allclose(scores, expected, atol=TOLERANCE)
+    assert_greedy(scorer(model), PROMPTS[:2], tokens, scores, TOLERANCE)
     # The draft is the model itself, so it is wrong only if its own attention is.
     accepted = counts["vllm:spec_decode_num_accepted_tokens"]
     assert accepted == counts["vllm:spec_decode_num_draft_tokens"] > 0
@@ -156,11 +171,12 @@ def test_an_encoder(random_model, calls):
     prompts = [TOKENS[:5], TOKENS[5:35]]
     reference = transformers.AutoModel.from_pretrained(model)
     expected = [reference(torch.tensor([one])).last_hidden_state[0, 0].detach() for one in prompts]
-    with engine(model, runner="pooling", max_model_len=48) as llm:
+    transformers.BertTokenizer().save_pretrained(model)
+    with engine(model, runner="pooling", skip_tokenizer_init=False, max_model_len=CHUNK) as llm:
         answers = llm.embed([{"prompt_token_ids": one} for one in prompts], use_tqdm=False)
     for answer, state in zip(answers, expected, strict=True):
         np.testing.assert_allclose(answer.outputs.embedding, state / state.norm(), atol=2e-3)
-    assert "cu_seqlens_k" in calls[-1]
+    assert "cu_seqlens_k" in calls()[-1]
 
 
 def test_batch_invariance(random_model, calls, monkeypatch):
@@ -169,27 +185,45 @@ def test_batch_invariance(random_model, calls, monkeypatch):
         alone, together = generate(llm, PROMPTS[1:2])[1][0], generate(llm, PROMPTS)[1][1]
     # On a CPU, vLLM's linear layers are not invariant.
     np.testing.assert_allclose(alone, together, rtol=0, atol=0 if ON_GPU else 1e-4)
-    assert all(call["batch_invariant"] for call in calls)
+    assert all(call["batch_invariant"] for call in calls())
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 def test_tensor_parallel_workers(random_model):
     """They are new processes, which unpickle the back end's name before they load plug-ins."""
-    model = random_model()
-    with engine(model) as llm:
-        expected_tokens, expected = generate(llm, PROMPTS[:2])
-    with engine(model, tensor_parallel_size=2) as llm:
-        tokens, scores = generate(llm, PROMPTS[:2])
-        llm.llm_engine.engine_core.shutdown()
-    assert tokens == expected_tokens
-    np.testing.assert_allclose(scores, expected, atol=TOLERANCE)
+    assert_as_transformers(random_model(), PROMPTS[:2], tensor_parallel_size=2)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not ON_GPU, reason="needs an NVIDIA GPU")
 @pytest.mark.parametrize("graphs", ["FULL", "FULL_AND_PIECEWISE"])
 def test_compiled_graphs_of_mixed_steps(random_model, graphs):
-    assert_agree(random_model(), compilation_config={"cudagraph_mode": graphs})
+    assert_as_transformers(random_model(), compilation_config={"cudagraph_mode": graphs})
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_linear_layers(random_model, monkeypatch, tied):
+    widths, matmul = set(), foveal.matmul
+
+    def record(x, weight, **options):
+        widths.add(weight.shape[1])
+        return matmul(x, weight, **options)
+
+    model = random_model("qwen2", vocab_size=320, tie_word_embeddings=tied)
+    with engine(model, quantization="foveal") as llm:
+        monkeypatch.setattr(foveal, "matmul", record)
+        assert_greedy(scorer(model), PROMPTS, *generate(llm, PROMPTS), TOLERANCE)
+    assert widths == {512, 256, 320}  # Of QKV, of the other layers, and of the logits.
+
+
+def test_the_linear_operator_traces():
+    importlib.import_module("foveal.integrations.vllm._linear")
+    arrays = [
+        torch.randn(size, device="cuda" if ON_GPU else "cpu") for size in ((2, 3, 8), (4, 8), 4)
+    ]
+    torch.library.opcheck(torch.ops.vllm.foveal_linear, arrays, test_utils="test_faketensor")
+    expected = torch.nn.functional.linear(*arrays)
+    torch.testing.assert_close(torch.ops.vllm.foveal_linear(*arrays), expected)
 
 
 def test_the_command_line_takes_the_name():

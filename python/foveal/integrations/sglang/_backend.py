@@ -1,5 +1,6 @@
 """The attention layers of an SGLang model: a launch to store their keys, and a launch to attend."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from sglang.srt.layers.radix_attention import AttentionType
 from sglang.srt.mem_cache.layout.paged_view import paged_kv_view
 from sglang.srt.model_executor.forward_batch_info import build_inner_fb_view
 from sglang.srt.model_executor.forward_mode import ForwardMode
-from sglang.srt.runtime_context import get_exec, get_parallel
+from sglang.srt.runtime_context import get_exec
 
 import foveal
 from foveal.integrations._serving import build_kernels
@@ -35,23 +36,22 @@ class FovealBackend(AttentionBackend):
         self._pages: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def build_kernels(self, runner: Any) -> None:
-        """For a call of one token in each kind of layer."""
-        device = self.req_to_token_pool.req_to_token.device
-        indices = torch.empty((2, 1), dtype=torch.int32, device=device)
-        step: dict[str, Any] = {"cu_seqlens_q": indices[:, 0], "kv_lens": indices[0]}
-        step |= {"page_table": indices[:1], "window_table": indices[:1]}
+        """For a small call of each form, in each kind of layer."""
+        empty = partial(torch.empty, device=self.req_to_token_pool.req_to_token.device)
+        indices = partial(empty, dtype=torch.int32)
+        step: dict[str, Any] = {"cu_seqlens_q": indices(3), "max_seqlen_q": 2}
+        step |= {"kv_lens": indices(2), "page_table": indices(2, 2), "window_table": indices(2, 2)}
         steps = [step]
         if verifies_trees() and not runner.is_draft_worker:
-            steps.append(step | {"draft_mask": indices[:1].bool()})
+            steps.append(step | {"draft_mask": empty(4, 2, dtype=torch.bool)})
         kinds = {}
         for layer, parent in layers_of(runner.model):
-            shape = (1, layer.tp_q_head_num, layer.qk_head_dim)
-            q = torch.empty(shape, dtype=runner.dtype, device=device)
+            q = empty(4, layer.tp_q_head_num, layer.qk_head_dim, dtype=runner.dtype)
             sinks = getattr(parent, "sinks", None)  # Models pass them with each call.
-            kind = (shape, layer.tp_k_head_num, layer.v_head_dim, layer.sliding_window_size)
+            kind = (q.shape, layer.tp_k_head_num, layer.v_head_dim, layer.sliding_window_size)
             kinds[kind, layer.logit_cap, layer.attn_type, sinks is None] = (q, layer, sinks)
         calls = [self._call(*kind, step) for kind in kinds.values() for step in steps]
-        build_kernels(calls, device, get_parallel().tp_group)
+        build_kernels(calls, logging.getLogger(__name__))
 
     def init_forward_metadata(self, forward_batch: Any) -> None:
         self.forward_metadata = self._steps.describe(forward_batch)
@@ -86,7 +86,8 @@ class FovealBackend(AttentionBackend):
             slots = forward_batch.out_cache_loc
             if not self.kv_layers.layer(layer.layer_id).owner:
                 slots = self._steps.in_window_pool(slots)
-            foveal.append(k, v, *call.args[1:], slots, **_scales(layer, call.args[1]))
+            _, k_pool, v_pool = call.args
+            foveal.append(k, v, k_pool, v_pool, slots, **_scales(layer, k_pool))
         shape = (len(q), layer.tp_q_head_num, layer.v_head_dim)
         out = getattr(forward_batch, "_attn_output", None)  # Between the pieces of a graph.
         out = q.new_empty(shape, dtype=layer.out_dtype) if out is None else out.view(shape)

@@ -13,10 +13,14 @@ _CLASS_PATH = "foveal.integrations.vllm._backend.FovealBackend"
 
 
 def register() -> Any:
-    """Adds FOVEAL to vLLM's names of back ends, once, and returns it."""
+    """Adds foveal to vLLM's back ends and linear layers, once, and returns the back end's name."""
+    from vllm.model_executor.layers.quantization import register_quantization_config
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
+    from foveal.integrations.vllm import _quantization
+
     if NAME not in AttentionBackendEnum.__members__:
+        register_quantization_config(_quantization.NAME)(_quantization.FovealLinears)
         # vLLM 0.26 has no call that adds a name, and its one spare name may be another plug-in's.
         member = object.__new__(AttentionBackendEnum)
         member._name_, member._value_ = NAME, _CLASS_PATH

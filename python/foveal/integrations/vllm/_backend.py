@@ -17,8 +17,8 @@ class FovealBackend(AttentionBackend):
 
     supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
     supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *E4M3_CACHES]
-    forward_includes_kv_cache_update = False
-    supports_kv_cache_update_bypass = True
+    # Apart, the append would be one more of torch's operators in every layer, written in Python.
+    forward_includes_kv_cache_update = True
 
     @staticmethod
     def get_name() -> str:

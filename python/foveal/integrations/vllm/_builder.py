@@ -2,17 +2,22 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from vllm.config import CUDAGraphMode, get_layers_from_vllm_config
-from vllm.distributed import get_tp_group
+from vllm.logger import init_logger
 from vllm.model_executor.layers.attention import Attention
-from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
+from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder, AttentionType
 
 from foveal.integrations._serving import build_kernels, coarse_bound
 from foveal.integrations.vllm._layer import Step
+
+# Below these, a step gains more from its CUDA graph than from reading shared pages once.
+_LEAST_SHARED_KEYS = 256
+_LEAST_SHARING_REQUESTS = 8
 
 
 class FovealBuilder(AttentionMetadataBuilder):
@@ -27,7 +32,7 @@ class FovealBuilder(AttentionMetadataBuilder):
         layers = get_layers_from_vllm_config(vllm_config, Attention, layer_names).values()
         _refuse_unasked(vllm_config.model_config, layers)
         self._draft_tokens = vllm_config.num_speculative_tokens
-        build_kernels(self._examples(layers), device, get_tp_group())
+        build_kernels(list(self._examples(layers)), init_logger("vllm.foveal"))
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
@@ -45,6 +50,7 @@ class FovealBuilder(AttentionMetadataBuilder):
             # A draft model's later passes lengthen the sequences without a new step.
             max_seq_len=coarse_bound(batch.max_seq_len + self._draft_tokens),
             causal=batch.causal,
+            common_prefix_len=common_prefix_len,
         )
 
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> Step:
@@ -64,18 +70,40 @@ class FovealBuilder(AttentionMetadataBuilder):
     def update_draft_decode_metadata(self, metadata: Step) -> None:
         """Nothing is derived from the lengths: the kernels read them on the device."""
 
+    def use_cascade_attention(
+        self,
+        common_prefix_len: int,
+        query_lens: Any,
+        use_sliding_window: bool,
+        use_local_attention: bool,
+        **_: Any,
+    ) -> bool:
+        """Only vLLM 0.26 asks. Under a window, pages that requests seem to share may be freed."""
+        return (
+            common_prefix_len >= _LEAST_SHARED_KEYS
+            and len(query_lens) >= _LEAST_SHARING_REQUESTS
+            and not (use_sliding_window or use_local_attention)
+        )
+
     def _examples(self, layers: Iterable[Any]) -> Iterator[partial[Any]]:
-        """A call of one token for each kind of layer. The cache itself does not exist yet."""
-        empty = partial(torch.empty, device=self.device)
-        indices = empty((2, 1), dtype=torch.int32)
-        step = Step(indices[:, 0], indices[0], indices[:1], indices[0], 1, 1, 1, causal=True)
-        kinds = {layer.impl.kind: layer for layer in layers}
-        for layer in kinds.values():
-            query = empty((1, layer.num_heads, layer.head_size), dtype=layer.dtype)
-            key = empty((1, layer.num_kv_heads, layer.head_size), dtype=layer.dtype)
+        """A small call of each form, for each kind of layer. The cache does not exist yet."""
+        config, empty = self.vllm_config, partial(torch.empty, device=self.device)
+        indices = partial(empty, dtype=torch.int32)
+        keys = 2 * _LEAST_SHARED_KEYS
+        step = Step(indices(3), indices(2), indices(2, keys), indices(4), 4, 2, keys, causal=True)
+        for layer in {layer.impl.kind: layer for layer in layers}.values():
+            steps = [replace(step, causal=layer.attn_type == AttentionType.DECODER)]
+            if config.speculative_config or config.attention_config.use_non_causal:
+                steps.append(replace(step, causal=False))  # Some drafts see a block of tokens.
+            if not (
+                getattr(config.model_config, "disable_cascade_attn", True) or layer.sliding_window
+            ):
+                steps.append(replace(step, common_prefix_len=_LEAST_SHARED_KEYS))
+            query = empty(4, layer.num_heads, layer.head_size, dtype=layer.dtype)
+            key = empty(4, layer.num_kv_heads, layer.head_size, dtype=layer.dtype)
             shape = (2, self.kv_cache_spec.block_size, layer.num_kv_heads, 2 * layer.head_size)
             cache = empty(shape, dtype=layer.kv_cache_torch_dtype).transpose(1, 2)
-            yield layer.impl.call(layer, query, key, key, cache, step)
+            yield from (layer.impl.call(layer, query, key, key, cache, one) for one in steps)
 
 
 def _refuse_unasked(model: Any, layers: Iterable[Any]) -> None:

@@ -28,6 +28,7 @@ class Step:
     max_query_len: int
     max_seq_len: int
     causal: bool
+    common_prefix_len: int = 0
 
 
 class FovealImpl(AttentionImpl):
@@ -58,6 +59,7 @@ class FovealImpl(AttentionImpl):
         self.scale, self.kv_cache_dtype = float(scale), kv_cache_dtype
 
         self._is_encoder = attn_type in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
+        self._appends = not self._is_encoder and kv_sharing_target_layer_name is None
         self._is_e4m3 = kv_cache_dtype in E4M3_CACHES
         self._options: dict[str, Any] = {"scale": self.scale}
         if sliding_window is not None:
@@ -82,8 +84,7 @@ class FovealImpl(AttentionImpl):
         kv_cache: torch.Tensor,
         slot_mapping: torch.Tensor,
     ) -> None:
-        if self._is_encoder:
-            return
+        """vLLM also calls this itself, for the context of some draft models."""
         tokens, slots = key.shape[0], slot_mapping.shape[0]
         if tokens > slots:  # Either may be padded.
             key, value = key[:slots], value[:slots]
@@ -107,6 +108,8 @@ class FovealImpl(AttentionImpl):
             raise NotImplementedError("FOVEAL does not quantise its output")
         if attn_metadata is None:  # vLLM is measuring memory, or capturing the layers around this.
             return output.zero_()
+        if self._appends and key is not None:  # Cross attention has keys in its first step only.
+            self.do_kv_cache_update(layer, key, value, kv_cache, attn_metadata.slot_mapping)
         self.call(layer, query, key, value, kv_cache, attn_metadata)(out=output)
         return output
 
@@ -131,6 +134,8 @@ class FovealImpl(AttentionImpl):
                 "max_seqlen_k": step.max_seq_len,
                 **self._scales(layer),
             }
+            if step.common_prefix_len:
+                keys["shared_prefix"] = step.common_prefix_len
         return partial(
             foveal.attention,
             query,

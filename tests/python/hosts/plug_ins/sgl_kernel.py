@@ -3,6 +3,8 @@
 SGLang imports many, and calls few in these tests: those that speculation needs.
 """
 
+import ctypes
+
 import torch
 
 
@@ -45,3 +47,16 @@ def fill_bonus_tokens_cpu(accepted, counts, out, stride):
 def fill_accept_out_cache_loc_cpu(places, slots, out):
     kept = slots[places[places >= 0]]
     out[: len(kept)] = kept
+
+
+def copy_all_layer_kv_cache_cpu(pools, slot_bytes, targets, sources):
+    for pool, size in zip(pools.tolist(), slot_bytes.tolist(), strict=True):
+        rows = [ctypes.string_at(pool + source * size, size) for source in sources.tolist()]
+        for target, row in zip(targets.tolist(), rows, strict=True):
+            ctypes.memmove(pool + target * size, row, size)
+
+
+def assign_req_to_token_pool_cpu(requests, slots, starts, ends, new, width):
+    parts = new.split((ends - starts).tolist())
+    for request, start, part in zip(requests, starts, parts, strict=True):
+        slots[request, start : start + len(part)] = part

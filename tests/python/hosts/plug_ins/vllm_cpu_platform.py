@@ -11,13 +11,21 @@ class Platform(CpuPlatform):
     @classmethod
     def import_kernels(cls):
         torch.ops._C.init_cpu_memory_env = lambda nodes: None
-        torch.ops._C.silu_and_mul = None
+        torch.ops._C.silu_and_mul = torch.ops._C.gelu_tanh_and_mul = None
         torch.cuda.get_device_capability = lambda device=None: H100  # The Triton kernels ask.
 
     @classmethod
     def check_and_update_config(cls, vllm_config):
         vllm_config.parallel_config.worker_cls = "vllm_cpu_worker.Worker"
+        model = vllm_config.model_config
+        cascades = not getattr(model, "disable_cascade_attn", True)
         super().check_and_update_config(vllm_config)
+        if cascades:
+            model.disable_cascade_attn = False
+
+    @classmethod
+    def get_device_communicator_cls(cls):
+        return super(CpuPlatform, cls).get_device_communicator_cls()
 
     @classmethod
     def get_attn_backend_cls(cls, selected_backend, attn_selector_config, num_heads=None):

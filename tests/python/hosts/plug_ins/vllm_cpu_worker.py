@@ -6,3 +6,5 @@ class Worker(CPUWorker):
         super().init_device()
         # It runs samplers that Triton cannot interpret, and no attention.
         self.model_runner.warming_up_model = lambda: None
+        if not getattr(self.model_config, "disable_cascade_attn", True):
+            self.model_runner.cascade_attn_enabled, self.model_runner.num_sms = True, 132
