@@ -23,9 +23,10 @@ def attend(backend, raising, q, k, v, **options):
     """The result, even of a call that raises. These arrays have no stream, so the call waits."""
     mirror, out = Mirror(backend.memory), np.zeros_like(q)
     arguments = {name: mirror.put(x) for name, x in {"out": out, **options}.items()}
+    arguments["workspace"] = mirror.put(workspace := np.zeros(24 << 20, np.uint8))
     with raising:
         foveal.attention(*map(mirror.put, (q, k, v)), backend=backend.name, **arguments)
-    mirror.fetch(out)
+    mirror.fetch(out, workspace)
     foveal.check_faults(backend.device)  # A fault is raised once.
     return out
 

@@ -102,7 +102,7 @@ def test_scores_near_the_largest_float(backend, wide, scale, scores, q_len):
     q[..., 0], k[0, :, 0, 0] = 2.0**60 / scale, np.array(scores) / 2.0**60
     (v,) = normals(dtype, k.shape)
     out, lse = backend.attention(q, k, v, scale=scale)
-    assert_same_bits(out, np.repeat(v[:, :1], q_len, 1))
+    assert_close(out, mean_of(v[:, :1], q_len), dtype)
     np.testing.assert_allclose(lse, scores[0], rtol=1e-2)
 
 

@@ -139,7 +139,7 @@ def test_trees_in_a_paged_cache(backend, q_lens):
             4,
             True,
             {"heads": 16},
-            {"draft_mask": np.tile(tree(np.random.default_rng(0), 4), (24, 1))},
+            {"draft_mask": np.tile(tree(np.random.default_rng(0), 4), (64, 1))},
         ),
         (2, False, {"stored": FP8}, {"v_scale": np.array([3, 0.5], F32)}),
     ],
@@ -147,7 +147,7 @@ def test_trees_in_a_paged_cache(backend, q_lens):
 )
 def test_a_shared_prefix(backend, q_len, packed, layer, features):
     # Some sequences end within the prefix, or have queries in it.
-    lengths = [4200, 4096, 4097, 0, 100, 4099] + [4100 + 13 * i for i in range(18)]
+    lengths = [4200, 4096, 4097, 0, 100, 4099] + [4100 + 13 * i for i in range(58)]
     call = paged_batch([q_len] * len(lengths), lengths, shared=4096, **layer)
     check_attention(backend, **(call if packed else unpacked(call)), **features, shared_prefix=4096)
     if backend.name == "hopper":

@@ -26,6 +26,7 @@ struct HopperAttentionConfig {
   i32 key_groups = 1;  ///< 2 if a pair of warpgroups has one set of rows, and halves each step.
   i32 blocks = 1;      ///< On an SM. Several, of one warpgroup each, get through short jobs faster.
   i32 keys = 0;        ///< In a step. A warpgroup's share is a multiple of 32 bytes.
+  i32 box_keys = 0;    ///< If TMA loads pages: how many keys of a step always lie together.
   i32 q_stages = 0;
   i32 kv_stages = 0;
   i32 mask_stages = 0;  ///< 0 if there is no mask, or TMA cannot load it.
@@ -64,6 +65,13 @@ struct HopperAttentionConfig {
     return token_scales && dtype == Scalar::f16;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr bool widens() const { return kv_dtype != dtype; }
+  /// Of the softmax's weights and the values that they meet. 8 bits widen to f16 in a quarter of
+  /// the instructions that bf16 takes.
+  [[nodiscard]] FOVEAL_INLINE constexpr Scalar weight_dtype() const {
+    return widens() && !token_scales ? Scalar::f16 : dtype;
+  }
+  /// Whether K and V are gathered by a warp each.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool gathers_apart() const { return gathered && !widens(); }
   /// Whether a job has scales of its own.
   [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const { return bytes_of(kv_dtype) == 1; }
   /// Whether V is loaded in one place and rewritten to another.
@@ -106,7 +114,7 @@ struct HopperAttentionConfig {
   }
   /// wgmma cannot transpose 8-bit operands, so those are loaded elsewhere and transposed into this.
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape v_shape() const {
-    return {dtype, v_dim, keys, !v_transposed && !is_e4m3()};
+    return {weight_dtype(), v_dim, keys, !v_transposed && !is_e4m3()};
   }
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape mask_shape() const {
     return {mask_stages > 0 ? mask_dtype : dtype, kWarpgroupRows, keys, false};
@@ -180,8 +188,7 @@ struct HopperAttentionParams {
   Divisor pack;
   Divisor page_size;
   i32 warpgroup_queries = 0;
-  i32 box_keys = 0;  ///< If paged: how many keys always lie together.
-  i32 k_shift = 0;   ///< If gathered: their gather_shift().
+  i32 k_shift = 0;  ///< If gathered: their gather_shift().
   i32 v_shift = 0;
   i32 snake_rounds = 0;  ///< Pieces after so many rounds are dealt on demand.
   float unit = 0;        ///< From a score, as the rule leaves it, to powers of two.

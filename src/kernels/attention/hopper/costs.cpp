@@ -1,7 +1,6 @@
 // What a build of Hopper's prefill kernel costs. Times are in clocks unless their names say not.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "kernels/attention/hopper/plan.h"
 #include "ops/attention/mask_blocks.h"
@@ -53,16 +52,18 @@ double step(const Rates& k, const Config& c, int groups, double tensor_slowdown)
          (c.blocks > 1 ? k.blocks_slowdown : 1);
 }
 
-/// The loader looks a step's pages up, and then issues their boxes, or their keys, one at a time.
-double gathers(const Rates& k, const AttentionProblem& p, const Config& c) {
+/// The warps that feed a step issue its boxes or its keys one at a time, and may widen them.
+double feeding(const Rates& k, const Config& c) {
+  const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
+  double loading = 0;
   if (c.gathered) {
-    const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
-    const double widening = c.widens() ? k.widened_channel * (c.head_dim + c.v_dim) : 0;
-    return c.keys * std::max(k.gathered_key + k.gathered_panel_row * panels, widening);
+    loading =
+        c.keys * (k.gathered_key + k.gathered_panel_row * panels) / (c.gathers_apart() ? 2 : 1);
+  } else if (c.paged) {
+    const int boxes = c.keys / c.box_keys;
+    loading = k.look_up + k.box * boxes * panels;
   }
-  if (!c.paged) return 0;
-  const int boxes = c.keys / std::gcd(p.kv_extent, c.keys);
-  return k.look_up + k.box * boxes * (c.k_shape().panels() + c.loaded_v_shape().panels());
+  return std::max(loading, c.widens() ? k.widened_channel * c.keys * (c.head_dim + c.v_dim) : 0);
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const AttentionProblem p = with_assumed_lengths(problem);
   const Rates& k = costs_on(device).attention_hopper;
   const double us = 1e-3 / k.clock_ghz;
-  const int panels = c.k_shape().panels() + c.loaded_v_shape().panels();
+  const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
   const bool odd_rows = bytes_per_key(p) < panels * portable::TileShape::kRowBytes;
   const bool splits_sectors = p.head_dim * portable::bytes_of(p.k.dtype) % 32 != 0;
   const double row = splits_sectors ? k.split_sector_row
@@ -126,7 +127,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
       result;
   item += k.query_row_weight * c.blocks * c.rows() * panels * row;
   if (c.key_groups > 1) item += k.handover;
-  const double step_clocks = mean_step(k.busy_tensor_slowdown, std::max(boxes, gathers(k, p, c)));
+  const double step_clocks = mean_step(k.busy_tensor_slowdown, std::max(boxes, feeding(k, c)));
   const double part = c.row_groups * c.v_dim;
   return {.step_us = step_clocks * us,
           .item_us = item * us,
@@ -135,7 +136,7 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
           .launch_us = k.launch_us + k.fill_steps * step_clocks * us,
           .floor_us = memory_floor_us(problem, device) / k.bandwidth_share,
           .lone_step_us = mean_step(k.idle_tensor_slowdown,
-                                    std::max(k.lone_load_share * boxes, gathers(k, p, c))) *
+                                    std::max(k.lone_load_share * boxes, feeding(k, c))) *
                           us,
           .steps_vary = c.skips_steps || (part_groups < c.warpgroups() && tiles > 1)};
 }

@@ -40,6 +40,8 @@ double spanned_bytes(const Array& array, int batch, int heads, int rows, int col
 
 bool has_table(const AttentionProblem& p) { return p.page_table || p.beam_table; }
 
+bool widens(const AttentionProblem& p) { return p.k.dtype != p.q.dtype; }
+
 bool has_token_scales(const AttentionProblem& p) {
   const auto varies = [&](const Array& scales) {
     return scales.seq != 0 || (has_table(p) && scales.batch != 0);
@@ -51,7 +53,7 @@ bool has_token_scales(const AttentionProblem& p) {
 /// is faster than runs of just 8.
 bool needs_gather(const AttentionProblem& p) {
   const bool can_gather = p.q.dtype != Scalar::e4m3 && p.head_dim % 16 == 0 && p.v_dim % 16 == 0;
-  return p.k.dtype != p.q.dtype || has_token_scales(p) || p.beam_table ||
+  return has_token_scales(p) || p.beam_table ||
          (p.page_table && p.kv_extent % (can_gather ? 16 : 8) != 0);
 }
 
@@ -94,12 +96,14 @@ const char* refusal(const AttentionProblem& p) {
   if (has_table(p) && !(loads_by_rows(p.k) && loads_by_rows(p.v))) {
     return "needs the rows of a paged or beam-indirect cache contiguous and aligned to 16 bytes";
   }
-  if (!needs_gather(p)) return nullptr;
+  if (!needs_gather(p) && !widens(p)) return nullptr;
   if (p.q.dtype == Scalar::e4m3) {
     return "under e4m3 queries, takes only e4m3 caches with no beam table, no scale for each token "
            "or page, and pages of a multiple of 8 keys";
   }
-  if (p.head_dim % 16 != 0 || p.v_dim % 16 != 0) return "gathers only multiples of 16 channels";
+  if (p.head_dim % 16 != 0 || p.v_dim % 16 != 0)
+    return "gathers only multiples of 16 channels, and widens only those";
+  if (!needs_gather(p)) return nullptr;
   if (!gather_reaches(p, p.k, p.head_dim) || !gather_reaches(p, p.v, p.v_dim)) {
     return "gathers only from arrays that span under 2^32 times their rows' alignment";
   }
@@ -112,7 +116,7 @@ const char* refusal(const AttentionProblem& p) {
 
 /// A transposed box must start on a multiple of 16 bytes, which a sequence's own start need not be.
 std::vector<std::string> copies_for(const AttentionProblem& p) {
-  const bool keys_start_anywhere = p.cu_seqlens_k || p.kv_starts || needs_gather(p);
+  const bool keys_start_anywhere = p.cu_seqlens_k || p.kv_starts || needs_gather(p) || widens(p);
   std::vector<std::string> copies;
   const auto check = [&](const char* name, const Array& array, bool starts_anywhere) {
     const bool transposes = !starts_anywhere && array.dtype != Scalar::e4m3;

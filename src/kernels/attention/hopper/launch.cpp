@@ -2,7 +2,6 @@
 #include "runtime/cuda/launch.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "kernels/attention/hopper/plan.h"
 #include "kernels/copy/cuda/launch.h"
@@ -69,15 +68,16 @@ struct Layouts {
                         {q_batch.extent, p.out.batch, 1}}});
     }
 
+    const int box_keys = config.box_keys > 0 ? config.box_keys : config.keys;
     const auto cache = [&](const Array& array, const portable::TileShape& tile, int dim,
                            bool transposed) {
       const Axis heads{p.kv_heads, array.head, 1};
       const Axis rows{p.kv_rows, array.batch, 1};
       return transposed
                  ? layout_of(tile, p.kv_extent, {{{dim, array.dim, tile.rows()}, heads, rows}})
-                 : layout_of(tile, dim, {{{p.kv_extent, array.seq, params.box_keys}, heads, rows}});
+                 : layout_of(tile, dim, {{{p.kv_extent, array.seq, box_keys}, heads, rows}});
     };
-    k = cache(p.k, config.k_shape(), p.head_dim, config.k_transposed);
+    k = cache(p.k, config.loaded_k_shape(), p.head_dim, config.k_transposed);
     v = cache(p.v, config.loaded_v_shape(), p.v_dim, config.v_transposed);
 
     const auto unless_broadcast = [](Axis axis) { return axis.stride != 0 ? axis : Axis{1, 0, 1}; };
@@ -97,7 +97,6 @@ Params params_of(const Config& config, const AttentionProblem& p, const Attentio
   params.pack = Divisor(choice.tiling.pack);
   params.page_size = Divisor(std::max(p.kv_extent, 1));
   params.warpgroup_queries = Config::kWarpgroupRows / choice.tiling.pack;
-  params.box_keys = p.page_table ? std::gcd(p.kv_extent, config.keys) : config.keys;
   params.k_shift = portable::gather_shift(p.k);
   params.v_shift = portable::gather_shift(p.v);
   // A section of known lengths comes longest first, and for two rounds a snake deals those as

@@ -31,7 +31,7 @@ bool fits_registers(const Config& c) {
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
-  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 8 : 0) + (strided_mask ? 24 : 0);
+  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 16 : 0) + (strided_mask ? 24 : 0);
   const int widest_product = std::max(c.v_dim, c.own_keys()) / 2;
   return operands + extra + 32 <= c.consumer_registers() &&
          widest_product + 32 <= c.launch_registers();
@@ -50,6 +50,8 @@ bool fit_stages(Config& c, int kv_len, const DeviceModel& device) {
   c.q_stages = 1;
   c.kv_stages = 2;
   if (c.shared_bytes() > room) return false;
+  // A widened step passes two rings, and each needs the slack.
+  if (c.widens()) attempt([](Config& d) { ++d.kv_stages; });
   attempt([](Config& d) {
     d.q_stages = 2;
     // A transposed tile mixes the warps' queries, so no warp could reuse its share alone.
@@ -125,6 +127,7 @@ class Builds {
     c.key_groups = key_groups;
     c.keys = keys;
     c.blocks = blocks;
+    if (c.paged && !c.gathered) c.box_keys = std::gcd(p_.kv_extent, keys);
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
@@ -218,7 +221,7 @@ class Builds {
   static constexpr int kMostDealtOnDemand = 1 << 22;
 
   [[nodiscard]] int key_multiple() const {
-    return features_.is_e4m3() || features_.gathered ? 32 : 16;
+    return features_.is_e4m3() || features_.gathered || features_.widens() ? 32 : 16;
   }
 
   [[nodiscard]] int widest_step(int row_groups, int most) const {

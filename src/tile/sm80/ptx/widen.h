@@ -1,11 +1,11 @@
-// Exact conversions of four e4m3 or int8 values to f16, for compute capability 8.0 and up.
+// Exact conversions of four e4m3 or int8 values to 16 bits, for compute capability 8.0 and up.
 #pragma once
 
 #include "tile/sm80/ptx/numeric.h"
 
 namespace foveal::cuda {
 
-/// Two registers of two f16 values each.
+/// Two registers of two values each.
 struct WidePairs {
   u32 first;
   u32 second;
@@ -51,6 +51,31 @@ FOVEAL_INLINE WidePairs widen(u32 bytes) {
 #endif
   }
   return pairs;
+}
+
+/// The pairs are bytes (0, 1) and (2, 3). Compute capability 9.0 and up.
+template <Scalar kType>
+FOVEAL_INLINE WidePairs widen_to_bf16(u32 bytes) {
+  if constexpr (kType == Scalar::i8) {
+    // Over these bits, the low seven read as 128 more than they are, and the sign as 128 or 256.
+    const auto of = [](u32 spread) {
+      constexpr u32 k128 = 0x43004300;
+      u32 pair;
+      asm("{.reg .b32 low, sign; lop3.b32 low, %1, 0x007F007F, %2, 0xEA;"
+          " lop3.b32 sign, %1, 0x00800080, %2, 0xEA; sub.bf16x2 %0, low, sign;}"
+          : "=r"(pair)
+          : "r"(spread), "r"(k128));
+      return pair;
+    };
+    return {of(__byte_perm(bytes, 0, 0x4140)), of(__byte_perm(bytes, 0, 0x4342))};
+  } else {
+    const auto of = [](u32 halves) {
+      const float2 values = unpack_pair<Scalar::f16>(halves);
+      return __byte_perm(bits_of(values.x), bits_of(values.y), 0x7632);
+    };
+    const WidePairs halves = widen<kType>(bytes);
+    return {of(halves.first), of(halves.second)};
+  }
 }
 
 /// f16 has no room for most scales. So 8-bit rows are widened with their scales over this unit: a

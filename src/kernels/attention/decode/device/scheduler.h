@@ -31,7 +31,7 @@ FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
 class Items {
  public:
   FOVEAL_INLINE Items(const DecodeParams& params, const Partition& partition,
-                      const AttentionTiles& tiles)
+                      const WatchedTiles& tiles)
       : params_(params),
         tiles_(tiles),
         queue_(partition, tiles, blockIdx.x),
@@ -40,7 +40,7 @@ class Items {
   FOVEAL_INLINE DecodeItem next() {
     DecodeItem item{};
     while (item.rows == 0 && queue_.next(item.work, dealer_)) {
-      const AttentionTile tile = tiles_.at(item.work.tile);
+      const AttentionTile& tile = tiles_.last();
       item.sequence = tile.sequence;
       item.keys = tile.keys;
       item.common_keys = keys_seen_by_all(params_.problem, tile.sequence, tile.queries.begin,
@@ -56,8 +56,8 @@ class Items {
 
  private:
   const DecodeParams& params_;
-  const AttentionTiles& tiles_;
-  WorkQueue<AttentionTiles, WarpLanes> queue_;
+  const WatchedTiles& tiles_;
+  WorkQueue<WatchedTiles, WarpLanes> queue_;
   SnakeDealer dealer_;
 };
 
@@ -106,7 +106,6 @@ FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
   if (lane_index() == 0) First::item() = guess;
   __syncwarp();
   First::guessed().arrive();
-  if constexpr (kConfig.indexed) First::prefetched().sync();
   wait_for_earlier_kernels();
   // The earlier kernel may have written the lengths and tables: drop what L1 has kept of them.
   if constexpr (kConfig.indexed) refresh_l1();
@@ -116,11 +115,11 @@ template <DecodeConfig kConfig>
 FOVEAL_INLINE void schedule(const DecodeParams& params) {
   const AttentionProblem given = as_built<kConfig>(params.problem);
   const Lengths<kConfig> lengths(given);
-  const AttentionTiles tiles(lengths.problem(),
-                             kConfig.mixed ? params.divided->tiling : params.tiling,
-                             kConfig.mixed      ? TileList::listed
-                             : kConfig.prefixed ? TileList::after_prefix
-                                                : TileList::any);
+  const WatchedTiles tiles(lengths.problem(),
+                           kConfig.mixed ? params.divided->tiling : params.tiling,
+                           kConfig.mixed      ? TileList::listed
+                           : kConfig.prefixed ? TileList::after_prefix
+                                              : TileList::any);
   const Partition& partition = kConfig.mixed ? params.divided->partition : params.partition;
   ItemSlot<kConfig> slot;
   // One loop serves the guess and the real walk, so that the second finds its code in the cache.
@@ -130,7 +129,11 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       if (kConfig.indexed && guessing) {
         start_after_earlier_kernel<kConfig>(item);
         guessing = false;
-        if (lengths.refresh()) break;
+        const bool changed = lengths.refresh();
+        // The prefetch may have brought stale table entries back into L1.
+        FirstItem<kConfig>::prefetched().sync();
+        refresh_l1();
+        if (changed) break;
       }
       slot.wait_emptied();
       if (lane_index() == 0) {

@@ -357,10 +357,10 @@ class Consumer {
   bool store_pending_ = false;
   float unit_ = params_.unit;
   float value_unit_ = 1;  ///< Of `o_`, if the build has step_units.
-  HopefulSoftmax<kConfig.dtype, kConfig.own_keys()> softmax_;
+  HopefulSoftmax<kConfig.weight_dtype(), kConfig.own_keys()> softmax_;
   RegisterOperand<kConfig.dtype, kConfig.head_dim> q_;
   Accumulator<kConfig.own_keys()> s_;
-  RegisterOperand<kConfig.dtype, kConfig.own_keys()> p_;
+  RegisterOperand<kConfig.weight_dtype(), kConfig.own_keys()> p_;
   Accumulator<kConfig.v_dim> o_;
 };
 

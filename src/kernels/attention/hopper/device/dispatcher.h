@@ -39,21 +39,6 @@ class Dealer {
   i32 round_ = 0;
 };
 
-/// Keeps the tile whose steps a WorkQueue last asked for, which is that of its last item.
-class WatchedTiles : public AttentionTiles {
- public:
-  using AttentionTiles::AttentionTiles;
-
-  FOVEAL_INLINE i32 steps(i32 index) const {
-    last_ = at(index);
-    return last_.steps;
-  }
-  FOVEAL_INLINE const AttentionTile& last() const { return last_; }
-
- private:
-  mutable AttentionTile last_;
-};
-
 /// Scales that are the same for every token, if there are any.
 FOVEAL_INLINE float scale_of(const Array& scales, i32 batch, i32 head) {
   return scales ? load(scales, scales.offset(batch, head, 0)) : 1.0F;

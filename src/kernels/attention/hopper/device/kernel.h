@@ -2,7 +2,8 @@
 //
 //   warpgroup 0, warp 0       takes work from the partitioner, posts it as jobs, and loads Q
 //                warp 1       loads K, the mask and V, in the order that they are used
-//                warps 2, 3   clean or transpose V, or pass gathered K and V on, if there is need
+//                warps 2, 3   if there is need: clean or transpose V, widen K and V, or help to
+//                gather them
 //   warpgroups 1 and up       each compute 64 rows of every job
 //
 // Jobs, Q, K, V and the mask each pass through a ring in shared memory (rings.h). The rings never
@@ -12,7 +13,7 @@
 #include "kernels/attention/hopper/device/consumer.h"
 #include "kernels/attention/hopper/device/dispatcher.h"
 #include "kernels/attention/hopper/device/loader.h"
-#include "kernels/attention/hopper/device/values.h"
+#include "kernels/attention/hopper/device/widen.h"
 
 namespace foveal::cuda {
 
@@ -41,9 +42,12 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
     if (warp == 0) {
       dispatch(params, rings);
     } else if (warp == 1) {
-      load_steps(params, rings);
+      load_steps<kConfig, /*kKeys=*/true, /*kValues=*/!kConfig.gathers_apart()>(params, rings);
+    } else if constexpr (kConfig.widens()) {
+      widen_steps(rings, warp - 2);
     } else if constexpr (kConfig.gathered) {
-      warp == 2 ? pass_gathered<kConfig, true>(rings) : pass_gathered<kConfig, false>(rings);
+      warp == 2 ? pass_gathered(rings)
+                : load_steps<kConfig, /*kKeys=*/false, /*kValues=*/true>(params, rings);
     } else if constexpr (Rings<kConfig>::kPreparesValues) {
       prepare_values(rings, warp - 2);
     }

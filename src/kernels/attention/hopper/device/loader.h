@@ -50,48 +50,65 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
 }
 
-/// Finds this lane's box of a paged step. One with no key that the job sees, or with a bad table
-/// entry, is read from out of bounds, as zeros.
+/// Where the boxes of a few neighbouring steps lie, one in each lane. The loader issues an
+/// instruction only every five clocks or so, and cannot afford a lookup in each step.
 template <Config kConfig>
-FOVEAL_INLINE KeySlot find_box(const Params& params, const KeyTable<kConfig>& table, const Job& job,
-                               StepNote& step) {
-  const int row = lane_index() * params.box_keys;
-  const auto is_needed = [&](i32 first) {
-    return row < kConfig.keys && first + row + params.box_keys > job.keys.begin &&
-           first + row < job.keys.end;
-  };
-  const KeySlot box = table.find(step.key + row, is_needed(step.key));
-  step.has_holes = __any_sync(kFullWarp, is_needed(step.key) && box.row < 0);
-  // With small pages the loader sets the pace, and cannot afford to wait for L2.
-  if (const i32 next = step.key - 2 * kConfig.keys; is_needed(next))
-    prefetch_to_l1(table.entry_of(next + row));
-  return box;
-}
+class Boxes {
+ public:
+  static constexpr int kKeys = greater(kConfig.box_keys, 1);
+  static constexpr int kInStep = kConfig.keys / kKeys;
+
+  /// Steps come last first. A box with no key that the job sees, or with a bad table entry, is read
+  /// from out of bounds, as zeros.
+  FOVEAL_INLINE void enter(const Params& params, const Job& job, StepNote& step) {
+    if (step.key < first_key_) {
+      first_key_ = step.key + kConfig.keys - 32 * kKeys;
+      const i32 key = first_key_ + lane_index() * kKeys;
+      const Range seen = job.keys;
+      const bool needed = (key + kKeys > seen.begin) & (key < seen.end);
+      own_ = KeyTable<kConfig>(params.problem, job.sequence, params.page_size).find(key, needed);
+      holes_ = __ballot_sync(kFullWarp, needed & (own_.row < 0));
+      if (holes_ != 0) report_bad_entry(params.problem, job.sequence);
+    }
+    lane_ = static_cast<u32>(step.key - first_key_) / kKeys;
+    step.has_holes = holes_ >> lane_ << (32 - kInStep) != 0;
+  }
+
+  /// TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
+  template <class Tile>
+  FOVEAL_INLINE void load(const PanelMaps& maps, int head, Tile tile, Barrier done) const {
+    const auto box_of = [&](int box) {
+      return Coordinates{0, __shfl_sync(kFullWarp, own_.slot, lane_ + box), head,
+                         __shfl_sync(kFullWarp, own_.row, lane_ + box)};
+    };
+    Coordinates next = box_of(0);
+#pragma unroll
+    for (int box = 0; box < kInStep; ++box) {
+      const Coordinates at = next;
+      if (box + 1 < kInStep) next = box_of(box + 1);
+      if (elect_one()) tile.load(maps, at, done, Eviction::normal, box * kKeys);
+    }
+  }
+
+ private:
+  i32 first_key_ = kOpen;  ///< Of lane 0's box.
+  KeySlot own_;
+  u32 holes_ = 0;
+  int lane_ = 0;  ///< That has the step's first box.
+};
 
 /// Fills one stage of K or V. One lane calls `annotate`, and then arrives on `done`.
 template <Config kConfig, bool kTransposed, class Tile, class Annotate>
 FOVEAL_INLINE void load_stage(const Params& params, const PanelMaps& maps, const Job& job, int key,
-                              KeySlot box, Tile tile, Barrier done, Annotate annotate) {
+                              const Boxes<kConfig>& boxes, Tile tile, Barrier done,
+                              Annotate annotate) {
+  const int head = kConfig.paged ? warp_uniform(job.kv_head) : 0;
   if (elect_one()) {
     annotate();
     done.arrive_expecting(Tile::kShape.rows() * Tile::kShape.used_row_bytes());
     if constexpr (!kConfig.paged) tile.load(maps, key_box<kTransposed>(params, job, key), done);
   }
-  if constexpr (kConfig.paged) {
-    // TMA takes its operands from uniform registers, so the lanes' boxes go one after another.
-    const int head = warp_uniform(job.kv_head);
-    const auto box_of = [&](int lane) {
-      return Coordinates{0, __shfl_sync(kFullWarp, box.slot, lane), head,
-                         __shfl_sync(kFullWarp, box.row, lane)};
-    };
-    Coordinates next = box_of(0);
-#pragma unroll 1
-    for (int lane = 1, row = 0; row < kConfig.keys; ++lane, row += params.box_keys) {
-      const Coordinates at = next;
-      next = box_of(lane);
-      if (elect_one()) tile.load(maps, at, done, Eviction::normal, row);
-    }
-  }
+  if constexpr (kConfig.paged) boxes.load(maps, head, tile, done);
 }
 
 /// Along an axis on which the mask is broadcast, its box has one row.
@@ -117,7 +134,8 @@ FOVEAL_INLINE void load_mask(const Params& params, const Rings<kConfig>& rings, 
   ring.advance();
 }
 
-template <Config kConfig>
+/// Only a gather can leave out K, with the mask, or V.
+template <Config kConfig, bool kKeys, bool kValues>
 FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings) {
   const AttentionProblem& p = params.problem;
   auto keys = rings.loaded_keys();
@@ -129,13 +147,14 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         if (steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
       }
       wait_for_inputs<kConfig>();
-      rings.first_queries_sent().sync();
+      if constexpr (kKeys) rings.first_queries_sent().sync();
       first = false;
     }
     const KeyTable<kConfig> table(p, job.sequence, params.page_size);
+    Boxes<kConfig> boxes;
 #pragma unroll 1
     for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
-      if (steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {
+      if (kKeys && steps == kNoticeSteps<kConfig> && job.wants_notice && elect_one()) {
         rings.job_wanted().arrive();
       }
       StepNote step = walk.next(params, job);
@@ -146,38 +165,44 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
         (kConfig.widens() ? keys : keys.on(rings.keys())).wait_emptied();
       };
       const auto load_mask_and_await_value_room = [&] {
-        if (kConfig.mask_stages > 0 && step.masked) load_mask(params, rings, job, step.key, masks);
-        (kConfig.rewrites_v() ? values : keys.on(rings.values())).wait_emptied();
+        if (kKeys && kConfig.mask_stages > 0 && step.masked)
+          load_mask(params, rings, job, step.key, masks);
+        if constexpr (kValues)
+          (kConfig.rewrites_v() ? values : keys.on(rings.values())).wait_emptied();
       };
 
       if constexpr (kConfig.gathered) {
         const Gather<kConfig> gather(table, job, step);
-        await_key_room();
-        if (lane_index() == 0) rings.loaded_note(stage) = step;
-        gather.template copy_rows<kConfig.head_dim>(p.k, params.k_shift, rings.loaded_k(stage));
-        if constexpr (kConfig.token_scales) gather.copy_scales(p.k_scale, rings.k_scales(stage));
-        arrive_after_gather(keys.filled());
+        if constexpr (kKeys) {
+          await_key_room();
+          if (lane_index() == 0) rings.loaded_note(stage) = step;
+          gather.template copy_rows<kConfig.head_dim>(p.k, params.k_shift, rings.loaded_k(stage));
+          if constexpr (kConfig.token_scales) gather.copy_scales(p.k_scale, rings.k_scales(stage));
+          arrive_after_gather(keys.filled());
+          if (step.has_holes) report_bad_entry(p, job.sequence);
+        }
         load_mask_and_await_value_room();
-        gather.template copy_rows<kConfig.v_dim>(p.v, params.v_shift, rings.loaded_v(stage));
-        if constexpr (kConfig.token_scales) gather.copy_scales(p.v_scale, rings.v_scales(stage));
-        arrive_after_gather(values.filled());
+        if constexpr (kValues) {
+          gather.template copy_rows<kConfig.v_dim>(p.v, params.v_shift, rings.loaded_v(stage));
+          if constexpr (kConfig.token_scales) gather.copy_scales(p.v_scale, rings.v_scales(stage));
+          arrive_after_gather(values.filled());
+        }
       } else {
-        const KeySlot box = kConfig.paged ? find_box<kConfig>(params, table, job, step) : KeySlot{};
+        if constexpr (kConfig.paged) boxes.enter(params, job, step);
         await_key_room();
         load_stage<kConfig, kConfig.k_transposed>(
-            params, params.k, job, step.key, box, rings.loaded_k(stage), keys.filled(), [&] {
-              if constexpr (kConfig.skips_steps || kConfig.paged) rings.note(stage) = step;
+            params, params.k, job, step.key, boxes, rings.loaded_k(stage), keys.filled(), [&] {
+              if constexpr (kConfig.skips_steps || kConfig.paged) rings.loaded_note(stage) = step;
             });
         load_mask_and_await_value_room();
         load_stage<kConfig, kConfig.v_transposed>(
-            params, params.v, job, step.key, box, rings.loaded_v(stage), values.filled(), [&] {
+            params, params.v, job, step.key, boxes, rings.loaded_v(stage), values.filled(), [&] {
               if constexpr (kConfig.ragged) {
                 const Range valid = job.sequence.keys;
                 rings.valid_values(stage) = {valid.begin - step.key, valid.end - step.key};
               }
             });
       }
-      if (kConfig.paged && step.has_holes) report_bad_entry(p, job.sequence);
     }
   });
 }

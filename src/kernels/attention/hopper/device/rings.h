@@ -19,23 +19,25 @@ class Rings {
 
   /// Whether V passes through values.h on its way from the loader to the warpgroups.
   static constexpr bool kPreparesValues =
-      (kConfig.ragged || kConfig.is_e4m3()) && !kConfig.gathered;
+      (kConfig.ragged || kConfig.is_e4m3()) && !kConfig.gathered && !kConfig.widens();
+  /// Whether both K and V pass through other warps, in gather.h or widen.h.
+  static constexpr bool kPassesBoth = kConfig.gathered || kConfig.widens();
 
   FOVEAL_INLINE Rings() : base_(address_in_shared(prefill_memory)) {}
 
   FOVEAL_INLINE void init() const {
     constexpr int kWarps = 4 * kConfig.warpgroups();
-    jobs().init(1, kWarps + (kPreparesValues || kConfig.gathered ? 3 : 1));
+    jobs().init(1, kWarps + (kPreparesValues || kPassesBoth ? 3 : 1));
 #pragma unroll
     for (int group = 0; group < kConfig.row_groups; ++group) {
       queries(group).init(1, 4 * kConfig.key_groups);
     }
-    keys().init(1, kWarps);
-    values().init(kPreparesValues ? 2 : 1, kWarps);
+    keys().init(kConfig.widens() ? 2 : 1, kWarps);
+    values().init(kPreparesValues || kConfig.widens() ? 2 : 1, kWarps);
     if constexpr (kPreparesValues) loaded_values().init(1, 2);
-    if constexpr (kConfig.gathered) {
-      loaded_keys().init(32 + 1, 1);
-      loaded_values().init(32 + 1, 1);
+    if constexpr (kPassesBoth) {
+      loaded_keys().init(kConfig.gathered ? 32 + 1 : 1, 2);
+      loaded_values().init(kConfig.gathered ? 32 + 1 : 1, 2);
     }
     if constexpr (kConfig.mask_stages > 0) masks().init(1, kWarps);
     if constexpr (kConfig.key_groups > 1) handovers().init(4, 4);
@@ -61,11 +63,11 @@ class Rings {
   FOVEAL_INLINE KeyRing keys() const { return {address_in_shared(control().keys)}; }
   FOVEAL_INLINE KeyRing values() const { return {address_in_shared(control().values)}; }
   FOVEAL_INLINE KeyRing loaded_keys() const {
-    return kConfig.gathered ? KeyRing{address_in_shared(control().loaded_keys)} : keys();
+    return kPassesBoth ? KeyRing{address_in_shared(control().loaded_keys)} : keys();
   }
   FOVEAL_INLINE KeyRing loaded_values() const {
-    return kPreparesValues || kConfig.gathered ? KeyRing{address_in_shared(control().loaded_values)}
-                                               : values();
+    return kPreparesValues || kPassesBoth ? KeyRing{address_in_shared(control().loaded_values)}
+                                          : values();
   }
   FOVEAL_INLINE MaskRing masks() const { return {address_in_shared(control().masks)}; }
   FOVEAL_INLINE Pipeline<1> handovers() const { return {address_in_shared(control().handovers)}; }

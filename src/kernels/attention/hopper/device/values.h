@@ -33,6 +33,15 @@ FOVEAL_INLINE void clear_outside(const Rings<kConfig>& rings, Tile tile, Range v
   __syncwarp();
 }
 
+template <Config kConfig>
+FOVEAL_INLINE void clear_invalid_values(const Rings<kConfig>& rings, u32 stage, int warp) {
+  if constexpr (kConfig.ragged) {
+    const Range valid = rings.valid_values(stage);
+    if (valid.begin > 0 || valid.end < kConfig.keys)
+      clear_outside(rings, rings.loaded_v(stage), valid, warp);
+  }
+}
+
 /// Transposes 8-bit values, 32 keys by 16 channels at a time. The hardware transposes pairs of
 /// channels; parting the pairs leaves the keys in just the order that RegisterOperand has them.
 template <class From, class To>
@@ -73,12 +82,7 @@ FOVEAL_INLINE void prepare_values(const Rings<kConfig>& rings, int warp) {
     for (; steps > 0; --steps, loaded.advance()) {
       const auto ready = loaded.on(rings.values());
       loaded.wait_filled();
-      if constexpr (kConfig.ragged) {
-        const Range valid = rings.valid_values(loaded.stage);
-        if (valid.begin > 0 || valid.end < kConfig.keys) {
-          clear_outside(rings, rings.loaded_v(loaded.stage), valid, warp);
-        }
-      }
+      clear_invalid_values(rings, loaded.stage, warp);
       if constexpr (kConfig.is_e4m3()) {
         ready.wait_emptied();
         transpose_bytes(rings.loaded_v(loaded.stage), rings.v(ready.stage), warp);
