@@ -5,19 +5,17 @@
 
 namespace foveal::portable {
 
-/// The layout, in floats, of all queries' results over the shared prefix: [token, head, v_dim], and
-/// then their LSE, [token, head].
+/// The layout, in floats, of all queries' results over the shared prefix. Each token has a row for
+/// each head: the values, and then the LSE.
 struct PrefixResults {
   const AttentionProblem& p;
 
+  FOVEAL_INLINE static constexpr i32 pitch(i32 v_dim) { return v_dim + 4; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 tokens() const {
     return p.cu_seqlens_q ? p.q_extent : p.batch * p.q_len;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i64 row(const Sequence& s, i32 query, i32 head) const {
     return i64{(p.cu_seqlens_q ? s.q_base : s.batch * p.q_len) + query} * p.heads + head;
-  }
-  [[nodiscard]] FOVEAL_INLINE constexpr i64 lse_start() const {
-    return i64{tokens()} * p.heads * p.v_dim;
   }
 };
 

@@ -14,6 +14,7 @@ struct ScoreFeatures {
   /// anyway. Scores then come in units of ScoreRule::unit().
   bool defers_factor = false;
   bool sinks = false;
+  i32 narrows_keys = 0;  ///< 1 if there are chunks or a draft mask.
 };
 
 /// The features for a kernel that can defer a factor. It must be positive, so that the largest
@@ -24,7 +25,13 @@ FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, 
   const bool moderate = p.scale >= 0x1p-40F && p.scale <= 0x1p40F &&
                         (!capped || (p.softcap >= 0x1p-20F && p.softcap <= 0x1p20F));
   return {capped, static_cast<bool>(p.alibi), may_defer && moderate && !adds,
-          static_cast<bool>(p.sinks)};
+          static_cast<bool>(p.sinks), p.chunked != 0 || p.draft_mask ? 1 : 0};
+}
+
+/// The key ranges test for these at run time. A kernel that is built without them says so at its
+/// start, and the compiler drops the tests.
+FOVEAL_INLINE void assume_features(const ScoreFeatures& features, const AttentionProblem& p) {
+  if (features.narrows_keys == 0 && (p.chunked != 0 || p.draft_mask)) __builtin_unreachable();
 }
 
 /// What is constant along a row of scores.

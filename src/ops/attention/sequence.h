@@ -138,28 +138,44 @@ class KeyFinder {
     }
   }
 
+  /// A table's entry, as it is stored.
+  struct Entry {
+    u32 low = 0;
+    u32 high = 0;
+  };
+
   /// A key that is `needed` is one of the sequence's. Any other has no row.
   [[nodiscard]] FOVEAL_INLINE KeySlot find(i32 key, bool needed = true) const {
-    if constexpr (kStorage == KeyStorage::in_place) {
-      return {needed ? first_.row : -1, first_.slot + key};
-    } else {
-      const u32* entry = entry_of(needed ? key : 0);
-      const u32 low = read_element<u32>(entry, 0);
-      const u32 high = read_element<u32>(entry, words() - 1) * (words() - 1);
-      const bool good = needed & (high == 0) & (low < static_cast<u32>(p_.kv_rows));
-      return {good ? static_cast<i32>(low) : -1, kBeams ? key : page_size_.remainder(key)};
-    }
+    return slot_from(fetch(key, needed), key, needed);
   }
 
-  /// In the table.
-  [[nodiscard]] FOVEAL_INLINE const u32* entry_of(i32 key) const {
+  /// The two halves of find(), for a kernel that has other work while the entry travels.
+  [[nodiscard]] FOVEAL_INLINE Entry fetch(i32 key, bool needed) const {
+    if constexpr (kStorage == KeyStorage::in_place) return {};
     const i32 column = kBeams ? key : page_size_.quotient(key);
-    return entries_ + static_cast<u32>(column) * (table().column * words());
+    const u32* entry =
+        entries_ + static_cast<u32>(needed ? column : 0) * (table().column * words());
+    return {read_word(entry), words() == 2 ? read_word(entry + 1) : 0};
+  }
+  [[nodiscard]] FOVEAL_INLINE KeySlot slot_from(Entry entry, i32 key, bool needed) const {
+    if constexpr (kStorage == KeyStorage::in_place)
+      return {needed ? first_.row : -1, first_.slot + key};
+    const bool good = needed & (entry.high == 0) & (entry.low < static_cast<u32>(p_.kv_rows));
+    return {good ? static_cast<i32>(entry.low) : -1, kBeams ? key : page_size_.remainder(key)};
   }
 
  private:
   static constexpr bool kBeams = kStorage == KeyStorage::beams;
 
+  /// A CUDA kernel may look keys up while an earlier one still writes the table, to prefetch them.
+  /// So no entry may stay in L1.
+  FOVEAL_INLINE static u32 read_word(const u32* word) {
+#ifdef __CUDACC__
+    return __ldcg(word);
+#else
+    return read_element<u32>(word, 0);
+#endif
+  }
   [[nodiscard]] FOVEAL_INLINE const Indices& table() const {
     return kBeams ? p_.beam_table : p_.page_table;
   }

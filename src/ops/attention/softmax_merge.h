@@ -51,16 +51,13 @@ FOVEAL_INLINE float lse_of(const SoftmaxPart& part) {
 struct ClosedRow {
   SoftmaxPart whole;  ///< With the sink: the row's LSE is this one's.
   float factor;       ///< From the keys' unnormalised values to the result; 0 if there is no key.
-  float sink_weight;  ///< In the whole.
 };
 
 template <class Math = PreciseMath>
 FOVEAL_INLINE ClosedRow close_row(const SoftmaxPart& keys, bool has_sink = false, float sink = 0) {
   const JoinedParts all =
       has_sink ? joined<Math>(keys, single_logit(sink)) : JoinedParts{keys, 1, 0};
-  const float inverse = Math::reciprocal(all.whole.sum);
-  return {all.whole, keys.sum == 0 ? 0.0F : all.kept * inverse,
-          all.whole.sum == 0 ? 0.0F : all.added * inverse};
+  return {all.whole, keys.sum == 0 ? 0.0F : all.kept * Math::reciprocal(all.whole.sum)};
 }
 
 }  // namespace foveal::portable

@@ -90,6 +90,19 @@ class AttentionTiles {
                                TileList kind = TileList::any)
       : p_(problem), t_(tiling), kind_(kind) {}
 
+  /// As its tiles have it.
+  [[nodiscard]] FOVEAL_INLINE Sequence read_sequence(i32 batch) const {
+    Sequence s = kind_ == TileList::uniform ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
+    if (kind_ == TileList::after_prefix && takes_prefix(p_, s)) s.keys.begin = p_.shared_keys;
+    return s;
+  }
+
+  /// If it `has` them, `sequences` holds what read_sequence() gave for each.
+  FOVEAL_INLINE void remember(const Sequence* sequences, bool has) {
+    known_ = sequences;
+    knows_ = has;
+  }
+
   [[nodiscard]] FOVEAL_INLINE i32 count() const { return t_.count; }
   [[nodiscard]] FOVEAL_INLINE const Divisor& run_length() const { return t_.width; }
   [[nodiscard]] FOVEAL_INLINE bool alike() const {
@@ -110,12 +123,9 @@ class AttentionTiles {
     const i32 batch = listed     ? t_.list[block].batch
                       : searches ? packed_owner(block)
                                  : t_.head_tiles.quotient(column);
-    tile.sequence = uniform ? uniform_sequence(p_, batch) : sequence_of(p_, batch);
+    tile.sequence = knows_ ? known_[batch] : read_sequence(batch);
     if (listed) block = t_.list[block].block;
     if (searches) block -= t_.queries.quotient(tile.sequence.q_base) + batch;
-    if (kind_ == TileList::after_prefix && takes_prefix(p_, tile.sequence)) {
-      tile.sequence.keys.begin = p_.shared_keys;
-    }
     if (block < 0 || block > t_.queries.quotient(tile.sequence.q_len)) return tile;
     const i32 rest = t_.queries.remainder(tile.sequence.q_len);
     const i32 spare = rest == 0 ? 0 : t_.spare_run.quotient(t_.queries.value - rest);
@@ -138,7 +148,8 @@ class AttentionTiles {
     i32 low = 0;
     for (i32 high = p_.batch; high - low > 1;) {
       const i32 middle = (low + high) / 2;
-      const i32 base = clamped_index(p_.cu_seqlens_q, middle, 0, p_.q_extent);
+      const i32 base =
+          knows_ ? known_[middle].q_base : clamped_index(p_.cu_seqlens_q, middle, 0, p_.q_extent);
       (t_.queries.quotient(base) + middle <= block ? low : high) = middle;
     }
     return low;
@@ -147,6 +158,8 @@ class AttentionTiles {
   const AttentionProblem& p_;
   const AttentionTiling& t_;
   TileList kind_;
+  const Sequence* known_ = nullptr;
+  bool knows_ = false;
 };
 
 }  // namespace foveal::portable

@@ -38,6 +38,7 @@ struct DecodeConfig {
   static constexpr i32 kMaxKeys = 128;
   /// The most blocks in a cluster. A tile cut into more parts is cut into a multiple of this.
   static constexpr i32 kCluster = 8;
+  static constexpr i32 kLeastKnownSequences = 64;
 
   Scalar q = Scalar::none;
   Scalar cache = Scalar::none;
@@ -53,6 +54,7 @@ struct DecodeConfig {
   i32 item_slots = 0;       ///< With two, the next item is prepared while this one runs.
   i32 mask_rows = 0;        ///< Staged with each step: one for each row, or else for each query.
   i32 prefetch_steps = 0;   ///< Fetched into L2 while the kernel before still runs.
+  i32 known_sequences = 0;  ///< That the scheduler's copy has room for.
   i32 reserved_bytes = 0;   ///< Of shared memory: what it asks for, if it needs less.
   i32 blocks_per_unit = 1;  ///< With two, the next launch can start beside this one.
   i32 aligned_out = 0;      ///< 1 if the result's rows are contiguous, and aligned to 16 bytes.
@@ -113,10 +115,6 @@ struct DecodeConfig {
     return wgmma() && v_within_k &&
            keys * (k_rows().pitch() - 2 * round_up(v_dim, 64)) >= weight_bytes();
   }
-  /// How many entries of the index arrays the scheduler has room for.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 copied_lengths() const {
-    return indexed && overlaps ? 512 : 0;
-  }
   /// In floats. The padding spreads a warp's reads over the banks.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 mask_pitch() const { return keys + 4; }
 
@@ -143,9 +141,8 @@ struct alignas(16) DecodeRow {
   RowTerms terms;  ///< Its scale has k_scale too, unless the config has token_scales.
   Range keys;      ///< That it admits.
   i32 mask_row;
-  float sink;          ///< With the prefix, if there is one: the LSE of all but its own keys.
-  float prefix_share;  ///< Of that.
-  float v_scale;       ///< 1 if the config has token_scales.
+  float sink;
+  float v_scale;  ///< 1 if the config has token_scales.
   i64 out_offset;
   i64 lse_offset;
 };
@@ -184,7 +181,7 @@ struct DecodeLayout {
     end = c.rows * c.q_rows().pitch();
     rows = take(c.rows * i64{sizeof(DecodeRow)});
     item = take(sizeof(DecodeItem));
-    prefix = take(c.prefixed ? 4L * c.rows * c.v_dim : 0);
+    prefix = take(c.prefixed ? 4L * c.rows * PrefixResults::pitch(c.v_dim) : 0);
     slot_bytes = round_up(end, alignment);
 
     end = c.stages * stage_bytes;
@@ -194,7 +191,7 @@ struct DecodeLayout {
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);
     first_item = take(sizeof(DecodeItem));
-    lengths = take(4L * c.copied_lengths());
+    lengths = take(c.known_sequences * i64{sizeof(Sequence)});
     barriers = take(8L * 3 * (c.stages + c.item_slots));
     is_last = take(4);
     bytes = end;

@@ -142,6 +142,8 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
       c.wgmma() ? c.rows > 80 : c.blocks_per_unit > 1 && p.kv_len <= DecodeConfig::kMaxKeys / 2;
   const int most_keys = std::clamp(static_cast<int>(std::bit_floor(fitting)), least_keys,
                                    DecodeConfig::kMaxKeys / (halved ? 2 : 1));
+  constexpr int kMostKnownSequences = 512;
+  c.known_sequences = c.indexed && (c.overlaps || c.mixed) ? DecodeConfig::kLeastKnownSequences : 0;
   for (const int least_stages : {3, 2}) {
     for (c.keys = most_keys; c.keys >= std::max(most_keys / 2, least_keys); c.keys /= 2) {
       for (c.item_slots = c.rows <= kFewRows ? 4 : 2; c.item_slots >= 1; c.item_slots /= 2) {
@@ -149,6 +151,11 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
           if (DecodeLayout(c).bytes > most_bytes) continue;
           c.prefetch_steps =
               c.overlaps ? (c.keys * bytes_per_key(p) > kStageBytes ? 1 : kPrefetchSteps) : 0;
+          for (DecodeConfig more = c;
+               c.known_sequences > 0 && c.known_sequences < kMostKnownSequences; c = more) {
+            more.known_sequences *= 2;
+            if (DecodeLayout(more).bytes > most_bytes) break;
+          }
           return c;
         }
       }
@@ -226,13 +233,14 @@ ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const Devic
   const double rows_us =
       c.rows > kFewRows ? c.rows * (k.row_us + 2 * (c.head_dim + c.v_dim) / k.row_bytes_per_us) : 0;
   const bool overlapped = c.blocks_per_unit > 1;
-  return {.step_us = std::max(share_us, lone_us),
-          .item_us = std::max(rows_us, c.item_slots > 1 ? k.item_us : k.lone_item_us),
-          .store_part_us = k.store_part_us,
-          .merge_part_us = k.merge_weight * part_bytes / k.bytes_per_clock * clock_us,
-          .launch_us = k.launch_weight * device.launch_us + (overlapped ? 0 : k.lone_launch_us),
-          .floor_us = memory_floor_us(p, device) / k.reached_bandwidth,
-          .lone_step_us = lone_us};
+  return {
+      .step_us = std::max(share_us, lone_us),
+      .item_us = std::max(rows_us, c.item_slots > 1 && !c.prefixed ? k.item_us : k.lone_item_us),
+      .store_part_us = k.store_part_us,
+      .merge_part_us = k.merge_weight * part_bytes / k.bytes_per_clock * clock_us,
+      .launch_us = k.launch_weight * device.launch_us + (overlapped ? 0 : k.lone_launch_us),
+      .floor_us = memory_floor_us(p, device) / k.reached_bandwidth,
+      .lone_step_us = lone_us};
 }
 
 AttentionChoice build_of(const DecodeConfig& c, const AttentionSearch& search, Rows rows) {

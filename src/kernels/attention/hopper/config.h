@@ -92,6 +92,8 @@ struct HopperAttentionConfig {
     return 512 / (blocks * (warpgroups() + 1)) / 8 * 8;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 producer_registers() const {
+    // Such a step is narrow, which leaves registers for keeping more loads in flight.
+    if (row_groups == 3 && (gathered || widens())) return 56;
     return warpgroups_on_sm() >= 3 ? 32 : 40;
   }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 consumer_registers() const {

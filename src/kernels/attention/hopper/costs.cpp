@@ -57,8 +57,7 @@ double feeding(const Rates& k, const Config& c) {
   const int panels = c.loaded_k_shape().panels() + c.loaded_v_shape().panels();
   double loading = 0;
   if (c.gathered) {
-    loading =
-        c.keys * (k.gathered_key + k.gathered_panel_row * panels) / (c.gathers_apart() ? 2 : 1);
+    loading = c.keys * (k.gathered_key + k.gathered_panel_row * panels) / 2;
   } else if (c.paged) {
     const int boxes = c.keys / c.box_keys;
     loading = k.look_up + k.box * boxes * panels;

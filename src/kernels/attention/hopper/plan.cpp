@@ -241,7 +241,8 @@ class Builds {
 void offer_builds(Builds builds, const AttentionSearch& search) {
   if (search.problem.batch_invariant != 0 && !search.options.tile) return builds.offer_invariant();
   builds.offer_widths(3, 128);
-  if (search.tile_list == portable::TileList::listed) return builds.offer_widths(2, 128);
+  // A mixed batch takes the first: the tallest tile that suits any lengths, with its widest step.
+  if (search.tile_list == portable::TileList::listed && !search.choices.empty()) return;
   builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
   builds.offer_widths(1, 128);

@@ -19,7 +19,11 @@ using portable::DivideParams;
 /// The decode kernel's smallest tile, which reads the most on each compute unit.
 constexpr int kDecodeRows = 8;
 /// The prefill kernel is launched after decode has started, and ends with the merge of its parts.
-constexpr float kLateStartUs = 6;
+constexpr float kLateStartUs = 12;
+/// Side by side, the steps take so much of their times alone: decode has memory to itself, and
+/// prefill finds less in L2.
+constexpr double kDecodeStepShare = 0.88;
+constexpr double kPrefillStepShare = 1.08;
 /// The prefill build is picked as for a context this long at least, so that it is always the same.
 constexpr int kLongKeys = 1024;
 /// The dividing kernel, and the reading of what it wrote.
@@ -125,28 +129,29 @@ void offer_mixed(AttentionSearch& search) {
   AttentionProblem many = p;
   many.kv_len = std::max(p.kv_len, kLongKeys);
   many.batch = std::max(portable::ceil_div(p.q_extent - p.batch, p.q_len - 1), 1);
-  for (AttentionChoice& prefill : builds_of(kHopperAttention, many, device)) {
-    if (!prefill.copies.empty()) return;  // A copy would come between the two kernels.
-    prefill.dealt_on_demand = true;
-    const double key_bytes = bytes_per_key(p) * p.kv_heads;
-    const int blocks = p.q_extent / prefill.tiling.queries.value + p.batch;
-    const DivideParams divide{.decode = side_of(decode, p.batch, decode.costs.lone_step_us),
-                              .prefill = side_of(prefill, blocks, prefill.costs.step_us),
-                              .units = device.compute_units,
-                              .key_us = static_cast<float>(1e-3 * key_bytes / device.memory_gbps),
-                              .cached_keys = static_cast<int>(
-                                  kUsableL2 * static_cast<double>(device.l2_bytes) / key_bytes),
-                              .late_start_us = kLateStartUs};
-    if (!can_number(divide.decode, p) || !can_number(divide.prefill, p)) continue;
+  std::vector<AttentionChoice> prefills = builds_of(kHopperAttention, many, device);
+  // A copy would come between the two kernels.
+  if (prefills.empty() || !prefills.front().copies.empty()) return;
+  AttentionChoice& prefill = prefills.front();
+  prefill.dealt_on_demand = true;
+  const double key_bytes = bytes_per_key(p) * p.kv_heads;
+  const int blocks = p.q_extent / prefill.tiling.queries.value + p.batch;
+  const DivideParams divide{
+      .decode = side_of(decode, p.batch, kDecodeStepShare * decode.costs.lone_step_us),
+      .prefill = side_of(prefill, blocks, kPrefillStepShare * prefill.costs.step_us),
+      .units = device.compute_units,
+      .key_us = static_cast<float>(1e-3 * key_bytes / device.memory_gbps),
+      .cached_keys = static_cast<int>(kUsableL2 * static_cast<double>(device.l2_bytes) / key_bytes),
+      .late_start_us = kLateStartUs};
+  if (!can_number(divide.decode, p) || !can_number(divide.prefill, p)) return;
 
-    AttentionChoice both = prefill;
-    both.configure(Sides{decode, prefill, divide}, add_sides);
-    both.summary.kernel = "mixed_attention";
-    both.summary.variant = core::join(prefill.summary.variant, ", beside decode of up to ",
-                                      decode.tiling.queries.value, " queries");
-    both.summary.predicted_us += kDivideUs + decode.summary.predicted_us;
-    search.choices.push_back(both);
-  }
+  AttentionChoice both = prefill;
+  both.configure(Sides{decode, prefill, divide}, add_sides);
+  both.summary.kernel = "mixed_attention";
+  both.summary.variant = core::join(prefill.summary.variant, ", beside decode of up to ",
+                                    decode.tiling.queries.value, " queries");
+  both.summary.predicted_us += kDivideUs + decode.summary.predicted_us;
+  search.choices.push_back(both);
 }
 
 bool list_mixed(const AttentionProblem& problem, const DeviceModel& device,

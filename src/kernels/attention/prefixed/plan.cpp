@@ -30,16 +30,18 @@ AttentionProblem over_prefix(const AttentionProblem& whole, float* results) {
   AttentionProblem p = whole;
   if (!p.cu_seqlens_q && p.q_len == 1) p.q.seq = p.q.batch;
   p.q.batch = 0;
-  p.out = {results, 0, p.v_dim, std::int64_t{p.heads} * p.v_dim, 1, Scalar::f32, 16};
-  p.lse = {results != nullptr ? results + layout.lse_start() : nullptr,
+  const std::int64_t pitch = PrefixResults::pitch(p.v_dim);
+  p.out = {results, 0, pitch, p.heads * pitch, 1, Scalar::f32, 16};
+  p.lse = {results != nullptr ? results + p.v_dim : nullptr,
            0,
-           1,
-           p.heads,
+           pitch,
+           p.heads * pitch,
            0,
            Scalar::f32,
            4};
   p.sinks = p.draft_mask = {};
-  p.cu_seqlens_q = p.q_offsets = {};
+  // If sequence 0 is too short to hold the prefix, no sequence takes these results.
+  p.cu_seqlens_q = p.kv_lens = p.q_offsets = {};
   p.batch = 1;
   p.q_len = p.q_extent = layout.tokens();
   p.kv_len = p.shared_keys;
@@ -53,9 +55,8 @@ AttentionProblem over_prefix(const AttentionProblem& whole, float* results) {
 
 void add_passes(const Passes& passes, const AttentionProblem& problem,
                 const AttentionChoice& /*choice*/, Plan<AttentionProblem>& plan) {
-  const PrefixResults layout{problem};
-  const std::size_t results = plan.reserve(
-      sizeof(float) * (layout.lse_start() + std::int64_t{layout.tokens()} * problem.heads));
+  const std::size_t results = plan.reserve(sizeof(float) * PrefixResults{problem}.tokens() *
+                                           problem.heads * PrefixResults::pitch(problem.v_dim));
 
   passes.prefix.add_launches(over_prefix(problem, nullptr), passes.prefix, plan);
   plan.launches = {

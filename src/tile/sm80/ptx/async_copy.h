@@ -87,4 +87,8 @@ FOVEAL_INLINE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+FOVEAL_INLINE void fetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 }  // namespace foveal::cuda

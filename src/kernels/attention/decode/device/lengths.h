@@ -1,10 +1,13 @@
-// The scheduler's copy of a batch's lengths and offsets, in shared memory.
+// The scheduler's copy of a batch's sequences, in shared memory.
 //
-// It finds its first item from them while the earlier kernel, which may yet change them, still
-// runs. If that kernel leaves them as they were copied, the item stands.
+// Finding a share of Stream-K's work takes many of them, and a short launch has no time to work
+// each out again. The scheduler also finds its first item from the copy while the earlier kernel,
+// which may yet change the lengths, still runs. If that kernel leaves them as they were, the item
+// stands.
 #pragma once
 
 #include "kernels/attention/decode/device/shared.h"
+#include "tile/sm80/ptx/async_copy.h"
 
 namespace foveal::cuda::decoding {
 
@@ -12,30 +15,32 @@ namespace foveal::cuda::decoding {
 template <DecodeConfig kConfig>
 class Lengths {
  public:
-  /// `given` lacks the arrays that the build does.
-  FOVEAL_INLINE explicit Lengths(const AttentionProblem& given) : given_(given), copied_(given) {
-    const int size = for_each_array([](Indices AttentionProblem::*, i32*, int) {});
-    fits_ = kConfig.copied_lengths() > 0 && size <= kConfig.copied_lengths();
-    if (!fits_) return;
-    for_each_array([&](Indices AttentionProblem::*array, i32* copy, int /*count*/) {
-      (copied_.*array).data = copy;
-      (copied_.*array).row = 1;
-      (copied_.*array).dtype = Scalar::i32;
-    });
-    refresh();
+  /// `tiles` then takes its sequences from the copy, if they fit and it needs many.
+  FOVEAL_INLINE Lengths(const AttentionProblem& p, const Partition& partition,
+                        AttentionTiles& tiles)
+      : p_(p), tiles_(tiles) {
+    const bool shares = partition.listed_tiles < tiles.count();
+    copies_ = kConfig.known_sequences > 0 && !p.uniform() &&
+              p.batch <= (shares ? kConfig.known_sequences : DecodeConfig::kLeastKnownSequences);
+    tiles.remember(copy(), copies_);
   }
 
-  /// With the copies in place of the arrays, if they fit.
-  FOVEAL_INLINE const AttentionProblem& problem() const { return copied_; }
-
-  /// Reads the arrays again, and returns whether they may have changed.
-  FOVEAL_INLINE bool refresh() const {
-    if (!fits_) return true;
+  /// Reads the lengths, and returns whether they may differ from the copy that there was.
+  FOVEAL_INLINE bool read() const {
+    if (!copies_) return !p_.uniform();
+    fetch(p_.kv_lens);
+    fetch(p_.cu_seqlens_q);
     bool changed = false;
     __syncwarp();
-    for_each_array([&](Indices AttentionProblem::*array, i32* copy, int count) {
-      changed |= update(copy, given_.*array, count);
-    });
+#pragma unroll 1
+    for (int batch = lane_index(); batch < p_.batch; batch += 32) {
+      const Sequence now = tiles_.read_sequence(batch);
+      Sequence& known = copy()[batch];
+      changed |= (now.q_base != known.q_base) | (now.q_len != known.q_len) |
+                 (now.kv_base != known.kv_base) | (now.keys.begin != known.keys.begin) |
+                 (now.keys.end != known.keys.end) | (now.offset != known.offset);
+      known = now;
+    }
     __syncwarp();
     return __any_sync(kFullWarp, changed);
   }
@@ -43,47 +48,19 @@ class Lengths {
  private:
   static constexpr DecodeLayout kAt{kConfig};
 
-  /// Calls visit(array, copy, count) for each that is present, and returns the sum of the counts.
-  template <class Visit>
-  FOVEAL_INLINE int for_each_array(Visit visit) const {
-    int size = 0;
-    const auto one = [&](Indices AttentionProblem::*array, int count) {
-      if (!(given_.*array)) return;
-      visit(array, shared_at<i32>(kAt.lengths) + size, count);
-      size += lesser(count, kConfig.copied_lengths() + 1);
-    };
-    one(&AttentionProblem::kv_lens, given_.batch);
-    one(&AttentionProblem::cu_seqlens_q, given_.batch + 1);
-    one(&AttentionProblem::cu_seqlens_k, given_.batch + 1);
-    one(&AttentionProblem::kv_starts, given_.batch);
-    one(&AttentionProblem::q_offsets, given_.batch);
-    return size;
+  FOVEAL_INLINE static Sequence* copy() { return shared_at<Sequence>(kAt.lengths); }
+
+  /// Brings an array's first entries to L1 together, where read() would wait for each in turn.
+  FOVEAL_INLINE void fetch(const Indices& array) const {
+    if (!array) return;
+    const i64 index = lesser(8 * lane_index(), p_.batch - 1) * array.row;
+    fetch_to_l1(static_cast<const u32*>(array.data) +
+                (array.dtype == Scalar::i64 ? 2 * index : index));
   }
 
-  FOVEAL_INLINE static bool update(i32* copy, const Indices& array, int count) {
-    constexpr int kBatch = 4;  // Loads in flight together.
-    bool changed = false;
-#pragma unroll 1
-    for (int first = lane_index(); first < count; first += 32 * kBatch) {
-      i32 values[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        // Every use clamps a value to a range within this one.
-        values[i] = clamped_index(array, lesser(first + 32 * i, count - 1), -kOpen, kOpen);
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (first + 32 * i >= count) break;
-        changed |= copy[first + 32 * i] != values[i];
-        copy[first + 32 * i] = values[i];
-      }
-    }
-    return changed;
-  }
-
-  const AttentionProblem& given_;
-  AttentionProblem copied_;
-  bool fits_;
+  const AttentionProblem& p_;
+  const AttentionTiles& tiles_;
+  bool copies_;
 };
 
 }  // namespace foveal::cuda::decoding

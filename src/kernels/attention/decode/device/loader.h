@@ -262,8 +262,6 @@ FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
     prefetch(params.problem.k, at, kConfig.head_dim);
     if constexpr (!kConfig.v_within_k) prefetch(params.problem.v, at, kConfig.v_dim);
   }
-  __syncwarp();
-  if constexpr (kConfig.indexed) First::prefetched().arrive();
 }
 
 }  // namespace foveal::cuda::decoding

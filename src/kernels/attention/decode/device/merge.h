@@ -102,7 +102,7 @@ FOVEAL_INLINE void merge_parts(MergeShare share, int parts, PartAt part_at, Fini
   };
   if (groups_for(2) > 4 && parts <= 2) {
     merge_in_batches<kConfig, kWidth, groups_for(2), 2>(share, parts, part_at, finish);
-  } else if (kWidth > 1 && parts <= 4) {
+  } else if (kWidth > 1 && (parts <= 4 || (!kInCluster && groups_for(4) == 4))) {
     merge_in_batches<kConfig, kWidth, groups_for(4), 4>(share, parts, part_at, finish);
   } else {
     merge_in_batches<kConfig, kWidth, groups_for(kMany), kMany>(share, parts, part_at, finish);

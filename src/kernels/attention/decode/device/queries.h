@@ -3,7 +3,6 @@
 
 #include "base/convert.h"
 #include "kernels/attention/decode/device/shared.h"
-#include "ops/attention/softmax_merge.h"
 #include "tile/sm80/ptx/async_copy.h"
 #include "tile/sm80/ptx/widen.h"
 
@@ -55,15 +54,19 @@ FOVEAL_INLINE void start_query_copies(const DecodeParams& params, const DecodeIt
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void start_prefix_copies(const DecodeParams& params, const DecodeItem& item,
                                        const ItemSlot<kConfig>& slot) {
+  constexpr int kPitch = PrefixResults::pitch(kConfig.v_dim);
 #pragma unroll 1
-  for (int row = 0; row < item.rows; ++row) {
+  for (int row = lane_index() / 8; row < item.rows; row += 4) {
     const RowOwner owner = owner_of(params, item, row);
     const float* from =
         params.prefix_out +
-        PrefixResults{params.problem}.row(item.sequence, owner.query, owner.head) * kConfig.v_dim;
-    for (int channel = 4 * lane_index(); channel < kConfig.v_dim; channel += 4 * 32) {
-      copy_async_or_zero(address_in_shared(slot.prefix(row) + channel), from + channel,
-                         item.sequence.keys.begin > 0);
+        PrefixResults{params.problem}.row(item.sequence, owner.query, owner.head) * kPitch;
+#pragma unroll
+    for (int first = 0; first < kPitch; first += 32) {
+      const int at = first + lane_index() % 8 * 4;
+      if (at < kPitch)
+        copy_async_or_zero(address_in_shared(slot.prefix(row) + at), from + at,
+                           item.sequence.keys.begin > 0);
     }
   }
 }
@@ -81,15 +84,7 @@ FOVEAL_INLINE DecodeRow describe_row(const DecodeParams& params, const DecodeIte
   }
   described.keys = keys_seen_by(p, s, owner.query);
   described.mask_row = kConfig.mask_per_head ? row : owner.query - item.first_query;
-  described.sink = kConfig.scores.sinks ? sink_of(p, s, owner.head) : -infinity();
-  if (kConfig.prefixed && s.keys.begin > 0) {
-    const PrefixResults results{p};
-    const SoftmaxPart prefix = single_logit(
-        params.prefix_out[results.lse_start() + results.row(s, owner.query, owner.head)]);
-    const ClosedRow both = close_row<FastMath>(prefix, kConfig.scores.sinks, described.sink);
-    described.sink = lse_of<FastMath>(both.whole);
-    described.prefix_share = both.factor;
-  }
+  if (kConfig.scores.sinks) described.sink = sink_of(p, s, owner.head);
   described.out_offset = offset_of(p.out, item, owner);
   described.lse_offset = offset_of(p.lse, item, owner);
   return described;

@@ -74,16 +74,19 @@ class Result {
     }
   };
 
-  /// `unit` multiplies the values. The prefix joins as a sink that has a value.
+  /// `unit` multiplies the values.
   FOVEAL_INLINE Ending close(int row, SoftmaxPart keys, float unit, bool writes_lse) const {
     const DecodeRow& of = slot_.rows()[row];
-    const ClosedRow closed =
-        close_row<FastMath>(keys, kConfig.scores.sinks || kConfig.prefixed, of.sink);
+    JoinedParts all{keys, 1, 0};
+    if (kConfig.prefixed && item_.sequence.keys.begin > 0) {
+      all = joined<FastMath>(keys, single_logit(slot_.prefix(row)[kConfig.v_dim]));
+    }
+    const ClosedRow closed = close_row<FastMath>(all.whole, kConfig.scores.sinks, of.sink);
     if (writes_lse && p_.lse) {
       static_cast<float*>(p_.lse.data)[of.lse_offset] = lse_of<FastMath>(closed.whole);
     }
-    return {keys.sum == 0 ? 0.0F : unit * (of.v_scale * closed.factor),
-            closed.sink_weight * of.prefix_share, slot_.prefix(row)};
+    return {keys.sum == 0 ? 0.0F : unit * (of.v_scale * (all.kept * closed.factor)),
+            all.added * closed.factor, slot_.prefix(row)};
   }
 
   FOVEAL_INLINE static u16 rounded(float result) {

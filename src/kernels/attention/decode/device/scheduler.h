@@ -107,21 +107,21 @@ FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
   __syncwarp();
   First::guessed().arrive();
   wait_for_earlier_kernels();
-  // The earlier kernel may have written the lengths and tables: drop what L1 has kept of them.
+  // The earlier kernel may have written the lengths: drop what L1 has kept of them.
   if constexpr (kConfig.indexed) refresh_l1();
 }
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void schedule(const DecodeParams& params) {
   const AttentionProblem given = as_built<kConfig>(params.problem);
-  const Lengths<kConfig> lengths(given);
-  const WatchedTiles tiles(lengths.problem(),
-                           kConfig.mixed ? params.divided->tiling : params.tiling,
-                           kConfig.mixed      ? TileList::listed
-                           : kConfig.prefixed ? TileList::after_prefix
-                                              : TileList::any);
+  WatchedTiles tiles(given, kConfig.mixed ? params.divided->tiling : params.tiling,
+                     kConfig.mixed      ? TileList::listed
+                     : kConfig.prefixed ? TileList::after_prefix
+                                        : TileList::any);
   const Partition& partition = kConfig.mixed ? params.divided->partition : params.partition;
+  const Lengths<kConfig> lengths(given, partition, tiles);
   ItemSlot<kConfig> slot;
+  if constexpr (kConfig.indexed) lengths.read();
   // One loop serves the guess and the real walk, so that the second finds its code in the cache.
   for (bool guessing = kConfig.overlaps;;) {
     for (Items items(params, partition, tiles);; slot.advance()) {
@@ -129,11 +129,7 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
       if (kConfig.indexed && guessing) {
         start_after_earlier_kernel<kConfig>(item);
         guessing = false;
-        const bool changed = lengths.refresh();
-        // The prefetch may have brought stale table entries back into L1.
-        FirstItem<kConfig>::prefetched().sync();
-        refresh_l1();
-        if (changed) break;
+        if (lengths.read()) break;
       }
       slot.wait_emptied();
       if (lane_index() == 0) {

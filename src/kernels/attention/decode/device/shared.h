@@ -89,9 +89,9 @@ struct ItemSlot : Ring<kConfig.item_slots> {
   FOVEAL_INLINE u32 queries() const { return shared_address(start()); }
   FOVEAL_INLINE DecodeRow* rows() const { return shared_at<DecodeRow>(start() + kAt.rows); }
   FOVEAL_INLINE DecodeItem& item() const { return *shared_at<DecodeItem>(start() + kAt.item); }
-  /// A row's result over the shared prefix.
+  /// A row's result over the shared prefix, and then its LSE.
   FOVEAL_INLINE float* prefix(int row) const {
-    return shared_at<float>(start() + kAt.prefix) + row * kConfig.v_dim;
+    return shared_at<float>(start() + kAt.prefix) + row * PrefixResults::pitch(kConfig.v_dim);
   }
 };
 
@@ -130,7 +130,6 @@ struct FirstItem {
 
   FOVEAL_INLINE static DecodeItem& item() { return *shared_at<DecodeItem>(kAt.first_item); }
   FOVEAL_INLINE static Handover guessed() { return {2}; }
-  FOVEAL_INLINE static Handover prefetched() { return {3}; }
 };
 
 }  // namespace foveal::cuda::decoding

@@ -7,21 +7,26 @@
 
 namespace foveal::cuda::prefill {
 
-/// Copies a step's keys. Eight lanes share a row, and one of them has looked it up.
+/// Copies a job's keys, step by step. Eight lanes share a row, and one of them has looked it up.
 template <Config kConfig>
 class Gather {
  public:
-  FOVEAL_INLINE Gather(const KeyTable<kConfig>& table, const Job& job, StepNote& step)
-      : head_(job.kv_head) {
-    const Range seen = job.keys;
+  FOVEAL_INLINE Gather(const Params& params, const Job& job)
+      : table_(params.problem, job.sequence, params.page_size), job_(job), head_(job.kv_head) {}
+
+  /// It also starts the lookup for the step below, which mostly comes next.
+  FOVEAL_INLINE void enter(StepNote& step) {
+    const Range seen = job_.keys;
+    if (fetched_key_ != step.key) fetch(step.key, seen);
     bool has_holes = false;
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int key = step.key + own_key(i);
-      slots_[i] = table.find(key, seen.contains(key));
+      slots_[i] = table_.slot_from(entries_[i], key, seen.contains(key));
       has_holes |= seen.contains(key) & (slots_[i].row < 0);
     }
     step.has_holes = kConfig.paged && __any_sync(kFullWarp, has_holes);
+    fetch(step.key - kConfig.keys, seen);
   }
 
   /// Keys that the job does not see become zeros.
@@ -79,7 +84,19 @@ class Gather {
     return 32 * i + lane_index() % 8 * 4 + lane_index() / 8;
   }
 
+  FOVEAL_INLINE void fetch(i32 first_key, Range seen) {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      entries_[i] = table_.fetch(first_key + own_key(i), seen.contains(first_key + own_key(i)));
+    }
+    fetched_key_ = first_key;
+  }
+
+  KeyTable<kConfig> table_;
+  const Job& job_;
   int head_;
+  i32 fetched_key_ = kOpen;
+  typename KeyTable<kConfig>::Entry entries_[kEach];
   KeySlot slots_[kEach];
 };
 

@@ -150,7 +150,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       if constexpr (kKeys) rings.first_queries_sent().sync();
       first = false;
     }
-    const KeyTable<kConfig> table(p, job.sequence, params.page_size);
+    Gather<kConfig> gather(params, job);
     Boxes<kConfig> boxes;
 #pragma unroll 1
     for (StepWalk<kConfig> walk; steps > 0; --steps, keys.advance()) {
@@ -172,7 +172,7 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
       };
 
       if constexpr (kConfig.gathered) {
-        const Gather<kConfig> gather(table, job, step);
+        gather.enter(step);
         if constexpr (kKeys) {
           await_key_room();
           if (lane_index() == 0) rings.loaded_note(stage) = step;

@@ -38,15 +38,25 @@ FOVEAL_INLINE void widen_rows(const Rings<kConfig>& rings, From from, const floa
     const auto chunk = [&](u32 row, int panel_bytes, int i) -> uint4& {
       return rings.template at<uint4>((row ^ (i % 8 * 16)) + i / 8 * panel_bytes);
     };
-    uint4 next = chunk(source, From::kPanelBytes, 0);
+    // wgmma keeps shared memory busy, so a load takes long. As many go together as registers allow.
+    constexpr int kTogether = 4;
 #pragma unroll
-    for (int i = 0; i < kChunks; i += 2) {
-      if (i + 1 == kChunks && warp == 1) break;
-      const uint4 bytes = next;
-      if (i + 2 < kChunks) next = chunk(source, From::kPanelBytes, i + 2);
-      constexpr Scalar kTo = To::kShape.dtype;
-      chunk(target, To::kPanelBytes, 2 * i) = widened<kConfig, kTo>(bytes.x, bytes.y, scale);
-      chunk(target, To::kPanelBytes, 2 * i + 1) = widened<kConfig, kTo>(bytes.z, bytes.w, scale);
+    for (int first = 0; first < kChunks; first += 2 * kTogether) {
+      uint4 bytes[kTogether];
+#pragma unroll
+      for (int n = 0; n < kTogether; ++n) {
+        if (first + 2 * n < kChunks) bytes[n] = chunk(source, From::kPanelBytes, first + 2 * n);
+      }
+#pragma unroll
+      for (int n = 0; n < kTogether; ++n) {
+        const int i = first + 2 * n;
+        if (i >= kChunks || (i + 1 == kChunks && warp == 1)) break;
+        constexpr Scalar kTo = To::kShape.dtype;
+        chunk(target, To::kPanelBytes, 2 * i) =
+            widened<kConfig, kTo>(bytes[n].x, bytes[n].y, scale);
+        chunk(target, To::kPanelBytes, 2 * i + 1) =
+            widened<kConfig, kTo>(bytes[n].z, bytes[n].w, scale);
+      }
     }
   }
 }
