@@ -28,10 +28,13 @@ FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, 
           static_cast<bool>(p.sinks), p.chunked != 0 || p.draft_mask ? 1 : 0};
 }
 
-/// The key ranges test for these at run time. A kernel that is built without them says so at its
-/// start, and the compiler drops the tests.
-FOVEAL_INLINE void assume_features(const ScoreFeatures& features, const AttentionProblem& p) {
-  if (features.narrows_keys == 0 && (p.chunked != 0 || p.draft_mask)) __builtin_unreachable();
+/// The problem for a build's key ranges. Without chunks and drafts, the compiler drops their tests.
+FOVEAL_INLINE AttentionProblem for_key_ranges(const ScoreFeatures& features, AttentionProblem p) {
+  if (features.narrows_keys == 0) {
+    p.chunked = 0;
+    p.draft_mask = {};
+  }
+  return p;
 }
 
 /// What is constant along a row of scores.

@@ -101,7 +101,6 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 template <AmpereAttentionConfig kConfig>
 FOVEAL_INLINE void ampere_attention(const AmpereAttentionParams& params) {
   extern __shared__ __align__(128) char shared[];
-  assume_features(kConfig.scores, params.problem);
   const AttentionTiles tiles(params.problem, params.tiling);
   for_each_item(params.work, tiles, [&](const WorkItem& item, const AttentionTile& tile) {
     const AttentionRows<kConfig> rows{params, tile};

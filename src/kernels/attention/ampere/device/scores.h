@@ -96,7 +96,8 @@ class AttentionScores {
     Range seen[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Range keys = keys_seen_by(p_, sequence_, query(block, half));
+      const Range keys =
+          keys_seen_by(for_key_ranges(kConfig.scores, p_), sequence_, query(block, half));
       seen[half] = {keys.begin - lane_key, keys.end - lane_key};
     }
 #pragma unroll

@@ -80,7 +80,6 @@ FOVEAL_INLINE void init_barriers() {
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void decode(const DecodeParams& params) {
-  assume_features(kConfig.scores, params.problem);
   if (threadIdx.x == 0) decoding::init_barriers<kConfig>();
   if constexpr (kConfig.mixed) {
     // The prefill kernel, which follows, takes the units of the blocks that end here.

@@ -82,7 +82,7 @@ FOVEAL_INLINE DecodeRow describe_row(const DecodeParams& params, const DecodeIte
   if (kConfig.scales && !kConfig.token_scales && p.k_scale) {
     described.terms.scale *= load(p.k_scale, p.k_scale.offset(s.batch, item.kv_head, 0));
   }
-  described.keys = keys_seen_by(p, s, owner.query);
+  described.keys = keys_seen_by(for_key_ranges(kConfig.scores, p), s, owner.query);
   described.mask_row = kConfig.mask_per_head ? row : owner.query - item.first_query;
   if (kConfig.scores.sinks) described.sink = sink_of(p, s, owner.head);
   described.out_offset = offset_of(p.out, item, owner);

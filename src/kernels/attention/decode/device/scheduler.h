@@ -24,7 +24,7 @@ FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
     p.offset_rule =
         p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
   }
-  return p;
+  return for_key_ranges(kConfig.scores, p);
 }
 
 /// The worker's items that have anything to write.
@@ -37,14 +37,14 @@ class Items {
         queue_(partition, tiles, blockIdx.x),
         dealer_(blockIdx.x, partition.workers) {}
 
-  FOVEAL_INLINE DecodeItem next() {
+  FOVEAL_INLINE DecodeItem next(const AttentionProblem& p) {
     DecodeItem item{};
     while (item.rows == 0 && queue_.next(item.work, dealer_)) {
       const AttentionTile& tile = tiles_.last();
       item.sequence = tile.sequence;
       item.keys = tile.keys;
-      item.common_keys = keys_seen_by_all(params_.problem, tile.sequence, tile.queries.begin,
-                                          tile.queries.end - 1);
+      item.common_keys =
+          keys_seen_by_all(p, tile.sequence, tile.queries.begin, tile.queries.end - 1);
       item.head = tile.head;
       item.kv_head = params_.group.quotient(tile.head);
       item.first_query = tile.queries.begin;
@@ -125,7 +125,7 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
   // One loop serves the guess and the real walk, so that the second finds its code in the cache.
   for (bool guessing = kConfig.overlaps;;) {
     for (Items items(params, partition, tiles);; slot.advance()) {
-      const DecodeItem item = items.next();
+      const DecodeItem item = items.next(given);
       if (kConfig.indexed && guessing) {
         start_after_earlier_kernel<kConfig>(item);
         guessing = false;

@@ -84,8 +84,9 @@ FOVEAL_INLINE Share share_of(const Params& params, const Job& job, int steps, in
   const int row_group = group % kConfig.row_groups;
   const i32 first = job.queries.begin + row_group * params.warpgroup_queries;
   const Range queries{first, lesser(first + params.warpgroup_queries, job.queries.end)};
-  const Range seen = keys_seen_by_any(params.problem, job.sequence, first, queries.end - 1);
-  const Range open = keys_seen_by_all(params.problem, job.sequence, first, queries.end - 1);
+  const AttentionProblem p = for_key_ranges(kConfig.scores, params.problem);
+  const Range seen = keys_seen_by_any(p, job.sequence, first, queries.end - 1);
+  const Range open = keys_seen_by_all(p, job.sequence, first, queries.end - 1);
   const i32 top_key = job.top_key + group / kConfig.row_groups * kConfig.own_keys();
   int idle = kConfig.skips_steps ? 0 : greater(top_key + kConfig.keys - seen.end, 0) / kConfig.keys;
   if (queries.size() == 0 || seen.size() == 0 || idle > steps) idle = steps;
@@ -145,7 +146,8 @@ FOVEAL_INLINE void post_jobs(const Params& params, const Rings<kConfig>& rings,
                              const AttentionTiling& tiling, const Partition& given,
                              typename Rings<kConfig>::JobRing& jobs) {
   const int worker = static_cast<int>(blockIdx.x);
-  const WatchedTiles tiles(params.problem, tiling,
+  const AttentionProblem p = for_key_ranges(kConfig.scores, params.problem);
+  const WatchedTiles tiles(p, tiling,
                            kConfig.mixed != 0 ? TileList::listed
                            : kConfig.uniform  ? TileList::uniform
                                               : TileList::any);

@@ -22,7 +22,6 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
   using namespace prefill;
   constexpr bool kTradesRegisters = kConfig.warpgroups_on_sm() > 1;
 
-  assume_features(kConfig.scores, params.problem);
   const Rings<kConfig> rings;
   const int warp = warp_uniform(static_cast<int>(threadIdx.x / 32));
   if (warp == 0 && elect_one()) rings.init();

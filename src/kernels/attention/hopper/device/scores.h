@@ -197,7 +197,8 @@ class Scores {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Row row = row_of(params_, job, warp_, lane_row(half));
-      const Range seen = keys_seen_by(params_.problem, job.sequence, row.query);
+      const Range seen =
+          keys_seen_by(for_key_ranges(kConfig.scores, params_.problem), job.sequence, row.query);
       ColumnSet<kConfig.own_keys()> columns({seen.begin - key, seen.end - key});
       if (has_holes) {
         const KeyTable<kConfig> table(params_.problem, job.sequence, params_.page_size);
