@@ -125,7 +125,10 @@ enum class KeyStorage { in_place, pages, beams };
 
 /// Where a sequence's keys are stored. Nothing here branches on what it reads, so that a GPU has
 /// many lookups in flight together.
-template <KeyStorage kStorage>
+///
+/// A CUDA kernel that looks keys up `kEarly`, while the one before may still write the table, must
+/// leave no entry in L1.
+template <KeyStorage kStorage, bool kEarly = false>
 class KeyFinder {
  public:
   /// `page_size` divides by p.kv_extent.
@@ -167,14 +170,11 @@ class KeyFinder {
  private:
   static constexpr bool kBeams = kStorage == KeyStorage::beams;
 
-  /// A CUDA kernel may look keys up while an earlier one still writes the table, to prefetch them.
-  /// So no entry may stay in L1.
   FOVEAL_INLINE static u32 read_word(const u32* word) {
 #ifdef __CUDACC__
-    return __ldcg(word);
-#else
-    return read_element<u32>(word, 0);
+    if constexpr (kEarly) return __ldcg(word);
 #endif
+    return read_element<u32>(word, 0);
   }
   [[nodiscard]] FOVEAL_INLINE const Indices& table() const {
     return kBeams ? p_.beam_table : p_.page_table;
@@ -193,10 +193,11 @@ FOVEAL_INLINE void report_bad_entry(const AttentionProblem& p, const Sequence& s
 }
 
 /// For a kernel that is built for every kind of storage. `key` is one of s.keys.
+template <bool kEarly = false>
 FOVEAL_INLINE KeySlot slot_of(const AttentionProblem& p, const Sequence& s, i32 key,
                               const Divisor& page_size) {
-  if (p.page_table) return KeyFinder<KeyStorage::pages>(p, s, page_size).find(key);
-  if (p.beam_table) return KeyFinder<KeyStorage::beams>(p, s, page_size).find(key);
+  if (p.page_table) return KeyFinder<KeyStorage::pages, kEarly>(p, s, page_size).find(key);
+  if (p.beam_table) return KeyFinder<KeyStorage::beams, kEarly>(p, s, page_size).find(key);
   return KeyFinder<KeyStorage::in_place>(p, s, page_size).find(key);
 }
 

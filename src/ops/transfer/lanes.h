@@ -78,15 +78,11 @@ class TransferLane {
     Team::wait_for_inputs();
 
     const Token token = token_at<kConfig.slots != 0>(t, batch, seq);
-    if (token.skipped) return;
-    const TransferLane self = lane_for(token);
-    if constexpr (kConfig.rescale == Rescale::in_registers) {
-      if (rows.heads_per_scale != 0) return self.rescale_in_registers(heads);
-    } else if constexpr (kConfig.rescale == Rescale::two_passes) {
-      if (rows.heads_per_scale != 0) return self.rescale_in_two_passes(heads);
+    if (!token.skipped) lane_for(token).move(heads);
+    // Last, so that no load waits for it.
+    if (token.bad_slot || token.bad_position) {
+      t.faults.report(token.bad_slot ? Fault::slots : Fault::positions, index);
     }
-    self.rotate(heads);
-    if constexpr (!kInPlace) self.copy_rest(heads);
   }
 
  private:
@@ -117,6 +113,16 @@ class TransferLane {
         pairs_(pairs),
         begin_(lane * kWidth),
         step_(lanes * kWidth) {}
+
+  FOVEAL_INLINE void move(Range heads) const {
+    if constexpr (kConfig.rescale == Rescale::in_registers) {
+      if (rows_.heads_per_scale != 0) return rescale_in_registers(heads);
+    } else if constexpr (kConfig.rescale == Rescale::two_passes) {
+      if (rows_.heads_per_scale != 0) return rescale_in_two_passes(heads);
+    }
+    rotate(heads);
+    if constexpr (!kInPlace) copy_rest(heads);
+  }
 
   /// The first channel of one of the two packs at `offset`, which runs over [0, pairs).
   [[nodiscard]] FOVEAL_INLINE i32 channel_of(i32 offset, i32 half) const {

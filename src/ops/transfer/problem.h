@@ -54,6 +54,8 @@ struct Place {
 struct Token {
   bool skipped = false;
   bool rotated = false;
+  bool bad_slot = false;
+  bool bad_position = false;
   i32 batch = 0;
   Place from, to;
   i64 old_position = 0;
@@ -70,10 +72,10 @@ FOVEAL_INLINE bool find_slot(const Transfer& t, i64 slot, Place& place) {
 
 /// A token as it is without index arrays.
 FOVEAL_INLINE constexpr Token plain_token(i32 batch, i32 seq) {
-  return {false, false, batch, {batch, seq}, {batch, seq}, 0, seq};
+  return {false, false, false, false, batch, {batch, seq}, {batch, seq}, 0, seq};
 }
 
-/// A token with a bad slot or position is reported and left out. Forward RoPE copies it as it is.
+/// A token with a bad slot or position is left out. Forward RoPE copies it as it is.
 template <bool kMayHaveSlots = true>
 FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
   Token token = plain_token(batch, seq);
@@ -87,13 +89,11 @@ FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
 
   if (reads_slot && !find_slot(t, from_slot, token.from)) token.skipped = true;
   if (writes_slot && !find_slot(t, to_slot, token.to)) token.skipped = true;
-  if (token.skipped && to_slot != -1 && from_slot != -1) {
-    t.faults.report(Fault::slots, batch * t.seq + seq);
-  }
+  token.bad_slot = token.skipped && to_slot != -1 && from_slot != -1;
   if (t.rotation.pairs == 0) return token;
   const bool covered = t.rotation.covers(token.new_position) &&
                        (!t.old_positions || t.rotation.covers(token.old_position));
-  if (!covered && !token.skipped) t.faults.report(Fault::positions, batch * t.seq + seq);
+  token.bad_position = !covered && !token.skipped;
   token.rotated = covered && (!t.old_positions || token.old_position != token.new_position);
   if (!token.rotated && (writes_slot || t.keys.in_place != 0)) token.skipped = true;
   return token;

@@ -141,7 +141,7 @@ def test_a_launch_sees_what_the_one_before_it_wrote(backend, torch):
 
 
 def test_a_launch_sees_the_lengths_that_the_one_before_it_wrote(backend, torch):
-    """A product's second launch writes them, as floats: the bits of 1.0 are clamped to all keys."""
+    """A product's second launch writes them, as floats: alpha has the bits of 300."""
     torch.manual_seed(0)
     q, cache = torch.randn(2, 6, 300, 4, 128, device="cuda").bfloat16()
     has_keys = torch.rand(20, 6, 1, device="cuda") < 0.5
@@ -150,7 +150,7 @@ def test_a_launch_sees_the_lengths_that_the_one_before_it_wrote(backend, torch):
     lengths = torch.zeros(6, 1, device="cuda")
 
     def step(row):
-        foveal.matmul(row, ones, out=lengths, schedule="split_k", splits=64)
+        foveal.matmul(row, ones, alpha=300 * 2.0**-149, out=lengths, schedule="split_k", splits=64)
         return foveal.attention(q[:, :1], cache, cache, kv_lens=lengths.view(torch.int32)[:, 0])
 
     step(rows[0])

@@ -1,6 +1,7 @@
 // A batch with a shared prefix: the prefill kernel reads the prefix once for all queries, and the
 // decode kernel goes on from there.
 #include <algorithm>
+#include <iterator>
 
 #include "kernels/attention/decode/plan.h"
 #include "kernels/attention/hopper/plan.h"
@@ -11,6 +12,9 @@ namespace {
 using portable::AttentionProblem;
 using portable::PrefixResults;
 using portable::Scalar;
+
+/// A prefix of only one step is not worth a launch.
+constexpr int kWidestStep = 128;
 
 struct Passes {
   AttentionChoice prefix;
@@ -53,6 +57,20 @@ AttentionProblem over_prefix(const AttentionProblem& whole, float* results) {
   return p;
 }
 
+/// The choices for the first pass. It has one tile, so that a model needs few builds: 128 rows
+/// suit the few queries that there are.
+std::vector<AttentionChoice> prefix_passes(const AttentionProblem& pooled,
+                                           const DeviceModel& device,
+                                           Schedule schedule = Schedule::automatic) {
+  for (const int keys : {kWidestStep, kWidestStep / 2}) {
+    const PlanOptions options{.schedule = schedule, .tile = Tile{128, keys}};
+    AttentionSearch search{pooled, device, options};
+    kHopperAttention.offer(search);
+    if (!search.choices.empty()) return std::move(search.choices);
+  }
+  return {};
+}
+
 void add_passes(const Passes& passes, const AttentionProblem& problem,
                 const AttentionChoice& /*choice*/, Plan<AttentionProblem>& plan) {
   const std::size_t results = plan.reserve(sizeof(float) * PrefixResults{problem}.tokens() *
@@ -72,7 +90,8 @@ void add_passes(const Passes& passes, const AttentionProblem& problem,
 
 void offer_prefixed(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
-  if (p.shared_keys == 0 || p.batch < 2 || !is_unforced(search.options) || !can_pool_queries(p)) {
+  if (p.shared_keys <= kWidestStep || p.batch < 2 || !is_unforced(search.options) ||
+      !can_pool_queries(p)) {
     return;
   }
   if (p.q_len > kMostDecodeQueries) return;
@@ -80,18 +99,14 @@ void offer_prefixed(AttentionSearch& search) {
   kDecode.offer(plain);
   if (plain.choices.empty()) return;
 
-  const AttentionProblem pooled = over_prefix(p, nullptr);
-  AttentionSearch prefix{pooled, search.device, search.options, search.only_the_chosen};
-  kHopperAttention.offer(prefix);
-
   AttentionProblem shorter = p;
   shorter.kv_len = std::max(p.kv_len - p.shared_keys, 1);
   AttentionSearch rest{shorter, search.device, search.options};
   rest.tile_list = portable::TileList::after_prefix;
   kDecode.offer(rest);
-  if (prefix.choices.empty() || rest.choices.empty()) return;
+  if (rest.choices.empty()) return;
 
-  for (const AttentionChoice& first : prefix.choices) {
+  for (const AttentionChoice& first : prefix_passes(over_prefix(p, nullptr), search.device)) {
     AttentionChoice both = rest.fastest();
     both.configure(Passes{first, both}, add_passes);
     both.summary.variant += ", after a shared prefix by " + first.summary.variant;
@@ -105,7 +120,13 @@ void offer_prefixed(AttentionSearch& search) {
 bool list_prefixed(const AttentionProblem& p, const DeviceModel& device,
                    std::vector<cuda::KernelSource>& builds) {
   if (p.shared_keys > 0 && can_pool_queries(p)) {
-    kHopperAttention.list(over_prefix(p, nullptr), device, builds);
+    AttentionProblem pooled = over_prefix(p, nullptr);
+    pooled.kv_len = 4 * kWidestStep;
+    for (const Schedule schedule : {Schedule::data_parallel, Schedule::split_k}) {
+      for (const AttentionChoice& choice : prefix_passes(pooled, device, schedule)) {
+        std::ranges::copy(plan_of(pooled, choice).builds, std::back_inserter(builds));
+      }
+    }
     list_decode(p, device, /*prefixed=*/true, builds);
   }
   return false;

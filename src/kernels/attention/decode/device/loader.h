@@ -8,11 +8,11 @@
 namespace foveal::cuda::decoding {
 
 /// A key that the item does not see, or whose table entry is bad, has no row.
-template <DecodeConfig kConfig>
+template <DecodeConfig kConfig, bool kEarly = false>
 FOVEAL_INLINE KeySlot locate(const DecodeParams& params, const DecodeItem& item, i32 key) {
   if (!item.keys.contains(key)) return {};
   if constexpr (!kConfig.indexed) return {item.sequence.batch, key};
-  return slot_of(params.problem, item.sequence, key, params.page_size);
+  return slot_of<kEarly>(params.problem, item.sequence, key, params.page_size);
 }
 
 template <DecodeConfig kConfig>
@@ -257,7 +257,8 @@ FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
   for (int n = threadIdx.x; n < steps * kConfig.keys; n += 32 * kConfig.warps) {
     const int run =
         n / kRun * greater(span, kConfig.prefetch_steps) / greater(kConfig.prefetch_steps, 1);
-    const KeySlot at = locate<kConfig>(params, item, item.first_key + run * kRun + n % kRun);
+    const KeySlot at =
+        locate<kConfig, /*kEarly=*/true>(params, item, item.first_key + run * kRun + n % kRun);
     if (at.row < 0) continue;
     prefetch(params.problem.k, at, kConfig.head_dim);
     if constexpr (!kConfig.v_within_k) prefetch(params.problem.v, at, kConfig.v_dim);
