@@ -42,8 +42,8 @@ struct PartialChannels {
     for (float& value : channels.values) value *= kept;
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
-      const float weight =
-          i < count ? rebased<FastMath>(parts[i].softmax.base, softmax.base) : 0.0F;
+      // As a score of its own, so that a part with no key weighs nothing.
+      const float weight = i < count ? weight_under(softmax.base, parts[i].softmax.base) : 0.0F;
       softmax.sum += weight * parts[i].softmax.sum;
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) channels.values[c] += weight * parts[i].channels.values[c];
@@ -102,7 +102,7 @@ FOVEAL_INLINE void merge_parts(MergeShare share, int parts, PartAt part_at, Fini
   };
   if (groups_for(2) > 4 && parts <= 2) {
     merge_in_batches<kConfig, kWidth, groups_for(2), 2>(share, parts, part_at, finish);
-  } else if (kWidth > 1 && (parts <= 4 || (!kInCluster && groups_for(4) == 4))) {
+  } else if (kWidth > 1 && (parts <= 4 || (!kInCluster && kConfig.rows > 16))) {
     merge_in_batches<kConfig, kWidth, groups_for(4), 4>(share, parts, part_at, finish);
   } else {
     merge_in_batches<kConfig, kWidth, groups_for(kMany), kMany>(share, parts, part_at, finish);
