@@ -23,7 +23,7 @@ def build_kernels(examples: list[partial[Any]], log: logging.Logger) -> None:
     begin, compiled = time.perf_counter(), foveal.compilations()
     arrays = [example.args for example in examples]
     appends = [
-        foveal.Layer(q.shape[-2], *k.shape[-2:], dtype=q.dtype, kv_dtype=k.dtype)
+        foveal.Layer(q.shape[-2], k.shape[-2], k.shape[-1], dtype=q.dtype, kv_dtype=k.dtype)
         for q, k, _ in arrays
     ]
     count = foveal.warm([*examples, *appends], device=arrays[0][0].device, calls=["append"])

@@ -45,6 +45,10 @@ def fork(monkeypatch):
     """The engine's processes then import nothing again, and have a test's patches."""
     multiprocessing.set_start_method("fork", force=True)
     monkeypatch.setattr(multiprocessing, "set_start_method", lambda *method, **force: None)
+    others = set(multiprocessing.active_children())
+    yield
+    for process in set(multiprocessing.active_children()) - others:  # After a failed start.
+        process.kill()
 
 
 @pytest.fixture
@@ -149,8 +153,9 @@ def test_deterministic_inference(random_model, calls, monkeypatch):
     assert calls()[0]["batch_invariant"]
 
 
-@pytest.mark.parametrize("branches", [1, 2], ids=["chain", "tree"])
-def test_speculation(random_model, graphs, calls, monkeypatch, tmp_path, branches):
+@pytest.mark.parametrize(("branches", "masks_of"), [(1, "cpu"), (2, "cpu"), (2, "gpu")])
+def test_speculation(random_model, graphs, calls, monkeypatch, tmp_path, branches, masks_of):
+    monkeypatch.setattr("sglang.srt.speculative.eagle_utils._is_cpu", masks_of == "cpu")
     model, prompts, log = random_model(), PROMPTS[:2], tmp_path / "drafts"
     nodes, describe = 4 if branches == 1 else 11, _steps.Steps.describe
 
@@ -179,9 +184,16 @@ def test_speculation(random_model, graphs, calls, monkeypatch, tmp_path, branche
     )
     # Wrong drafts would only be rejected, so check them too. A draft model skips the first token.
     score, paths = scorer(model), list(map(json.loads, log.read_text().splitlines()))
-    for index, length, (*path, last) in paths:
-        before = (prompts[index] + new[index])[1:length]
-        assert last in score(before + path)[-1].topk(branches).indices
+
+    def best(tokens):
+        return score(tokens)[-1].topk(branches).indices.tolist()
+
+    for index, length, (root, *path, last) in paths:
+        before = [*(prompts[index] + new[index])[1:length], root]
+        ways = [path]
+        if len(path) == 2:  # SGLang leaves each branch its keys, whichever parent a token has.
+            ways = [[first, path[1]] for first in best(before)]
+        assert any(last in best(before + way) for way in ways)
     assert any("draft_mask" in call for call in calls()) == (branches > 1)
     assert max(len(path) for *_, path in paths) == 4
 
@@ -189,6 +201,13 @@ def test_speculation(random_model, graphs, calls, monkeypatch, tmp_path, branche
 @pytest.mark.parametrize("page_size", [1, 16])
 def test_start_up_builds_the_kernels_for_16_bits(random_model, calls, page_size):
     assert_as_transformers(random_model(), tolerance=0.05, dtype="float16", page_size=page_size)
+    assert calls()
+
+
+def test_tensor_parallel_workers(random_model, calls, monkeypatch):
+    monkeypatch.setenv("SGLANG_CPU_OMP_THREADS_BIND", "0|0")  # Or it wants two NUMA nodes.
+    monkeypatch.setenv("SGLANG_NCCL_SO_PATH", "absent")  # So the workers talk through Gloo.
+    assert_as_transformers(random_model(), tp_size=2)
     assert calls()
 
 

@@ -7,6 +7,7 @@ from sglang.kernels.ops.speculative.spec_tree import TreeMaskMode
 from sglang.srt.mem_cache.kv.alloc.id_space import IdSpaceKind
 from sglang.srt.speculative.eagle_utils import default_tree_mask_mode
 
+import foveal
 from foveal.integrations._serving import coarse_bound
 from foveal.integrations.sglang._support import verifies_trees
 
@@ -85,6 +86,7 @@ class Steps:
 
     def describe_for_graph(self, batch: Any, capturing: bool) -> dict[str, Any]:
         """The same, in arrays whose addresses and shapes depend only on the batch's size."""
+        foveal.check_faults(self._slots.device)  # A replay makes no call that would raise.
         step = self.describe(batch) | {"max_seqlen_k": self._slots.shape[1]}
         if capturing and batch.forward_mode.is_extend_without_speculative():
             step["max_seqlen_q"] = batch.positions.numel()  # A replay may have one long prompt.

@@ -12,6 +12,7 @@ from vllm.logger import init_logger
 from vllm.model_executor.layers.attention import Attention
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder, AttentionType
 
+import foveal
 from foveal.integrations._serving import build_kernels, coarse_bound
 from foveal.integrations.vllm._layer import Step
 
@@ -37,9 +38,12 @@ class FovealBuilder(AttentionMetadataBuilder):
     def build(
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
     ) -> Step:
+        foveal.check_faults(self.device)  # A replayed graph makes no call that would raise.
         batch = common_attn_metadata
         if isinstance(batch.causal, torch.Tensor):
             raise NotImplementedError("FOVEAL does not support a causal flag for each request")
+        if batch.max_seq_len > (room := self._room(batch)):
+            batch.seq_lens.clamp_(max=room)
         return Step(
             query_start_loc=batch.query_start_loc,
             seq_lens=batch.seq_lens,
@@ -55,6 +59,7 @@ class FovealBuilder(AttentionMetadataBuilder):
 
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> Step:
         step = self.build(0, common_attn_metadata)
+        step.seq_lens.clamp_(max=self._room(common_attn_metadata))
         if self.vllm_config.compilation_config.cudagraph_mode.mixed_mode() == CUDAGraphMode.FULL:
             # vLLM 0.26 captures with the tokens spread evenly, and replays with any spread.
             step.max_query_len = step.num_actual_tokens
@@ -74,16 +79,21 @@ class FovealBuilder(AttentionMetadataBuilder):
         self,
         common_prefix_len: int,
         query_lens: Any,
+        use_alibi: bool,
         use_sliding_window: bool,
         use_local_attention: bool,
         **_: Any,
     ) -> bool:
-        """Only vLLM 0.26 asks. Under a window, pages that requests seem to share may be freed."""
+        """Only vLLM 0.26 asks. Scores that depend on position rule out reading a prefix once."""
         return (
             common_prefix_len >= _LEAST_SHARED_KEYS
             and len(query_lens) >= _LEAST_SHARING_REQUESTS
-            and not (use_sliding_window or use_local_attention)
+            and not (use_alibi or use_sliding_window or use_local_attention)
         )
+
+    def _room(self, batch: Any) -> int:
+        """The keys that a row of the table holds. vLLM's dummy batches may claim more."""
+        return int(batch.block_table_tensor.shape[1] * self.kv_cache_spec.block_size)
 
     def _examples(self, layers: Iterable[Any]) -> Iterator[partial[Any]]:
         """A small call of each form, for each kind of layer. The cache does not exist yet."""

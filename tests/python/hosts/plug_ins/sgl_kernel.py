@@ -33,7 +33,8 @@ def verify_tree_greedy_cpu(**arrays):
 
 def assign_extend_cache_locs_cpu(requests, slots, starts, ends, out, width):
     spans = zip(requests, starts, ends, strict=True)
-    out.copy_(torch.cat([slots[request, start:end] for request, start, end in spans]))
+    found = torch.cat([slots[request, start:end] for request, start, end in spans])
+    out[: len(found)] = found
 
 
 def assign_draft_cache_locs_contiguous_cpu(requests, slots, lengths, out, width, branches, steps):
