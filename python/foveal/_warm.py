@@ -89,15 +89,26 @@ def _dtype_of(config: ModelConfig) -> str:
 
 
 def layers_of(source: Any) -> list[Layer]:
-    """The kinds of layer in a transformers config."""
+    """The kinds of layer in a transformers config.
+
+    One with a window but no `layer_types` may have layers of both kinds.
+    """
     config = ModelConfig(source)
     dtype = _dtype_of(config)
-    parts = [config.of_layers(name) for name in config.layer_types] or [config]
+    slides = config.get("sliding_window") and config.get("use_sliding_window") is not False
+    whole = [name for name in config.layer_types if not (slides and name == "sliding_attention")]
+    parts = [config.of_layers(name) for name in whole] if config.layer_types else [config]
     layers = list(dict.fromkeys(_layer_of(part, dtype) for part in parts))
-    if config.get("sliding_window") and config.get("use_sliding_window") is not False:
+    if slides:
         sliding = _layer_of(config.of_layers("sliding_attention"), dtype)
         layers.append(replace(sliding, window=config.size("sliding_window")))
     return layers
+
+
+def layers_to_warm(source: Any) -> list[Layer]:
+    """A host may leave out a window that hides no key."""
+    layers = layers_of(source)
+    return list(dict.fromkeys([*(replace(layer, window=None) for layer in layers), *layers]))
 
 
 def linear_calls_of(source: Any) -> list[partial[Any]]:
@@ -222,7 +233,7 @@ def _entries_of(model: Any, forms: Sequence[str]) -> list[Layer | partial[Any]]:
         return [model]
     if isinstance(model, Layer):
         return [model]
-    return [*layers_of(model), *(linear_calls_of(model) if "linear" in forms else ())]
+    return [*layers_to_warm(model), *(linear_calls_of(model) if "linear" in forms else ())]
 
 
 def _gpu_index(device: Any) -> int | None:

@@ -16,13 +16,13 @@ constexpr std::int64_t kMiB = 1024 * kKiB;
 
 struct BuiltIn {
   std::string_view name;
-  std::string_view alias;
+  std::string_view alias;  ///< Its architecture, unless another model stands for that.
   DeviceModel model;
 };
 
 /// Only the H100's launch_us is measured (the smallest kernel in a graph); the others are guesses.
-const std::array<BuiltIn, 8>& built_ins() {
-  static const std::array<BuiltIn, 8> models{{
+const std::array<BuiltIn, 12>& built_ins() {
+  static const std::array<BuiltIn, 12> models{{
       {"h100",
        "sm90",
        {.name = "NVIDIA H100 SXM",
@@ -38,6 +38,20 @@ const std::array<BuiltIn, 8>& built_ins() {
         .memory_gbps = 3350,
         .launch_us = 1.1,
         .fitted = true}},
+      {"h200",
+       "",
+       {.name = "NVIDIA H200 SXM",
+        .backend = BackendKind::hopper,
+        .architecture = 90,
+        .compute_units = 132,
+        .shared_memory_bytes = 227 * kKiB,
+        .registers = 65536,
+        .l2_bytes = 50 * kMiB,
+        .clock_ghz = 1.83,
+        .matrix_tflops = 989,
+        .vector_tflops = 67,
+        .memory_gbps = 4800,
+        .launch_us = 1.1}},
       {"a100",
        "sm80",
        {.name = "NVIDIA A100 SXM 80GB",
@@ -80,6 +94,34 @@ const std::array<BuiltIn, 8>& built_ins() {
         .vector_tflops = 30.3,
         .memory_gbps = 300,
         .launch_us = 1.5}},
+      {"l40s",
+       "",
+       {.name = "NVIDIA L40S",
+        .backend = BackendKind::cuda,
+        .architecture = 89,
+        .compute_units = 142,
+        .shared_memory_bytes = 99 * kKiB,
+        .registers = 65536,
+        .l2_bytes = 96 * kMiB,
+        .clock_ghz = 2.52,
+        .matrix_tflops = 362,
+        .vector_tflops = 91.6,
+        .memory_gbps = 864,
+        .launch_us = 1.5}},
+      {"rtx4090",
+       "",
+       {.name = "NVIDIA GeForce RTX 4090",
+        .backend = BackendKind::cuda,
+        .architecture = 89,
+        .compute_units = 128,
+        .shared_memory_bytes = 99 * kKiB,
+        .registers = 65536,
+        .l2_bytes = 72 * kMiB,
+        .clock_ghz = 2.52,
+        .matrix_tflops = 165,
+        .vector_tflops = 82.6,
+        .memory_gbps = 1008,
+        .launch_us = 1.5}},
       {"b200",
        "sm100",
        {.name = "NVIDIA B200",
@@ -108,6 +150,18 @@ const std::array<BuiltIn, 8>& built_ins() {
         .vector_tflops = 105,
         .memory_gbps = 1792,
         .launch_us = 1.5}},
+      {"mi300x",
+       "gfx942",
+       {.name = "AMD Instinct MI300X",
+        .compute_units = 304,
+        .shared_memory_bytes = 64 * kKiB,
+        .registers = 131072,
+        .l2_bytes = 32 * kMiB,
+        .clock_ghz = 2.1,
+        .matrix_tflops = 1307,
+        .vector_tflops = 163,
+        .memory_gbps = 5300,
+        .launch_us = 2}},
       {"mi355x",
        "gfx950",
        {.name = "AMD Instinct MI355X",
@@ -145,9 +199,10 @@ DeviceModel device_model(std::string_view name) {
                  [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   std::string known;
   for (const BuiltIn& entry : built_ins()) {
-    if (lower == entry.name || lower == entry.alias) return entry.model;
+    const bool has_alias = !entry.alias.empty();
+    if (lower == entry.name || (has_alias && lower == entry.alias)) return entry.model;
     known += (known.empty() ? "" : ", ") + std::string(entry.name);
-    known += " (" + std::string(entry.alias) + ")";
+    if (has_alias) known += " (" + std::string(entry.alias) + ")";
   }
   throw InvalidArgument("device_model: name is '" + std::string(name) + "'; expected one of " +
                         known);

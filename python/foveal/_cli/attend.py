@@ -1,7 +1,8 @@
 """Run attention on the arrays of a safetensors file.
 
 The file holds q, k and v, and may hold any other array argument of foveal.attention under its
-name, such as mask, kv_lens or page_table. The result is written as `out`, and with --lse as `lse`.
+name, such as mask, draft_mask, kv_lens or page_table. The result is written as `out`, and with
+--lse as `lse`.
 
   foveal attend layer.safetensors -o out.safetensors --causal --layout bhsd
 """
@@ -77,6 +78,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("LEFT", "RIGHT"),
         help="inclusive distances; `none` leaves a side open",
     )
+    add("--chunk", type=int, metavar="N", help="a query sees only its own chunk of N positions")
+    add("--shared-prefix", type=int, metavar="N", help="all sequences' first N keys share pages")
     add("--q-offset", type=int, metavar="N", help="the position of query 0")
     add("--softcap", type=float, metavar="C", help="scores become C * tanh(score / C)")
     add("--max-seqlen-q", type=int, metavar="N", help="a bound on each sequence's queries")

@@ -1,26 +1,33 @@
 """Show how the planner would run a shape on a device, which need not be present.
 
 It lists the candidates and their predicted times, says why one won, and draws each worker's time
-under the best plan of each schedule.
+under the best plan of each schedule. With --config and no --q-len, it lists the plans for a prompt
+and for a decoding step in each kind of layer that the model has.
 
+  foveal plan --config config.json --device h200
   foveal plan --batch 2 --heads 8 --q-len 512 --device gfx950
   foveal plan --matmul 1152x4096x8192 --plot plan.png
   foveal plan --shape underfilled/b1-h8-s2304 --tile 128x128
 """
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
+from rich.console import Console
 from rich.text import Text
 
 import foveal
-from foveal import Candidate
+from foveal import ArraySpec, Candidate, DeviceModel, Layer, PlanReport
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE, add_plan_arguments, one_dtype_of, plan_options, positive
-from foveal._cli._outputs import picture_path
+from foveal._cli._config import add_config_argument, from_config
+from foveal._cli._outputs import picture_path, require_apart
 from foveal._cli._timeline import Panel, draw_panels, print_panels
 from foveal._dtypes import FLOATS, QUANTISED
+from foveal._warm import layers_of
 from foveal.bench._explainer import explainer
 from foveal.bench._results import SCHEDULES
 from foveal.bench._shapes import AttentionShape, MatmulShape
@@ -29,6 +36,8 @@ from foveal.bench._tables import Cell, fitted_table
 
 _LISTED = 10
 _HEAD_DIM = 128
+_MODEL_KEYS = 4096
+_MODEL_BATCH = 32
 
 
 def _matmul_sizes(text: str) -> dict[str, int]:
@@ -50,6 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind = shape.add_mutually_exclusive_group()
     kind.add_argument("--matmul", type=_matmul_sizes, metavar="MxNxK", help="in place of attention")
     kind.add_argument("--shape", metavar="SUITE/NAME", help="one of `foveal bench --list`")
+    add_config_argument(kind)
+    shape.add_argument("--layer", **SIZE, help="which of the config's kinds of layer (default: 1)")
     shape.add_argument("--batch", **SIZE, help="default: 1")
     shape.add_argument("--dtype", **one_dtype_of(*FLOATS, "e4m3"), help="default: bf16")
     shape.add_argument("--heads", **SIZE, help="of the queries")
@@ -57,7 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shape.add_argument("--q-len", **SIZE, help="queries in each sequence")
     shape.add_argument("--kv-len", **SIZE, help="default: --q-len")
     shape.add_argument("--head-dim", **SIZE, help=f"default: {_HEAD_DIM}")
-    shape.add_argument("--causal", **flag, help="aligned bottom-right")
+    shape.add_argument(
+        "--causal",
+        action=argparse.BooleanOptionalAction,
+        help="aligned bottom-right; the default with --config",
+    )
     shape.add_argument("--window", **SIZE, help="keys, the query's own included")
     shape.add_argument(
         "--softcap", type=float, metavar="C", help="scores become C * tanh(score / C)"
@@ -69,15 +84,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plan_arguments(parser, ("cpu", "hopper", "cuda", "sycl"))
 
 
-def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
-    given: dict[str, Any] = {
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    return {
         field.name: value
         for field in fields(AttentionShape)
         if (value := getattr(args, field.name, None)) is not None
     }
+
+
+def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
+    given = _given(args)
     if not (args.matmul or args.shape):
         if not (args.heads and args.q_len):
-            raise ValueError("give a shape: --heads and --q-len, or --matmul, or --shape")
+            raise ValueError("give a shape: --heads and --q-len, or --config, --matmul or --shape")
         given.setdefault("head_dim", _HEAD_DIM)
         return AttentionShape(**given)
     if stray := sorted(set(given) - ({"batch", "dtype"} if args.matmul else set())):
@@ -89,6 +108,39 @@ def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
     if len(shapes) != 1 or not isinstance(shape := shapes[0], AttentionShape | MatmulShape):
         raise ValueError(f"--shape is {args.shape!r}; expected one attention or matmul SUITE/NAME")
     return shape
+
+
+def _layer_call(
+    layer: Layer, given: dict[str, Any]
+) -> tuple[AttentionShape, Callable[..., PlanReport]]:
+    """Flags override the config."""
+    own: dict[str, Any] = {
+        "heads": layer.heads,
+        "kv_heads": layer.kv_heads,
+        "head_dim": layer.head_dim,
+        "v_dim": given.get("head_dim", layer.v_dim),
+        "dtype": layer.dtype,
+        "causal": True,
+        "window": layer.window or 0,
+        "softcap": float(layer.softcap),  # No plan depends on its value.
+    }
+    shape = AttentionShape(**own | given)
+    by_head = ArraySpec((shape.heads,), "float32")
+    arrays = {name: by_head for name in ("alibi", "sinks") if getattr(layer, name)}
+    return shape, partial(explainer(shape), **arrays)
+
+
+def _describe_layer(layer: Layer, shape: AttentionShape) -> str:
+    words = [f"{shape.heads} heads of {shape.head_dim}", f"{shape.kv_heads} KV heads", shape.dtype]
+    features = {
+        f"values of {shape.v_dim}": shape.v_dim != shape.head_dim,
+        "causal": shape.causal,
+        f"a window of {shape.window}": shape.window,
+        "softcap": shape.softcap,
+        "ALiBi": layer.alibi,
+        "sinks": layer.sinks,
+    }
+    return ", ".join(words + [name for name, has in features.items() if has])
 
 
 def _candidate_row(index: int, c: Candidate) -> dict[str, Cell]:
@@ -107,13 +159,45 @@ def _candidate_row(index: int, c: Candidate) -> dict[str, Cell]:
     return {name: Text(str(cell), "" if index else "bold green") for name, cell in cells.items()}
 
 
-def run(args: argparse.Namespace) -> int:
-    shape = _shape(args)
-    explain = explainer(shape)
-    options = plan_options(args) | {
-        "device": args.device,
-        "compute_units": args.compute_units,
+def _print_title(console: Console, title: str, device: DeviceModel) -> None:
+    console.print(Text(f"{title} ({device.compute_units} compute units)", "bold"))
+    if not device.fitted:
+        console.print("The costs are estimates: they were not fitted to times on this device.")
+
+
+def _show_model(
+    layers: dict[int, Layer], args: argparse.Namespace, options: dict[str, Any]
+) -> None:
+    if args.all or args.plot:
+        raise ValueError(f"{'--all' if args.all else '--plot'} needs --q-len, to name one call")
+    keys, batch = args.kv_len or _MODEL_KEYS, args.batch or _MODEL_BATCH
+    calls: dict[str, dict[str, Any]] = {
+        "prompt": {"batch": 1, "q_len": keys},
+        "step": {"batch": batch, "q_len": 1, "kv_len": keys, "cached": True},
     }
+    console = _terminal.console()
+    tables = []
+    for number, layer in layers.items():
+        rows = []
+        for name, lengths in calls.items():
+            shape, explain = _layer_call(layer, _given(args) | lengths)
+            report = explain(**options)
+            cells = _candidate_row(report.chosen, report.candidates[report.chosen])
+            del cells["#"]
+            rows.append({"call": Text(name), **cells})
+        heading = f"\nLayer {number}: {_describe_layer(layer, shape)}"
+        tables.append(fitted_table(heading, rows, console.width))
+    title = f"A prompt of {keys} tokens, and a step of {batch} such sequences"
+    _print_title(console, f"{title}, on {report.device.name}", report.device)
+    console.print(*tables)
+
+
+def _show_call(
+    shape: AttentionShape | MatmulShape,
+    explain: Callable[..., PlanReport],
+    args: argparse.Namespace,
+    options: dict[str, Any],
+) -> None:
     report = explain(**options)
     panels = [Panel(report)]
     if args.schedule in (None, "auto"):
@@ -122,9 +206,7 @@ def run(args: argparse.Namespace) -> int:
     device = report.device
     title = f"{shape.operation} {shape.describe()}, {shape.dtype}, on {device.name}"
     console = _terminal.console()
-    console.print(Text(f"{title} ({device.compute_units} compute units)", "bold"))
-    if not device.fitted:
-        console.print("The costs are estimates: they were not fitted to times on this device.")
+    _print_title(console, title, device)
     rows = [_candidate_row(*item) for item in enumerate(report.candidates)]
     listed = rows if args.all else rows[:_LISTED]
     heading = f"\nThe fastest {len(listed)} of {len(rows)} candidates, by prediction"
@@ -135,4 +217,23 @@ def run(args: argparse.Namespace) -> int:
     print_panels(console, panels)
     if args.plot:
         draw_panels(panels, title, args.plot)
+
+
+def run(args: argparse.Namespace) -> int:
+    options = plan_options(args) | {"device": args.device, "compute_units": args.compute_units}
+    if not args.config:
+        if args.layer:
+            raise ValueError("--layer needs --config")
+        shape = _shape(args)
+        _show_call(shape, explainer(shape), args, options)
+        return 0
+
+    require_apart("--plot", args.plot, "--config", args.config)
+    layers = dict(enumerate(from_config(args.config, layers_of), start=1))
+    if args.layer and args.layer not in layers:
+        raise ValueError(f"--layer is {args.layer}; expected {len(layers)} at most")
+    if args.q_len:
+        _show_call(*_layer_call(layers[args.layer or 1], _given(args)), args, options)
+    else:
+        _show_model({args.layer: layers[args.layer]} if args.layer else layers, args, options)
     return 0

@@ -8,11 +8,8 @@ A server started with FOVEAL_BUNDLE=kernels.bundle needs no NVRTC.
 
 import argparse
 import itertools
-import json
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -21,6 +18,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from foveal import _core, _warm
 from foveal._cli._arguments import SIZE, one_dtype_of
+from foveal._cli._config import add_config_argument, from_config
 from foveal._cli._outputs import file_path, require_apart
 from foveal._dtypes import FLOATS, QUANTISED
 
@@ -31,15 +29,9 @@ _SAME_AS_FLAGS = (
 )
 
 
-def _config_path(text: str) -> Path:
-    return Path(text, "config.json") if Path(text).is_dir() else Path(text)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("the model; flags override its config")
-    model.add_argument(
-        "--config", type=_config_path, help="a transformers config.json, or its folder"
-    )
+    add_config_argument(model)
     model.add_argument("--head-dim", nargs="+", help="one size or several", **SIZE)
     model.add_argument("--v-dim", help="default: the head size", **SIZE)
     model.add_argument("--heads", help="default: 32", **SIZE)
@@ -75,22 +67,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only count the kernels")
 
 
-def _from_config(path: Path, read: Callable[[Any], list[Any]]) -> list[Any]:
-    try:
-        config = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not JSON: {error}") from None
-    try:
-        return read(config)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from None
-
-
 def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
     if args.prepared_mask and not args.mask:
         raise ValueError("--prepared-mask needs --mask")
     if args.config:
-        bases = _from_config(args.config, _warm.layers_of)
+        bases = from_config(args.config, _warm.layers_to_warm)
     elif args.head_dim:
         heads = args.heads or 32
         bases = [_warm.Layer(heads, heads, args.head_dim[0], args.head_dim[0])]
@@ -125,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
     if "linear" in args.calls:
         if not args.config or args.dtype:
             raise ValueError("--calls linear needs --config, and takes its dtype from there")
-        entries += _from_config(args.config, _warm.linear_calls_of)
+        entries += from_config(args.config, _warm.linear_calls_of)
     for entry, device in itertools.product(entries, _devices(args.device)):
         _warm.add(kernels, entry, device, args.calls, args.page_size)
     if args.dry_run:

@@ -53,6 +53,7 @@ DeviceModel query_model(int device) {
   }
   if (memory_gbps > 1.1 * model.memory_gbps || (memory_gbps > 0 && !model.fitted)) {
     model.memory_gbps = memory_gbps;
+    model.fitted = false;
   }
   std::array<char, 256> name{};
   check(driver().device_name(name.data(), name.size() - 1, device), "query the GPU");

@@ -16,6 +16,13 @@ namespace fs = std::filesystem;
 /// As 100 x major + minor. Older ones lack the "C" operand of asm statements.
 constexpr int kOldestVersion = 1204;
 
+/// The first NVRTC that knows `architecture`, as 100 x major + minor.
+int oldest_version_for(int architecture) {
+  if (architecture == 110) return 1300;
+  if (architecture == 103 || architecture == 121) return 1209;
+  return architecture >= 100 ? 1208 : kOldestVersion;
+}
+
 /// Each function returns 0 on success.
 struct Nvrtc {
   int (*version)(int* major, int* minor);
@@ -29,7 +36,7 @@ struct Nvrtc {
   int (*cubin_size)(void* program, std::size_t* size);
   int (*cubin)(void* program, char* cubin);
   CompilerInfo info;
-  bool has_own_cache;
+  int version_number;  ///< As 100 x major + minor.
 };
 
 std::vector<std::string> candidate_libraries() {
@@ -59,10 +66,10 @@ Nvrtc bind_nvrtc(const core::SharedLibrary& library) {
   n.version(&major, &minor);
   n.info.path = core::library_path(n.version);
   n.info.version = core::join(major, ".", minor);
-  if (100 * major + minor < kOldestVersion) {
+  n.version_number = 100 * major + minor;
+  if (n.version_number < kOldestVersion) {
     throw BackendError(core::join(n.info.path, " is too old: it is version ", n.info.version));
   }
-  n.has_own_cache = 100 * major + minor >= 1209;
   library.bind(n.error_string, "nvrtcGetErrorString");
   library.bind(n.create, "nvrtcCreateProgram");
   library.bind(n.destroy, "nvrtcDestroyProgram");
@@ -80,6 +87,14 @@ Nvrtc bind_nvrtc(const core::SharedLibrary& library) {
   return n;
 }
 
+BackendError missing_compiler(int version, const std::string& purpose, const std::string& reason) {
+  return BackendError(core::join(
+      "NVRTC ", version / 100, ".", version % 100, " or later is needed to compile ", purpose, " (",
+      reason, "): pip install ",
+      driver_major_version() == 12 ? "--upgrade nvidia-cuda-nvrtc-cu12" : "'foveal[cuda]'",
+      ", name the library in FOVEAL_NVRTC, or give FOVEAL_BUNDLE a file from `foveal warm`"));
+}
+
 Nvrtc load_nvrtc() {
   std::string reason;
   for (const std::string& name : candidate_libraries()) {
@@ -91,10 +106,7 @@ Nvrtc load_nvrtc() {
       reason = too_old.what();
     }
   }
-  throw BackendError(core::join(
-      "NVRTC 12.4 or later is needed to compile GPU kernels (", reason, "): pip install ",
-      driver_major_version() == 12 ? "nvidia-cuda-nvrtc-cu12" : "'foveal[cuda]'",
-      ", name the library in FOVEAL_NVRTC, or give FOVEAL_BUNDLE a file from `foveal warm`"));
+  throw missing_compiler(kOldestVersion, "GPU kernels", reason);
 }
 
 const Nvrtc& nvrtc() {
@@ -120,6 +132,10 @@ std::vector<std::string> compiler_options(int architecture) {
 
 Compiled compile(const KernelSource& source, int architecture) {
   const Nvrtc& n = nvrtc();
+  if (const int needed = oldest_version_for(architecture); n.version_number < needed) {
+    throw missing_compiler(needed, core::join("for sm_", architecture),
+                           core::join(n.info.path, " is version ", n.info.version));
+  }
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const EmbeddedHeader& header : headers_included_by(source.text)) {
@@ -128,7 +144,7 @@ Compiled compile(const KernelSource& source, int architecture) {
   }
   std::vector<std::string> options = compiler_options(architecture);
   // That cache starts the driver, which forbids a later fork, and it drops ptxas's report.
-  if (n.has_own_cache) options.emplace_back("--no-cache");
+  if (n.version_number >= 1209) options.emplace_back("--no-cache");
   std::vector<const char*> option_texts;
   option_texts.reserve(options.size());
   for (const std::string& option : options) option_texts.push_back(option.c_str());

@@ -41,6 +41,7 @@ def attend(tmp_path):
         ("--causal --scale 0.5", {"causal": True, "scale": 0.5}),
         ("--causal-top-left --softcap 2", {"causal": "top_left", "softcap": 2}),
         ("--window 3 none --q-offset 5", {"window": (3, None), "q_offset": 5}),
+        ("--causal --chunk 4", {"causal": True, "chunk": 4}),
         ("--schedule split_k --splits 2", {"schedule": "split_k", "splits": 2}),
     ],
 )
@@ -48,6 +49,15 @@ def test_flags_and_arrays_reach_attention(attend, arrays, tmp_path, flags, optio
     assert attend(arrays, "--lse", *flags.split()) == 0
     out, lse = foveal.attention(**arrays, layout="bhsd", return_lse=True, **options)
     np.testing.assert_equal(load_file(tmp_path / "out.safetensors"), {"out": out, "lse": lse})
+
+
+def test_a_tree_of_drafts_after_a_shared_prefix(attend, arrays, tmp_path, capsys):
+    arrays |= {"page_table": np.array([[1], [1]]), "draft_mask": np.stack([np.eye(9) > 0] * 2)}
+    assert attend(arrays, "--shared-prefix=2") == 0
+    expected = reference.attention(**arrays, layout="bhsd")[0]
+    reference.assert_close(load_file(tmp_path / "out.safetensors")["out"], expected, np.float32)
+    assert attend(arrays | {"page_table": np.array([[0], [1]])}, "--shared-prefix=2") == 2
+    assert "shared_prefix" in capsys.readouterr().err
 
 
 def test_tokens_that_no_sequence_owns_are_written_as_zeros(tmp_path):

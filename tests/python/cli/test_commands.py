@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -45,6 +46,54 @@ def test_plan_draws_three_schedules_for_any_device(capsys, device, shape):
     for words in ("takes a predicted", "data_parallel: ", "split_k", "stream_k: ", "█", "▒"):
         assert words in text
     assert ("not fitted" in text) != foveal.device_model(device).fitted
+
+
+@pytest.fixture
+def config(tmp_path):
+    settings = {
+        "num_attention_heads": 16,
+        "num_key_value_heads": 2,
+        "hidden_size": 1024,
+        "dtype": "float16",
+        "sliding_window": 128,
+        "layer_types": ["sliding_attention", "full_attention"],
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"text_config": settings}))
+    return f"--config {tmp_path}"
+
+
+@pytest.mark.parametrize(
+    ("extra", "flags"),
+    [
+        ("", "--causal"),
+        ("--layer 2", "--causal --window 128"),
+        ("--no-causal --kv-heads 4", "--kv-heads 4"),
+    ],
+)
+def test_a_config_is_planned_as_its_flags_are(capsys, config, extra, flags):
+    lines = f"{config} {extra}", f"--heads 16 --kv-heads 2 --head-dim 64 --dtype f16 {flags}"
+    printed = {(status_of(f"plan --q-len 999 {line}"), capsys.readouterr().out) for line in lines}
+    assert [status for status, _ in printed] == [0]
+
+
+@pytest.mark.parametrize("device", foveal.device_model_names())
+def test_a_config_alone_gives_a_prompt_and_a_step_for_each_kind_of_layer(capsys, config, device):
+    assert status_of(f"plan {config} --device {device}") == 0
+    _, whole, sliding = capsys.readouterr().out.split("Layer ")
+    assert "a window of 128" in sliding and "window" not in whole
+    q = foveal.ArraySpec((1, 4096, 16, 64), "float16")
+    k = foveal.ArraySpec((1, 4096, 2, 64), "float16")
+    for text, window in ((whole, None), (sliding, (127, 0))):
+        report = foveal.explain_attention(q, k, k, causal=True, window=window, device=device)
+        assert f"{report.candidates[report.chosen].predicted_us:.1f}" in text and "step" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [("--layer 3", "expected 2 at most"), ("--all", "--all needs --q-len")]
+)
+def test_a_mistake_beside_a_config_is_named(capsys, config, flags, cause):
+    assert status_of(f"plan {config} {flags}") == 2
+    assert cause in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("device", ["h100", "gfx950"])
@@ -114,6 +163,9 @@ def test_plan_saves_pictures(tmp_path):
         ("plan --heads 8 --q-len 9 --tile 7x9", "tile is 7x9; expected one of"),
         ("plan --heads 8 --q-len 9 --splits 2", "split_k"),
         ("plan --heads 8 --q-len 9 --plot plan.pdf", ".png or .svg"),
+        ("plan --heads 8 --q-len 9 --device=", "expected one of h100"),
+        ("plan --heads 8 --q-len 9 --layer 1", "--layer needs --config"),
+        ("plan --config missing.json", "missing.json: No such file"),
         ("plan --matmul 1x2", "MxNxK"),
         ("plan --matmul 1x2x3 --causal", "--causal does not go with --matmul"),
         ("plan --shape full", "SUITE/NAME"),

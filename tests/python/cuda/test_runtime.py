@@ -127,6 +127,20 @@ def test_no_nvrtc_or_an_old_one(run, tmp_path):
     assert "too old: it is version 11.8" in run("print(failure(multiply))", FOVEAL_NVRTC=old)
 
 
+def test_blackwell_names_the_nvrtc_that_it_needs(run, tmp_path):
+    names = "GetErrorString CreateProgram DestroyProgram CompileProgram GetProgramLogSize"
+    names += " GetProgramLog GetCUBINSize GetCUBIN"
+    source = "int nvrtcVersion(int* a, int* b) { *a = 12; *b = 6; return 0; }"
+    source += "".join(f"int nvrtc{name}(void) {{ return 1; }}" for name in names.split())
+    script = """
+        variable("capability_major").value = 10
+        print(failure(multiply))
+        """
+    message = run(script, FOVEAL_NVRTC=build_library(source, tmp_path / "old.so"))
+    assert "NVRTC 12.8 or later is needed to compile for sm_100" in message
+    assert "old.so is version 12.6" in message
+
+
 def test_a_server_with_a_bundle_needs_no_nvrtc(run, tmp_path):
     bundle = str(tmp_path / "kernels.bundle")
     run(f"""

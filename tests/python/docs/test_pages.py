@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and the commands that it and `--help` show are accepted."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -36,7 +37,9 @@ def shown_commands():
 
 @pytest.mark.parametrize("line", shown_commands())
 def test_commands(line, tmp_path, monkeypatch):
-    """Only `plan` needs no file, GPU or long wait, so the others are only parsed."""
+    """Only `plan` needs no GPU or long wait, so the others are only parsed."""
     monkeypatch.chdir(tmp_path)
+    config = {"num_attention_heads": 32, "hidden_size": 4096, "sliding_window": 1024}
+    Path("config.json").write_text(json.dumps(config))
     args = _parsers()[0].parse_args(shlex.split(line, comments=True))
     assert args.command != "plan" or args.run(args) == 0
