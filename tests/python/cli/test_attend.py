@@ -53,10 +53,10 @@ def test_flags_and_arrays_reach_attention(attend, arrays, tmp_path, flags, optio
 
 def test_a_tree_of_drafts_after_a_shared_prefix(attend, arrays, tmp_path, capsys):
     arrays |= {"page_table": np.array([[1], [1]]), "draft_mask": np.stack([np.eye(9) > 0] * 2)}
-    assert attend(arrays, "--shared-prefix=2") == 0
+    assert attend(arrays, "--shared-prefix=30") == 0
     expected = reference.attention(**arrays, layout="bhsd")[0]
     reference.assert_close(load_file(tmp_path / "out.safetensors")["out"], expected, np.float32)
-    assert attend(arrays | {"page_table": np.array([[0], [1]])}, "--shared-prefix=2") == 2
+    assert attend(arrays | {"page_table": np.array([[0], [1]])}, "--shared-prefix=30") == 2
     assert "shared_prefix" in capsys.readouterr().err
 
 
