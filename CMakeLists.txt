@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(foveal VERSION 0.1.0 LANGUAGES CXX)
+project(foveal VERSION 0.2.0 LANGUAGES CXX)
 
 option(FOVEAL_BUILD_TESTS "Build the C++ tests and examples" OFF)
 option(FOVEAL_BUILD_PYTHON "Build the Python extension" OFF)
