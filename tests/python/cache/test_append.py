@@ -8,7 +8,7 @@ from support import rope as ref
 pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
 
 
-def test_hard_case_16_a_slot_of_minus_one_is_skipped(device):
+def test_a_slot_of_minus_one_is_skipped(device):
     k, v = ref.normal(2, 2, 2, 64, dtype=torch.bfloat16, device=device)
     cache = ref.normal(2, 3, 4, 2, 64, dtype=torch.bfloat16, device=device)
     expected = cache.clone()

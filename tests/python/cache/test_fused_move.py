@@ -45,7 +45,7 @@ def test_enough_tokens_to_fill_a_gpu(device):
 
 
 @pytest.mark.parametrize("table_dtype", [torch.bfloat16, torch.float32])
-def test_hard_case_25_positions_that_bf16_cannot_hold(device, table_dtype):
+def test_positions_that_bf16_cannot_hold(device, table_dtype):
     table = ref.table(Rope.standard(128), 4096, table_dtype, device)
     old, new = torch.tensor([0, 256, 257, 4095]), torch.tensor([256, 257, 4095, 0])
     key = ref.normal(4, 2, 128, dtype=torch.bfloat16, device=device)
@@ -54,7 +54,7 @@ def test_hard_case_25_positions_that_bf16_cannot_hold(device, table_dtype):
     ref.assert_rotated(key, expected, rope_of(table))
 
 
-def test_hard_case_26_a_yarn_table_keeps_norms(device):
+def test_a_yarn_table_keeps_norms(device):
     yarn = Rope.yarn(128, 10000, factor=4, original_length=64, magnitude=1.261)
     table = ref.table(yarn, 256, torch.float32, device)
     old = torch.arange(100, 120)

@@ -53,7 +53,7 @@ def test_accumulates_in_place_in_float32(device):
     assert_merged((out, lse), merged(outs, lses))
 
 
-def test_hard_case_9_parts_with_no_keys(device):
+def test_parts_with_no_keys(device):
     outs, lses = parts(8, 16, torch.float16, device)
     outs[1:], lses[1:] = float("nan"), -INF
     out, lse = foveal.merge(outs[1:3], lses[1:3])

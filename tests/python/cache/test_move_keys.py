@@ -47,7 +47,7 @@ def test_without_positions_a_token_is_at_its_index(device):
     )
 
 
-def test_hard_case_25_position_one_million(device):
+def test_position_one_million(device):
     rope = Rope.standard(128)
     new = torch.tensor([256, 257, 4095, 10**6], device=device)
     keys = ref.normal(4, 2, 128, dtype=torch.bfloat16, device=device)
@@ -56,7 +56,7 @@ def test_hard_case_25_position_one_million(device):
     ref.assert_rotated(keys, expected, rope)
 
 
-def test_hard_case_27_pages_that_hold_k_and_v(device):
+def test_pages_that_hold_k_and_v(device):
     rope = Rope.standard(64)
     cache = ref.normal(4, 16, 2, 2, 64, dtype=torch.bfloat16, device=device)
     before = cache.clone()
@@ -70,7 +70,7 @@ def test_hard_case_27_pages_that_hold_k_and_v(device):
     assert ref.same_bits(cache, before)
 
 
-def test_hard_case_28_one_move_costs_one_rounding(device):
+def test_one_move_costs_one_rounding(device):
     rope = Rope.standard(128)
     keys = ref.normal(16, 2, 128, dtype=torch.bfloat16, device=device)
     start, end = torch.tensor([[1000], [0]], device=device)

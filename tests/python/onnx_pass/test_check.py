@@ -38,7 +38,7 @@ def fuse_and_check(model, folder, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", SENSITIVE)
-def test_hard_case_59_a_right_fusion_of_a_sensitive_model_is_written(tmp_path, target, name):
+def test_a_right_fusion_of_a_sensitive_model_is_written(tmp_path, target, name):
     assert fuse_and_check(SENSITIVE[name](), tmp_path, target) == 0
     assert count(onnx.load(tmp_path / "out.onnx"), "Softmax") == 0
 
@@ -71,7 +71,7 @@ def download(repository):
 
 @pytest.mark.download
 @pytest.mark.parametrize("target", TARGETS)
-def test_hard_case_59_bert_in_float16_with_float32_outputs(tmp_path, capsys, target):
+def test_bert_in_float16_with_float32_outputs(tmp_path, capsys, target):
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     model = onnx.load(download("Xenova/all-MiniLM-L6-v2"))
@@ -83,7 +83,7 @@ def test_hard_case_59_bert_in_float16_with_float32_outputs(tmp_path, capsys, tar
 
 @pytest.mark.download
 @pytest.mark.parametrize("target", TARGETS)
-def test_hard_case_59_kokoro(tmp_path, capsys, target):
+def test_kokoro(tmp_path, capsys, target):
     source = download("onnx-community/Kokoro-82M-v1.0-ONNX")
     output, inputs = tmp_path / "out.onnx", tmp_path / "inputs.npz"
     np.savez(inputs, speed=np.ones(1, np.float32))

@@ -32,7 +32,7 @@ MASKINGS = [
         "d = Max(a, lowest) best = ReduceMax<axes=[-1]>(d) z = Sub(d, best)",
     ],
 )
-def test_hard_case_58_a_clamp_of_masked_scores(target, masking, clamp):
+def test_a_clamp_of_masked_scores(target, masking, clamp):
     model = model_of(f"{SCORES} {masking} {clamp} {WEIGH}", INPUTS, highest=np.float32(-LOWEST))
     fused_and_same(model, target)
 
@@ -77,7 +77,7 @@ def sink_model(body, shape=(1, 2, 1, 1), inputs=INPUTS):
 
 @pytest.mark.parametrize("masking", MASKINGS[:3])
 @pytest.mark.parametrize("spelling", SINKS)
-def test_hard_case_58_a_sink(target, masking, spelling):
+def test_a_sink(target, masking, spelling):
     fused = fused_and_same(sink_model(f"{masking} {SINKS[spelling]}"), target)
     if target == "foveal" and spelling != "with values":
         attributes, _ = attention_attributes(fused)

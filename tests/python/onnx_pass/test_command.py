@@ -74,7 +74,7 @@ def test_running_again_makes_no_second_copy_of_the_weights(tmp_path):
 
 @pytest.mark.parametrize("second", ["the same", "other weights", "inner weights", "the copy"])
 @pytest.mark.parametrize("folder", [".", "in"])
-def test_hard_case_61_no_run_deletes_or_changes_a_file_but_its_output(tmp_path, second, folder):
+def test_no_run_deletes_or_changes_a_file_but_its_output(tmp_path, second, folder):
     source = write_model(tmp_path / "in" / "m.onnx", external=True)
     output, copy = tmp_path / folder / "out.onnx", tmp_path / folder / "copy.onnx"
     assert run(source, "-o", output) == 0
@@ -102,7 +102,7 @@ def test_weights_that_the_output_no_longer_uses_are_named(tmp_path, capsys):
 @pytest.mark.parametrize(
     "entries", [{"offset": 64}, {}, {"offset": 64, "length": 0}, {"offset": 64, "checksum": "0"}]
 )
-def test_hard_case_60_external_data_with_no_length(tmp_path, target, holder, entries):
+def test_external_data_with_no_length(tmp_path, target, holder, entries):
     source, output = write_model(tmp_path / "in" / "m.onnx"), tmp_path / "out.onnx"
     whole, model = onnx.load(source), onnx.load(source)
     for tensor in model.graph.initializer:
@@ -211,7 +211,7 @@ def test_bad_arguments_in_python(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("megabytes", [1, pytest.param(1024, marks=pytest.mark.full)])
-def test_hard_case_31_external_weights_are_copied_and_never_loaded(tmp_path, target, megabytes):
+def test_external_weights_are_copied_and_never_loaded(tmp_path, target, megabytes):
     source, output = write_model(tmp_path / "in" / "m.onnx"), tmp_path / "out" / "fused.onnx"
     model, rows = onnx.load(source), megabytes << 15
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([0, -1]), "ends"))

@@ -28,7 +28,7 @@ def check(model, target):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("opset", [11, 14, 20])
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_hard_case_57_attention_between_the_runtimes_own_operators(target, opset, operator):
+def test_attention_between_the_runtimes_own_operators(target, opset, operator):
     body = f"""q = {operator.format("x")} {SCORES} p = Softmax<axis=3>(s) a = MatMul(p, v)
         b = {operator.format("a")} y = Softmax<axis=3>(b)"""
     model = model_of(body, QKV.replace("] q", "] x"), opset=opset, **CONSTANTS)

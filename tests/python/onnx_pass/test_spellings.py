@@ -47,7 +47,7 @@ def test_scales(target, body, scale, opset):
 
 
 @pytest.mark.parametrize("rank", [0, 5])
-def test_hard_case_29_a_scale_amid_idle_nodes(target, rank):
+def test_a_scale_amid_idle_nodes(target, rank):
     body = """a = Mul(q, c) b = Add(a, zero) d = Identity(b) kt = Transpose<perm=[0,1,3,2]>(k)
               z = MatMul(d, kt) p = Softmax<axis=-1>(z) y = MatMul(p, v)"""
     outputs = f"float[{','.join('?' * max(rank, 4))}] y"
@@ -57,7 +57,7 @@ def test_hard_case_29_a_scale_amid_idle_nodes(target, rank):
     assert session(fused).run(None, random_feed(model, B=2, S=3, T=4))[0].ndim == max(rank, 4)
 
 
-def test_hard_case_30_a_key_mask_with_holes(target):
+def test_a_key_mask_with_holes(target):
     body = f"""{SCORES} a = Unsqueeze(keep, axes) b = Cast<to=1>(a) c = Sub(one, b)
                m = Mul(c, lowest) z = Add(s, m) {WEIGH}"""
     fused, _ = fuse(model_of(body, f"{QKV}, int64[B,T] keep", axes=[1, 2]), target)

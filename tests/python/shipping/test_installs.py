@@ -68,7 +68,7 @@ def test_make_dist_gives_an_sdist_and_a_portable_wheel(tmp_path):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 @pytest.mark.download
-def test_hard_case_62_a_plain_pip_install_from_git_runs_a_fused_model(tmp_path):
+def test_a_plain_pip_install_from_git_runs_a_fused_model(tmp_path):
     install_and_run(f"git+{ROOT.as_uri()}", tmp_path)
 
 

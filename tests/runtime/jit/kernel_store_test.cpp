@@ -121,7 +121,7 @@ TEST_F(Store, CompilesOnceIntoAPrivateFolder) {
   EXPECT_EQ(fs::status(folder()).permissions(), fs::perms::owner_all);
 }
 
-TEST_F(Store, HardCase20EightProcessesShareAColdCache) {
+TEST_F(Store, EightProcessesShareAColdCache) {
   std::array<pid_t, 8> children{};
   for (pid_t& child : children) child = in_child([&] { (void)fetch(); });
   for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);
@@ -129,7 +129,7 @@ TEST_F(Store, HardCase20EightProcessesShareAColdCache) {
   EXPECT_EQ(fetch().from_disk, 1);
 }
 
-TEST_F(Store, HardCase20ADamagedEntryIsRebuilt) {
+TEST_F(Store, ADamagedEntryIsRebuilt) {
   (void)fetch();
   const std::string entry = files().at(0);
   const std::string whole = read_file(entry);
