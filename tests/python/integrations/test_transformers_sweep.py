@@ -45,7 +45,9 @@ def subject(request, offline):
             pytest.skip(f"{request.param} is not built small: {str(error).strip()[:100]!r}")
         with hand_backs() as said:
             ours = build(type(eager), config, "foveal", eager)
-    return Subject(eager, ours, config, inputs, said)
+    yield Subject(eager, ours, config, inputs, said)
+    for weight in (*eager.parameters(), *ours.parameters()):
+        weight.data = weight.new_empty(0)  # torch keeps traced models for good.
 
 
 def says_it_never_calls(subject):
