@@ -3,9 +3,10 @@
 The planner itself predicts under each trial set of constants, so the models are written only once.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from foveal.bench._results import CandidateTiming, Result, chosen_first
 from foveal.bench._shapes import AttentionShape, MatmulShape
 
 Constants = dict[str, float]
+_Candidate = TypeVar("_Candidate", Candidate, CandidateTiming)
 _Array = NDArray[np.float64]
 
 _ROUNDS = 6
@@ -29,8 +31,16 @@ _FORGIVEN = 0.75
 _FOCUS = 4
 
 
-def _identity(c: Candidate | CandidateTiming) -> tuple[Any, ...]:
-    return c.kernel, c.variant, tuple(c.tile), c.stages, c.schedule, c.splits, c.shared_tiles
+def _by_identity(candidates: Iterable[_Candidate]) -> dict[tuple[Any, ...], _Candidate]:
+    """Builds that read alike are told apart by their order."""
+    found: dict[tuple[Any, ...], _Candidate] = {}
+    seen: Counter[tuple[Any, ...]] = Counter()
+    for c in candidates:
+        words: tuple[Any, ...]
+        words = (c.kernel, c.variant, *c.tile, c.stages, c.schedule, c.splits, c.shared_tiles)
+        seen[words] += 1
+        found[(*words, seen[words])] = c
+    return found
 
 
 @dataclass
@@ -45,14 +55,15 @@ class TimedShape:
             raise ValueError(f"{result.shape.label} has no candidates")
         self.shape = result.shape
         self._explain = explainer(result.shape)
-        times = {_identity(c): c.us for c in result.candidates if c.us is not None}
+        times = {key: c.us for key, c in _by_identity(result.candidates).items() if c.us}
         self._identities = list(times)
         self.measured: _Array = np.array(list(times.values()))
 
     def _offered(self, device: DeviceModel) -> dict[tuple[Any, ...], float]:
         report = self._explain(device=device)
         candidates = report.candidates
-        return {_identity(candidates[i]): candidates[i].predicted_us for i in chosen_first(report)}
+        offered = _by_identity(candidates[index] for index in chosen_first(report))
+        return {key: c.predicted_us for key, c in offered.items()}
 
     def predicted(self, device: DeviceModel) -> _Array:
         """NaN for a candidate that the planner does not weigh under these costs."""

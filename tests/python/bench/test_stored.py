@@ -41,6 +41,11 @@ def test_two_runs_are_compared_on_the_shapes_of_both(capsys):
     assert "Not timed in both runs: custom/gone" in shown
 
 
+def test_the_recorded_timings_of_version_2_open_whole():
+    path = Path(__file__).parents[3] / "benchmarks/timings/h200-matmul.json"
+    assert json.loads(to_json(read_run(path))) == json.loads(path.read_text())
+
+
 def test_two_regimes_are_not_compared(capsys):
     store("before", {"a": 1}, "burst")
     store("after", {"a": 1})

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import re
@@ -61,6 +62,13 @@ def test_a_constant_out_of_range_is_refused(value):
 def test_a_fit_finds_the_constants_that_made_the_times():
     shapes = list(map(_fit.TimedShape, timed_on(A100.with_costs(TRUTH), 30)))
     assert _fit.fit(shapes, A100, list(TRUTH)) == pytest.approx(TRUTH, rel=0.2)
+
+
+def test_the_choice_keeps_its_own_time_beside_a_build_that_reads_alike():
+    (result,) = timed_on(A100, 1)
+    chosen = result.candidates[0]
+    result.candidates.append(dataclasses.replace(chosen, us=chosen.us / 2))
+    assert _fit.TimedShape(result).choice(A100).regret == pytest.approx(1)
 
 
 def test_stored_timings_give_a_file_that_the_planner_loads(tmp_path, capsys):
