@@ -17,7 +17,7 @@ from foveal.bench._results import CandidateTiming, Result, chosen_first
 from foveal.bench._shapes import AttentionShape, MatmulShape
 
 Constants = dict[str, float]
-_Candidate = TypeVar("_Candidate", Candidate, CandidateTiming)
+_Candidate = TypeVar("_Candidate", bound=Candidate | CandidateTiming)
 _Array = NDArray[np.float64]
 
 _ROUNDS = 6
@@ -36,7 +36,6 @@ def _by_identity(candidates: Iterable[_Candidate]) -> dict[tuple[Any, ...], _Can
     found: dict[tuple[Any, ...], _Candidate] = {}
     seen: Counter[tuple[Any, ...]] = Counter()
     for c in candidates:
-        words: tuple[Any, ...]
         words = (c.kernel, c.variant, *c.tile, c.stages, c.schedule, c.splits, c.shared_tiles)
         seen[words] += 1
         found[(*words, seen[words])] = c
