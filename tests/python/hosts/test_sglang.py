@@ -212,6 +212,11 @@ def test_tensor_parallel_workers(random_model, calls, monkeypatch):
 
 
 def test_start_up_refuses_what_is_not_supported(random_model, capfd):
-    with pytest.raises((SystemExit, RuntimeError)), engine(random_model(head_dim=22)):
-        pass
+    """In a process of its own, which SGLang kills. After a failed start, it could not exit."""
+    settings = ENGINE | {"model_path": random_model(head_dim=22), "attention_backend": "foveal"}
+    del settings["custom_sigquit_handler"]
+    process = multiprocessing.Process(target=sglang.Engine, kwargs=settings)
+    process.start()
+    process.join(300)
+    assert process.exitcode
     assert "foveal does not support head sizes [22]" in capfd.readouterr().err

@@ -34,6 +34,9 @@ def refuse_unsupported(runner: Any) -> None:
         "multi-head latent attention": runner.use_mla_backend,
         "cross attention": model.is_encoder_decoder,
         "chunked local attention": model.is_local_attention_model,
+        # Such a model makes its images causal, unasked, for a back end that it does not know.
+        "bidirectional ranges in a prompt": model.is_multimodal
+        and hasattr(runner.model, "prepare_attn_masks"),
         "diffusion language models": get_exec().dllm.dllm_algorithm is not None,
         "context parallelism": parallel.dcp_enabled or parallel.attn_cp_size > 1,
         "a sharded KV cache": get_kv_shard_pool(runner.token_to_kv_pool) is not None,
