@@ -172,7 +172,10 @@ def test_an_encoder(random_model, calls):
     reference = transformers.AutoModel.from_pretrained(model)
     expected = [reference(torch.tensor([one])).last_hidden_state[0, 0].detach() for one in prompts]
     transformers.BertTokenizer().save_pretrained(model)
-    with engine(model, runner="pooling", skip_tokenizer_init=False, max_model_len=CHUNK) as llm:
+    settings = {"runner": "pooling", "skip_tokenizer_init": False, "max_model_len": CHUNK}
+    # vLLM has no full graphs for pooling, and its others need torch.compile.
+    settings["compilation_config"] = ENGINE["compilation_config"] | {"cudagraph_mode": "NONE"}
+    with engine(model, **settings) as llm:
         answers = llm.embed([{"prompt_token_ids": one} for one in prompts], use_tqdm=False)
     for answer, state in zip(answers, expected, strict=True):
         np.testing.assert_allclose(answer.outputs.embedding, state / state.norm(), atol=2e-3)
