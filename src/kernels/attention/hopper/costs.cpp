@@ -43,13 +43,13 @@ double softmax(const Rates& k, const Config& c) {
 }
 
 /// A step of `groups` warpgroups: the tensor cores, the softmax units, or one warpgroup's latency.
-double step(const Rates& k, const Config& c, int groups, double tensor_slowdown) {
+double step(const Rates& k, const Config& c, int groups, int blocks, double tensor_slowdown) {
   const double latency = products(c) +
                          softmax(k, c) * (groups > 1 ? k.softmax_among_others : k.softmax_alone) +
                          k.step_latency;
   return soft_max(groups * products(c) * tensor_slowdown, groups * softmax(k, c) * k.softmax_weight,
                   latency * k.latency_weight) *
-         (c.blocks > 1 ? k.blocks_slowdown : 1);
+         (blocks > 1 ? k.blocks_slowdown : 1);
 }
 
 /// The warps that feed a step issue its boxes or its keys one at a time, and may widen them.
@@ -99,7 +99,11 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   const double row = splits_sectors ? k.split_sector_row
                      : odd_rows     ? k.part_panel_row
                                     : k.panel_row;
-  const double boxes = c.blocks * c.keys * panels * row;
+  // Blocks share an SM only when there are more tiles than SMs.
+  const int blocks =
+      std::clamp(portable::ceil_div(tiling.count, device.compute_units), 1, c.blocks);
+  const int groups = blocks * c.warpgroups();
+  const double boxes = blocks * c.keys * panels * row;
 
   // In one of a sequence's tiles some warpgroups may have no rows. Over many waves that evens out.
   const int group_queries = tiling.queries.value / c.row_groups;
@@ -114,17 +118,16 @@ ItemCosts costs_of(const AttentionProblem& problem, const Config& c,
   // All of a tile's warpgroups run each step that a prepared mask admits to any of them.
   const double waste = c.skips_steps ? 1 + k.sparse_row_group * (c.row_groups - 1) : 1;
   const auto mean_step = [&](double slowdown, double least) {
-    return waste * std::lerp(soft_max(step(k, c, c.warpgroups_on_sm(), slowdown), least),
-                             soft_max(step(k, c, part_groups * c.blocks, slowdown), least),
+    return waste * std::lerp(soft_max(step(k, c, groups, blocks, slowdown), least),
+                             soft_max(step(k, c, part_groups * blocks, blocks, slowdown), least),
                              part_share);
   };
 
   const double result = c.v_dim * (c.staged_stores ? k.staged_column : k.direct_column);
-  double item =
-      k.job +
-      k.first_softmax * softmax(k, c) * std::pow(c.warpgroups_on_sm(), k.first_softmax_contention) +
-      result;
-  item += k.query_row_weight * c.blocks * c.rows() * panels * row;
+  double item = k.job +
+                k.first_softmax * softmax(k, c) * std::pow(groups, k.first_softmax_contention) +
+                result;
+  item += k.query_row_weight * blocks * c.rows() * panels * row;
   if (c.key_groups > 1) item += k.handover;
   const double step_clocks = mean_step(k.busy_tensor_slowdown, std::max(boxes, feeding(k, c)));
   const double part = c.row_groups * c.v_dim;
