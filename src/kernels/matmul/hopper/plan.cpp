@@ -34,7 +34,7 @@ constexpr int kMostColumns = 256;
 constexpr int kFewestStages = 4;
 constexpr int kMostStages = 12;
 constexpr int kMostClusters = portable::HopperMatmulParams::kMostClusters;
-/// About 700 bytes each. A weight has some 250 rungs.
+/// About 700 bytes each. A weight has some 270 rungs.
 constexpr std::size_t kRememberedRungs = 4096;
 /// Blocks down, across and along k.
 // clang-format off
@@ -370,12 +370,12 @@ class Builds {
   Shortlist streamed_{Schedule::stream_k, 2};
 };
 
-/// The least count on the ladder that holds so many rows. Rungs are at most a quarter apart, and
-/// closer where arithmetic sets the time, but a usual tile's height is close enough.
+/// The least count on the ladder that holds so many rows. Rungs are at most an eighth apart, and
+/// closer where arithmetic sets the time.
 int rung_for(int rows) {
   if (rows == 1) return 1;  // Its strides say nothing of the others'.
   const auto power = static_cast<int>(std::bit_floor(static_cast<unsigned>(rows)));
-  const std::int64_t step = power < 1024 ? std::clamp(power / 4, 8, 64) : std::max(power / 16, 128);
+  const std::int64_t step = power < 1024 ? std::clamp(power / 8, 8, 32) : std::max(power / 16, 64);
   return static_cast<int>(
       std::min<std::int64_t>(portable::round_up<std::int64_t>(rows, step), INT32_MAX));
 }
