@@ -24,6 +24,8 @@ typedef enum {
   kDLCPU = 1,
   kDLCUDA = 2,
   kDLCUDAHost = 3,
+  kDLROCM = 10,
+  kDLROCMHost = 11,
   kDLCUDAManaged = 13,
   kDLOneAPI = 14
 } DLDeviceType;
@@ -86,7 +88,7 @@ enum { FOVEAL_BSHD = 0, FOVEAL_BHSD = 1 };
 enum { FOVEAL_NOT_CAUSAL = 0, FOVEAL_BOTTOM_RIGHT = 1, FOVEAL_TOP_LEFT = 2 };
 enum { FOVEAL_AUTOMATIC = 0 };
 enum { FOVEAL_DATA_PARALLEL = 1, FOVEAL_SPLIT_K = 2, FOVEAL_STREAM_K = 3 };
-enum { FOVEAL_CPU = 1, FOVEAL_HOPPER = 2, FOVEAL_CUDA = 3, FOVEAL_SYCL = 4 };
+enum { FOVEAL_CPU = 1, FOVEAL_HOPPER = 2, FOVEAL_CUDA = 3, FOVEAL_SYCL = 4, FOVEAL_HIP = 5 };
 
 /* Where a call runs. Null stands for all the defaults, here and for each struct of options. */
 typedef struct {
@@ -102,7 +104,7 @@ typedef struct {
   int64_t schedule; /* FOVEAL_DATA_PARALLEL, FOVEAL_SPLIT_K or FOVEAL_STREAM_K */
   int64_t splits;
   int64_t tile_rows, tile_columns;
-  int64_t backend; /* FOVEAL_CPU, FOVEAL_HOPPER, FOVEAL_CUDA or FOVEAL_SYCL */
+  int64_t backend; /* FOVEAL_CPU, FOVEAL_HOPPER, FOVEAL_CUDA, FOVEAL_SYCL or FOVEAL_HIP */
   FovealOptionalInt candidate;
   int64_t compute_units;
 } FovealPlanOptions;

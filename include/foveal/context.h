@@ -27,7 +27,7 @@ class FOVEAL_API ScratchAllocator {
 };
 
 struct Context {
-  /// A CUstream or cudaStream_t, or a sycl::queue*. Null is the device's default.
+  /// A CUstream, cudaStream_t, hipStream_t or sycl::queue*. Null is the device's default.
   void* stream = nullptr;
   /// Scratch on the arrays' device, with any contents. Calls that may overlap in time need one
   /// each. If null, the call takes what it needs from `allocator`.
@@ -45,7 +45,7 @@ FOVEAL_API void check_faults(Device device, void* stream = nullptr);
 /// Waits for the work queued on `stream`, and then does check_faults().
 FOVEAL_API void synchronize(Device device, void* stream = nullptr);
 
-/// Whether work queued on `stream` goes into a CUDA graph.
+/// Whether work queued on `stream` goes into a CUDA or HIP graph.
 FOVEAL_API bool is_capturing(Device device, void* stream);
 
 }  // namespace foveal

@@ -20,7 +20,7 @@ struct Costs;
 enum class Schedule : std::int32_t { automatic, data_parallel, split_k, stream_k };
 
 /// `cuda` is the general path, for compute capability 8.0 and up; `hopper` needs 9.0.
-enum class BackendKind : std::int32_t { automatic, cpu, hopper, cuda, sycl };
+enum class BackendKind : std::int32_t { automatic, cpu, hopper, cuda, sycl, hip };
 
 FOVEAL_API std::string_view to_string(Schedule schedule);
 FOVEAL_API std::string_view to_string(BackendKind backend);
@@ -46,9 +46,10 @@ struct PlanOptions {
 
 struct DeviceModel {
   std::string name{};
-  /// Whose kernels run there; `automatic` for a device that can only be planned for.
+  /// Whose kernels run there; `automatic` if nobody's do.
   BackendKind backend = BackendKind::automatic;
-  std::int32_t architecture = 0;  ///< 10 x the compute capability on NVIDIA GPUs.
+  /// 10 x the compute capability on NVIDIA GPUs; 942 for AMD's gfx942.
+  std::int32_t architecture = 0;
   std::int32_t compute_units = 0;
   std::int64_t shared_memory_bytes = 0;  ///< The most that one block can have.
   std::int32_t registers = 0;            ///< 32-bit registers in a compute unit.

@@ -19,11 +19,11 @@ struct BackendStatus {
   std::string missing;          ///< If there is none: why, and what to do.
 };
 
-/// One entry for each of cpu, hopper, cuda and sycl.
+/// One entry for each of cpu, hopper, cuda, sycl and hip.
 FOVEAL_API std::vector<BackendStatus> backend_status();
 
 struct KernelCacheStatus {
-  std::string compiler;  ///< NVRTC's version and path; empty if it cannot be loaded.
+  std::string compiler;  ///< NVRTC or hipRTC, with its path; empty if it cannot be loaded.
   std::string compiler_missing;
   std::string folder;  ///< Empty if there is none that is private to the user.
   std::size_t entries = 0;
@@ -42,7 +42,7 @@ FOVEAL_API KernelCacheStatus kernel_cache_status();
 /// KernelCacheStatus::compiled alone, which is cheap enough to read after every request.
 FOVEAL_API std::size_t compilations();
 
-/// CUDA kernels to compile ahead of time, on a machine that needs no GPU.
+/// CUDA or HIP kernels to compile ahead of time, on a machine that needs no GPU.
 class FOVEAL_API KernelSet {
  public:
   /// Called after each kernel, on the calling thread. If it throws, the work stops.

@@ -18,7 +18,7 @@ enum class DType : std::int32_t { none, f16, bf16, f32, f64, e4m3, i8, i32, i64,
 FOVEAL_API std::size_t size_of(DType dtype);
 FOVEAL_API std::string_view to_string(DType dtype);
 
-enum class DeviceKind : std::int32_t { cpu, cuda, sycl };
+enum class DeviceKind : std::int32_t { cpu, cuda, sycl, hip };
 
 struct Device {
   DeviceKind kind = DeviceKind::cpu;

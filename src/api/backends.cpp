@@ -15,6 +15,8 @@ const planner::Backend& backend_for(DeviceKind kind) {
       return cuda::backend();
     case DeviceKind::sycl:
       return oneapi::backend();
+    case DeviceKind::hip:
+      break;
   }
   throw BackendError("this build has no back end for that kind of device");
 }

@@ -29,7 +29,7 @@ void Checks::view(Named array) const {
   if (view.dtype < DType::none || view.dtype > DType::boolean) {
     fail<InvalidType>(name, " has an unknown dtype");
   }
-  if (view.device.kind < DeviceKind::cpu || view.device.kind > DeviceKind::sycl ||
+  if (view.device.kind < DeviceKind::cpu || view.device.kind > DeviceKind::hip ||
       view.device.index < 0) {
     fail(name, " is on an unknown device");
   }

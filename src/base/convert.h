@@ -48,6 +48,8 @@ FOVEAL_INLINE float from_f16(u16 stored) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(stored));
   return value;
+#elif defined(__HIP__)
+  return __builtin_bit_cast(_Float16, stored);
 #else
   const u32 magnitude = stored & 0x7FFFU;
   const u32 wide = magnitude >= 0x7C00U ? kInfinityBits | magnitude << 13U
@@ -62,6 +64,8 @@ FOVEAL_INLINE u16 to_f16(float value) {
   u16 stored;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored) : "f"(value));
   return stored;
+#elif defined(__HIP__)
+  return __builtin_bit_cast(u16, static_cast<_Float16>(value));
 #else
   const u32 wide = bits_of(value) & ~kSignBit;
   const u32 magnitude =
@@ -78,6 +82,8 @@ FOVEAL_INLINE u16 to_bf16(float value) {
   u16 stored;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored) : "f"(value));
   return stored;
+#elif defined(__AMDGCN__) && defined(__gfx950__)
+  return __builtin_bit_cast(u16, static_cast<__bf16>(value));
 #else
   const u32 bits = bits_of(value);
   if ((bits & ~kSignBit) > kInfinityBits) return static_cast<u16>((bits | kNanBits) >> 16U);
@@ -122,7 +128,7 @@ FOVEAL_INLINE i8 to_i8(float value) {
 /// Element `index` of an array of T. A GPU needs it naturally aligned; the host does not.
 template <class T>
 FOVEAL_INLINE T read_element(const void* data, i64 index) {
-#if defined(__CUDACC__) || defined(__SYCL_DEVICE_ONLY__)
+#if defined(__CUDACC__) || defined(__HIP__) || defined(__SYCL_DEVICE_ONLY__)
   return static_cast<const T*>(data)[index];
 #else
   T value;
@@ -133,7 +139,7 @@ FOVEAL_INLINE T read_element(const void* data, i64 index) {
 
 template <class T>
 FOVEAL_INLINE void write_element(void* data, i64 index, T value) {
-#if defined(__CUDACC__) || defined(__SYCL_DEVICE_ONLY__)
+#if defined(__CUDACC__) || defined(__HIP__) || defined(__SYCL_DEVICE_ONLY__)
   static_cast<T*>(data)[index] = value;
 #else
   __builtin_memcpy(static_cast<char*>(data) + index * i64{sizeof(T)}, &value, sizeof(T));

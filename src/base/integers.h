@@ -1,8 +1,8 @@
-// Integers and small arithmetic for code that the host compiler, NVRTC and SYCL all build.
+// Integers and small arithmetic for code that the host compiler, NVRTC, hipRTC and SYCL all build.
 // Nothing in this folder includes a standard header: NVRTC has none.
 #pragma once
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 #define FOVEAL_INLINE __device__ __forceinline__
 #else
 #define FOVEAL_INLINE inline __attribute__((always_inline))

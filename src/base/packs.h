@@ -4,7 +4,7 @@
 #include "base/convert.h"
 
 // A GPU keeps an array in registers only if every loop over it is unrolled.
-#if defined(__CUDACC__) || defined(__SYCL_DEVICE_ONLY__)
+#if defined(__CUDACC__) || defined(__AMDGCN__) || defined(__SYCL_DEVICE_ONLY__)
 #define FOVEAL_UNROLL_ON_GPU _Pragma("unroll")
 #else
 #define FOVEAL_UNROLL_ON_GPU

@@ -30,6 +30,8 @@ std::string to_string(Device device) {
       return core::join("cuda:", device.index);
     case DeviceKind::sycl:
       return core::join("sycl:", device.index);
+    case DeviceKind::hip:
+      return core::join("hip:", device.index);
   }
   return "unknown";
 }

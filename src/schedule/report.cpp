@@ -64,6 +64,8 @@ std::string_view to_string(BackendKind backend) {
       return "cuda";
     case BackendKind::sycl:
       return "sycl";
+    case BackendKind::hip:
+      return "hip";
   }
   return "unknown";
 }

@@ -38,16 +38,19 @@ Device device_of(DLDevice device, const Title& title) {
   switch (device.device_type) {
     case kDLCPU:
     case kDLCUDAHost:
+    case kDLROCMHost:
       return {};
     case kDLCUDA:
     case kDLCUDAManaged:
       return {DeviceKind::cuda, device.device_id};
+    case kDLROCM:
+      return {DeviceKind::hip, device.device_id};
     case kDLOneAPI:
       return {DeviceKind::sycl, device.device_id};
     default:
       throw InvalidArgument(title() + " is on DLPack device type " +
                             std::to_string(device.device_type) +
-                            "; expected a CPU, CUDA or oneAPI array");
+                            "; expected a CPU, CUDA, ROCm or oneAPI array");
   }
 }
 
