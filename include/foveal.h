@@ -126,6 +126,7 @@ typedef struct {
   const DLTensor* draft_mask;
   /* If not 0, packed tokens that belong to no sequence get zeros, and an LSE of -inf. */
   int64_t clear_unowned_out, clear_unowned_lse;
+  const DLTensor* key_indices;
 } FovealAttentionArgs;
 
 typedef struct {

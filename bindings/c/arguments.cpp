@@ -133,7 +133,7 @@ AttentionArgs to_cpp(const FovealAttentionArgs* given) {
   VIEW(mask), VIEW(mask_blocks), VIEW(alibi), VIEW(sinks), VIEW(q_offset);
   VIEW(cu_seqlens_q), VIEW(cu_seqlens_k), VIEW(kv_lens), VIEW(kv_starts);
   VIEW(page_table), VIEW(beam_table), VIEW(q_scale), VIEW(k_scale), VIEW(v_scale);
-  VIEW(draft_mask);
+  VIEW(draft_mask), VIEW(key_indices);
   result.clear_unowned_out = c.clear_unowned_out != 0;
   result.clear_unowned_lse = c.clear_unowned_lse != 0;
   return result;

@@ -58,6 +58,7 @@ Parameters<AttentionCall> attention_parameters() {
   p.option<&Options::chunk>("chunk");
   p.input<&Args::draft_mask>("draft_mask");
   p.option<&Options::shared_prefix>("shared_prefix");
+  p.input<&Args::key_indices>("key_indices");
   return p;
 }
 

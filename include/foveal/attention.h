@@ -41,6 +41,8 @@ struct AttentionArgs {
   /// there are no queries at all, their rows are left as they were.
   bool clear_unowned_out = false;
   bool clear_unowned_lse = false;
+  /// int32 or int64, [batch, q_len, top_k], or [tokens, top_k] if packed. -1 stands for no key.
+  TensorView key_indices{};
 };
 
 struct AttentionOptions {

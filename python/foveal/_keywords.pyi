@@ -28,6 +28,7 @@ class AttentionArrays(TypedDict, total=False):
     lse: Output
     workspace: Workspace
     draft_mask: Input
+    key_indices: Input
 
 class AttentionOptions(AttentionArrays, total=False):
     layout: Literal["bshd", "bhsd"]

@@ -13,7 +13,7 @@ template <>
 struct api::Operation<AttentionProblem> {
   using P = AttentionProblem;
   static constexpr const char* kName = "attention";
-  static constexpr std::array<Field<P, portable::Array>, 13> kArrays = {
+  static constexpr std::array<Field<P, portable::Array>, 14> kArrays = {
       {{"q", &P::q},
        {"k", &P::k},
        {"v", &P::v},
@@ -22,6 +22,7 @@ struct api::Operation<AttentionProblem> {
        {"mask", &P::mask},
        {"mask_blocks", &P::mask_blocks},
        {"draft_mask", &P::draft_mask},
+       {"key_indices", &P::key_indices},
        {"alibi", &P::alibi},
        {"sinks", &P::sinks},
        {"q_scale", &P::q_scale},
@@ -49,13 +50,18 @@ void check_indices(AttentionProblem problem, const AttentionOptions& options, De
     const bool bounds = &indices == &problem.cu_seqlens_q || &indices == &problem.cu_seqlens_k;
     host.fetch(indices, problem.batch + (bounds ? 1 : 0));
   }
+  if (problem.key_indices) {
+    host.fetch(problem.key_indices, problem.batch, problem.q_extent, problem.top_k);
+    host.fetch(problem.draft_mask, problem.batch, problem.q_extent, problem.q_len);
+  }
   core::check_indices(problem, options);
 }
 
 void check_data(const AttentionProblem& problem, const AttentionArgs& args,
                 const AttentionOptions& options, const Context& context) {
   core::check_addresses(args);
-  const bool indexed = !problem.uniform() || problem.page_table || problem.beam_table;
+  const bool indexed =
+      !problem.uniform() || problem.page_table || problem.beam_table || problem.key_indices;
   if (indexed && api::checks_indices(args.q.device)) {
     check_indices(problem, options, args.q.device, context.stream);
   }

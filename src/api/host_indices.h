@@ -20,8 +20,12 @@ class HostIndices {
   /// Points `indices`, which may be absent, at host memory that lives as long as this object. On
   /// any device but the CPU that is a copy, which waits for the stream.
   void fetch(portable::Indices& indices, std::int64_t rows);
+  /// The same, for an array with no head axis.
+  void fetch(portable::Array& array, std::int64_t batch, std::int64_t rows, std::int64_t columns);
 
  private:
+  void* on_host(const TensorView& view);
+
   Device device_;
   void* stream_;
   std::vector<std::vector<std::byte>> copies_;

@@ -19,6 +19,7 @@ struct Kernel {
   /// need list nothing. Null if the builds that it offers are the same at every length.
   bool (*list)(const Problem& problem, const DeviceModel& device,
                std::vector<cuda::KernelSource>& builds) = nullptr;
+  bool takes_key_indices = false;
 };
 
 template <class Problem>

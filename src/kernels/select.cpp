@@ -27,10 +27,19 @@ constexpr core::Checks checks_for(const AttentionProblem& /*p*/) {
 }
 constexpr core::Checks checks_for(const MatmulProblem& /*p*/) { return core::Checks("matmul"); }
 
+bool may_take(const AttentionKernel& kernel, const AttentionProblem& p) {
+  return !p.key_indices || kernel.takes_key_indices;
+}
+bool may_take(const MatmulKernel& /*kernel*/, const MatmulProblem& /*p*/) { return true; }
+
 template <class Problem>
 void ask_kernels(BackendKind backend, Search<Problem>& search) {
   for (const auto& [its_backend, kernel] : registry(search.problem)) {
     if (its_backend != backend) continue;
+    if (!may_take(kernel, search.problem)) {
+      search.refuse("some kernels do not take key_indices");
+      continue;
+    }
     const std::size_t before = search.choices.size();
     kernel.offer(search);
     const bool offered = search.choices.size() > before;
@@ -202,7 +211,7 @@ std::vector<cuda::KernelSource> list_builds(const Problem& problem, const Device
   std::vector<cuda::KernelSource> builds;
   for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {
     for (const auto& [its_backend, kernel] : registry(problem)) {
-      if (its_backend != backend) continue;
+      if (its_backend != backend || !may_take(kernel, problem)) continue;
       if (kernel.list != nullptr) {
         if (kernel.list(problem, allowed, builds)) return builds;
         continue;

@@ -18,6 +18,7 @@ enum class Fault : i32 {
   page_table,
   beam_table,
   shared_prefix,
+  key_indices,
   slots,
   positions,
 };
@@ -27,8 +28,9 @@ inline constexpr i32 kFaults = static_cast<i32>(Fault::positions) + 1;
 #ifndef __CUDACC__
 /// In the order of Fault.
 inline constexpr const char* kFaultNames[kFaults] = {
-    "cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k",  "kv_starts", "kv_lens",
-    "q_offset",     "page_table",   "beam_table",   "shared_prefix", "slots",     "positions"};
+    "cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "kv_starts",
+    "kv_lens",      "q_offset",     "page_table",   "beam_table",   "shared_prefix",
+    "key_indices",  "slots",        "positions"};
 #endif
 
 /// One word for each Fault: 0, or one more than the sequence or token at which it was last seen.

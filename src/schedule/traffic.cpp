@@ -52,10 +52,10 @@ int section_width(const portable::AttentionProblem& problem, const DeviceModel& 
 
 double memory_floor_us(const portable::AttentionProblem& problem, const DeviceModel& device) {
   const portable::AttentionProblem p = with_assumed_lengths(problem);
-  const int keys = keys_seen_by_any(p, portable::sequence_of(p, 0), 0, p.q_len - 1).size();
+  const int keys = keys_in_reach(p, portable::sequence_of(p, 0), 0, p.q_len - 1).size();
   const double row_bytes = p.head_dim * bytes_of(p.q.dtype) + p.v_dim * bytes_of(p.out.dtype);
   const double sequence_bytes =
-      row_bytes * p.heads * p.q_len + bytes_per_key(p) * p.kv_heads * keys;
+      row_bytes * p.heads * p.q_len + bytes_per_key(p) * p.kv_heads * distinct_keys(p, keys);
   return transfer_us(
       sequence_bytes * p.batch + stored_bytes(p.mask, p.batch, p.heads, p.q_len, keys), device);
 }

@@ -15,6 +15,7 @@ constexpr int kMaxSamples = 128;
 
 int step_bound_of(const AttentionProblem& p, const portable::AttentionTiling& tiling) {
   const std::int64_t step = tiling.step_keys.value;
+  if (p.key_indices) return ceil_div(p.most_keys(), tiling.step_keys.value);
   const std::int64_t window = std::int64_t{p.left} + p.right + tiling.queries.value;
   // A window need not start where a step does.
   return static_cast<int>(
@@ -33,6 +34,10 @@ AttentionProblem with_assumed_lengths(const AttentionProblem& problem) {
   if (p.q_offsets) p.offset_rule = portable::OffsetRule::bottom_right;
   p.cu_seqlens_q = p.cu_seqlens_k = p.kv_lens = p.kv_starts = p.q_offsets = {};
   return p;
+}
+
+double distinct_keys(const AttentionProblem& p, int in_reach) {
+  return p.key_indices ? std::min<double>(in_reach, 1.0 * p.q_len * p.most_keys()) : in_reach;
 }
 
 double bytes_per_key(const AttentionProblem& p) {
@@ -64,7 +69,7 @@ Workload::Workload(const AttentionProblem& problem, const portable::AttentionTil
   const auto [shortest, longest] = std::minmax_element(samples_.begin(), samples_.end());
   longest_ = *longest;
   even_ = lengths_known_ && *shortest == *longest;
-  operand_bytes_ = bytes_per_key(p) * p.kv_len * p.kv_heads * p.batch;
+  operand_bytes_ = bytes_per_key(p) * distinct_keys(p, p.kv_len) * p.kv_heads * p.batch;
 }
 
 Workload::Workload(const portable::MatmulProblem& p, const portable::MatmulTiling& tiling)

@@ -16,6 +16,9 @@ inline constexpr double kUsableL2 = 0.5;
 /// at their bounds or, if packed, at their mean.
 portable::AttentionProblem with_assumed_lengths(const portable::AttentionProblem& problem);
 
+/// How many of a sequence's keys are read, at most, when so many are within its queries' reach.
+double distinct_keys(const portable::AttentionProblem& problem, int in_reach);
+
 /// The bytes of one key and its value, in one head.
 double bytes_per_key(const portable::AttentionProblem& problem);
 

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <functional>
+#include <numeric>
 #include <thread>
 
 #include "ops/reference.h"
@@ -28,7 +30,7 @@ void add_results(HostArrays& arrays, Call& call) {
 }
 
 TensorView random_indices(HostArrays& arrays, const HostArrays::Sizes& shape, int low, int high) {
-  std::vector<std::int32_t> values(shape[0] * (shape.size() > 1 ? shape[1] : 1));
+  std::vector<std::int32_t> values(std::reduce(shape.begin(), shape.end(), 1L, std::multiplies{}));
   for (std::int32_t& value : values) value = arrays.between(low, high);
   return arrays.of(DType::i32, shape, values);
 }
@@ -65,6 +67,11 @@ Call random_call(HostArrays& arrays) {
     args.cu_seqlens_q = arrays.indices(starts);
   } else if (sometimes()) {
     args.mask = arrays.normal({heads, q_len, kv_len});
+  }
+  if (!args.kv_starts && !args.kv_lens && sometimes()) {
+    args.key_indices = args.cu_seqlens_q
+                           ? random_indices(arrays, {q_len, 7}, -1, kv_len - 1)
+                           : random_indices(arrays, {batch, q_len, 7}, -1, kv_len - 1);
   }
   if (sometimes()) args.alibi = arrays.normal({heads});
   if (sometimes()) args.sinks = arrays.normal({heads});

@@ -131,6 +131,15 @@ TEST_F(CApi, ChunksAndDraftsGiveTheCppResults) {
   expect_refused("shared_prefix");
 }
 
+TEST_F(CApi, KeyIndicesGiveTheCppResults) {
+  std::vector<std::int32_t> lists(2 * 5 * 3);
+  for (std::int32_t& key : lists) key = arrays.between(-1, 20);
+  args.key_indices = tensor(cpp.key_indices = arrays.of(DType::i32, {2, 5, 3}, lists));
+  attention(cpp, {.layout = Layout::bhsd});
+  expect_ok(foveal_attention(&args, &options, nullptr, &message));
+  EXPECT_EQ(numbers(actual), numbers(cpp.out));
+}
+
 TEST_F(CApi, TokensOfNoSequenceAreClearedOnRequest) {
   const DLTensor* packed = tensor(arrays.normal({3, 1, 8}));
   const DLTensor* bounds = tensor(arrays.indices({0, 2}));

@@ -144,6 +144,10 @@ TEST(AmpereKernels, CompileForEachArchitecture) {
   };
   compile("sm80", attention_of(Scalar::bf16, Scalar::bf16, 128, 128));
   compile("sm89", with_every_feature(attention_of(Scalar::e4m3, Scalar::e4m3, 40, 40)));
+  AttentionProblem listing = attention_of(Scalar::f32, Scalar::f32, 64, 64);
+  listing.top_k = 2048;
+  listing.key_indices = {.seq = 2048, .dim = 1, .dtype = Scalar::i32};
+  compile("sm80", listing);
   compile("sm100", attention_of(Scalar::f16, Scalar::f16, 256, 256));
   compile("sm120", attention_of(Scalar::f32, Scalar::i8, 576, 512, 1));
   compile("sm80", matmul_of(rows_of(4096, Scalar::f32), rows_of(4096, Scalar::f32)));

@@ -16,6 +16,10 @@ inline constexpr i32 kOpen = 1 << 30;
 enum class OffsetRule : i32 { bottom_right, fixed, per_sequence };
 
 /// It has no padding, so that with its addresses cleared its bytes are a plan's key.
+#ifndef __CUDACC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+#endif
 struct AttentionProblem {
   /// A packed array has a batch stride of 0 and its tokens on `seq`. A paged pool has its pages on
   /// `batch` and its slots on `seq`.
@@ -56,12 +60,25 @@ struct AttentionProblem {
   i32 offset = 0;           ///< Under OffsetRule::fixed.
   i32 batch_invariant = 0;  ///< 0 or 1.
   i32 v_within_k = 0;       ///< 1 if v is the first v_dim channels of k, as in latent attention.
+  i64 top_k = 0;            ///< The length of each query's list in key_indices: at most kMaxLength.
+  Array key_indices;        ///< [batch, -, query, place], i32 or i64. Indexed as q is.
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 group() const { return heads / kv_heads; }
+  /// A bound on how many keys a tile visits.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 most_keys() const {
+    return key_indices ? static_cast<i32>(top_k) : kv_len;
+  }
+  /// Of a tile that has room for so many. Under key_indices, queries share no keys.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 tile_queries(i32 room) const {
+    return key_indices ? 1 : room;
+  }
   /// Whether the host knows every length and offset, and all sequences share them.
   [[nodiscard]] FOVEAL_INLINE constexpr bool uniform() const {
     return !cu_seqlens_q && !cu_seqlens_k && !kv_lens && !kv_starts && !q_offsets;
   }
 };
+#ifndef __CUDACC__
+#pragma GCC diagnostic pop
+#endif
 
 }  // namespace foveal::portable

@@ -122,14 +122,28 @@ class Oracle {
     return s + mask;
   }
 
+  /// Those of the sequence's keys that the query lists, counted from the first; or all of them.
+  [[nodiscard]] std::vector<std::int64_t> visited(const Query& query,
+                                                  const std::vector<Key>& keys) const {
+    const TensorView& lists = args_.key_indices;
+    std::vector<std::int64_t> found(lists ? 0 : keys.size());
+    std::iota(found.begin(), found.end(), 0);
+    for (std::int64_t place = 0; lists && place < lists.sizes().back(); ++place) {
+      const std::int64_t column = integer(lists, {query.batch, query.token, place});
+      if (column >= 0) found.push_back(column - keys.front().column);
+    }
+    return found;
+  }
+
   void attend(const Query& query, const std::vector<Key>& keys) {
+    const std::vector<std::int64_t> own = visited(query, keys);
     std::vector<double> scores;
-    scores.reserve(keys.size() + 1);
-    for (const Key& key : keys) {
-      const std::int64_t draft = std::ssize(scores) - (std::ssize(keys) - query.q_len);
+    scores.reserve(own.size() + 1);
+    for (const std::int64_t j : own) {
+      const std::int64_t draft = j - (std::ssize(keys) - query.q_len);
       const bool hidden = args_.draft_mask && draft >= 0 &&
                           element(args_.draft_mask, {query.batch, query.token, draft}) == 0;
-      scores.push_back(hidden ? kHidden : score(query, key, std::ssize(scores) - query.position));
+      scores.push_back(hidden ? kHidden : score(query, keys[j], j - query.position));
     }
     scores.push_back(args_.sinks ? element(args_.sinks, {query.batch, query.head}) : kHidden);
     const double top = *std::ranges::max_element(scores);
@@ -145,8 +159,10 @@ class Oracle {
     const auto out = std::span(result_.out)
                          .subspan((heads_first(args_.q) ? by_head : by_token) * v_dim_, v_dim_);
     std::ranges::fill(out, 0);
-    for (std::size_t j = 0; total != 0 && j < keys.size(); ++j) {
-      const auto v = channels(args_.v, args_.v_scale, keys[j].row, kv_head(query), keys[j].slot);
+    for (std::size_t j = 0; total != 0 && j < own.size(); ++j) {
+      if (scores[j] == 0) continue;  // A hidden key's table entry may hold anything.
+      const Key& key = keys[own[j]];
+      const auto v = channels(args_.v, args_.v_scale, key.row, kv_head(query), key.slot);
       for (std::int64_t d = 0; d < v_dim_; ++d) out[d] += scores[j] / total * v[d];
     }
   }

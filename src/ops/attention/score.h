@@ -15,6 +15,7 @@ struct ScoreFeatures {
   bool defers_factor = false;
   bool sinks = false;
   i32 narrows_keys = 0;  ///< 1 if there are chunks or a draft mask.
+  i32 lists_keys = 0;    ///< 1 if there are key_indices.
 };
 
 /// The features for a kernel that can defer a factor. It must be positive, so that the largest
@@ -24,16 +25,21 @@ FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, 
   const bool adds = p.alibi || (p.mask && p.mask.dtype != Scalar::boolean);
   const bool moderate = p.scale >= 0x1p-40F && p.scale <= 0x1p40F &&
                         (!capped || (p.softcap >= 0x1p-20F && p.softcap <= 0x1p20F));
-  return {capped, static_cast<bool>(p.alibi), may_defer && moderate && !adds,
-          static_cast<bool>(p.sinks), p.chunked != 0 || p.draft_mask ? 1 : 0};
+  return {capped,
+          static_cast<bool>(p.alibi),
+          may_defer && moderate && !adds,
+          static_cast<bool>(p.sinks),
+          p.chunked != 0 || p.draft_mask ? 1 : 0,
+          p.key_indices ? 1 : 0};
 }
 
-/// The problem for a build's key ranges. Without chunks and drafts, the compiler drops their tests.
+/// The problem for a build's key ranges. The compiler drops the tests of what it lacks.
 FOVEAL_INLINE AttentionProblem for_key_ranges(const ScoreFeatures& features, AttentionProblem p) {
   if (features.narrows_keys == 0) {
     p.chunked = 0;
     p.draft_mask = {};
   }
+  if (features.lists_keys == 0) p.key_indices = {};
   return p;
 }
 

@@ -78,8 +78,8 @@ FOVEAL_INLINE Sequence sequence_of(const AttentionProblem& p, i32 batch, OnBad o
 }
 
 /// The keys that causal, the window and chunks admit to at least one of the queries first to last.
-FOVEAL_INLINE constexpr Range keys_seen_by_any(const AttentionProblem& p, const Sequence& s,
-                                               i32 first, i32 last) {
+FOVEAL_INLINE constexpr Range keys_in_reach(const AttentionProblem& p, const Sequence& s, i32 first,
+                                            i32 last) {
   i32 left = p.left;
   i32 right = p.right;
   if (p.chunked != 0) {
@@ -91,6 +91,13 @@ FOVEAL_INLINE constexpr Range keys_seen_by_any(const AttentionProblem& p, const 
   }
   return {greater(s.keys.begin, first + s.offset - left),
           lesser(s.keys.end, last + s.offset + right + 1)};
+}
+
+/// What a tile of those queries steps through: their keys or, under key_indices, the places of a
+/// query's list. key_list.h says which key is in a place.
+FOVEAL_INLINE constexpr Range keys_seen_by_any(const AttentionProblem& p, const Sequence& s,
+                                               i32 first, i32 last) {
+  return p.key_indices ? Range{0, p.most_keys()} : keys_in_reach(p, s, first, last);
 }
 
 /// Under a draft mask, a sequence's queries belong to its last keys, one each.
@@ -107,7 +114,8 @@ FOVEAL_INLINE bool draft_admits(const AttentionProblem& p, const Sequence& s, i3
 FOVEAL_INLINE constexpr Range keys_seen_by_all(const AttentionProblem& p, const Sequence& s,
                                                i32 first, i32 last) {
   const Range keys = keys_seen_by_any(p, s, /*first=*/last, /*last=*/first);
-  return {keys.begin, p.draft_mask ? lesser(keys.end, first_draft_key(s)) : keys.end};
+  return {keys.begin,
+          p.draft_mask && !p.key_indices ? lesser(keys.end, first_draft_key(s)) : keys.end};
 }
 
 FOVEAL_INLINE constexpr Range keys_seen_by(const AttentionProblem& p, const Sequence& s,

@@ -137,7 +137,7 @@ class AttentionTiles {
     if (tile.queries.size() == 0 || keys.size() == 0) return tile;
     tile.keys = keys;
     // Steps line up with pages; without pages, padding on the left changes no result's bits.
-    const i32 origin = p_.page_table ? 0 : tile.sequence.keys.begin;
+    const i32 origin = p_.page_table || p_.key_indices ? 0 : tile.sequence.keys.begin;
     tile.first_key = keys.begin - t_.step_keys.remainder(keys.begin - origin);
     tile.steps = t_.step_keys.quotient(keys.end - 1 - tile.first_key) + 1;
     return tile;

@@ -71,6 +71,7 @@ class Validator {
     read_scores();
     read_positions();
     if (args_.draft_mask) read_draft_mask();
+    if (args_.key_indices) read_key_indices();
     if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
     return p_;
   }
@@ -354,6 +355,18 @@ class Validator {
     p_.q_len = static_cast<std::int32_t>(std::min<std::int64_t>(p_.q_len, width));
   }
 
+  void read_key_indices() {
+    const Named lists{"key_indices", args_.key_indices};
+    const char* axes = frame_.packed_q ? "[tokens, top_k]" : "[batch, q_len, top_k]";
+    check_.integral(lists);
+    check_.rank(lists, frame_.packed_q ? 2 : 3, axes);
+    p_.top_k = check_.bounded("key_indices' top_k", lists.view.sizes().back(), kMaxLength);
+    const std::array<std::int64_t, 3> shape{p_.batch, p_.q_extent, p_.top_k};
+    check_.shape(lists, std::span(shape).last(lists.view.rank), axes);
+    p_.key_indices = to_array(lists.view, frame_.packed_q ? Axes{.seq = 0, .dim = 1}
+                                                          : Axes{.batch = 0, .seq = 1, .dim = 2});
+  }
+
   void read_shared_prefix(std::int64_t keys) {
     if (keys < 0) check_.fail("shared_prefix is ", keys, "; expected 0 or more");
     if (keys == 0) return;
@@ -375,7 +388,7 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 20> named_arrays(const AttentionArgs& args) {
+std::array<Named, 21> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
@@ -384,6 +397,7 @@ std::array<Named, 20> named_arrays(const AttentionArgs& args) {
            {"mask", args.mask},
            {"mask_blocks", args.mask_blocks},
            {"draft_mask", args.draft_mask},
+           {"key_indices", args.key_indices},
            {"alibi", args.alibi},
            {"sinks", args.sinks},
            {"q_offset", args.q_offset},

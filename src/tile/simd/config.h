@@ -23,7 +23,8 @@ struct CpuConfig {
 /// Whether K or V is stored [channel, key], so that it is best read one channel at a time.
 FOVEAL_INLINE constexpr bool keys_adjacent(const AttentionProblem& p, const Array& array,
                                            const Array& scale) {
-  return array.seq == 1 && array.dim != 1 && !scale && !p.page_table && !p.beam_table;
+  return array.seq == 1 && array.dim != 1 && !scale && !p.page_table && !p.beam_table &&
+         !p.key_indices;
 }
 
 /// Whether a matrix is best read along its rows.

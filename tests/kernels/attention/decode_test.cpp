@@ -28,6 +28,16 @@ TEST(DecodeKernel, CompilesForHopper) {
       90);
 }
 
+TEST(DecodeKernel, CompilesWithKeyIndices) {
+  FOVEAL_SKIP_WITHOUT_NVRTC();
+  auto problem = with_pages(
+      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+      64);
+  problem.top_k = 2048;
+  problem.key_indices = {.batch = 2048, .dim = 1, .dtype = Scalar::i32};
+  compile_decode(problem, 90);
+}
+
 TEST(DecodeKernel, CompilesForOtherArchitectures) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
   compile_decode(with_every_option(decode_problem({.q_len = 4, .cache = Scalar::e4m3})), 80);

@@ -133,6 +133,8 @@ def test_sparse_attention(calls):
     warnings.filterwarnings("ignore", "transformers builds a dense mask")
     assert_same_generation(*pair_of("deepseek_v32"), batch())
     assert len(calls) == 12
+    steps = [call for call in calls if call["q"].shape[1] == 1]
+    assert steps and all("key_indices" in call and "mask" not in call for call in steps)
     with pytest.raises(ValueError, match=r"indices has shape \(1,\)"):
         pair_of("llama")[1](**batch(), indices=torch.zeros(1))
 

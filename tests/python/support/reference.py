@@ -32,7 +32,7 @@ def attention(
     q, k, v, *, layout="bshd", scale=None, causal=False, window=None, q_offset=None, softcap=None,
     mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None, kv_lens=None,
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
-    chunk=None, draft_mask=None,
+    chunk=None, draft_mask=None, key_indices=None,
 ):  # fmt: skip
     """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN."""
     mask = getattr(mask, "mask", mask)  # A prepared one means the same.
@@ -75,6 +75,11 @@ def attention(
         distance = (stored - start) - (np.arange(own_q.shape[1])[:, None] + offset)
         own_k, own_v = (x[rows[stored], slots[stored]].transpose(1, 0, 2)[kv_head] for x in (k, v))
 
+        if key_indices is not None:
+            lists = key_indices[queries] if cu_seqlens_q is not None else key_indices[b]
+            counts = (lists[:, :, None] == stored).sum(1)
+            own_k, own_v = (np.where(counts.any(0)[:, None], x, 0) for x in (own_k, own_v))
+
         scores = scale * (own_q @ own_k.transpose(0, 2, 1))
         if softcap is not None:
             scores = softcap * np.tanh(scores / softcap)
@@ -102,6 +107,9 @@ def attention(
                 admitted = admitted & own_mask
             else:
                 scores += own_mask.astype(np.float64)
+        if key_indices is not None:
+            admitted = admitted & (counts > 0)
+            scores += np.log(counts)
         sink = -np.inf if sinks is None else per_head(sinks, b)
         own_out, lse[row, :, queries] = _softmax_times(
             np.where(admitted, scores, -np.inf), own_v, sink

@@ -11,7 +11,14 @@ from foveal.integrations.torch._functions import attention
 from foveal.integrations.torch._hand_back import obstacle
 from foveal.integrations.transformers._deferred import description_of, plain
 from foveal.integrations.transformers._host import defaults_to_sdpa, hand_back
-from foveal.integrations.transformers._selection import BAND, documents, listed_keys, restrict
+from foveal.integrations.transformers._selection import (
+    BAND,
+    check_indices,
+    documents,
+    key_lists,
+    mask_of,
+    restrict,
+)
 
 _HONOURED = """cu_seq_lens_k cu_seq_lens_q dropout indices is_causal max_length_k max_length_q
     output_attentions position_bias s_aux scaling sliding_window softcap"""
@@ -146,15 +153,21 @@ def attend(
         if reason or bias is not None or indices is not None or not options.keys() <= BAND:
             mask = documents(packing["cu_seqlens_q"], packing["cu_seqlens_k"], options, q, k)
             options, packing = {"mask": mask}, None
-    chosen = None if indices is None else listed_keys(indices, q, k)
+    if indices is not None:
+        check_indices(indices, q)
 
     if reason:
         mask, causal = _mask_for_host(mask, options, q, k)
-        mask = mask if chosen is None else restrict(mask, chosen)
+        mask = mask if indices is None else restrict(mask, mask_of(indices, k))
         return hand_back(reason, module, (query, plain(key), plain(value)), mask, causal, keywords)
 
-    if chosen is not None:
-        options["mask"] = restrict(options.get("mask"), chosen)
+    if indices is not None:
+        # key_indices has no gradients, and on a GPU it takes no bias.
+        plainly = bias is None and not torch.is_grad_enabled()
+        if plainly and (lists := key_lists(indices, options, q, k)) is not None:
+            options |= {"key_indices": lists, "mask": None}
+        else:
+            options["mask"] = restrict(options.get("mask"), mask_of(indices, k))
     if bias is not None:
         options["mask"] = _with_bias(options.get("mask"), bias)
     scale = get("scaling")

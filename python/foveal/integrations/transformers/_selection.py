@@ -1,4 +1,4 @@
-"""Keywords that choose among the keys, as dense masks. The host's sdpa and eager ignore them."""
+"""Keywords that choose among the keys. The host's sdpa and eager ignore them."""
 
 from typing import Any
 
@@ -58,13 +58,38 @@ def documents(
     return restrict(options.get("mask"), admitted[None, None])
 
 
-def listed_keys(indices: Tensor, q: Tensor, k: Tensor) -> Tensor:
-    """Sparse attention's choice, which some models put into the mask only for eager and sdpa."""
+def check_indices(indices: Tensor, q: Tensor) -> None:
     if indices.ndim != 3 or indices.shape[:2] != (q.shape[0], q.shape[2]):
         raise ValueError(
             f"foveal: indices has shape {tuple(indices.shape)}; expected [batch, queries, top_k]"
         )
+
+
+def mask_of(indices: Tensor, k: Tensor) -> Tensor:
+    """Sparse attention's choice, which some models put into the mask only for eager and sdpa."""
     count = k.shape[2]
     slots = torch.where((indices >= 0) & (indices < count), indices, count).long()
     chosen = indices.new_zeros((*indices.shape[:2], count + 1), dtype=torch.bool)
     return chosen.scatter(2, slots, True)[:, None, :, :count]
+
+
+def key_lists(indices: Tensor, options: dict[str, Any], q: Tensor, k: Tensor) -> Tensor | None:
+    """That choice and the mask together as `key_indices`; None where a mask serves better.
+
+    These models give each head its own keys, so a list is read for one row. That pays only while
+    all the lists together are much shorter than the context, as in decoding.
+    """
+    count, mask = k.shape[2], options.get("mask")
+    if 2 * q.shape[2] * indices.shape[2] > count or not options.keys() <= {
+        "mask",
+        "q_offset",
+        *BAND,
+    }:
+        return None
+    if mask is not None and (mask.dtype != torch.bool or mask.ndim != 4 or mask.shape[1] != 1):
+        return None
+    keys = indices.long().sort().values
+    kept = (keys >= 0) & (keys < count) & (keys.diff(prepend=keys[..., :1] - 1) != 0)
+    if mask is not None:
+        kept &= mask[:, 0].expand(*keys.shape[:2], count).gather(2, keys.clamp(0, count - 1))
+    return torch.where(kept, keys, -1)

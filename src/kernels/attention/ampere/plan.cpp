@@ -6,6 +6,7 @@
 #include "kernels/attention/ampere/config.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/registry.h"
+#include "ops/attention/key_list.h"
 #include "runtime/cuda/persistent_launch.h"
 #include "schedule/repack.h"
 #include "tile/sm80/costs.h"
@@ -43,8 +44,8 @@ Config features_of(const AttentionProblem& p) {
                 .v_dim = p.v_dim,
                 .mask_strided = p.mask && p.mask.dim != 1,
                 .mask_prepared = static_cast<bool>(p.mask_blocks),
-                .tables = p.page_table || p.beam_table,
-                .drafts = static_cast<bool>(p.draft_mask)};
+                .tables = p.page_table || p.beam_table || p.key_indices,
+                .drafts = p.draft_mask && !p.key_indices};
   config.scores = portable::score_features(p, /*may_defer=*/!config.quantised());
   return config;
 }
@@ -94,7 +95,9 @@ int best_pack(const AttentionProblem& p, int rows) {
   constexpr int kLongSequence = 1 << 12;
   int queries = p.q_len;
   if (p.cu_seqlens_q) queries = p.batch_invariant ? kLongSequence : ceil_div(p.q_extent, p.batch);
-  const auto tiles = [&](int pack) { return p.group() / pack * ceil_div(queries, rows / pack); };
+  const auto tiles = [&](int pack) {
+    return p.group() / pack * ceil_div(queries, p.tile_queries(rows / pack));
+  };
   int best = 1;
   for (int pack = 2; pack <= std::min(p.group(), rows); ++pack) {
     if (p.group() % pack == 0 && tiles(pack) <= tiles(best)) best = pack;
@@ -155,6 +158,8 @@ void add_launches(const Config& config, const AttentionProblem& problem,
 void offer_ampere_attention(AttentionSearch& search) {
   if (!runs_ampere_kernels(search, kKernel)) return;
   const AttentionProblem& p = search.problem;
+  if (const char* reason = portable::refusal_of_places(p))
+    return search.refuse(core::join(kKernel, ": ", reason));
   const Multiprocessor unit(search.device);
   const std::vector<std::string> copies = copies_for(p);
 
@@ -177,8 +182,8 @@ void offer_ampere_attention(AttentionSearch& search) {
                                           pack == 1 ? " head" : " heads", " to a tile"),
                     .tile = {config->rows, config->keys},
                     .stages = 1},
-        .tiling = portable::tile_attention(p, pack, config->rows / pack, config->keys,
-                                           section_width(p, search.device, pack)),
+        .tiling = portable::tile_attention(p, pack, p.tile_queries(config->rows / pack),
+                                           config->keys, section_width(p, search.device, pack)),
         .costs = {.launch_us = repack(p, copies).time_us(search.device),
                   .floor_us = memory_floor_us(p, search.device)},
         .copies = copies};
@@ -191,6 +196,7 @@ void offer_ampere_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kAmpereAttention{offer_ampere_attention};
+extern const AttentionKernel kAmpereAttention{.offer = offer_ampere_attention,
+                                              .takes_key_indices = true};
 
 }  // namespace foveal::planner

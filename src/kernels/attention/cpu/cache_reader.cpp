@@ -28,9 +28,10 @@ CacheReader::CacheReader(Arena& arena, const portable::AttentionProblem& problem
       scale_offsets_(arena.take<i64>(step_keys)),
       scales_(arena.take<float>(step_keys)) {}
 
-void CacheReader::locate(const portable::Sequence& sequence, portable::Range keys) {
+void CacheReader::locate(const portable::Sequence& sequence, portable::Range keys,
+                         const i32* listed) {
   keys_ = keys.size();
-  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_) {
+  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_ && listed == nullptr) {
     // The lines are evenly spaced, so one list serves every step of every tile.
     const portable::KeySlot at = slot_of(p_, sequence, keys.begin, page_size_);
     offset_ = array_.offset(at.row, 0, at.slot) * bytes_;
@@ -42,13 +43,15 @@ void CacheReader::locate(const portable::Sequence& sequence, portable::Range key
     }
     return;
   }
-  // A run is keys that lie evenly spaced: all of them, a page's, or one of a beam's.
+  // A run is keys that lie evenly spaced: all of them, a page's, or one of a beam's or a list's.
   for (i32 index = 0; index < keys_;) {
-    const portable::KeySlot at = slot_of(p_, sequence, keys.begin + index, page_size_);
+    const i32 key = listed != nullptr ? listed[keys.begin + index] : keys.begin + index;
+    const portable::KeySlot at = slot_of(p_, sequence, key, page_size_);
     // Table entries were checked before the call; this only keeps a racing writer in bounds.
     const i32 row = std::max(at.row, 0);
     const char* first = address_of(array_, array_.offset(row, 0, at.slot));
-    const i32 run = p_.beam_table ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
+    const i32 run =
+        p_.beam_table || listed != nullptr ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
     list(first, array_.seq * bytes_, run, starts_ + index);
     if (scale_) list(scale_.offset(row, 0, at.slot), scale_.seq, run, scale_offsets_ + index);
     index += run;

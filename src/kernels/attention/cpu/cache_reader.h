@@ -13,8 +13,9 @@ class CacheReader {
 
   CacheReader(Arena& arena, const portable::AttentionProblem& problem, Role role, i32 step_keys);
 
-  /// Looks up where the keys are, once for all heads.
-  void locate(const portable::Sequence& sequence, portable::Range keys);
+  /// Looks up where the keys are, once for all heads. With `listed`, they are places in it.
+  void locate(const portable::Sequence& sequence, portable::Range keys,
+              const i32* listed = nullptr);
   /// The depth of K is its channels, and that of V its keys.
   Operand operand(i32 kv_head);
   /// Over what was located. Several heads must lie side by side.

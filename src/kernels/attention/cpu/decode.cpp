@@ -43,14 +43,14 @@ void Decode::run(Range steps, const PartialResult& result) {
       const BiasEffect effect = rows_.load_bias({0, count}, keys, bias_, scores_pitch_);
       if (effect == BiasEffect::hides_all) continue;
       biased = effect == BiasEffect::some;
-      return k_reader_.locate(rows_.sequence(), keys);
+      return k_reader_.locate(rows_.sequence(), keys, rows_.listed_keys());
     }
     k_reader_.locate(rows_.sequence(), {});
   };
 
   for (locate_next(); step < steps.end;) {
     const Range keys = rows_.keys_of_step(step++);
-    v_reader_.locate(rows_.sequence(), keys);
+    v_reader_.locate(rows_.sequence(), keys, rows_.listed_keys());
     std::fill_n(scores_, count * scores_pitch_, 0.0F);
     multiply(q_, q_pitch_, k_reader_, over(v_reader_), scores_, scores_pitch_);
     weigh(keys, biased, result);

@@ -56,6 +56,7 @@ bool is_decode(const AttentionProblem& p, const Shape& shape) {
 /// At a causal or window edge a tile's steps cover the keys of all its queries, but each panel
 /// skips those that it cannot see.
 double share_not_skipped(const AttentionProblem& p, const Shape& shape) {
+  if (p.key_indices) return 1;
   const int edges = (p.left != portable::kOpen ? 1 : 0) + (p.right != portable::kOpen ? 1 : 0);
   const double window = static_cast<double>(p.left) + p.right;
   const double seen = std::max(std::min(p.kv_len - p.q_len / 2.0, window), 1.0 * shape.keys);
@@ -76,7 +77,7 @@ ItemCosts costs_of(const AttentionSearch& search, const Shape& shape) {
   const CpuCore core = core_for(search);
   const int rows = shape.pack * std::min(shape.queries, p.q_len);
   const double channels = p.head_dim + p.v_dim;
-  const double keys = std::clamp(p.kv_len, 1, shape.keys);
+  const double keys = std::clamp(p.most_keys(), 1, shape.keys);
   const int kv_heads = ceil_div(shape.pack, p.group());
   const double read = core.read(kv_heads * keys * channels * bytes_of(p.k.dtype));
 
@@ -132,16 +133,17 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
 Shape prefill_shape(const AttentionSearch& search, int rows) {
   const AttentionProblem& p = search.problem;
   const int pack = largest_divisor(p.group(), rows);
+  const int queries = p.tile_queries(rows / pack);
   const CpuCore core = core_for(search);
-  if (core.amx()) return {pack, rows / pack, 2 * kPrefillKeys};
+  if (core.amx()) return {pack, queries, 2 * kPrefillKeys};
   // Beside the rows, L2 holds a step's K and V twice: as they lie, and packed.
   const double step_bytes = kPrefillKeys * (p.head_dim + p.v_dim) * core.packed_bytes();
-  return {pack, rows / pack, kPrefillKeys / (2 * step_bytes > core.cache_bytes() / 4 ? 2 : 1)};
+  return {pack, queries, kPrefillKeys / (2 * step_bytes > core.cache_bytes() / 4 ? 2 : 1)};
 }
 
 Shape decode_shape(const AttentionProblem& p, int kv_heads) {
   const int key_bytes = kv_heads * std::max(p.head_dim, p.v_dim) * bytes_of(p.k.dtype);
-  return {kv_heads * p.group(), p.q_len,
+  return {kv_heads * p.group(), p.tile_queries(p.q_len),
           std::clamp(kDecodeStepBytes / key_bytes / 32 * 32, 32, 128)};
 }
 
@@ -150,7 +152,7 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
   const AttentionProblem& p = search.problem;
   if (p.batch_invariant != 0) return visit(prefill_shape(search, kInvariantRows));
 
-  if (p.q_len <= kCpuFewRows / p.group()) {
+  if (p.tile_queries(p.q_len) <= kCpuFewRows / p.group()) {
     for (int kv_heads = largest_divisor(p.kv_heads, heads_side_by_side(p) ? 32 : 1);;
          kv_heads = largest_divisor(p.kv_heads, kv_heads / 4)) {
       visit(decode_shape(p, kv_heads));
@@ -164,7 +166,7 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
     Shape shape = prefill_shape(search, rows);
     shape.queries = std::min(shape.queries, p.q_len);
     visit(shape);
-    const bool holds_all = shape.pack == p.group() && shape.queries == p.q_len;
+    const bool holds_all = shape.pack == p.group() && shape.queries == p.tile_queries(p.q_len);
     if (holds_all || 2 * rows * row_bytes > 0.8 * core.cache_bytes() || rows >= 768) return;
   }
 }
@@ -181,11 +183,11 @@ void offer_cpu_attention(AttentionSearch& search) {
   for_each_shape(search, [&](const Shape& shape) {
     if (shape.pack * shape.queries == forced->rows) pack = shape.pack;
   });
-  offer_shape(search, {pack, forced->rows / pack, forced->columns});
+  offer_shape(search, {pack, search.problem.tile_queries(forced->rows / pack), forced->columns});
 }
 
 }  // namespace
 
-extern const AttentionKernel kCpuAttention{offer_cpu_attention};
+extern const AttentionKernel kCpuAttention{.offer = offer_cpu_attention, .takes_key_indices = true};
 
 }  // namespace foveal::planner

@@ -60,7 +60,7 @@ void Prefill::start(Range steps, const PartialResult& result) {
 void Prefill::expect_step(i32 index) {
   const Range keys = rows_.keys_of_step(index);
   const auto lines = [&](CacheReader& reader) {
-    reader.locate(rows_.sequence(), keys);
+    reader.locate(rows_.sequence(), keys, rows_.listed_keys());
     return reader.lines(rows_.first_kv_head());
   };
   // In the first step, one of a panel's two products is busy with Q.
@@ -104,7 +104,7 @@ void Prefill::pack_step(i32 index) {
   const Range keys = rows_.keys_of_step(index);
   next_step_ = {};
   const auto pack = [&](CacheReader& reader, float* to) {
-    reader.locate(rows_.sequence(), keys);
+    reader.locate(rows_.sequence(), keys, rows_.listed_keys());
     return multiplier_.pack_left(reader.operand(rows_.first_kv_head()), to);
   };
   step_ = {keys, /*is_first=*/step_.keys.size() == 0, /*is_last=*/false, pack(k_reader_, k_),

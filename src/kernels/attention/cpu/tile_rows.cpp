@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/convert.h"
+#include "ops/attention/key_list.h"
 #include "ops/attention/mask_blocks.h"
 #include "ops/attention/score.h"
 #include "runtime/cpu/device.h"
@@ -19,7 +20,8 @@ TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const Attentio
       q_starts_(arena.take<const char*>(capacity())),
       mask_starts_(arena.take<const char*>(capacity())),
       out_starts_(arena.take<const char*>(capacity())),
-      scales_(arena.take<float>(capacity())) {}
+      scales_(arena.take<float>(capacity())),
+      listed_(problem.key_indices ? arena.take<i32>(problem.top_k + 1) : nullptr) {}
 
 void TileRows::enter(const portable::AttentionTile& tile) {
   tile_ = tile;
@@ -33,18 +35,25 @@ void TileRows::enter(const portable::AttentionTile& tile) {
       }
     }
   }
+  if (!p_.key_indices) return;
+  tile_.keys = {};
+  for (i32 place = 0; place < p_.top_k; ++place) {
+    const i32 key = listed_key(p_, tile.sequence, tile.queries.begin, place);
+    if (key != portable::kNoKey) listed_[tile_.keys.end++] = key;
+  }
 }
 
 Range TileRows::keys_of_step(i32 step) const {
   Range seen = tile_.keys;
   // Products pair neighbouring keys, so a row's bits depend on where its step starts.
-  if (p_.batch_invariant != 0 && seen.size() > 0) seen.begin = sequence().keys.begin;
+  if (p_.batch_invariant != 0 && !p_.key_indices && seen.size() > 0)
+    seen.begin = sequence().keys.begin;
   const i32 first = tile_.first_key + step * t_.step_keys.value;
   return {std::max(first, seen.begin), std::min(first + t_.step_keys.value, seen.end)};
 }
 
 portable::u32 TileRows::mask_flags(Range rows, Range keys) const {
-  if (!p_.mask_blocks) return portable::kAdmitsSome | portable::kChangesSome;
+  if (!p_.mask_blocks || p_.key_indices) return portable::kAdmitsSome | portable::kChangesSome;
   return portable::mask_flags(p_.mask_blocks, sequence().batch, {tile_.head, tile_.head + t_.pack},
                               {queries_[rows.begin], queries_[rows.end - 1] + 1}, keys);
 }
@@ -81,7 +90,29 @@ Lines TileRows::out_lines() {
   return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
 }
 
+BiasEffect TileRows::load_listed_bias(Range rows, Range places, float* to, i64 pitch) const {
+  if (!p_.mask && !p_.alibi) return BiasEffect::none;
+  const auto rule =
+      portable::ScoreRule<portable::PreciseMath>::of({.alibi = static_cast<bool>(p_.alibi)}, p_);
+  for (i32 row = rows.begin; row < rows.end; ++row, to += pitch) {
+    const portable::RowTerms terms =
+        row_terms(rule.features, p_, sequence(), heads_[row], queries_[row], false);
+    for (i32 place = places.begin; place < places.end; ++place) {
+      const i32 key = listed_[place];
+      const auto distance = static_cast<float>(terms.position - key);
+      const float entry =
+          p_.mask ? load(p_.mask, p_.mask.offset(sequence().batch, heads_[row], queries_[row], key))
+                  : 0;
+      to[place - places.begin] = p_.mask.dtype == portable::Scalar::boolean
+                                     ? rule.score(terms, 0.0F, distance, entry != 0)
+                                     : rule.score(terms, 0.0F, distance, entry);
+    }
+  }
+  return BiasEffect::some;
+}
+
 BiasEffect TileRows::load_bias(Range rows, Range keys, float* to, i64 pitch) {
+  if (p_.key_indices) return load_listed_bias(rows, keys, to, pitch);
   const i32 batch = sequence().batch;
   const portable::u32 flags = mask_flags(rows, keys);
   if ((flags & portable::kAdmitsSome) == 0) return BiasEffect::hides_all;

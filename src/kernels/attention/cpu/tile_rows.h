@@ -28,6 +28,10 @@ class TileRows {
   [[nodiscard]] i32 head(i32 row) const { return heads_[row]; }
   [[nodiscard]] i32 query(i32 row) const { return queries_[row]; }
 
+  /// Under key_indices, the keys that the tile's query lists and admits; a step's "keys" are then
+  /// places in this list. Null otherwise.
+  [[nodiscard]] const i32* listed_keys() const { return listed_; }
+
   /// The keys of a step that some row admits.
   [[nodiscard]] Range keys_of_step(i32 step) const;
   /// The first of `steps` with keys that a prepared mask does not hide, or else their end.
@@ -44,6 +48,7 @@ class TileRows {
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
 
  private:
+  BiasEffect load_listed_bias(Range rows, Range places, float* to, i64 pitch) const;
   void list_rows(const portable::Array& array, const char** starts) const;
   /// What a prepared mask says of the block. Without one, anything is possible.
   [[nodiscard]] portable::u32 mask_flags(Range rows, Range keys) const;
@@ -58,6 +63,7 @@ class TileRows {
   const char** mask_starts_;
   const char** out_starts_;
   float* scales_;
+  i32* listed_;
   portable::AttentionTile tile_;
 };
 

@@ -42,7 +42,7 @@ void add_launches(const DecodeConfig& config, const AttentionProblem& problem,
       .pack = portable::Divisor(tiling.pack),
       .group = portable::Divisor(problem.group()),
       .page_size = portable::Divisor(problem.page_table ? std::max(problem.kv_extent, 1) : 1),
-      .reads_once = one_tile && !problem.beam_table ? 1 : 0,
+      .reads_once = one_tile && !problem.beam_table && !problem.key_indices ? 1 : 0,
       .counter_tag = cuda::counter_tag()};
 
   // The parts of a tile that one cluster holds meet in shared memory.

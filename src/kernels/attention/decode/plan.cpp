@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "kernels/registry.h"
+#include "ops/attention/key_list.h"
 #include "schedule/clusters.h"
 #include "schedule/costs.h"
 #include "schedule/repack.h"
@@ -50,7 +51,8 @@ constexpr int kReservedBytes = 1024;
 std::optional<std::string> obstacle(const AttentionProblem& p) {
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
   if (p.batch_invariant != 0) return "does not round as prefill does, which batch_invariant needs";
-  if (with_assumed_lengths(p).q_len > kMostDecodeQueries)
+  if (const char* reason = portable::refusal_of_places(p)) return reason;
+  if (p.tile_queries(with_assumed_lengths(p).q_len) > kMostDecodeQueries)
     return "is for a few queries in each sequence";
   const bool quantised = p.k.dtype == Scalar::e4m3 || p.k.dtype == Scalar::i8;
   const bool types_suit = quantised ? is_half(p.q.dtype) || p.q.dtype == Scalar::e4m3
@@ -85,7 +87,7 @@ struct Rows {
 
 /// The fewest tiles for each KV head, since each reads all its keys; and then the smallest.
 Rows fewest_tiles(const AttentionProblem& p, int most_rows) {
-  const int q_len = with_assumed_lengths(p).q_len;
+  const int q_len = p.tile_queries(with_assumed_lengths(p).q_len);
   const auto price = [&](Rows rows) { return std::pair(rows.tiles(p), rows.padded()); };
   Rows best;
   for (int pack = 1; pack <= std::min(p.group(), most_rows); ++pack) {
@@ -94,7 +96,7 @@ Rows fewest_tiles(const AttentionProblem& p, int most_rows) {
     if (price(rows) <= price(best)) best = rows;
   }
   // A packed sequence may be longer than the mean, and the padding is paid for.
-  if (p.cu_seqlens_q) best.queries = best.padded() / best.pack;
+  if (p.cu_seqlens_q) best.queries = p.tile_queries(best.padded() / best.pack);
   return best;
 }
 
@@ -120,8 +122,8 @@ DecodeConfig features_of(const AttentionProblem& p, const DeviceModel& device, R
       .scales = p.q_scale || p.k_scale || p.v_scale,
       .token_scales = varies_within_tile(p, p.k_scale) || varies_within_tile(p, p.v_scale),
       .scores = portable::score_features(p, /*may_defer=*/false),
-      .indexed = !p.uniform() || p.page_table || p.beam_table,
-      .drafts = static_cast<bool>(p.draft_mask),
+      .indexed = !p.uniform() || p.page_table || p.beam_table || p.key_indices,
+      .drafts = p.draft_mask && !p.key_indices,
       .packed = p.cu_seqlens_q || p.cu_seqlens_k,
       .shifted = p.kv_starts || p.q_offsets,
       .overlaps = device.architecture >= kHopper};
@@ -138,8 +140,9 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
   const auto fitting = static_cast<unsigned>(kStageBytes / bytes_per_key(p));
   const int least_keys = c.wgmma() ? 64 : 16;
   // The scores of many rows lack the registers for the longest steps, and short items the keys.
-  const bool halved =
-      c.wgmma() ? c.rows > 80 : c.blocks_per_unit > 1 && p.kv_len <= DecodeConfig::kMaxKeys / 2;
+  const bool halved = c.wgmma()
+                          ? c.rows > 80
+                          : c.blocks_per_unit > 1 && p.most_keys() <= DecodeConfig::kMaxKeys / 2;
   const int most_keys = std::clamp(static_cast<int>(std::bit_floor(fitting)), least_keys,
                                    DecodeConfig::kMaxKeys / (halved ? 2 : 1));
   constexpr int kMostKnownSequences = 512;
@@ -228,7 +231,8 @@ ItemCosts costs_of(const DecodeConfig& c, const AttentionProblem& p, const Devic
   const double share_us = bytes * workers_of(c, p, device) / rows.tiles(p) /
                           (k.reached_bandwidth * 1e3 * device.memory_gbps);
   const double lone_us = std::max(step_clocks(k, c), bytes / k.bytes_per_clock) * clock_us;
-  const double part_bytes = 4.0 * std::min(c.rows, p.group() * p.q_len) * c.part_pitch();
+  const double part_bytes =
+      4.0 * std::min(c.rows, p.group() * p.tile_queries(p.q_len)) * c.part_pitch();
   // Loading the queries, the first step's maxima, and writing the result.
   const double rows_us =
       c.rows > kFewRows ? c.rows * (k.row_us + 2 * (c.head_dim + c.v_dim) / k.row_bytes_per_us) : 0;
@@ -277,7 +281,7 @@ void offer_clusters(AttentionSearch& search, DecodeConfig c, Rows rows) {
     const int size = std::min(splits, kCluster);
     const int held = c.blocks_per_unit > 1 ? search.device.compute_units / 2 / size
                                            : resident_clusters(size, search.device);
-    return splits <= ceil_div(search.problem.kv_len, c.keys) &&
+    return splits <= ceil_div(search.problem.most_keys(), c.keys) &&
            splits / size <= held / build.tiling.count;
   };
   const auto offer = [&](int splits) {
@@ -425,11 +429,12 @@ bool has_thin_tiles(const AttentionProblem& p) {
   // then predicted near the memory floor, too close to rank, so decode runs whenever it can.
   constexpr int kDecodeOnlyRows = 16;
   const bool short_prompts = p.q_len > 1 && p.kv_len <= p.q_len;
-  return std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts;
+  return p.key_indices || (std::int64_t{p.q_len} * p.group() <= kDecodeOnlyRows && !short_prompts);
 }
 
 }  // namespace
 
-extern const AttentionKernel kDecode{offer_decode, has_thin_tiles, list_unprefixed};
+extern const AttentionKernel kDecode{offer_decode, has_thin_tiles, list_unprefixed,
+                                     /*takes_key_indices=*/true};
 
 }  // namespace foveal::planner

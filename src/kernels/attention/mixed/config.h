@@ -70,11 +70,11 @@ class BatchDivider {
     if (blocks == 0) return;
     const i32 middle = lesser(s.q_len / 2 + tiling.queries.value / 2, s.q_len - 1);
     const Range typical =
-        keys_seen_by_any(params_.problem, s, greater(middle - tiling.queries.value + 1, 0), middle);
+        keys_in_reach(params_.problem, s, greater(middle - tiling.queries.value + 1, 0), middle);
     load.steps +=
         static_cast<float>(blocks) *
         (static_cast<float>(typical.size()) / static_cast<float>(tiling.step_keys.value) + 0.5F);
-    load.keys += static_cast<float>(keys_seen_by_any(params_.problem, s, 0, s.q_len - 1).size());
+    load.keys += static_cast<float>(keys_in_reach(params_.problem, s, 0, s.q_len - 1).size());
   }
 
   /// Summed over its compute units.

@@ -3,6 +3,7 @@
 
 #include "base/convert.h"
 #include "kernels/attention/ampere/device/steps.h"
+#include "ops/attention/key_list.h"
 #include "tile/sm80/panel_tile.h"
 #include "tile/sm80/ptx/widen.h"
 
@@ -41,6 +42,10 @@ class AttentionKeys {
     static_assert(!kConfig.noted() || kKeys <= kConfig.threads());
     const int key = first_key(step) + static_cast<int>(threadIdx.x);
     if (!kConfig.noted() || threadIdx.x >= kKeys || !tile_.keys.contains(key)) return {};
+    if constexpr (kLists) {
+      return listed_slot(params_.problem, tile_.sequence, tile_.queries.begin, key,
+                         params_.page_size);
+    }
     return slot_of(params_.problem, tile_.sequence, key, params_.page_size);
   }
 
@@ -48,7 +53,7 @@ class AttentionKeys {
   FOVEAL_INLINE void note(Step step, KeySlot slot) const {
     if (!kConfig.noted() || threadIdx.x >= kKeys) return;
     const int key = first_key(step) + static_cast<int>(threadIdx.x);
-    if (kConfig.tables != 0 && slot.row < 0 && tile_.keys.contains(key)) {
+    if (kConfig.tables != 0 && !kLists && slot.row < 0 && tile_.keys.contains(key)) {
       report_bad_entry(params_.problem, tile_.sequence);
     }
     const auto scale = [&](const Array& scales) {
@@ -89,6 +94,7 @@ class AttentionKeys {
   }
 
  private:
+  static constexpr bool kLists = kConfig.scores.lists_keys != 0;
   static constexpr int kBytes = bytes_of(kConfig.kv);
 
   /// Where the head starts, and without notes the sequence too. Kept out of the registers.

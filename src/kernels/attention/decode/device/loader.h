@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/attention/decode/device/queries.h"
+#include "ops/attention/key_list.h"
 #include "tile/sm90/ptx/cluster.h"
 
 namespace foveal::cuda::decoding {
@@ -12,6 +13,11 @@ template <DecodeConfig kConfig, bool kEarly = false>
 FOVEAL_INLINE KeySlot locate(const DecodeParams& params, const DecodeItem& item, i32 key) {
   if (!item.keys.contains(key)) return {};
   if constexpr (!kConfig.indexed) return {item.sequence.batch, key};
+  if constexpr (kConfig.scores.lists_keys != 0) {
+    // An early look could meet a list that is not yet written, and report it.
+    if constexpr (kEarly) return {};
+    return listed_slot(params.problem, item.sequence, item.first_query, key, params.page_size);
+  }
   return slot_of<kEarly>(params.problem, item.sequence, key, params.page_size);
 }
 
@@ -216,7 +222,7 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
       if constexpr (kConfig.token_scales) block.stage_scales(stage);
       if constexpr (kConfig.mask_rows > 0) block.stage_mask(stage);
       stage.filled().arrive();
-      if constexpr (kConfig.indexed) block.report_bad_entries();
+      if constexpr (kConfig.indexed && kConfig.scores.lists_keys == 0) block.report_bad_entries();
     }
     if constexpr (kConfig.cluster_merge) break;
     step -= item.work.steps.size();
