@@ -127,6 +127,7 @@ typedef struct {
   /* If not 0, packed tokens that belong to no sequence get zeros, and an LSE of -inf. */
   int64_t clear_unowned_out, clear_unowned_lse;
   const DLTensor* key_indices;
+  const DLTensor* seed; /* One integer, in place of the option. */
 } FovealAttentionArgs;
 
 typedef struct {
@@ -138,6 +139,8 @@ typedef struct {
   int64_t batch_invariant;
   const FovealPlanOptions* plan;
   FovealOptionalInt chunk, shared_prefix;
+  double dropout; /* If positive, it needs a seed. */
+  FovealOptionalInt seed;
 } FovealAttentionOptions;
 
 /* Plans, remembering recent plans, and runs. */
@@ -158,6 +161,19 @@ FovealStatus foveal_attention_plan_run(const FovealAttentionPlan* plan,
                                        const FovealAttentionArgs* args,
                                        const FovealContext* context, FovealMessage* message);
 void foveal_attention_plan_destroy(FovealAttentionPlan* plan);
+
+/* The gradient of each array, in its shape. Those of out and lse are read, and the others written.
+ * lse, mask and sinks may be null. */
+typedef struct {
+  size_t size;
+  const DLTensor *out, *lse, *q, *k, *v, *mask, *sinks;
+} FovealAttentionGradients;
+
+/* `args` and `options` are the forward call's, whose out and lse are now read: docs/training.md. */
+FovealStatus foveal_attention_backward(const FovealAttentionArgs* args,
+                                       const FovealAttentionGradients* gradients,
+                                       const FovealAttentionOptions* options,
+                                       const FovealContext* context, FovealMessage* message);
 
 /* Joins `count` results over disjoint keys. `lse` may be null. */
 FovealStatus foveal_merge(size_t count, const DLTensor* outs, const DLTensor* lses,

@@ -133,7 +133,7 @@ AttentionArgs to_cpp(const FovealAttentionArgs* given) {
   VIEW(mask), VIEW(mask_blocks), VIEW(alibi), VIEW(sinks), VIEW(q_offset);
   VIEW(cu_seqlens_q), VIEW(cu_seqlens_k), VIEW(kv_lens), VIEW(kv_starts);
   VIEW(page_table), VIEW(beam_table), VIEW(q_scale), VIEW(k_scale), VIEW(v_scale);
-  VIEW(draft_mask), VIEW(key_indices);
+  VIEW(draft_mask), VIEW(key_indices), VIEW(seed);
   result.clear_unowned_out = c.clear_unowned_out != 0;
   result.clear_unowned_lse = c.clear_unowned_lse != 0;
   return result;
@@ -147,10 +147,18 @@ AttentionOptions to_cpp(const FovealAttentionOptions* given) {
   result.window = {optional("window_left", c.window_left),
                    optional("window_right", c.window_right)};
   OPTION(scale), OPTION(softcap), OPTION(q_offset), OPTION(max_seqlen_q), OPTION(max_seqlen_k);
-  OPTION(chunk), OPTION(shared_prefix);
+  OPTION(chunk), OPTION(shared_prefix), OPTION(seed);
+  result.dropout = c.dropout;
   result.batch_invariant = c.batch_invariant != 0;
   result.plan = to_plan(c.plan);
   return result;
+}
+
+AttentionGradients to_cpp(const FovealAttentionGradients* given) {
+  const FovealAttentionGradients c = current("gradients", &required("gradients", given));
+  return {to_view("grad_out", c.out),    to_view("grad_lse", c.lse), to_view("grad_q", c.q),
+          to_view("grad_k", c.k),        to_view("grad_v", c.v),     to_view("grad_mask", c.mask),
+          to_view("grad_sinks", c.sinks)};
 }
 
 MatmulArgs to_cpp(const FovealMatmulArgs* given) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "foveal.h"
-#include "foveal/attention.h"
+#include "foveal/attention_backward.h"
 #include "foveal/kv_cache.h"
 #include "foveal/matmul.h"
 #include "foveal/rope.h"
@@ -39,6 +39,7 @@ Layout to_layout(std::int64_t layout);
 Context to_cpp(const FovealContext* given);
 AttentionArgs to_cpp(const FovealAttentionArgs* given);
 AttentionOptions to_cpp(const FovealAttentionOptions* given);
+AttentionGradients to_cpp(const FovealAttentionGradients* given);
 MatmulArgs to_cpp(const FovealMatmulArgs* given);
 MatmulOptions to_cpp(const FovealMatmulOptions* given);
 AppendArgs to_cpp(const FovealAppendArgs* given);

@@ -93,6 +93,15 @@ FovealStatus foveal_attention_plan_run(const FovealAttentionPlan* plan,
 
 void foveal_attention_plan_destroy(FovealAttentionPlan* plan) { delete plan; }
 
+FovealStatus foveal_attention_backward(const FovealAttentionArgs* args,
+                                       const FovealAttentionGradients* gradients,
+                                       const FovealAttentionOptions* options,
+                                       const FovealContext* context, FovealMessage* message) {
+  return as_status("attention_backward", message, [&] {
+    attention_backward(to_cpp(args), to_cpp(gradients), to_cpp(options), to_cpp(context));
+  });
+}
+
 FovealStatus foveal_merge(size_t count, const DLTensor* outs, const DLTensor* lses,
                           const DLTensor* out, const DLTensor* lse, int64_t layout,
                           const FovealContext* context, FovealMessage* message) {

@@ -59,6 +59,9 @@ Parameters<AttentionCall> attention_parameters() {
   p.input<&Args::draft_mask>("draft_mask");
   p.option<&Options::shared_prefix>("shared_prefix");
   p.input<&Args::key_indices>("key_indices");
+  p.option<&Options::dropout>("dropout");
+  p.input<&Args::seed>("seed");
+  p.option<&Options::seed>("seed");
   return p;
 }
 

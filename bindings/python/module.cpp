@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {
   module.attr("MAX_VALUE_DIM") = foveal::internal::kMaxValueDim;
   bind_reports(module);
   bind_operations(module);
+  bind_backward(module);
   bind_cache(module);
   bind_cpu(module);
   bind_layout(module);

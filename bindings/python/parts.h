@@ -7,6 +7,7 @@
 
 namespace foveal::python {
 
+void bind_backward(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 void bind_cpu(nanobind::module_& module);
 void bind_layout(nanobind::module_& module);

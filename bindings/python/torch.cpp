@@ -106,9 +106,10 @@ void note_torch_writes(nb::handle tensors) { torch().increment_version(tensors);
 void check_torch_tensor(const Argument& array, const DLTensor& tensor, bool grad_mode) {
   if (tensor.dtype.code == kDLInt || tensor.dtype.code == kDLBool) return;
   if (grad_mode && nb::getattr(array.value, torch().requires_grad).ptr() == Py_True) {
-    throw InvalidArgument(array.title() +
-                          " requires grad, and foveal has no backward pass; call it under "
-                          "torch.no_grad() or torch.inference_mode()");
+    throw InvalidArgument(
+        array.title() +
+        " requires grad, and autograd would not see this call; use torch.no_grad(), "
+        "or foveal.integrations.torch.attention, which has a backward pass");
   }
   // Only the imaginary part of a conjugate is negated lazily, and its elements are never adjacent.
   bool has_neighbours = false;

@@ -43,6 +43,7 @@ struct AttentionArgs {
   bool clear_unowned_lse = false;
   /// int32 or int64, [batch, q_len, top_k], or [tokens, top_k] if packed. -1 stands for no key.
   TensorView key_indices{};
+  TensorView seed{};  ///< One integer, in place of AttentionOptions::seed: a plan can then vary it.
 };
 
 struct AttentionOptions {
@@ -57,6 +58,8 @@ struct AttentionOptions {
   PlanOptions plan{};
   std::optional<std::int64_t> chunk{};
   std::optional<std::int64_t> shared_prefix{};
+  double dropout = 0;  ///< If positive, it needs a seed.
+  std::optional<std::int64_t> seed{};
 };
 
 /// Row-major views, with no addresses, of what a call writes.

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from foveal import integrations as integrations
+from foveal._backward import attention_backward
 from foveal._cache import KVCache, append, merge
 from foveal._core import (
     AttentionPlan,
@@ -43,6 +44,7 @@ __all__ = [
     "append",
     "apply_rope",
     "attention",
+    "attention_backward",
     "check_faults",
     "compilations",
     "device_model",

@@ -32,6 +32,9 @@ def attention(
 def attention(
     q: Any, k: Any, v: Any, *, return_lse: bool, **options: Unpack[AttentionOptions]
 ) -> Any: ...
+def attention_backward(
+    arrays: tuple[Any, ...], options: dict[str, Any], given: dict[str, Any], mask_gradient: bool, /
+) -> dict[str, Any]: ...
 def matmul(a: _Array, b: Any, **options: Unpack[MatmulOptions]) -> _Array: ...
 
 # The shape and dtype of each result.

@@ -29,6 +29,7 @@ class AttentionArrays(TypedDict, total=False):
     workspace: Workspace
     draft_mask: Input
     key_indices: Input
+    seed: Input
 
 class AttentionOptions(AttentionArrays, total=False):
     layout: Literal["bshd", "bhsd"]
@@ -48,6 +49,7 @@ class AttentionOptions(AttentionArrays, total=False):
     compute_units: int | None
     chunk: int | None
     shared_prefix: int | None
+    dropout: float
 
 class MatmulArrays(TypedDict, total=False):
     c: Input

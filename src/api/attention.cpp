@@ -28,12 +28,13 @@ struct api::Operation<AttentionProblem> {
        {"q_scale", &P::q_scale},
        {"k_scale", &P::k_scale},
        {"v_scale", &P::v_scale}}};
-  static constexpr std::array<Field<P, portable::Indices>, 7> kIndices = {
+  static constexpr std::array<Field<P, portable::Indices>, 8> kIndices = {
       {{"cu_seqlens_q", &P::cu_seqlens_q},
        {"cu_seqlens_k", &P::cu_seqlens_k},
        {"kv_lens", &P::kv_lens},
        {"kv_starts", &P::kv_starts},
        {"q_offset", &P::q_offsets},
+       {"seed", &P::seeds},
        {"page_table", &P::page_table},
        {"beam_table", &P::beam_table}}};
 };
@@ -68,7 +69,8 @@ void check_data(const AttentionProblem& problem, const AttentionArgs& args,
 }
 
 void launch(const PreparedAttention& prepared, AttentionProblem& problem, const AttentionArgs& args,
-            const Context& context) {
+            const AttentionOptions& options, const Context& context) {
+  problem.seed = options.seed.value_or(0);
   problem.faults = api::raise_faults(args.q.device, context.stream);
   problem.clears_out = args.cu_seqlens_q && args.clear_unowned_out;
   problem.clears_lse = args.cu_seqlens_q && args.clear_unowned_lse && args.lse;
@@ -98,13 +100,14 @@ void AttentionPlan::run(const AttentionArgs& args, const Context& context) const
   problem.v_within_k &= prepared.problem().v_within_k;
   prepared.adopt(problem, args.q.device);
   check_data(problem, args, impl_->options, context);
-  launch(prepared, problem, args, context);
+  launch(prepared, problem, args, impl_->options, context);
 }
 
 void attention(const AttentionArgs& args, const AttentionOptions& options, const Context& context) {
   AttentionProblem problem = core::validate(args, options);
   check_data(problem, args, options, context);
-  launch(*PreparedAttention::get(problem, args.q.device, options.plan), problem, args, context);
+  launch(*PreparedAttention::get(problem, args.q.device, options.plan), problem, args, options,
+         context);
 }
 
 PlanReport explain_attention(const AttentionArgs& args, const AttentionOptions& options,

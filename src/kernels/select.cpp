@@ -32,6 +32,16 @@ bool may_take(const AttentionKernel& kernel, const AttentionProblem& p) {
 }
 bool may_take(const MatmulKernel& /*kernel*/, const MatmulProblem& /*p*/) { return true; }
 
+/// Refuses, for all of a device's kernels at once, what only the CPU's can do.
+void check_features(const AttentionProblem& p, const DeviceModel& device) {
+  if (device.backend == BackendKind::cpu) return;
+  if (p.drop_below != 0) {
+    checks_for(p).fail("dropout is positive, and only the CPU's kernels have it, not ", device.name,
+                       "'s");
+  }
+}
+void check_features(const MatmulProblem& /*p*/, const DeviceModel& /*device*/) {}
+
 template <class Problem>
 void ask_kernels(BackendKind backend, Search<Problem>& search) {
   for (const auto& [its_backend, kernel] : registry(search.problem)) {
@@ -98,6 +108,7 @@ std::vector<Choice<Problem>> ranked(const Problem& problem, const DeviceModel& d
                                     const PlanOptions& options, bool only_the_chosen) {
   const core::Checks check = checks_for(problem);
   check_options(check, options);
+  check_features(problem, device);
   const DeviceModel allowed = as_planned_for(device, options);
 
   Search<Problem> search{problem, allowed, options, only_the_chosen};
@@ -207,6 +218,7 @@ Choice<Problem> select(const Problem& problem, const DeviceModel& device,
 template <class Problem>
 std::vector<cuda::KernelSource> list_builds(const Problem& problem, const DeviceModel& device,
                                             const PlanOptions& options) {
+  check_features(problem, device);
   const DeviceModel allowed = as_planned_for(device, options);
   std::vector<cuda::KernelSource> builds;
   for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {

@@ -63,6 +63,11 @@ struct AttentionProblem {
   i64 top_k = 0;            ///< The length of each query's list in key_indices: at most kMaxLength.
   Array key_indices;        ///< [batch, -, query, place], i32 or i64. Indexed as q is.
 
+  u32 drop_below = 0;     ///< Dropout's probability, times 2^32: see dropout.h.
+  float kept_factor = 1;  ///< For the weights that dropout keeps.
+  i64 seed = 0;           ///< No part of a plan: it is set at each launch.
+  Indices seeds;          ///< If given, its one entry is the seed.
+
   [[nodiscard]] FOVEAL_INLINE constexpr i32 group() const { return heads / kv_heads; }
   /// A bound on how many keys a tile visits.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 most_keys() const {

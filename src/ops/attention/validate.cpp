@@ -70,6 +70,7 @@ class Validator {
     read_data();
     read_scores();
     read_positions();
+    read_dropout();
     if (args_.draft_mask) read_draft_mask();
     if (args_.key_indices) read_key_indices();
     if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
@@ -337,6 +338,25 @@ class Validator {
     }
   }
 
+  void read_dropout() {
+    const Named seed{"seed", args_.seed};
+    check_.integral(seed);
+    const TensorView one = check_.broadcast(seed, {1}, "one integer");
+    if (one && options_.seed) check_.fail("seed is given both as an array and as an option");
+    const double dropout = options_.dropout;
+    if (!(dropout >= 0 && dropout < 1)) {
+      check_.fail("dropout is ", dropout, "; expected at least 0, and less than 1");
+    }
+    if (dropout == 0) return;
+    if (args_.key_indices) check_.fail("dropout cannot go with key_indices");
+    if (!one && !options_.seed) {
+      check_.fail("dropout needs a seed, from which the backward pass finds the same pattern");
+    }
+    p_.drop_below = static_cast<portable::u32>(std::max(dropout * 0x1p32, 1.0));
+    p_.kept_factor = static_cast<float>(1 / (1 - dropout));
+    p_.seeds = to_indices(one);
+  }
+
   void read_draft_mask() {
     const Named mask{"draft_mask", args_.draft_mask};
     check_.dtype(mask, {DType::boolean});
@@ -388,7 +408,7 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 21> named_arrays(const AttentionArgs& args) {
+std::array<Named, 22> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
@@ -401,6 +421,7 @@ std::array<Named, 21> named_arrays(const AttentionArgs& args) {
            {"alibi", args.alibi},
            {"sinks", args.sinks},
            {"q_offset", args.q_offset},
+           {"seed", args.seed},
            {"cu_seqlens_q", args.cu_seqlens_q},
            {"cu_seqlens_k", args.cu_seqlens_k},
            {"kv_lens", args.kv_lens},

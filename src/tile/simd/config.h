@@ -20,6 +20,12 @@ struct CpuConfig {
   i32 slice_queries = 0;  ///< Of attention.
 };
 
+/// Whether tiles of few rows may take the decode path, which sums in another order than prefill and
+/// has no dropout.
+FOVEAL_INLINE constexpr bool may_decode(const AttentionProblem& p) {
+  return p.batch_invariant == 0 && p.drop_below == 0;
+}
+
 /// Whether K or V is stored [channel, key], so that it is best read one channel at a time.
 FOVEAL_INLINE constexpr bool keys_adjacent(const AttentionProblem& p, const Array& array,
                                            const Array& scale) {

@@ -14,6 +14,10 @@
 #include "tile/simd/config.h"
 #include "tile/simd/lines.h"
 
+namespace foveal::portable {
+struct RowGradient;
+}  // namespace foveal::portable
+
 namespace foveal::cpu {
 
 /// The words in a cache line, and in the widest vector.
@@ -54,6 +58,27 @@ struct SoftmaxStep {
   float* maximum;
   float* sum;
   float* keep;  ///< Receives what each query's values so far must be multiplied by.
+};
+
+/// What decides the weights of a block that are dropped: see ops/attention/dropout.h.
+struct Dropout {
+  portable::u32 drop_below;  ///< 0 for none.
+  float kept_factor;
+  const portable::u32* first;  ///< The halves of each query's hash.
+  const portable::u32* second;
+  i32 first_key;
+};
+
+/// One step of the backward pass, on float32 panels [query, key].
+struct GradientStep {
+  float* scores;        ///< Become weights, after dropout.
+  float* pulls;         ///< grad_out . v. They become the gradients.
+  const float* slopes;  ///< If not null, the gradients are multiplied by these.
+  float* copy;          ///< Receives the gradients too.
+  i64 copy_pitch;
+  i32 rows;
+  const portable::RowGradient* terms;
+  Dropout dropout;
 };
 
 /// What an additive mask does to a block.
@@ -115,6 +140,15 @@ struct Kernels {
   /// bias[j] -= slope * |distance + j|
   void (*add_alibi)(float* bias, i32 keys, float slope, i32 distance);
   BiasEffect (*survey)(const float* bias, i64 pitch, i32 rows, i32 columns);
+
+  /// Applies dropout to a float32 panel of weights [key, query].
+  void (*drop)(float* weights, i32 keys, i32 queries, const Dropout& dropout);
+  /// Of each row of `a` with that of `b`. Both are padded with zeros.
+  void (*dot_rows)(const float* a, const float* b, i64 pitch, i32 rows, i32 length, float* to);
+  /// As adjust(), for a panel with no scale. `slopes`, if not null, receives the cap's derivatives.
+  void (*adjust_with_slopes)(float* scores, i32 rows, float softcap, const float* bias,
+                             i64 bias_pitch, float* slopes);
+  void (*differentiate)(const GradientStep& step);
 
   /// Keeps the FMA units busy for that many rounds, and returns the count of operations.
   i64 (*spin)(i64 rounds);

@@ -1,6 +1,7 @@
 // Builds the tables of kernels for one vector type.
 #pragma once
 
+#include "tile/simd/gradients.h"
 #include "tile/simd/move.h"
 #include "tile/simd/panel.h"
 #include "tile/simd/scores.h"
@@ -35,6 +36,10 @@ consteval Kernels make_kernels() {
           .hide = hide<V>,
           .add_alibi = add_alibi<V>,
           .survey = survey<V>,
+          .drop = drop<V>,
+          .dot_rows = dot_rows<V>,
+          .adjust_with_slopes = adjust_with_slopes<V>,
+          .differentiate = differentiate<V>,
           .spin = spin<V>};
 }
 

@@ -17,9 +17,12 @@ _NOT_MEANING = {
 }  # fmt: skip
 
 
+def meaning_of(arguments):
+    return {name: value for name, value in arguments.items() if name not in _NOT_MEANING}
+
+
 def _check(backend, operation, compare, dtype, arguments, plans):
-    meaning = {name: value for name, value in arguments.items() if name not in _NOT_MEANING}
-    expected = getattr(reference, operation)(**meaning)
+    expected = getattr(reference, operation)(**meaning_of(arguments))
     for plan in plans:
         call = {**arguments, **plan}
         if "out" in call:

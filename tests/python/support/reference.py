@@ -1,5 +1,7 @@
 """Unfused float64 attention and matmul, written from docs/semantics.md, and the error bounds."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 # The most that the norm of the error may be, over the norm of the result.
@@ -18,13 +20,34 @@ def _true_values(array, scale, layout):
     return values if layout == "bshd" else values.transpose(0, 2, 1, 3)
 
 
-def _softmax_times(scores, values, sink):
-    """scores [heads, q, k], values [heads, k, dim], sink [heads, 1, 1] -> out, lse."""
+def _split_mix(x):
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> 27) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> 31
+
+
+def dropout_factors(dropout, seed, batch, heads, queries, keys):
+    """[heads, queries, len(keys)]. Stored seeds rely on this pattern."""
+    row = _split_mix(np.asarray(seed, np.int64).reshape(1, 1, 1).view(np.uint64))
+    row = _split_mix(row ^ (np.arange(heads, dtype=np.uint64)[:, None, None] | batch << 32))
+    row = _split_mix(row ^ np.arange(queries, dtype=np.uint64)[:, None])
+    key = np.asarray(keys).astype(np.uint32)
+    key = (key ^ key >> 16) * 0x7FEB352D
+    key = (key ^ key >> 15) * 0x846CA68B
+    draw = (key ^ key >> 16 ^ row.astype(np.uint32)) * 0x7FEB352D
+    draw = (draw ^ draw >> 15 ^ (row >> 32).astype(np.uint32)) * 0x846CA68B
+    return (draw >= int(dropout * 2**32)) / (1 - dropout)
+
+
+def _softmax_times(scores, values, sink, kept):
+    """scores [heads, q, k], values [heads, k, dim], sink [heads, 1, 1] -> out, lse, weights."""
     top = np.maximum(scores.max(-1, keepdims=True, initial=-np.inf), sink)
     top = np.where(np.isneginf(top), 0, top)
     weights = np.exp(scores - top)
     total = weights.sum(-1, keepdims=True) + np.exp(sink - top)
-    return weights @ values / np.where(total == 0, 1, total), (top + np.log(total))[..., 0]
+    weights /= np.where(total == 0, 1, total)
+    return weights * kept @ values, (top + np.log(total))[..., 0], weights
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -32,9 +55,13 @@ def attention(
     q, k, v, *, layout="bshd", scale=None, causal=False, window=None, q_offset=None, softcap=None,
     mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None, kv_lens=None,
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
-    chunk=None, draft_mask=None, key_indices=None,
+    chunk=None, draft_mask=None, key_indices=None, dropout=0.0, seed=None,
+    observe=lambda sequence: None,
 ):  # fmt: skip
-    """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN."""
+    """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN.
+
+    `observe` is shown what each sequence's gradients need.
+    """
     mask = getattr(mask, "mask", mask)  # A prepared one means the same.
     q = _true_values(q, q_scale, layout)
     k, v = _true_values(k, k_scale, layout), _true_values(v, v_scale, layout)
@@ -83,6 +110,7 @@ def attention(
         scores = scale * (own_q @ own_k.transpose(0, 2, 1))
         if softcap is not None:
             scores = softcap * np.tanh(scores / softcap)
+        slopes = scale * (1 if softcap is None else 1 - (scores / softcap) ** 2)
         if alibi is not None:
             scores -= per_head(alibi, b) * np.abs(distance)
         admitted = distance <= (0 if causal else np.inf)
@@ -111,10 +139,17 @@ def attention(
             admitted = admitted & (counts > 0)
             scores += np.log(counts)
         sink = -np.inf if sinks is None else per_head(sinks, b)
-        own_out, lse[row, :, queries] = _softmax_times(
-            np.where(admitted, scores, -np.inf), own_v, sink
+        kept = dropout_factors(dropout, seed, b, *own_q.shape[:2], stored - start) if dropout else 1
+        own_out, lse[row, :, queries], weights = _softmax_times(
+            np.where(admitted, scores, -np.inf), own_v, sink, kept
         )
         out[row, queries] = own_out.transpose(1, 0, 2)
+        observe(
+            SimpleNamespace(
+                batch=b, queries=(row, queries), keys=(rows[stored], slots[stored]), columns=stored,
+                q=own_q, k=own_k, v=own_v, weights=weights, slopes=slopes, kept=kept,
+            )
+        )  # fmt: skip
 
     if cu_seqlens_q is not None:
         return out[0], lse[0]

@@ -29,6 +29,7 @@ _SPELLINGS = {
     "float | None": "float? {name}=None",
     "tuple": "SymInt[]? {name}=None",
 }
+NUMBER_OR_TENSOR = ("q_offset", "seed")
 _ROPE = (
     "Tensor? positions=None, Tensor? cos=None, Tensor? sin=None, float[]? frequencies=None, "
     "float magnitude=1., SymInt? position_limit=None, bool interleaved=False"
@@ -45,7 +46,7 @@ def _schema(operation: str, returns: str) -> str:
         if default is inspect.Parameter.empty:
             form = "Tensor {name}"
         # The number has this name, and no two arguments may share one.
-        title = "q_offsets" if name == "q_offset" and not is_option else name
+        title = f"{name}s" if name in NUMBER_OR_TENSOR and not is_option else name
         spelled.append(form.format(name=title, default=default))
     return f"{operation}({', '.join(filter(None, spelled))}) -> {returns}"
 
@@ -60,10 +61,11 @@ def _attention(given: Arguments) -> Any:
     given["window"] = given.pop("window_left", None), given.pop("window_right", None)
     if (blocks := given.pop("mask_blocks", None)) is not None:
         given["mask"] = PreparedMask(given["mask"], blocks)
-    if (offsets := given.pop("q_offsets", None)) is not None:
-        if given.get("q_offset") is not None:
-            raise ValueError("attention: q_offset cannot go with q_offsets")
-        given["q_offset"] = offsets
+    for name in NUMBER_OR_TENSOR:
+        if (tensor := given.pop(f"{name}s", None)) is not None:
+            if given.get(name) is not None:
+                raise ValueError(f"attention: {name} cannot go with {name}s")
+            given[name] = tensor
     result = foveal.attention(**given)
     if given.get("return_lse"):
         return result

@@ -11,7 +11,7 @@ from torch import Tensor
 from foveal import PreparedMask, Rope, _core
 from foveal._frameworks import dtype_name
 from foveal.integrations.torch._onnx import call
-from foveal.integrations.torch._operators import rope_arguments, written_by_append
+from foveal.integrations.torch._operators import NUMBER_OR_TENSOR, rope_arguments, written_by_append
 
 _SCALES = {
     operation: [name for name, kind, _ in declared if kind == "Scale"]
@@ -61,8 +61,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     options["window_left"], options["window_right"] = options.pop("window", None) or (None, None)
     if isinstance(options.get("mask"), PreparedMask):
         options["mask"], options["mask_blocks"] = options["mask"]
-    if isinstance(options.get("q_offset"), Tensor):
-        options["q_offsets"] = options.pop("q_offset")
+    for name in NUMBER_OR_TENSOR:
+        if isinstance(options.get(name), Tensor):
+            options[f"{name}s"] = options.pop(name)
     results = call("attention", q, k, v, **options)
 
     bounds, owned = options.get("cu_seqlens_q"), None

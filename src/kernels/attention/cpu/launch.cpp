@@ -1,15 +1,12 @@
 #include "kernels/attention/cpu/launch.h"
 
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
-
 #include <algorithm>
 #include <functional>
 #include <optional>
 
 #include "kernels/attention/cpu/decode.h"
 #include "kernels/attention/cpu/prefill.h"
+#include "kernels/attention/cpu/subnormals.h"
 #include "ops/attention/upkeep.h"
 #include "runtime/cpu/launch.h"
 
@@ -17,21 +14,6 @@ namespace foveal::cpu {
 namespace {
 
 using portable::WorkItem;
-
-/// While it lives, this thread flushes subnormal results to zero. The weights of far-off scores are
-/// subnormal, and each product with one costs Intel's cores over a hundred cycles.
-class FlushSubnormals {
-#ifdef __x86_64__
- public:
-  FlushSubnormals() { _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON); }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
-
- private:
-  unsigned saved_ = _mm_getcsr();
-#endif
-};
 
 class AttentionWorker {
  public:
@@ -88,9 +70,9 @@ class AttentionWorker {
     return tile;
   }
 
-  /// Whether Decode runs them. It sums in another order than Prefill does.
+  /// Whether Decode runs them.
   [[nodiscard]] bool few(i32 rows) const {
-    return p_.batch_invariant == 0 && rows <= rows_.kv_heads() * portable::kCpuFewRows;
+    return may_decode(p_) && rows <= rows_.kv_heads() * portable::kCpuFewRows;
   }
 
   const AttentionProblem& p_;

@@ -41,7 +41,7 @@ int largest_divisor(int of, int limit) {
 CpuCore core_for(const AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
   return {search.device, p.q.dtype == portable::Scalar::bf16 && p.k.dtype == p.q.dtype &&
-                             !p.q_scale && !p.k_scale && !p.v_scale};
+                             !p.q_scale && !p.k_scale && !p.v_scale && p.drop_below == 0};
 }
 
 bool heads_side_by_side(const AttentionProblem& p) {
@@ -49,7 +49,7 @@ bool heads_side_by_side(const AttentionProblem& p) {
 }
 
 bool is_decode(const AttentionProblem& p, const Shape& shape) {
-  return p.batch_invariant == 0 &&
+  return may_decode(p) &&
          std::min(shape.pack, p.group()) * std::min(shape.queries, p.q_len) <= kCpuFewRows;
 }
 
@@ -152,7 +152,7 @@ void for_each_shape(const AttentionSearch& search, const Visit& visit) {
   const AttentionProblem& p = search.problem;
   if (p.batch_invariant != 0) return visit(prefill_shape(search, kInvariantRows));
 
-  if (p.tile_queries(p.q_len) <= kCpuFewRows / p.group()) {
+  if (may_decode(p) && p.tile_queries(p.q_len) <= kCpuFewRows / p.group()) {
     for (int kv_heads = largest_divisor(p.kv_heads, heads_side_by_side(p) ? 32 : 1);;
          kv_heads = largest_divisor(p.kv_heads, kv_heads / 4)) {
       visit(decode_shape(p, kv_heads));

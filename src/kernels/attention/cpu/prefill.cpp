@@ -83,7 +83,7 @@ void Prefill::finish_into_result() {
 }
 
 void Prefill::finish_into_output() {
-  const Lines all = rows_.out_lines();
+  const Lines all = rows_.lines_of(p_.out);
   for (i32 panel = 0; panel < panels(); ++panel) {
     const Lines output = all.some(panel * width_, width_);
     attend(panel, output);
@@ -151,6 +151,9 @@ void Prefill::attend(i32 panel, const Lines& output) {
   std::fill(scores_ + keys.size() * width_, scores_ + padded_keys * width_, -portable::infinity());
   panels.softmax({scores_, width_, padded_keys, rows.size(), softmax_scale_,
                   result_.maximum + rows.begin, result_.sum + rows.begin, keep_});
+  if (p_.drop_below != 0) {
+    kernels_.drop(scores_, keys.size(), rows.size(), rows_.dropout(rows.begin, keys.begin));
+  }
 
   PackedLeft v = step_.v;
   v.words += multiplier_.words(skipped) * v.depth_stride;

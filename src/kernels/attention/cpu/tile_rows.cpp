@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/convert.h"
+#include "ops/attention/dropout.h"
 #include "ops/attention/key_list.h"
 #include "ops/attention/mask_blocks.h"
 #include "ops/attention/score.h"
@@ -21,7 +22,8 @@ TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const Attentio
       mask_starts_(arena.take<const char*>(capacity())),
       out_starts_(arena.take<const char*>(capacity())),
       scales_(arena.take<float>(capacity())),
-      listed_(problem.key_indices ? arena.take<i32>(problem.top_k + 1) : nullptr) {}
+      listed_(problem.key_indices ? arena.take<i32>(problem.top_k + 1) : nullptr),
+      row_hashes_{arena.take<portable::u32>(capacity()), arena.take<portable::u32>(capacity())} {}
 
 void TileRows::enter(const portable::AttentionTile& tile) {
   tile_ = tile;
@@ -34,6 +36,11 @@ void TileRows::enter(const portable::AttentionTile& tile) {
         queries_[row] = query;
       }
     }
+  }
+  for (row = 0; p_.drop_below != 0 && row < count(); ++row) {
+    const auto [first, second] = dropout_row(p_, sequence(), heads_[row], queries_[row]);
+    row_hashes_[0][row] = first;
+    row_hashes_[1][row] = second;
   }
   if (!p_.key_indices) return;
   tile_.keys = {};
@@ -85,9 +92,9 @@ Lines TileRows::q_lines(float scale) {
   return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scales_};
 }
 
-Lines TileRows::out_lines() {
-  list_rows(p_.out, out_starts_);
-  return {out_starts_, 0, count(), p_.v_dim, p_.out.dim, p_.out.dtype, nullptr};
+Lines TileRows::lines_of(const portable::Array& out) {
+  list_rows(out, out_starts_);
+  return {out_starts_, 0, count(), p_.v_dim, out.dim, out.dtype, nullptr};
 }
 
 BiasEffect TileRows::load_listed_bias(Range rows, Range places, float* to, i64 pitch) const {

@@ -42,7 +42,13 @@ class TileRows {
   }
   /// The lines' scales hold `scale` and q_scale.
   Lines q_lines(float scale);
-  Lines out_lines();
+  /// Of the result, or of its gradient.
+  Lines lines_of(const portable::Array& out);
+  /// For a block that starts at this row and key.
+  [[nodiscard]] Dropout dropout(i32 row, i32 key) const {
+    return {p_.drop_below, p_.kept_factor, row_hashes_[0] + row, row_hashes_[1] + row,
+            key - sequence().keys.begin};
+  }
   [[nodiscard]] bool has_bias() const { return p_.mask || p_.alibi || p_.draft_mask; }
   /// Writes ALiBi plus the masks as [row, key], if their effect is BiasEffect::some.
   BiasEffect load_bias(Range rows, Range keys, float* to, i64 pitch);
@@ -64,6 +70,7 @@ class TileRows {
   const char** out_starts_;
   float* scales_;
   i32* listed_;
+  portable::u32* row_hashes_[2];
   portable::AttentionTile tile_;
 };
 
