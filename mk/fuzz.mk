@@ -22,7 +22,7 @@ fuzz-kernel-files: ## Fuzz the parser of cache entries and bundles
 	printf 'FOVEALKB\1\0\0\0\0\0\0\0\0\0\0\0' > build/fuzz/archive_corpus/empty
 	$(call fuzz,archive,src/runtime/jit/archive.cpp,-max_len=512)
 
-ONNX_ATTRIBUTE_SOURCES := $(addprefix bindings/onnxruntime/,arrangement.cpp attributes.cpp) \
+ONNX_ATTRIBUTE_SOURCES := bindings/shared/arrangement.cpp bindings/onnxruntime/attributes.cpp \
   $(addprefix src/base/,extent.cpp index_map.cpp index_map_text.cpp tensor.cpp text.cpp)
 
 fuzz-onnx: ## Fuzz the ONNX Runtime operator's attributes

@@ -32,6 +32,8 @@ def includes_of(name: PurePath) -> Iterator[tuple[str, bool, PurePath | None]]:
 def may_include(source: PurePath, header: PurePath) -> bool:
     if header.parts[0] == "include" or (str(source), str(header)) in EXCEPTIONS:
         return True
+    if source.parts[0] == "bindings" and header.parts[:2] == ("bindings", "shared"):
+        return True
     if source.parts[0] != "src" or header.parts[0] != "src":
         return source.parts[:2] == header.parts[:2]
     own, other = source.parts[1], header.parts[1]

@@ -2,12 +2,17 @@
 #include <cstddef>
 #include <string>
 
-#include "arrangement.h"
+#include "../shared/arrangement.h"
 #include "foveal/internal/copy.h"
 #include "host.h"
 
 namespace foveal::ort {
 namespace {
+
+using bindings::Arrangement;
+using bindings::bind_view;
+using bindings::shape_of;
+using bindings::view_of;
 
 enum Input { kQ, kK, kV, kSizes, kMask, kKvLens, kPastK, kPastV, kSinks };
 

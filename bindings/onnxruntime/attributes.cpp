@@ -70,13 +70,13 @@ void check_version(const Attributes& attributes) {
 }
 
 AttentionSpec::AttentionSpec(const Attributes& attributes)
-    : q(required_map(of_this_version(attributes), "q_view")),
-      k(required_map(attributes, "k_view")),
-      v(required_map(attributes, "v_view")),
-      out(required_map(attributes, "out_view")),
+    : AttentionViews{.q = required_map(of_this_version(attributes), "q_view"),
+                     .k = required_map(attributes, "k_view"),
+                     .v = required_map(attributes, "v_view"),
+                     .out = required_map(attributes, "out_view"),
+                     .mask = parse<IndexMap>(attributes, "mask_view"),
+                     .sinks = parse<IndexMap>(attributes, "sinks_view")},
       out_shape(required_map(attributes, "out_shape")),
-      mask(parse<IndexMap>(attributes, "mask_view")),
-      sinks(parse<IndexMap>(attributes, "sinks_view")),
       joins{read_join(attributes, "k"), read_join(attributes, "v")},
       q_offset(parse<Extent>(attributes, "q_offset")) {
   const std::size_t rank = out.axes().size();

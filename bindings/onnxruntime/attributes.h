@@ -6,8 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "foveal/attention.h"
-#include "foveal/internal/index_map.h"
+#include "../shared/arrangement.h"
 
 namespace foveal::ort {
 
@@ -32,15 +31,13 @@ struct Join {
   int axis = 0;
 };
 
-struct AttentionSpec {
+/// Its options lack q_offset.
+struct AttentionSpec : bindings::AttentionViews {
   explicit AttentionSpec(const Attributes& attributes);
 
-  IndexMap q, k, v, out;
   IndexMap out_shape;
-  std::optional<IndexMap> mask, sinks;
   std::array<std::optional<Join>, 2> joins;  ///< Of K and of V.
   std::optional<Extent> q_offset;
-  AttentionOptions options;  ///< All but q_offset.
 };
 
 }  // namespace foveal::ort

@@ -1,7 +1,7 @@
 # The ONNX Runtime operator library. It links nothing of the runtime, which hands it its functions.
 file(GLOB operator_sources CONFIGURE_DEPENDS bindings/onnxruntime/*.cpp)
 add_library(foveal_onnxruntime MODULE ${operator_sources})
-target_link_libraries(foveal_onnxruntime PRIVATE foveal)
+target_link_libraries(foveal_onnxruntime PRIVATE foveal foveal_arrangement)
 # The runtime unloads a library with its last session, but kernels and plans outlive that.
 target_link_options(foveal_onnxruntime PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/bindings/onnxruntime/exports.map)

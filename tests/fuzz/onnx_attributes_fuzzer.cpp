@@ -4,7 +4,7 @@
 #include <map>
 #include <sstream>
 
-#include "arrangement.h"
+#include "attributes.h"
 
 namespace {
 
@@ -63,11 +63,11 @@ void arrange(const foveal::ort::AttentionSpec& spec, const std::vector<std::int6
   for (const auto& join : spec.joins) {
     if (!join) continue;
     const TensorView whole = source_of(join->new_view);
-    const IndexMap view = foveal::ort::bind_view("new", join->new_view, sizes, whole);
-    expect_inside(foveal::ort::view_of(whole, view), whole);
+    const IndexMap view = foveal::bindings::bind_view("new", join->new_view, sizes, whole);
+    expect_inside(foveal::bindings::view_of(whole, view), whole);
   }
 
-  const foveal::ort::Arrangement arrangement(spec, sizes, arrays);
+  const foveal::bindings::Arrangement arrangement(spec, sizes, arrays);
   std::int64_t written = 0;
   for (std::int64_t index = 0; index < arrangement.calls(); ++index) {
     const AttentionArgs call = arrangement.call(index);

@@ -5,9 +5,10 @@
 #include <optional>
 #include <string>
 
-namespace foveal::ort {
+namespace foveal::bindings {
 namespace {
 
+using internal::Extent;
 using Axis = IndexMap::Axis;
 using SharedAxis = Arrangement::SharedAxis;
 constexpr int kArrays = Arrangement::kArrays;
@@ -148,7 +149,7 @@ std::int64_t offset_at(const Axis& axis, std::int64_t index) {
 }
 
 /// Each array's axes, with the offsets put into `arrays`. An absent array has axes of size 1.
-std::array<std::vector<Axis>, kArrays> bind_views(const AttentionSpec& spec,
+std::array<std::vector<Axis>, kArrays> bind_views(const AttentionViews& spec,
                                                   std::span<const std::int64_t> sizes,
                                                   AttentionArgs& arrays) {
   const std::size_t rank = spec.out.axes().size();
@@ -211,7 +212,7 @@ TensorView view_of(const TensorView& array, const IndexMap& view) {
   return result;
 }
 
-Arrangement::Arrangement(const AttentionSpec& spec, std::span<const std::int64_t> sizes,
+Arrangement::Arrangement(const AttentionViews& spec, std::span<const std::int64_t> sizes,
                          const AttentionArgs& arrays)
     : first_(arrays) {
   if (arrays.out.elements() == 0) return;
@@ -281,4 +282,4 @@ AttentionArgs Arrangement::call(std::int64_t index) const {
   return args;
 }
 
-}  // namespace foveal::ort
+}  // namespace foveal::bindings

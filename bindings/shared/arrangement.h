@@ -4,18 +4,29 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "attributes.h"
+#include "foveal/attention.h"
+#include "foveal/internal/index_map.h"
 
-namespace foveal::ort {
+namespace foveal::bindings {
+
+using internal::IndexMap;
+
+/// Each array as [..., rows, columns], all of one rank. Axes of size 1 broadcast.
+struct AttentionViews {
+  IndexMap q, k, v, out;
+  std::optional<IndexMap> mask{}, sinks{};
+  AttentionOptions options{};
+};
 
 class Arrangement {
  public:
   /// `arrays` holds q, k, v, out and perhaps mask, sinks and kv_lens, whole and row-major. Throws
   /// InvalidArgument unless every view lies inside its array, and the result's covers it once.
-  Arrangement(const AttentionSpec& spec, std::span<const std::int64_t> sizes,
+  Arrangement(const AttentionViews& spec, std::span<const std::int64_t> sizes,
               const AttentionArgs& arrays);
 
   [[nodiscard]] std::int64_t calls() const { return calls_; }
@@ -41,4 +52,4 @@ TensorView view_of(const TensorView& array, const IndexMap& view);
 /// Of a bound view.
 std::vector<std::int64_t> shape_of(const IndexMap& view);
 
-}  // namespace foveal::ort
+}  // namespace foveal::bindings
