@@ -5,6 +5,9 @@ import os
 # The reference's products are small, and idle BLAS threads would spin against the kernels' own.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# Importing OpenVINO would otherwise send telemetry.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
 import pytest
 
 from support import backends

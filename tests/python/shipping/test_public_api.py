@@ -6,6 +6,7 @@ After adding to it, run this file to rewrite public_api.txt and the stubs of key
 import ast
 import importlib
 import inspect
+import os
 import pkgutil
 import re
 import subprocess
@@ -153,5 +154,6 @@ def test_every_parameter_in_a_signature_is_accepted_with_its_default():
 
 
 if __name__ == "__main__":
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     KEYWORDS.write_text(keyword_stubs())
     PINNED.write_text("\n".join(public_api()) + "\n")
