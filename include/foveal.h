@@ -187,11 +187,21 @@ FovealStatus foveal_mask_blocks_shape(const DLTensor* mask, int64_t* shape, Fove
 FovealStatus foveal_prepare_mask(const DLTensor* mask, const DLTensor* blocks,
                                  const FovealContext* context, FovealMessage* message);
 
-/* ---- Matmul: out = alpha * a @ b + beta * c + bias ---- */
+/* ---- Matmul: out = activation(alpha * a @ b + beta * c + bias) ---- */
+
+enum { FOVEAL_RELU = 1, FOVEAL_GELU = 2, FOVEAL_GELU_TANH = 3, FOVEAL_SILU = 4, FOVEAL_SWIGLU = 5 };
+/* The version of the layout that foveal_pack_weights() writes. Store it with the arrays. */
+enum { FOVEAL_WEIGHT_PACKING = 1 };
 
 typedef struct {
   size_t size;
   const DLTensor *a, *b, *out, *c, *bias;
+  const DLTensor *a_scale, *b_scale;
+  /* For 4-bit weights, b, b_scale and b_zero are the packed arrays, and b_packing their version. */
+  const DLTensor* b_zero;
+  int64_t b_packing;
+  const DLTensor* offsets;   /* Of foveal_grouped_matmul(). */
+  int64_t clear_unowned_out; /* If not 0, rows that belong to no group get zeros. */
 } FovealMatmulArgs;
 
 typedef struct {
@@ -200,10 +210,15 @@ typedef struct {
   double beta;
   int64_t nondeterministic; /* If not 0, the parts of a split tile may add in any order. */
   const FovealPlanOptions* plan;
+  int64_t activation; /* 0, or FOVEAL_RELU to FOVEAL_SWIGLU */
 } FovealMatmulOptions;
 
 FovealStatus foveal_matmul(const FovealMatmulArgs* args, const FovealMatmulOptions* options,
                            const FovealContext* context, FovealMessage* message);
+
+/* Rows offsets[g] up to offsets[g + 1] of a use b[g]. A FovealMatmulPlan takes offsets too. */
+FovealStatus foveal_grouped_matmul(const FovealMatmulArgs* args, const FovealMatmulOptions* options,
+                                   const FovealContext* context, FovealMessage* message);
 
 typedef struct FovealMatmulPlan FovealMatmulPlan;
 
@@ -214,6 +229,18 @@ size_t foveal_matmul_plan_workspace_bytes(const FovealMatmulPlan* plan);
 FovealStatus foveal_matmul_plan_run(const FovealMatmulPlan* plan, const FovealMatmulArgs* args,
                                     const FovealContext* context, FovealMessage* message);
 void foveal_matmul_plan_destroy(FovealMatmulPlan* plan);
+
+/* True = (code - zero) * scale. `zeros` may be null, and is then 8. */
+typedef struct {
+  size_t size;
+  const DLTensor *codes, *scales, *zeros;
+} FovealInt4Weights;
+
+/* For codes [k, n], `packed` has contiguous int32 codes [(n + 15) / 16, k / 32, 64], and scales and
+ * zeros of the given shapes and dtypes; integer zeros become int8. A first axis of groups is kept.
+ */
+FovealStatus foveal_pack_weights(const FovealInt4Weights* weights, const FovealInt4Weights* packed,
+                                 const FovealContext* context, FovealMessage* message);
 
 /* ---- Rotary embeddings and caches: docs/rope.md and docs/caches.md ---- */
 

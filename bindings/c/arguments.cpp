@@ -165,6 +165,9 @@ MatmulArgs to_cpp(const FovealMatmulArgs* given) {
   const FovealMatmulArgs c = current("args", &required("args", given));
   MatmulArgs result;
   VIEW(a), VIEW(b), VIEW(out), VIEW(c), VIEW(bias);
+  VIEW(a_scale), VIEW(b_scale), VIEW(b_zero), VIEW(offsets);
+  result.b_packing = within("b_packing", c.b_packing);
+  result.clear_unowned_out = c.clear_unowned_out != 0;
   return result;
 }
 
@@ -173,7 +176,15 @@ MatmulOptions to_cpp(const FovealMatmulOptions* given) {
   return {.alpha = optional("alpha", c.alpha).value_or(1),
           .beta = c.beta,
           .deterministic = c.nondeterministic == 0,
-          .plan = to_plan(c.plan)};
+          .plan = to_plan(c.plan),
+          .activation = choice("activation", c.activation, Activation::swiglu)};
+}
+
+Int4Weights to_cpp(const char* name, const FovealInt4Weights* given) {
+  const FovealInt4Weights c = current(name, &required(name, given));
+  Int4Weights result;
+  VIEW(codes), VIEW(scales), VIEW(zeros);
+  return result;
 }
 
 AppendArgs to_cpp(const FovealAppendArgs* given) {

@@ -42,6 +42,7 @@ AttentionOptions to_cpp(const FovealAttentionOptions* given);
 AttentionGradients to_cpp(const FovealAttentionGradients* given);
 MatmulArgs to_cpp(const FovealMatmulArgs* given);
 MatmulOptions to_cpp(const FovealMatmulOptions* given);
+Int4Weights to_cpp(const char* name, const FovealInt4Weights* given);
 AppendArgs to_cpp(const FovealAppendArgs* given);
 Rope to_cpp(const FovealRope* given);
 

@@ -132,6 +132,12 @@ FovealStatus foveal_matmul(const FovealMatmulArgs* args, const FovealMatmulOptio
                    [&] { matmul(to_cpp(args), to_cpp(options), to_cpp(context)); });
 }
 
+FovealStatus foveal_grouped_matmul(const FovealMatmulArgs* args, const FovealMatmulOptions* options,
+                                   const FovealContext* context, FovealMessage* message) {
+  return as_status("grouped_matmul", message,
+                   [&] { grouped_matmul(to_cpp(args), to_cpp(options), to_cpp(context)); });
+}
+
 FovealStatus foveal_matmul_plan_create(const FovealMatmulArgs* args,
                                        const FovealMatmulOptions* options, FovealMatmulPlan** plan,
                                        FovealMessage* message) {
@@ -149,6 +155,13 @@ FovealStatus foveal_matmul_plan_run(const FovealMatmulPlan* plan, const FovealMa
 }
 
 void foveal_matmul_plan_destroy(FovealMatmulPlan* plan) { delete plan; }
+
+FovealStatus foveal_pack_weights(const FovealInt4Weights* weights, const FovealInt4Weights* packed,
+                                 const FovealContext* context, FovealMessage* message) {
+  return as_status("pack_weights", message, [&] {
+    pack_weights(to_cpp("weights", weights), to_cpp("packed", packed), to_cpp(context));
+  });
+}
 
 FovealStatus foveal_apply_rope(const DLTensor* x, const DLTensor* positions, const DLTensor* out,
                                const FovealRope* rope, int64_t layout, const FovealContext* context,

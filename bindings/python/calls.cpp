@@ -5,6 +5,17 @@
 #include <limits>
 
 namespace foveal::python {
+
+template <>
+struct Spelling<Activation> : NoneByDefault {
+  static std::string type() { return "Activation"; }
+  static Activation read(const Argument& argument) {
+    constexpr auto kNames =
+        std::to_array<std::string_view>({"relu", "gelu", "gelu_tanh", "silu", "swiglu"});
+    return static_cast<Activation>(argument.value.is_none() ? 0 : 1 + argument.choice(kNames));
+  }
+};
+
 namespace {
 
 void read_mask(AttentionCall& parsed, const Argument& argument) {
@@ -65,12 +76,52 @@ Parameters<AttentionCall> attention_parameters() {
   return p;
 }
 
+nb::handle packed_weights_type() {
+  static PyObject* type = nullptr;  // Not an initialiser: importing may release the GIL.
+  if (type == nullptr) {
+    type = nb::getattr(nb::module_::import_("foveal._weights"), "PackedWeights").release().ptr();
+  }
+  return type;
+}
+
+void read_weights(MatmulCall& parsed, const Argument& argument) {
+  nb::handle b = argument.value;
+  if (b.type().is(packed_weights_type())) {
+    parsed.packed = b;
+    b = parsed.call.keep(b.attr("codes"));
+  }
+  parsed.args.b = parsed.call.read(b, "b");
+}
+
+/// A PackedWeights stands for b, b_scale, b_zero and b_packing.
+void read_packed_parts(MatmulCall& parsed) {
+  Call& call = parsed.call;
+  MatmulArgs& args = parsed.args;
+  if (args.b_scale || args.b_zero || args.b_packing != 0) {
+    const char* name = args.b_scale ? "b_scale" : args.b_zero ? "b_zero" : "b_packing";
+    throw InvalidArgument(Argument{call.operation(), name}.title() +
+                          " is given, but b is a PackedWeights, which has its own");
+  }
+  args.b_scale = call.read(call.keep(parsed.packed.attr("scales")), "b's scales");
+  args.b_zero = call.read(call.keep(parsed.packed.attr("zeros")), "b's zeros");
+  args.b_packing =
+      Argument{call.operation(), "b's version", parsed.packed.attr("version")}.small_integer();
+}
+
+void add_forms(Parameters<MatmulCall>& p) {
+  p.scale<&MatmulArgs::a_scale>("a_scale");
+  p.scale<&MatmulArgs::b_scale>("b_scale");
+  p.input<&MatmulArgs::b_zero>("b_zero");
+  p.option<&MatmulArgs::b_packing>("b_packing");
+  p.option<&MatmulOptions::activation>("activation");
+}
+
 Parameters<MatmulCall> matmul_parameters() {
   using Args = MatmulArgs;
   using Options = MatmulOptions;
   Parameters<MatmulCall> p("matmul");
   p.operand<&Args::a>("a");
-  p.operand<&Args::b>("b");
+  p.operand<&Args::b>("b", read_weights);
   p.input<&Args::c>("c");
   p.input<&Args::bias>("bias");
   p.option<&Options::alpha>("alpha");
@@ -79,6 +130,24 @@ Parameters<MatmulCall> matmul_parameters() {
   p.output<&Args::out, &MatmulCall::out>("out");
   p.workspace();
   p.option<&Options::deterministic>("deterministic");
+  p.plan_options();
+  add_forms(p);
+  return p;
+}
+
+Parameters<MatmulCall> grouped_matmul_parameters() {
+  using Args = MatmulArgs;
+  Parameters<MatmulCall> p("grouped_matmul");
+  p.operand<&Args::a>("a");
+  p.operand<&Args::b>("b", read_weights);
+  p.operand<&Args::offsets>("offsets");
+  p.input<&Args::bias>("bias");
+  p.option<&MatmulOptions::alpha>("alpha");
+  add_forms(p);
+  p.option<&MatmulCall::Settings::out_dtype>("out_dtype");
+  p.output<&Args::out, &MatmulCall::out>("out");
+  p.workspace();
+  p.option<&MatmulOptions::deterministic>("deterministic");
   p.plan_options();
   return p;
 }
@@ -105,6 +174,11 @@ const Parameters<AttentionCall>& AttentionCall::parameters() {
 
 const Parameters<MatmulCall>& MatmulCall::parameters() {
   static const auto* const all = new Parameters(matmul_parameters());
+  return *all;
+}
+
+const Parameters<MatmulCall>& GroupedMatmulCall::parameters() {
+  static const auto* const all = new Parameters(grouped_matmul_parameters());
   return *all;
 }
 
@@ -140,16 +214,23 @@ nb::object AttentionCall::results() {
   return nb::make_tuple(out, lse);
 }
 
-MatmulCall::MatmulCall(nb::handle positional, nb::handle kwargs, Call::Kind kind,
-                       const Settings* planned)
-    : ParsedCall(parameters().operation(), kind) {
+MatmulCall::MatmulCall(const Parameters<MatmulCall>& declared, nb::handle positional,
+                       nb::handle kwargs, Call::Kind kind, const Settings* planned)
+    : ParsedCall(declared.operation(), kind) {
   if (planned != nullptr) settings = *planned;
-  parameters().read(*this, positional, kwargs, /*with_options=*/planned == nullptr);
-  settle_out(call, args.out, matmul_result(args), settings.out_dtype);
+  declared.read(*this, positional, kwargs, /*with_options=*/planned == nullptr);
+  if (packed) {
+    read_packed_parts(*this);
+  } else if (planned != nullptr) {
+    args.b_packing = planned->b_packing;
+  }
+  settings.b_packing = args.b_packing;
+  settle_out(call, args.out, matmul_result(args, settings.options), settings.out_dtype);
   settings.out_dtype = args.out.dtype;
 }
 
 nb::object MatmulCall::results() {
+  args.clear_unowned_out = !out;
   if (!out) out = call.allocate(args.out);
   return out;
 }

@@ -17,6 +17,7 @@ struct ParsedCall {
     Options options;
     DType out_dtype = DType::none;
     bool return_lse = false;
+    std::int32_t b_packing = 0;
   };
 
   ParsedCall(const char* operation, Call::Kind kind) : call(operation, kind) {}
@@ -51,10 +52,25 @@ struct MatmulCall : ParsedCall<MatmulArgs, MatmulOptions> {
   static const Parameters<MatmulCall>& parameters();
 
   MatmulCall(nb::handle positional, nb::handle kwargs, Call::Kind kind = Call::Kind::planning,
-             const Settings* planned = nullptr);
+             const Settings* planned = nullptr)
+      : MatmulCall(parameters(), positional, kwargs, kind, planned) {}
 
   [[nodiscard]] std::vector<TensorView> result_views() const { return {args.out}; }
   nb::object results();
+
+  nb::handle packed;  ///< b, if it is a PackedWeights.
+
+ protected:
+  MatmulCall(const Parameters<MatmulCall>& declared, nb::handle positional, nb::handle kwargs,
+             Call::Kind kind, const Settings* planned);
+};
+
+struct GroupedMatmulCall : MatmulCall {
+  static const Parameters<MatmulCall>& parameters();
+
+  GroupedMatmulCall(nb::handle positional, nb::handle kwargs,
+                    Call::Kind kind = Call::Kind::planning, const Settings* planned = nullptr)
+      : MatmulCall(parameters(), positional, kwargs, kind, planned) {}
 };
 
 }  // namespace foveal::python

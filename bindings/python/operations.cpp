@@ -17,9 +17,28 @@ A bad argument raises ValueError or TypeError before anything is written. docs/s
 defines every argument.)";
 
 constexpr const char* kMatmulDoc =
-    R"(alpha * a @ b + beta * c + bias, with batch axes that broadcast and sums in float32.
+    R"(activation(alpha * a @ b + beta * c + bias), with batch axes that broadcast and sums in float32.
 
-The result has a's type, device and dtype. `out` may be `c` itself.)";
+The result has a's type and device, and its dtype or, if a has 8 bits, bfloat16. `out` may be `c`
+itself. docs/quantised.md explains scales and packed weights.)";
+
+constexpr const char* kGroupedMatmulDoc =
+    R"(As matmul, with b[g] and bias[g] for rows offsets[g] up to offsets[g + 1] of a.
+
+a is [rows, k] and b is [groups, k, n]. Groups may be empty. Rows of no group are zeros, or are left
+as they are in a given `out`.)";
+
+nb::tuple pack(nb::handle codes, nb::handle scales, nb::handle zeros) {
+  Call call("pack_weights");
+  const Int4Weights weights{call.read(codes, "codes"), call.read(scales, "scales"),
+                            call.read(zeros, "zeros")};
+  Int4Weights packed = pack_weights_results(weights);
+  const nb::object packed_codes = call.allocate(packed.codes);
+  const nb::object packed_scales = call.allocate(packed.scales);
+  const nb::object packed_zeros = packed.zeros ? call.allocate(packed.zeros) : nb::none();
+  call.run([&](const Context& context) { pack_weights(weights, packed, context); });
+  return nb::make_tuple(packed_codes, packed_scales, packed_zeros, kWeightPacking);
+}
 
 /// Runs a call that has been read, with `work(args, context)`.
 template <class Parsed, class Work>
@@ -71,7 +90,7 @@ void bind_operation(nb::module_& module, const char* summary) {
   });
 
   nb::list declared;
-  for (const Parameter<Parsed>& one : parameters.all()) {
+  for (const auto& one : parameters.all()) {
     declared.append(nb::make_tuple(one.name, one.type.c_str(), one.is_option));
   }
   module.attr("PARAMETERS")[parameters.operation()] = declared;
@@ -124,6 +143,10 @@ void bind_operations(nb::module_& module) {
   module.attr("PARAMETERS") = nb::dict();
   bind_operation<AttentionCall, attention>(module, kAttentionDoc);
   bind_operation<MatmulCall, matmul>(module, kMatmulDoc);
+  bind_operation<GroupedMatmulCall, grouped_matmul>(module, kGroupedMatmulDoc);
+  module.def("pack_weights", &pack, nb::arg().none(), nb::arg().none(), nb::arg().none());
+  bind_planning<GroupedMatmulCall, MatmulPlan, explain_matmul>(
+      module, "GroupedMatmulPlan", "plan_grouped_matmul", "explain_grouped_matmul");
   bind_planning<AttentionCall, AttentionPlan, explain_attention>(
       module, "AttentionPlan", "plan_attention", "explain_attention");
   bind_planning<MatmulCall, MatmulPlan, explain_matmul>(module, "MatmulPlan", "plan_matmul",

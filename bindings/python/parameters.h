@@ -37,8 +37,8 @@ class Parameters {
   explicit Parameters(const char* operation) : operation_(operation) {}
 
   template <auto kView>
-  void operand(const char* name) {
-    input<kView>(name);
+  void operand(const char* name, Reader read = nullptr) {
+    read != nullptr ? array(name, "Input", read) : input<kView>(name);
     all_.back().fallback.clear();
     ++operands_;
   }

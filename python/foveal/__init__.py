@@ -10,6 +10,7 @@ from foveal._core import (
     AttentionPlan,
     Candidate,
     DeviceModel,
+    GroupedMatmulPlan,
     MatmulPlan,
     PlanReport,
     WorkSpan,
@@ -19,23 +20,28 @@ from foveal._core import (
     compilations,
     device_model,
     device_model_names,
+    grouped_matmul,
     matmul,
     plan_attention,
+    plan_grouped_matmul,
     plan_matmul,
 )
-from foveal._explain import ArraySpec, explain_attention, explain_matmul
+from foveal._explain import ArraySpec, explain_attention, explain_grouped_matmul, explain_matmul
 from foveal._mask import PreparedMask, prepare_mask
 from foveal._rope import Rope, apply_rope, move_keys, rotary_embedding_k_fused
 from foveal._warm import Layer, warm
+from foveal._weights import PackedWeights, pack_weights
 
 __all__ = [
     "ArraySpec",
     "AttentionPlan",
     "Candidate",
     "DeviceModel",
+    "GroupedMatmulPlan",
     "KVCache",
     "Layer",
     "MatmulPlan",
+    "PackedWeights",
     "PlanReport",
     "PreparedMask",
     "Rope",
@@ -50,11 +56,15 @@ __all__ = [
     "device_model",
     "device_model_names",
     "explain_attention",
+    "explain_grouped_matmul",
     "explain_matmul",
+    "grouped_matmul",
     "matmul",
     "merge",
     "move_keys",
+    "pack_weights",
     "plan_attention",
+    "plan_grouped_matmul",
     "plan_matmul",
     "prepare_mask",
     "rotary_embedding_k_fused",

@@ -1,7 +1,14 @@
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from foveal._keywords import AttentionArrays, AttentionOptions, MatmulArrays, MatmulOptions
+from foveal._keywords import (
+    AttentionArrays,
+    AttentionOptions,
+    GroupedMatmulArrays,
+    GroupedMatmulOptions,
+    MatmulArrays,
+    MatmulOptions,
+)
 
 __version__: str
 MAX_HEAD_DIM: int
@@ -36,12 +43,19 @@ def attention_backward(
     arrays: tuple[Any, ...], options: dict[str, Any], given: dict[str, Any], mask_gradient: bool, /
 ) -> dict[str, Any]: ...
 def matmul(a: _Array, b: Any, **options: Unpack[MatmulOptions]) -> _Array: ...
+def grouped_matmul(
+    a: _Array, b: Any, offsets: Any, **options: Unpack[GroupedMatmulOptions]
+) -> _Array: ...
+def pack_weights(codes: Any, scales: Any, zeros: Any, /) -> tuple[Any, Any, Any, int]: ...
 
 # The shape and dtype of each result.
 def attention_results(
     arrays: tuple[Any, ...], options: dict[str, Any], /
 ) -> list[tuple[list[int], str]]: ...
 def matmul_results(
+    arrays: tuple[Any, ...], options: dict[str, Any], /
+) -> list[tuple[list[int], str]]: ...
+def grouped_matmul_results(
     arrays: tuple[Any, ...], options: dict[str, Any], /
 ) -> list[tuple[list[int], str]]: ...
 def prepare_mask(mask: Any, blocks: Any, /) -> Any: ...
@@ -60,10 +74,25 @@ class MatmulPlan:
     @property
     def workspace_bytes(self) -> int: ...
 
+class GroupedMatmulPlan:
+    def __call__(
+        self, a: _Array, b: Any, offsets: Any, **arrays: Unpack[GroupedMatmulArrays]
+    ) -> _Array: ...
+    @property
+    def report(self) -> PlanReport: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
 def plan_attention(
     q: Any, k: Any, v: Any, *, return_lse: bool = False, **options: Unpack[AttentionOptions]
 ) -> AttentionPlan: ...
 def plan_matmul(a: Any, b: Any, **options: Unpack[MatmulOptions]) -> MatmulPlan: ...
+def plan_grouped_matmul(
+    a: Any, b: Any, offsets: Any, **options: Unpack[GroupedMatmulOptions]
+) -> GroupedMatmulPlan: ...
+def explain_grouped_matmul(
+    device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
+) -> PlanReport: ...
 def explain_attention(
     device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
 ) -> PlanReport: ...

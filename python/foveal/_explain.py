@@ -12,6 +12,7 @@ from foveal import _core
 from foveal._core import DeviceModel, PlanReport
 from foveal._frameworks import dtype_name
 from foveal._mask import PreparedMask, blocks_shape
+from foveal._weights import PackedWeights, with_arrays
 
 
 class ArraySpec(NamedTuple):
@@ -42,6 +43,8 @@ def _view_of(spec: ArraySpec) -> Any:
 def _stand_in(value: Any) -> Any:
     if isinstance(value, PreparedMask):
         return PreparedMask(*map(_stand_in, value))
+    if isinstance(value, PackedWeights):
+        return with_arrays(value, _stand_in)
     try:
         return _view_of(value) if isinstance(value, ArraySpec) else value
     except (TypeError, ValueError, OverflowError) as error:
@@ -67,3 +70,10 @@ def explain_attention(
 def explain_matmul(a: Any, b: Any, *, device: str | DeviceModel, **options: Any) -> PlanReport:
     """The plan for `matmul(a, b, **options)` on `device`. Any array may be an ArraySpec."""
     return _core.explain_matmul(*planning_arguments(device, (a, b), options))
+
+
+def explain_grouped_matmul(
+    a: Any, b: Any, offsets: Any, *, device: str | DeviceModel, **options: Any
+) -> PlanReport:
+    """The same for `grouped_matmul`. The offsets are not read."""
+    return _core.explain_grouped_matmul(*planning_arguments(device, (a, b, offsets), options))

@@ -259,7 +259,7 @@ class JaxTracer(Jax):
         return True
 
     def recorded(self, operation: str) -> Any:
-        if operation not in ("attention", "matmul"):
+        if operation not in ("attention", "matmul", "grouped_matmul"):
             raise ValueError(f"{operation}: JAX can trace only attention and matmul")
         return functools.partial(importlib.import_module("foveal._jax").record, operation)
 

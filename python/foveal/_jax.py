@@ -10,6 +10,7 @@ import foveal
 from foveal import _core
 from foveal._explain import ArraySpec, planning_arguments
 from foveal._frameworks import XlaBuffer
+from foveal._weights import spread
 
 _PLANNERS_OPTIONS = ("schedule", "splits", "tile", "backend", "candidate", "compute_units")
 _UNOWNED = {"out": 0, "lse": -np.inf}
@@ -47,7 +48,8 @@ def _results(operation: str, arrays: dict[str, Any], options: dict[str, Any]) ->
 
 def record(operation: str, *positional: Any, **named: Any) -> Any:
     names = (name for name, _, _ in _core.PARAMETERS[operation])
-    arrays, options = _split(operation, dict(zip(names, positional, strict=False)) | named)
+    given = dict(zip(names, positional, strict=False)) | named
+    arrays, options = _split(operation, spread(operation, given))
     results = _results(operation, arrays, options)
 
     def run(context: Any, written: Any, filled: Any, read: Any) -> None:
@@ -56,11 +58,11 @@ def record(operation: str, *positional: Any, **named: Any) -> Any:
         buffers = jax.tree.map(lambda buffer: XlaBuffer(buffer, stream), read | written)
         getattr(foveal, operation)(**buffers, **options)
 
-    # Packed tokens that no sequence owns are not written, so those results start filled.
+    # Rows that no sequence or group owns are not written, so those results start filled.
     filled = {
         name: jax.numpy.full(result.shape, _UNOWNED[name], result.dtype)
         for name, result in results.items()
-        if "cu_seqlens_q" in arrays
+        if "cu_seqlens_q" in arrays or "offsets" in arrays
     }
     aliases = {index: index for index in range(len(filled))}
     call = buffer_callback(run, results, input_output_aliases=aliases, vmap_method="sequential")

@@ -7,6 +7,7 @@ Mask: TypeAlias = Any
 Output: TypeAlias = Any
 Workspace: TypeAlias = Any
 DType: TypeAlias = Any
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "swiglu"] | None
 Causal: TypeAlias = bool | Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None] | None
 
@@ -56,10 +57,36 @@ class MatmulArrays(TypedDict, total=False):
     bias: Input
     out: Output
     workspace: Workspace
+    a_scale: Scale
+    b_scale: Scale
+    b_zero: Input
 
 class MatmulOptions(MatmulArrays, total=False):
     alpha: float
     beta: float
+    out_dtype: DType
+    deterministic: bool
+    schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
+    splits: int | None
+    tile: tuple[int, int] | None
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    candidate: int | None
+    compute_units: int | None
+    b_packing: int
+    activation: Activation
+
+class GroupedMatmulArrays(TypedDict, total=False):
+    bias: Input
+    a_scale: Scale
+    b_scale: Scale
+    b_zero: Input
+    out: Output
+    workspace: Workspace
+
+class GroupedMatmulOptions(GroupedMatmulArrays, total=False):
+    alpha: float
+    b_packing: int
+    activation: Activation
     out_dtype: DType
     deterministic: bool
     schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]

@@ -1,5 +1,6 @@
 #include "foveal/matmul.h"
 
+#include "api/host_indices.h"
 #include "api/prepared.h"
 
 namespace foveal {
@@ -10,17 +11,34 @@ template <>
 struct api::Operation<MatmulProblem> {
   using P = MatmulProblem;
   static constexpr const char* kName = "matmul";
-  static constexpr std::array<Field<P, portable::Array>, 5> kArrays = {
-      {{"a", &P::a}, {"b", &P::b}, {"out", &P::out}, {"c", &P::c}, {"bias", &P::bias}}};
-  static constexpr std::array<Field<P, portable::Indices>, 0> kIndices{};
+  static constexpr std::array<Field<P, portable::Array>, 8> kArrays = {{{"a", &P::a},
+                                                                        {"b", &P::b},
+                                                                        {"out", &P::out},
+                                                                        {"c", &P::c},
+                                                                        {"bias", &P::bias},
+                                                                        {"a_scale", &P::a_scale},
+                                                                        {"b_scale", &P::b_scale},
+                                                                        {"b_zero", &P::b_zero}}};
+  static constexpr std::array<Field<P, portable::Indices>, 1> kIndices = {
+      {{"offsets", &P::offsets}}};
 };
 
 namespace {
 
 using PreparedMatmul = api::Prepared<MatmulProblem>;
 
-void launch(const PreparedMatmul& prepared, const core::MatmulCall& call, const MatmulArgs& args,
+void check_data(const MatmulProblem& problem, const MatmulArgs& args, const Context& context) {
+  core::check_addresses(args);
+  if (!args.offsets || core::is_empty(problem) || !api::checks_indices(args.a.device)) return;
+  api::HostIndices host(args.a.device, context.stream);
+  MatmulProblem readable = problem;
+  host.fetch(readable.offsets, problem.groups + 1);
+  core::check_offsets(readable);
+}
+
+void launch(const PreparedMatmul& prepared, core::MatmulCall& call, const MatmulArgs& args,
             const Context& context) {
+  call.problem.clears_out = args.offsets && args.clear_unowned_out;
   prepared.run(core::named_arrays(args), context, call.launches(),
                [&](std::int64_t index) { return call.launch(index); });
 }
@@ -44,14 +62,19 @@ PlanReport MatmulPlan::report() const { return impl_->prepared->report(); }
 void MatmulPlan::run(const MatmulArgs& args, const Context& context) const {
   core::MatmulCall call = core::validate(args, impl_->options);
   impl_->prepared->adopt(call.problem, args.a.device);
-  core::check_addresses(args);
+  check_data(call.problem, args, context);
   launch(*impl_->prepared, call, args, context);
 }
 
 void matmul(const MatmulArgs& args, const MatmulOptions& options, const Context& context) {
-  const core::MatmulCall call = core::validate(args, options);
-  core::check_addresses(args);
+  core::MatmulCall call = core::validate(args, options);
+  check_data(call.problem, args, context);
   launch(*PreparedMatmul::get(call.problem, args.a.device, options.plan), call, args, context);
+}
+
+void grouped_matmul(const MatmulArgs& args, const MatmulOptions& options, const Context& context) {
+  core::Checks("grouped_matmul").required({"offsets", args.offsets});
+  matmul(args, options, context);
 }
 
 PlanReport explain_matmul(const MatmulArgs& args, const MatmulOptions& options,

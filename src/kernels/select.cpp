@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/registry.h"
+#include "ops/matmul/validate.h"
 #include "schedule/costs.h"
 #include "schedule/predict.h"
 #include "schedule/report.h"
@@ -40,7 +41,12 @@ void check_features(const AttentionProblem& p, const DeviceModel& device) {
                        "'s");
   }
 }
-void check_features(const MatmulProblem& /*p*/, const DeviceModel& /*device*/) {}
+void check_features(const MatmulProblem& p, const DeviceModel& device) {
+  const char* form = core::special_form(p);
+  if (form == nullptr || device.backend == BackendKind::cpu) return;
+  checks_for(p).fail("no kernel can run this call on ", device.name, ":\n  only the CPU takes ",
+                     form);
+}
 
 template <class Problem>
 void ask_kernels(BackendKind backend, Search<Problem>& search) {

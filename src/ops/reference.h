@@ -31,7 +31,7 @@ struct Attention {
 
 Attention attention(const AttentionArgs& args, const AttentionOptions& options = {});
 
-/// Row-major, in the shape of `args.out`. a and b have at least two axes.
+/// Row-major, in the shape of `args.out`. a and b have at least two axes. Rows of no group are 0.
 std::vector<double> matmul(const MatmulArgs& args, const MatmulOptions& options = {});
 
 }  // namespace foveal::reference

@@ -1,6 +1,7 @@
 // What a problem asks of memory and of L2.
 #include <algorithm>
 
+#include "ops/matmul/weights.h"
 #include "schedule/search.h"
 #include "schedule/workload.h"
 
@@ -64,9 +65,11 @@ double memory_floor_us(const portable::MatmulProblem& p, const DeviceModel& devi
   const auto bytes = [&](const Array& array, int rows, int columns) {
     return stored_bytes(array, p.outer_batch, p.inner_batch, rows, columns);
   };
-  return transfer_us(
-      bytes(p.a, p.m, p.k) + bytes(p.b, p.k, p.n) + bytes(p.c, p.m, p.n) + bytes(p.out, p.m, p.n),
-      device);
+  const double b_matrices = p.offsets ? std::min(p.groups, p.m) : 1;
+  const double b_bytes = bytes(p.b, p.k, p.n) / bytes_of(p.b.dtype) * bytes_per_weight(p);
+  return transfer_us(bytes(p.a, p.m, p.k) + b_matrices * b_bytes + bytes(p.c, p.m, p.n) +
+                         bytes(p.out, p.m, result_columns(p)),
+                     device);
 }
 
 }  // namespace foveal::planner

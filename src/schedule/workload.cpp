@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "ops/matmul/weights.h"
+
 namespace foveal::planner {
 namespace {
 
@@ -79,10 +81,12 @@ Workload::Workload(const portable::MatmulProblem& p, const portable::MatmulTilin
       longest_(tiling.steps),
       step_bound_(tiling.steps),
       tiles_form_grid_(true) {
-  const double line_bytes = static_cast<double>(p.k) * bytes_of(p.a.dtype);
-  const int tile_lines = std::min(tiling.rows, p.m) + std::min(tiling.columns, p.n);
-  step_bytes_ = line_bytes * tile_lines / std::max(tiling.steps, 1);
-  operand_bytes_ = line_bytes * (static_cast<double>(p.m) + p.n) * p.outer_batch * p.inner_batch;
+  const auto bytes = [&](double rows, double columns) {
+    return p.k * (rows * bytes_of(p.a.dtype) + columns * bytes_per_weight(p));
+  };
+  step_bytes_ =
+      bytes(std::min(tiling.rows, p.m), std::min(tiling.columns, p.n)) / std::max(tiling.steps, 1);
+  operand_bytes_ = bytes(p.m, p.n * std::max<double>(p.groups, 1)) * p.outer_batch * p.inner_batch;
 }
 
 double Workload::footprint_bytes(int tiles) const {

@@ -24,7 +24,7 @@ struct MatmulTiling {
 FOVEAL_INLINE constexpr MatmulTiling tile_matmul(const MatmulProblem& p, i32 rows, i32 columns,
                                                  i32 step_depth, i32 band) {
   const i32 row_blocks = ceil_div(p.m, rows);
-  const i32 column_blocks = ceil_div(p.n, columns);
+  const i32 column_blocks = ceil_div(result_columns(p), columns);
   band = lesser(band, row_blocks);
   const i32 count = p.outer_batch * p.inner_batch * row_blocks * column_blocks;
   return {count,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/views.h"
+#include "ops/matmul/quantised.h"
 
 namespace foveal::core {
 namespace {
@@ -10,16 +11,22 @@ namespace {
 using portable::Array;
 using portable::MatmulProblem;
 
-constexpr Checks check("matmul");
-/// The largest m, n or k; and the most tiles in one launch, so that an i32 can count them.
-constexpr std::int32_t kMaxMatmulSize = 1 << 30;
+constexpr Checks kPlain("matmul");
+constexpr Checks kGrouped("grouped_matmul");
 constexpr std::int32_t kSmallestTile = 8;
 
 /// In the order of BatchAxis::strides.
-constexpr std::array kBatched = {&MatmulProblem::a, &MatmulProblem::b, &MatmulProblem::out,
-                                 &MatmulProblem::c};
+constexpr std::array kBatched = {
+    &MatmulProblem::a,       &MatmulProblem::b,       &MatmulProblem::out,   &MatmulProblem::c,
+    &MatmulProblem::a_scale, &MatmulProblem::b_scale, &MatmulProblem::b_zero};
+enum Batched { kA, kB, kOut, kC, kAScale, kBScale, kBZero };
+using BatchedViews = std::array<TensorView, kBatched.size()>;
 
-void check_tile_count(std::int64_t tiles) {
+const Checks& checks_for(const MatmulArgs& args) { return args.offsets ? kGrouped : kPlain; }
+
+bool has_8_bits(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
+
+void check_tile_count(const Checks& check, std::int64_t tiles) {
   if (tiles > kMaxMatmulSize) {
     check.fail("out has ", tiles, " tiles of 8 x 8; the limit is ", kMaxMatmulSize);
   }
@@ -38,31 +45,54 @@ TensorView with_unit_axis(TensorView view, int axis) {
 /// a and b as stacks of matrices over the same batch axes. As in NumPy, a vector is one row of `a`
 /// or one column of `b`, and the result lacks that axis.
 struct Operands {
-  explicit Operands(const MatmulArgs& args) : row(args.a.rank == 1), column(args.b.rank == 1) {
+  Operands(const MatmulArgs& args, Activation activation)
+      : check(checks_for(args)), row(args.a.rank == 1), column(args.b.rank == 1) {
     for (const Named array : {Named{"a", args.a}, {"b", args.b}}) {
       check.required(array);
       check.view(array);
       if (array.view.rank == 0) check.fail(array.name, " has no axes; expected at least 1");
     }
-    check.floating({"a", args.a});
-    check.dtype({"b", args.b}, {args.a.dtype});
+    check_dtypes(args);
     a = row ? with_unit_axis(args.a, 0) : args.a;
-    b = column ? with_unit_axis(args.b, 1) : args.b;
+    b = args.b_packing != 0
+            ? unpacked_view(check, {"b", args.b}, {"b_scale", args.b_scale}, args.b_packing)
+        : column ? with_unit_axis(args.b, 1)
+                 : args.b;
+    if (args.offsets) {
+      check.rank({"a", args.a}, 2, "[rows, k]");
+      check.rank({"b", column ? args.b : b}, 3, "[groups, k, n]");
+    }
     m = check.bounded("a's row count", a.shape[a.rank - 2], kMaxMatmulSize);
     k = check.bounded("a's column count", a.shape[a.rank - 1], kMaxMatmulSize);
     n = check.bounded("b's column count", b.shape[b.rank - 1], kMaxMatmulSize);
+    result_columns = activation == Activation::swiglu ? n / 2 : n;
+    if (activation == Activation::swiglu && n % 2 != 0) {
+      check.fail("activation is 'swiglu', but b has ", n, " columns; expected an even count");
+    }
 
-    batch_rank = std::max(a.rank, b.rank) - 2;
+    batch_rank = args.offsets ? 0 : std::max(a.rank, b.rank) - 2;
     for (int axis = 0; axis < batch_rank; ++axis) {
       const std::int64_t in_a = size_on(a, axis - batch_rank + a.rank - 2);
       batch[axis] = in_a != 1 ? in_a : size_on(b, axis - batch_rank + b.rank - 2);
     }
     if (b.shape[b.rank - 2] != k) {
-      check.fail("b has shape ", args.b.sizes(), "; expected ", k, " rows, to match the columns ",
-                 "of a, whose shape is ", args.a.sizes());
+      check.fail("b has shape ", (column ? args.b : b).sizes(), "; expected ", k,
+                 " rows, to match the columns ", "of a, whose shape is ", args.a.sizes());
     }
     a = stacked({"a", a}, m, k);
-    b = stacked({"b", b}, k, n);
+    if (!args.offsets) b = stacked({"b", b}, k, n);
+  }
+
+  void check_dtypes(const MatmulArgs& args) const {
+    const DType dtype = args.a.dtype;
+    check.dtype({"a", args.a}, {DType::f16, DType::bf16, DType::f32, DType::e4m3, DType::i8});
+    if (args.b_packing != 0) {
+      check.floating({"a", args.a});
+    } else if (has_8_bits(dtype)) {
+      check.dtype({"b", args.b}, {dtype});
+    } else {
+      check.dtype({"b", args.b}, {dtype, DType::e4m3, DType::i8});
+    }
   }
 
   [[nodiscard]] TensorView stacked(Named array, std::int64_t rows, std::int64_t columns) const {
@@ -73,14 +103,15 @@ struct Operands {
                            "[batch axes, rows, columns]");
   }
 
-  [[nodiscard]] TensorView result() const {
+  [[nodiscard]] TensorView result(std::int32_t columns) const {
     auto shape = batch;
     std::size_t rank = batch_rank;
     if (!row) shape[rank++] = m;
-    if (!column) shape[rank++] = n;
+    if (!column) shape[rank++] = columns;
+    const DType dtype = has_8_bits(a.dtype) ? DType::bf16 : a.dtype;
     const TensorView view =
-        TensorView::row_major(nullptr, a.dtype, std::span(shape).first(rank), a.device);
-    check_tile_count(view.elements() / (kSmallestTile * kSmallestTile));
+        TensorView::row_major(nullptr, dtype, std::span(shape).first(rank), a.device);
+    check_tile_count(check, view.elements() / (kSmallestTile * kSmallestTile));
     return view;
   }
 
@@ -90,9 +121,23 @@ struct Operands {
     return column ? with_unit_axis(rows, batch_rank + 1) : rows;
   }
 
+  /// A checked scale, over the same batch axes as its operand. A vector's lacks `missing_axis`.
+  [[nodiscard]] TensorView as_scale_of(const TensorView& operand, Named scale,
+                                       int missing_axis) const {
+    if (!scale.view || k == 0) return {};
+    const TensorView own =
+        scale.view.rank == 1 ? with_unit_axis(scale.view, missing_axis) : scale.view;
+    auto shape = operand.shape;
+    for (const int back : {1, 2}) shape[operand.rank - back] = size_on(own, own.rank - back);
+    return check.broadcast({scale.name, own},
+                           std::span<const std::int64_t>(shape).first(operand.rank),
+                           "its operand's batch axes");
+  }
+
+  const Checks& check;
   bool row, column;
   TensorView a, b;
-  std::int32_t m = 0, n = 0, k = 0;
+  std::int32_t m = 0, n = 0, k = 0, result_columns = 0;
   int batch_rank = 0;
   std::array<std::int64_t, TensorView::kMaxRank> batch{};
 };
@@ -103,7 +148,7 @@ bool continues(const BatchAxis& outer, const BatchAxis& inner) {
 }
 
 /// The batch axes longer than 1, with neighbours that step evenly through every array joined.
-std::vector<BatchAxis> batch_axes(const std::array<TensorView, 4>& views, int batch_rank) {
+std::vector<BatchAxis> batch_axes(const BatchedViews& views, int batch_rank) {
   std::vector<BatchAxis> axes;
   for (int axis = 0; axis < batch_rank; ++axis) {
     BatchAxis next{views[0].shape[axis]};
@@ -120,14 +165,13 @@ std::vector<BatchAxis> batch_axes(const std::array<TensorView, 4>& views, int ba
 
 /// A stack of matrices times one matrix is one taller product, which fills tiles better.
 void fold_into_rows(MatmulProblem& p, std::vector<BatchAxis>& axes) {
-  if (axes.empty() || axes.back().strides[1] != 0 || axes.back().size > kMaxMatmulSize / p.m)
-    return;
+  if (axes.empty() || axes.back().size > kMaxMatmulSize / p.m) return;
   const BatchAxis& last = axes.back();
+  if (last.strides[kB] != 0 || last.strides[kBScale] != 0 || last.strides[kBZero] != 0) return;
   if (p.m == 1) {
-    p.a.seq = last.strides[0];
-    p.out.seq = last.strides[2];
-    p.c.seq = last.strides[3];
-  } else if (!continues(last, {p.m, {p.a.seq, 0, p.out.seq, p.c.seq}})) {
+    for (const Batched i : {kA, kOut, kC, kAScale}) (p.*kBatched[i]).seq = last.strides[i];
+  } else if (p.a_blocks.row_shift != 0 ||
+             !continues(last, {p.m, {p.a.seq, 0, p.out.seq, p.c.seq, p.a_scale.seq}})) {
     return;
   }
   p.m *= static_cast<std::int32_t>(last.size);
@@ -152,7 +196,7 @@ void fold_batch(MatmulCall& call) {
   };
   take(p.inner_batch, &Array::head);
   take(p.outer_batch, &Array::batch);
-  check_tile_count(tiles);
+  check_tile_count(kPlain, tiles);
 
   // One plan serves every launch, so it may count only on the alignment that they all have.
   for (const BatchAxis& axis : axes) {
@@ -168,6 +212,35 @@ void fold_batch(MatmulCall& call) {
 void orient(Array& matrix, std::int32_t rows, std::int32_t columns) {
   if (columns == 1 && matrix.seq == 1) matrix.dim = 0;
   if (rows == 1 && matrix.dim != 1) matrix.seq = 1;
+}
+
+void check_scales(const MatmulArgs& args, const Operands& operands, MatmulProblem& p) {
+  const Checks& check = operands.check;
+  const Named b_scale{"b_scale", args.b_scale};
+  const Named b_zero{"b_zero", args.b_zero};
+  p.a_blocks = check_scale(check, {"a_scale", args.a_scale}, {"a", args.a});
+  p.b_packing = args.b_packing;
+  if (args.b_packing != 0) {
+    check.dtype(b_zero, {DType::i8, DType::f16, DType::bf16, DType::f32});
+    const TensorView weights = unpacked_view(check, {"b", args.b}, b_scale, args.b_packing);
+    p.b_blocks = check_weight_scales(check, b_scale, b_zero, weights.sizes());
+    return;
+  }
+  if (args.b_zero) check.fail("b_zero is given, but b is not from pack_weights");
+  p.b_blocks = check_scale(check, b_scale, {"b", args.b});
+  if (operands.column) std::swap(p.b_blocks.row_shift, p.b_blocks.column_shift);
+}
+
+void take_groups(const MatmulArgs& args, const Operands& operands, MatmulProblem& p) {
+  p.groups = kGrouped.bounded("b's count of groups", operands.b.shape[0], kMaxMatmulSize - 1);
+  kGrouped.integral({"offsets", args.offsets});
+  kGrouped.shape({"offsets", args.offsets}, {p.groups + 1}, "[groups + 1]");
+  if (args.c) kGrouped.fail("c is given; expected none with offsets");
+  p.offsets = to_indices(args.offsets);
+  p.bias = to_array(kGrouped.broadcast({"bias", args.bias}, {p.groups, operands.n}, "[groups, n]"),
+                    {.head = 0, .dim = 1});
+  const std::int64_t row_blocks = std::int64_t{operands.m} / kSmallestTile + p.groups;
+  check_tile_count(kGrouped, row_blocks * portable::ceil_div(operands.n, kSmallestTile));
 }
 
 }  // namespace
@@ -192,56 +265,114 @@ MatmulProblem MatmulCall::launch(std::int64_t index) const {
   return p;
 }
 
-std::array<Named, 5> named_arrays(const MatmulArgs& args) {
-  return {{{"a", args.a}, {"b", args.b}, {"out", args.out}, {"bias", args.bias}, {"c", args.c}}};
+std::array<Named, 9> named_arrays(const MatmulArgs& args) {
+  return {{{"a", args.a},
+           {"b", args.b},
+           {"out", args.out},
+           {"bias", args.bias},
+           {"a_scale", args.a_scale},
+           {"b_scale", args.b_scale},
+           {"b_zero", args.b_zero},
+           {"offsets", args.offsets},
+           {"c", args.c}}};
 }
 
 MatmulCall validate(const MatmulArgs& args, const MatmulOptions& options) {
-  const Operands operands(args);
+  const Operands operands(args, options.activation);
+  const Checks& check = operands.check;
+  if (options.activation < Activation::none || options.activation > Activation::swiglu) {
+    check.fail("activation is unknown");
+  }
   check.required({"out", args.out});
   check.views(named_arrays(args));
-  const TensorView result = operands.result();
-  check.dtype({"out", args.out}, {result.dtype, DType::f32});
-  check.shape({"out", args.out}, result.sizes(), "that of a @ b");
+  const TensorView result = operands.result(operands.result_columns);
+  check.dtype({"out", args.out},
+              {result.dtype, has_8_bits(args.a.dtype) ? DType::f16 : result.dtype, DType::f32});
+  check.shape(
+      {"out", args.out}, result.sizes(),
+      options.activation == Activation::swiglu ? "half the columns of a @ b" : "that of a @ b");
   check.writable({"out", args.out});
   check.floating({"c", args.c});
   check.floating({"bias", args.bias});
-  const TensorView c = check.broadcast({"c", args.c}, result.sizes(), "that of a @ b");
+  const TensorView c =
+      args.c ? check.broadcast({"c", args.c}, operands.result(operands.n).sizes(), "that of a @ b")
+             : args.c;
 
   MatmulCall call;
   MatmulProblem& p = call.problem;
-  p.bias = to_array(check.broadcast({"bias", args.bias}, {operands.n}, "[n]"), {.dim = 0});
+  check_scales(args, operands, p);
+  if (args.offsets) {
+    take_groups(args, operands, p);
+  } else {
+    p.bias = to_array(check.broadcast({"bias", args.bias}, {operands.n}, "[n]"), {.dim = 0});
+  }
   p.alpha = check.finite("alpha", options.alpha);
   p.beta = check.finite("beta", options.beta);
   if (p.beta != 0 && !c) check.fail("beta is ", options.beta, ", so c is required");
   p.deterministic = options.deterministic;
+  p.activation = static_cast<portable::Activation>(options.activation);
   if (result.elements() == 0) return call;
 
   p.m = operands.m;
   p.n = operands.n;
   p.k = operands.k;
-  const std::array views = {operands.a, operands.b, operands.as_matrices(args.out),
-                            p.beta == 0 ? TensorView() : operands.as_matrices(c)};
-  const Axes matrix{.seq = operands.batch_rank, .dim = operands.batch_rank + 1};
-  for (std::size_t i = 0; i < views.size(); ++i) p.*kBatched[i] = to_array(views[i], matrix);
+  const BatchedViews views = {operands.a,
+                              operands.b,
+                              operands.as_matrices(args.out),
+                              p.beta == 0 ? TensorView() : operands.as_matrices(c),
+                              operands.as_scale_of(operands.a, {"a_scale", args.a_scale}, 0),
+                              operands.as_scale_of(operands.b, {"b_scale", args.b_scale}, 1),
+                              operands.as_scale_of(operands.b, {"b_zero", args.b_zero}, 1)};
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    if (!views[i]) continue;
+    const int last = views[i].rank - 1;
+    Array& array = p.*kBatched[i];
+    array =
+        to_array(views[i], {.head = args.offsets ? last - 2 : -1, .seq = last - 1, .dim = last});
+    if (i >= kAScale) array.dim = stride_on(views[i], last);
+  }
   call.loops = batch_axes(views, operands.batch_rank);
   fold_batch(call);
   orient(p.a, p.m, p.k);
-  orient(p.b, p.k, p.n);
+  if (p.b_packing == 0) orient(p.b, p.k, p.n);
   return call;
 }
 
 void check_addresses(const MatmulArgs& args) {
+  const Checks& check = checks_for(args);
   const auto arrays = named_arrays(args);
   check.addresses(arrays);
   const bool in_place = same_elements(args.out, args.c);
   check.apart({"out", args.out}, std::span(arrays).first(arrays.size() - (in_place ? 1 : 0)));
 }
 
+void check_offsets(const MatmulProblem& p) {
+  std::int64_t low = 0;
+  for (int index = 0; index <= p.groups; ++index) {
+    const std::int64_t offset = p.offsets.at(index);
+    if (offset < low || offset > p.m) {
+      kGrouped.fail("offsets[", index, "] is ", offset, "; expected ", low, " to ", p.m);
+    }
+    low = offset;
+  }
+}
+
+const char* special_form(const MatmulProblem& p) {
+  if (p.offsets) return "grouped_matmul";
+  if (p.b_packing != 0) return "a 4-bit b";
+  if (bytes_of(p.b.dtype) == 1) return "an 8-bit b";
+  if (p.a_scale) return "a_scale";
+  if (p.b_scale) return "b_scale";
+  return p.activation != portable::Activation::none ? "activation" : nullptr;
+}
+
 }  // namespace foveal::core
 
 namespace foveal {
 
-TensorView matmul_result(const MatmulArgs& args) { return core::Operands(args).result(); }
+TensorView matmul_result(const MatmulArgs& args, const MatmulOptions& options) {
+  const core::Operands operands(args, options.activation);
+  return operands.result(operands.result_columns);
+}
 
 }  // namespace foveal

@@ -12,7 +12,7 @@ namespace foveal::core {
 
 struct BatchAxis {
   std::int64_t size = 1;
-  std::array<std::int64_t, 4> strides{};  ///< Of a, b, out and c.
+  std::array<std::int64_t, 7> strides{};  ///< Of a, b, out, c, a_scale, b_scale and b_zero.
 };
 
 struct MatmulCall {
@@ -24,13 +24,20 @@ struct MatmulCall {
   [[nodiscard]] portable::MatmulProblem launch(std::int64_t index) const;
 };
 
-std::array<Named, 5> named_arrays(const MatmulArgs& args);
+std::array<Named, 9> named_arrays(const MatmulArgs& args);
 
 /// Looks at no array's contents, and accepts null addresses.
 MatmulCall validate(const MatmulArgs& args, const MatmulOptions& options);
 
 /// The arrays exist, and `out` overlaps nothing else, unless it is `c` itself.
 void check_addresses(const MatmulArgs& args);
+
+/// The offsets, which the host can read, rise and stay inside `a`.
+void check_offsets(const portable::MatmulProblem& problem);
+
+/// The first thing that a call asks for beyond a product of floats with its epilogue, as in
+/// "b_scale". Null if there is none.
+const char* special_form(const portable::MatmulProblem& problem);
 
 /// Whether there is nothing to write.
 inline bool is_empty(const portable::MatmulProblem& p) { return p.m == 0 || p.n == 0; }

@@ -13,6 +13,7 @@
 #include "ops/matmul/epilogue.h"
 #include "tile/simd/config.h"
 #include "tile/simd/lines.h"
+#include "tile/simd/quantised.h"
 
 namespace foveal::portable {
 struct RowGradient;
@@ -119,6 +120,10 @@ struct Kernels {
   /// Over whole vectors. `bias` and `c` may be null.
   void (*finish_sums)(portable::Epilogue epilogue, float* sums, const float* bias, const float* c,
                       i32 length);
+  /// Over whole vectors. The results are then multiplied by `factors`, if that is not null.
+  void (*activate)(portable::Activation activation, float* values, const float* factors,
+                   i32 length);
+  void (*fill)(float* to, float value, i32 length);
   /// Writes from * factor to a caller's line of f16, bf16 or f32.
   void (*store)(const float* from, float factor, i32 length, char* to, i64 stride, Scalar dtype);
   /// Writes each column over its sum to a caller's line, or zeros if the sum is 0.
@@ -128,6 +133,15 @@ struct Kernels {
   void (*sum_lines)(const StreamProduct& product, const Lines& lines);
   /// Multiplies each column by its factor.
   void (*scale_columns)(float* block, i64 pitch, i32 rows, i32 columns, const float* factors);
+
+  /// Fills in the rows' groups and, if `may_round`, their integers. For dot_nibbles(), it also
+  /// changes their values.
+  void (*group_rows)(const GroupedRows& rows, bool may_round, bool for_nibbles);
+  /// sums += rows @ weights.
+  void (*dot_bytes)(const GroupedRows& rows, const Bytes& weights, float* sums, i64 sums_pitch);
+  void (*dot_nibbles)(const GroupedRows& rows, const Nibbles& weights, float* sums, i64 sums_pitch);
+  /// Writes the true values of rows that lie in one group, as panels of `width` columns.
+  void (*unpack_nibbles)(const Nibbles& weights, i32 depth, float* to, i32 width, i64 panel_size);
 
   /// Scores are [query, key], padded with -inf.
   void (*softmax_rows)(const SoftmaxStep& step);

@@ -187,6 +187,13 @@ void blend(float* to, float keep, const float* from, float weight, i32 length) {
 }
 
 template <class V>
+void fill(float* to, float value, i32 length) {
+  i32 at = 0;
+  for (; at + V::kLanes <= length; at += V::kLanes) write(to + at, V::splat(value));
+  for (; at < length; ++at) to[at] = value;
+}
+
+template <class V>
 void finish_sums(portable::Epilogue epilogue, float* sums, const float* bias, const float* c,
                  i32 length) {
   using Floats = typename V::Floats;

@@ -1,8 +1,11 @@
 // Builds the tables of kernels for one vector type.
 #pragma once
 
+#include "tile/simd/activate.h"
+#include "tile/simd/bytes.h"
 #include "tile/simd/gradients.h"
 #include "tile/simd/move.h"
+#include "tile/simd/nibbles.h"
 #include "tile/simd/panel.h"
 #include "tile/simd/scores.h"
 #include "tile/simd/softmax.h"
@@ -26,11 +29,17 @@ consteval Kernels make_kernels() {
           .gather_columns = gather_columns<V>,
           .blend = blend<V>,
           .finish_sums = finish_sums<V>,
+          .activate = activate<V>,
+          .fill = fill<V>,
           .store = store<V>,
           .store_columns = store_columns<V>,
           .dot_lines = dot_lines<V>,
           .sum_lines = sum_lines<V>,
           .scale_columns = scale_columns<V>,
+          .group_rows = group_rows<V>,
+          .dot_bytes = dot_bytes<V>,
+          .dot_nibbles = dot_nibbles<V>,
+          .unpack_nibbles = unpack_nibbles<V>,
           .softmax_rows = softmax_rows<V>,
           .adjust = adjust<V>,
           .hide = hide<V>,

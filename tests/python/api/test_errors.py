@@ -103,7 +103,7 @@ BAD_ATTENTION = [
 ]
 
 BAD_MATMUL = [
-    (TypeError, "a has dtype int8", {"a": zeros(2, 3, 4, dtype=INT8)}),
+    (TypeError, "a has dtype int32", {"a": zeros(2, 3, 4, dtype=np.int32)}),
     (TypeError, "b has dtype float16; expected float32", {"b": zeros(4, 5, dtype=F16)}),
     (ValueError, "a has no axes", {"a": zeros()}),
     (ValueError, "b has shape [5, 4]; expected 4 rows", {"b": zeros(5, 4)}),

@@ -31,6 +31,7 @@ Mask: TypeAlias = Any
 Output: TypeAlias = Any
 Workspace: TypeAlias = Any
 DType: TypeAlias = Any
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "swiglu"] | None
 Causal: TypeAlias = bool | Literal["bottom_right", "top_left"]
 Window: TypeAlias = tuple[int | None, int | None] | None
 """

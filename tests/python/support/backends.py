@@ -77,6 +77,10 @@ class Backend:
         self._run(foveal.plan_matmul, (a, b), {"out": out}, options)
         return out
 
+    def grouped_matmul(self, a, b, offsets, *, out, **options):
+        self._run(foveal.plan_grouped_matmul, (a, b, offsets), {"out": out}, options)
+        return out
+
     def explain(self, *arrays, **options):
         """The planner's report: on attention for three arrays, on matmul for two."""
         explain = foveal.explain_attention if len(arrays) == 3 else foveal.explain_matmul

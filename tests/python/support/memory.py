@@ -173,6 +173,8 @@ class Mirror:
         """The device's view of an array; any other value as it is."""
         if isinstance(value, foveal.PreparedMask):
             return foveal.PreparedMask(*map(self.put, value))
+        if isinstance(value, foveal.PackedWeights):
+            return foveal.PackedWeights(*map(self.put, vars(value).values()))
         if not isinstance(value, np.ndarray):
             return value
         owner = self._owner(value)

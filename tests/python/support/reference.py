@@ -1,5 +1,6 @@
 """Unfused float64 attention and matmul, written from docs/semantics.md, and the error bounds."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -156,11 +157,47 @@ def attention(
     return (out if layout == "bshd" else out.transpose(0, 2, 1, 3)), lse
 
 
-def matmul(a, b, *, alpha=1.0, c=None, beta=0.0, bias=None):
-    out = alpha * (a.astype(np.float64) @ b.astype(np.float64))
+def _scaled(array, scale):
+    scale = np.asarray(1 if scale is None else scale).astype(np.float64)
+    for axis, size in enumerate(scale.shape):
+        if size not in (1, array.shape[axis]):
+            scale = scale.take(np.arange(array.shape[axis]) // 128, axis)
+    return array.astype(np.float64) * scale
+
+
+def _sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+_ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * np.vectorize(math.erfc, [float])(-x / 2**0.5) / 2,
+    "gelu_tanh": lambda x: x * _sigmoid(2 * (2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    "silu": lambda x: x * _sigmoid(x),
+    "swiglu": lambda x: _ACTIVATIONS["silu"](np.split(x, 2, -1)[0]) * np.split(x, 2, -1)[1],
+}
+
+
+@np.errstate(invalid="ignore")
+def matmul(
+    a, b, *, alpha=1.0, c=None, beta=0.0, bias=None, a_scale=None, b_scale=None, activation=None
+):
+    out = alpha * (_scaled(a, a_scale) @ _scaled(b, b_scale))
     if beta != 0:
         out = out + beta * c.astype(np.float64)
-    return out if bias is None else out + bias.astype(np.float64)
+    return _ACTIVATIONS[activation](out if bias is None else out + bias.astype(np.float64))
+
+
+def grouped_matmul(a, b, offsets, *, a_scale=None, b_scale=None, bias=None, **options):
+    """Rows of no group are NaN."""
+    a, b = _scaled(a, a_scale), _scaled(b, b_scale)
+    out = np.full(
+        (len(a), b.shape[-1] // (2 if options.get("activation") == "swiglu" else 1)), np.nan
+    )
+    for group, rows in enumerate(map(slice, offsets[:-1], offsets[1:])):
+        out[rows] = matmul(a[rows], b[group], bias=None if bias is None else bias[group], **options)
+    return out
 
 
 def _places(wrong):

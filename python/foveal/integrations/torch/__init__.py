@@ -1,12 +1,19 @@
 """foveal in PyTorch: a drop-in SDPA, and operators that `torch.compile` can trace."""
 
-from foveal.integrations.torch._functions import append, apply_rope, attention, matmul
+from foveal.integrations.torch._functions import (
+    append,
+    apply_rope,
+    attention,
+    grouped_matmul,
+    matmul,
+)
 from foveal.integrations.torch._sdpa import route_sdpa, scaled_dot_product_attention
 
 __all__ = [
     "append",
     "apply_rope",
     "attention",
+    "grouped_matmul",
     "matmul",
     "route_sdpa",
     "scaled_dot_product_attention",

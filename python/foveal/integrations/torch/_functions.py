@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 import foveal
-from foveal import Rope
+from foveal import PackedWeights, Rope
 from foveal.integrations.torch import _recorded
 
 
@@ -20,11 +20,18 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     return foveal.attention(q, k, v, **options)
 
 
-def matmul(a: Tensor, b: Tensor, **options: Any) -> Tensor:
+def matmul(a: Tensor, b: Tensor | PackedWeights, **options: Any) -> Tensor:
     """`foveal.matmul`, which can also be compiled."""
     if is_compiling():
         return _recorded.matmul(a, b, **options)
     return foveal.matmul(a, b, **options)
+
+
+def grouped_matmul(a: Tensor, b: Tensor | PackedWeights, offsets: Tensor, **options: Any) -> Tensor:
+    """`foveal.grouped_matmul`, which can also be compiled."""
+    if is_compiling():
+        return _recorded.grouped_matmul(a, b, offsets, **options)
+    return foveal.grouped_matmul(a, b, offsets, **options)
 
 
 def apply_rope(

@@ -30,6 +30,8 @@ def call(name: str, *values: Any, **named: Any) -> Any:
     """Calls the operator of this name, or in an export its stand-in."""
     if not is_exporting():
         return getattr(torch.ops.foveal, name)(*values, **named)
+    if name not in STAND_INS:
+        raise ValueError(f"{name} cannot be exported to ONNX")
     declared = getattr(torch.ops.foveal, name).default._schema.arguments
     given = dict(zip((one.name for one in declared), values, strict=False)) | named
     defaults = {one.name: one.default_value for one in declared}
@@ -253,7 +255,7 @@ def _matmul(
     beta: float,
     out_dtype: torch.dtype | None,
 ) -> Tensor:
-    dtype = out_dtype or a.dtype
+    dtype = out_dtype or (torch.bfloat16 if a.itemsize == 1 else a.dtype)
     out = a.to(dtype) @ b.to(dtype)
     if alpha != 1:
         out = out * alpha

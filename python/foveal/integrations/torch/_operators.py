@@ -18,6 +18,7 @@ _SPELLINGS = {
     "Mask": "Tensor? {name}=None, Tensor? {name}_blocks=None",
     "Output": "",
     "Workspace": "",
+    "Activation": "str? {name}=None",
     "Causal": "str? {name}=None",
     "Window": "SymInt? {name}_left=None, SymInt? {name}_right=None",
     "DType": "ScalarType? {name}=None",
@@ -82,10 +83,15 @@ def _attention_results(given: Arguments) -> tuple[Tensor, Tensor]:
 
 
 def _matmul_result(given: Arguments) -> Any:
-    a, b = given["a"], given["b"]
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
-    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    return a.new_empty(shape, dtype=given.get("out_dtype") or a.dtype)
+    a, b = given["a"], given["b"].shape
+    if given.get("b_packing"):
+        b = (*b[:-3], a.shape[-1], given["b_scale"].shape[-1])
+    stacked = () if "offsets" in given else b[:-2]
+    batch = torch.broadcast_shapes(a.shape[:-2], stacked)  # type: ignore[no-untyped-call]
+    columns = b[-1] // 2 if given.get("activation") == "swiglu" else b[-1]
+    shape = (*batch, *a.shape[-2:-1], *((columns,) if len(b) > 1 else ()))
+    own = torch.bfloat16 if a.itemsize == 1 else a.dtype
+    return a.new_empty(shape, dtype=given.get("out_dtype") or own)
 
 
 def rope_arguments(rope: Rope | None) -> Arguments:
@@ -146,6 +152,11 @@ def _mask_blocks_result(given: Arguments) -> Any:
 
 define(_schema("attention", "(Tensor, Tensor)"), _attention, _attention_results)
 define(_schema("matmul", "Tensor"), lambda given: foveal.matmul(**given), _matmul_result)
+define(
+    _schema("grouped_matmul", "Tensor"),
+    lambda given: foveal.grouped_matmul(**given),
+    _matmul_result,
+)
 define(
     f'apply_rope(Tensor x, {_ROPE}, str layout="bshd") -> Tensor',
     lambda given: foveal.apply_rope(**_with_rope(given)),

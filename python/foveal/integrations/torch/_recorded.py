@@ -10,6 +10,7 @@ from torch import Tensor
 
 from foveal import PreparedMask, Rope, _core
 from foveal._frameworks import dtype_name
+from foveal._weights import spread
 from foveal.integrations.torch._onnx import call
 from foveal.integrations.torch._operators import NUMBER_OR_TENSOR, rope_arguments, written_by_append
 
@@ -74,9 +75,20 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     return (out, _into("lse", lse, results[1], owned)) if options["return_lse"] else out
 
 
-def matmul(a: Tensor, b: Tensor, **options: Any) -> Tensor:
+def matmul(a: Tensor, b: Any, **options: Any) -> Tensor:
     out = _pop_out("matmul", a, options)
-    return _into("out", out, call("matmul", a, b, **options))
+    options = spread("matmul", options | {"b": b})
+    return _into("out", out, call("matmul", a, options.pop("b"), **options))
+
+
+def grouped_matmul(a: Tensor, b: Any, offsets: Tensor, **options: Any) -> Tensor:
+    out = _pop_out("grouped_matmul", a, options)
+    options = spread("grouped_matmul", options | {"b": b})
+    result: Tensor = call("grouped_matmul", a, options.pop("b"), offsets, **options)
+    if out is None:
+        return result
+    rows = torch.arange(a.shape[0], device=a.device)[:, None]
+    return _into("out", out, result, (rows >= offsets[0]) & (rows < offsets[-1]))
 
 
 def apply_rope(

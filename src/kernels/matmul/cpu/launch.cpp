@@ -1,56 +1,87 @@
 #include "kernels/matmul/cpu/launch.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
+#include "kernels/matmul/cpu/config.h"
+#include "kernels/matmul/cpu/few_rows.h"
+#include "kernels/matmul/cpu/many_rows.h"
+#include "ops/matmul/groups.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/launch.h"
-#include "tile/simd/product.h"
 
 namespace foveal::cpu {
 namespace {
 
-using portable::Array;
-using portable::MatmulTile;
-using portable::Range;
-using portable::round_up;
+using portable::Activation;
+using portable::Packing;
 using portable::WorkItem;
+
+/// The tiles of a batch, or of groups.
+class Tiles {
+ public:
+  Tiles(const MatmulProblem& p, const portable::MatmulTiling& tiling)
+      : p_(p), rows_(tiling.rows), batch_(tiling), groups_(p, tiling) {}
+
+  [[nodiscard]] i32 count() const { return batch_.count(); }
+  [[nodiscard]] portable::Divisor run_length() const {
+    return p_.offsets ? groups_.run_length() : batch_.run_length();
+  }
+  [[nodiscard]] i32 steps(i32 index) const {
+    return p_.offsets ? groups_.steps(index) : batch_.steps(index);
+  }
+  [[nodiscard]] portable::GroupTile at(i32 index) const {
+    if (p_.offsets) return groups_.at(index);
+    const MatmulTile tile = batch_.at(index);
+    return {tile, std::min(rows_, p_.m - tile.row)};
+  }
+
+ private:
+  const MatmulProblem& p_;
+  i32 rows_;
+  portable::MatmulTiles batch_;
+  portable::GroupTiles groups_;
+};
 
 class MatmulWorker {
  public:
-  MatmulWorker(Arena& arena, const portable::MatmulProblem& problem,
-               const portable::MatmulTiling& tiling, const portable::CpuConfig& config)
+  MatmulWorker(Arena& arena, const MatmulProblem& problem, const portable::MatmulTiling& tiling,
+               const portable::CpuConfig& config)
       : p_(problem),
         tiling_(tiling),
-        tiles_(tiling),
-        config_(config),
+        tiles_(problem, tiling),
         kernels_(kernels()),
-        longest_(std::max({tiling_.rows, tiling_.columns, config_.step_depth})),
-        panels_(arena, config_.bf16_products, longest_),
-        stream_(arena, longest_),
-        pitch_(pitch_for(round_up(tiling_.columns, panels_.width()))),
-        a_starts_(arena.take<const char*>(longest_)),
-        b_starts_(arena.take<const char*>(longest_)),
-        ones_(arena.take<float>(panels_.width())),
+        step_depth_(config.step_depth),
+        halves_(p_.activation == Activation::swiglu ? 2 : 1),
+        widest_(tiling.columns + (p_.b_packing != 0 ? Packing::kColumns : 0)),
+        few_rows_(arena, p_, std::min(tiling.rows, portable::kCpuFewRows), widest_),
+        many_rows_(arena, p_, config, packs() ? tiling.rows : 0, packs() ? widest_ : 0),
+        half_pitch_(portable::round_up(many_rows_.padded_columns(widest_), kBlock)),
+        pitch_(pitch_for(halves_ * half_pitch_)),
         line_(arena.take<float>(pitch_)),
         bias_(arena.take<float>(pitch_)),
-        sums_(arena.take<float>(slot_size())),
-        left_(arena.take<float>(panels_.left_size(tiling_.rows, config_.step_depth))),
-        right_(arena.take<float>(streamed() ? 0
-                                            : portable::ceil_div(tiling_.columns, panels_.width()) *
-                                                  panels_.panel_size(config_.step_depth))) {}
+        sums_(arena.take<float>(slot_size())) {}
 
-  [[nodiscard]] const portable::MatmulTiles& tiles() const { return tiles_; }
-  [[nodiscard]] i64 slot_size() const { return panels_.padded_rows(tiling_.rows) * pitch_; }
+  [[nodiscard]] const Tiles& tiles() const { return tiles_; }
+  [[nodiscard]] i64 slot_size() const { return many_rows_.padded_rows(tiling_.rows) * pitch_; }
 
   void process(const WorkItem& item, Range /*slices*/, const Parts& parts) {
-    tile_ = tiles_.at(item.tile);
-    rows_ = {tile_.row, tile_.row + std::min(tiling_.rows, p_.m - tile_.row)};
-    columns_ = {tile_.column, tile_.column + std::min(tiling_.columns, p_.n - tile_.column)};
+    const auto [tile, rows] = tiles_.at(item.tile);
+    if (rows == 0) return;
+    tile_ = tile;
+    rows_ = {tile.row, tile.row + rows};
     float* sums = item.parts > 1 ? parts.slot(item, item.part) : sums_;
-    if (streamed() || item.steps.size() == 0) std::fill_n(sums, rows_.size() * pitch_, 0.0F);
-    if (item.steps.size() > 0) {
-      streamed() ? add_streamed(item.steps, sums) : add_packed(item.steps, sums);
+    const Range depth{item.steps.begin * step_depth_, std::min(item.steps.end * step_depth_, p_.k)};
+    for (i32 half = 0; half < halves_; ++half) {
+      const Range columns = columns_of(half);
+      const Block block{tile, rows_, {columns.begin - lead_of(half), columns.end}, depth};
+      float* to = sums + half * half_pitch_;
+      if (streams(p_, rows) || depth.size() == 0) {
+        few_rows_.multiply(block, to, pitch_);
+      } else {
+        many_rows_.multiply(block, to, pitch_);
+      }
     }
 
     if (item.parts > 1) {
@@ -60,79 +91,26 @@ class MatmulWorker {
   }
 
  private:
-  [[nodiscard]] bool streamed() const { return tiling_.rows <= portable::kCpuFewRows; }
+  [[nodiscard]] bool packs() const { return !streams(p_, tiling_.rows); }
 
-  [[nodiscard]] Range depth_of(i32 step) const {
-    const i32 first = step * config_.step_depth;
-    return {first, first + std::min(config_.step_depth, p_.k - first)};
+  /// Of b. Under swiglu, a tile of the result takes the same columns of each half.
+  [[nodiscard]] Range columns_of(i32 half) const {
+    const i32 columns = result_columns(p_);
+    return part_of({0, (half + 1) * columns}, half * columns + tile_.column, tiling_.columns);
   }
 
-  [[nodiscard]] char* address_in(const Array& matrix, i32 row, i32 column) const {
-    return address_of(matrix, matrix.offset(tile_.outer, tile_.inner, row, column));
+  /// Packed weights are multiplied from the start of a strip, so that many sums come first.
+  [[nodiscard]] i32 lead_of(i32 half) const {
+    return p_.b_packing != 0 ? columns_of(half).begin % Packing::kColumns : 0;
   }
 
-  /// A block of `matrix`, as its rows or as its columns.
-  Lines lines_of(const Array& matrix, Range rows, Range columns, bool as_rows,
-                 const char** starts) const {
-    const i32 count = as_rows ? rows.size() : columns.size();
-    const i32 length = as_rows ? columns.size() : rows.size();
-    const i64 apart = (as_rows ? matrix.seq : matrix.dim) * portable::bytes_of(matrix.dtype);
-    const char* first = address_in(matrix, rows.begin, columns.begin);
-    for (i32 line = 0; line < count; ++line) starts[line] = first + line * apart;
-    return {starts, 0, count, length, as_rows ? matrix.dim : matrix.seq, matrix.dtype, nullptr};
-  }
-
-  Operand block_of_a(i32 step) {
-    const bool as_rows = streamed() || portable::row_major(p_.a);
-    return {lines_of(p_.a, rows_, depth_of(step), as_rows, a_starts_), as_rows};
-  }
-
-  Operand block_of_b(i32 step) {
-    const bool as_rows = portable::row_major(p_.b);
-    return {lines_of(p_.b, depth_of(step), columns_, as_rows, b_starts_), !as_rows};
-  }
-
-  void add_streamed(Range steps, float* sums) {
-    for (i32 step = steps.begin; step < steps.end; ++step) {
-      const Operand a = block_of_a(step);
-      const i64 pitch = pitch_for(a.depth());
-      kernels_.f32.gather(a.lines, left_, pitch, a.depth());
-      const Operand b = block_of_b(step);
-      // As many lines ahead as the kernel reads together.
-      Prefetcher ahead(b.lines.some(b.along_depth ? 4 : 16, b.lines.count));
-      stream_.multiply(left_, pitch, rows_.size(), b, ahead, sums, pitch_);
-    }
-  }
-
-  void add_packed(Range steps, float* sums) {
-    const i32 width = panels_.width();
-    const i32 panels = portable::ceil_div(columns_.size(), width);
-    std::fill_n(ones_, width, 1.0F);
-    Operand a = block_of_a(steps.begin);
-    Operand b = block_of_b(steps.begin);
-    for (i32 step = steps.begin; step < steps.end; ++step) {
-      const i32 depth = a.depth();
-      const PackedLeft left = panels_.pack_left(a, left_);
-      panels_.pack_right(b, right_);
-
-      Backlog next;
-      if (step + 1 < steps.end) {
-        a = block_of_a(step + 1);
-        b = block_of_b(step + 1);
-        next = {a.lines, b.lines, panels};
-      }
-      for (i32 panel = 0; panel < panels; ++panel) {
-        panels_.multiply(left, right_ + panel * panels_.panel_size(depth), rows_.size(), depth,
-                         std::min(width, columns_.size() - panel * width),
-                         step == steps.begin ? nullptr : ones_, sums + panel * width, pitch_,
-                         next.take());
-      }
-    }
-  }
+  [[nodiscard]] i64 start_of(i32 half) const { return half * half_pitch_ + lead_of(half); }
 
   void add_part(float* sums, const float* part) const {
-    for (i64 at = 0; at < rows_.size() * pitch_; at += pitch_) {
-      kernels_.blend(sums + at, 1, part + at, 1, columns_.size());
+    for (i32 half = 0; half < halves_; ++half) {
+      for (i64 at = start_of(half); at < rows_.size() * pitch_; at += pitch_) {
+        kernels_.blend(sums + at, 1, part + at, 1, columns_of(half).size());
+      }
     }
   }
 
@@ -162,53 +140,85 @@ class MatmulWorker {
     return sums;
   }
 
-  void load_row(const Array& array, i32 row, float* to) {
-    kernels_.f32.gather(lines_of(array, {row, row + 1}, columns_, true, a_starts_), to, 0,
-                        columns_.size());
+  void load_row(const Array& array, i32 row, Range columns, float* to) const {
+    const char* start = nullptr;
+    kernels_.f32.gather(rows_of(array, tile_, {row, row + 1}, columns, &start), to, 0,
+                        columns.size());
   }
 
-  void write(float* sums) {
-    const i32 length = columns_.size();
-    if (p_.bias) load_row(p_.bias, 0, bias_);
+  /// Applies the scales that could wait, and the epilogue.
+  void finish(Range columns, float* sums) const {
+    if (p_.b_scale && !scales_b_first(p_)) {
+      scale_of_b(p_).load_row(tile_, 0, columns, line_);
+      kernels_.scale_columns(sums, pitch_, rows_.size(), columns.size(), line_);
+    }
+    if (p_.bias) load_row(p_.bias, 0, columns, bias_);
     for (i32 row = rows_.begin; row < rows_.end; ++row, sums += pitch_) {
-      if (p_.c) load_row(p_.c, row, line_);
-      if (p_.c || p_.bias || p_.alpha != 1) {
-        kernels_.finish_sums(portable::Epilogue::of(p_), sums, p_.bias ? bias_ : nullptr,
-                             p_.c ? line_ : nullptr, length);
+      portable::Epilogue epilogue = portable::Epilogue::of(p_);
+      if (p_.a_scale && !scales_a_first(p_)) {
+        epilogue.alpha *= load(
+            p_.a_scale, scale_offset(p_.a_scale, p_.a_blocks, tile_.outer, tile_.inner, row, 0));
       }
-      kernels_.store(sums, 1, length, address_in(p_.out, row, columns_.begin), p_.out.dim,
-                     p_.out.dtype);
+      if (p_.c) load_row(p_.c, row, columns, line_);
+      if (p_.c || p_.bias || epilogue.alpha != 1) {
+        kernels_.finish_sums(epilogue, sums, p_.bias ? bias_ : nullptr, p_.c ? line_ : nullptr,
+                             columns.size());
+      }
     }
   }
 
-  const portable::MatmulProblem& p_;
+  void write(float* sums) const {
+    for (i32 half = 0; half < halves_; ++half) finish(columns_of(half), sums + start_of(half));
+    const i32 length = columns_of(0).size();
+    for (i32 row = rows_.begin; row < rows_.end; ++row, sums += pitch_) {
+      float* values = sums + start_of(0);
+      if (p_.activation != Activation::none) {
+        kernels_.activate(p_.activation, values, halves_ == 2 ? sums + start_of(1) : nullptr,
+                          length);
+      }
+      const i64 offset = p_.out.offset(tile_.outer, tile_.inner, row, tile_.column);
+      kernels_.store(values, 1, length, address_of(p_.out, offset), p_.out.dim, p_.out.dtype);
+    }
+  }
+
+  const MatmulProblem& p_;
   const portable::MatmulTiling& tiling_;
-  portable::MatmulTiles tiles_;
-  portable::CpuConfig config_;
+  Tiles tiles_;
   const Kernels& kernels_;
-  i32 longest_;
-  PanelMultiplier panels_;
-  StreamMultiplier stream_;
+  i32 step_depth_;
+  i32 halves_;
+  i32 widest_;  ///< The most columns of b in one product.
+  FewRowProduct few_rows_;
+  ManyRowProduct many_rows_;
+  i64 half_pitch_;
   i64 pitch_;  ///< Of a tile's sums.
-  const char** a_starts_;
-  const char** b_starts_;
-  float* ones_;
   float* line_;
   float* bias_;
   float* sums_;
-  float* left_;
-  float* right_;
 
   MatmulTile tile_;
   Range rows_;
-  Range columns_;
 };
+
+void clear_unowned_rows(const MatmulProblem& p, const planner::Call& /*call*/) {
+  static constexpr std::array<float, 256> kZeros{};
+  if (p.clears_out == 0) return;
+  const Range columns{0, result_columns(p)};
+  for (const Range rows : {Range{0, group_start(p, 0)}, Range{group_start(p, p.groups), p.m}}) {
+    for (i32 row = rows.begin; row < rows.end; ++row) {
+      for (i32 at = 0; at < columns.end; at += kZeros.size()) {
+        kernels().store(kZeros.data(), 1, part_of(columns, at, kZeros.size()).size(),
+                        address_of(p.out, p.out.offset(0, 0, row, at)), p.out.dim, p.out.dtype);
+      }
+    }
+  }
+}
 
 }  // namespace
 
-void add_launches(const portable::CpuConfig& config, const portable::MatmulProblem& problem,
-                  const planner::MatmulChoice& choice,
-                  planner::Plan<portable::MatmulProblem>& plan) {
+void add_launches(const portable::CpuConfig& config, const MatmulProblem& problem,
+                  const planner::MatmulChoice& choice, planner::Plan<MatmulProblem>& plan) {
+  if (problem.offsets) plan.launches.emplace_back(clear_unowned_rows);
   add_launch<MatmulWorker>(config, problem, choice, plan);
 }
 

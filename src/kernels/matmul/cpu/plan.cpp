@@ -1,30 +1,28 @@
 // The CPU's matmul kernel. It takes any tile; these are the ones worth weighing.
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "kernels/matmul/cpu/config.h"
 #include "kernels/matmul/cpu/launch.h"
 #include "kernels/registry.h"
+#include "ops/matmul/groups.h"
 #include "tile/simd/costs.h"
 
 namespace foveal::planner {
 namespace {
 
+using cpu::kPackedWords;
 using portable::ceil_div;
-using portable::kCpuFewRows;
 using portable::MatmulProblem;
 using portable::round_up;
 
-/// The words of depth in a step: one panel of b is then half of L1, or less.
-constexpr int kPackedWords = 192;
-/// The elements in a streamed line of b, at most.
-constexpr int kStreamedLength = 2048;
-constexpr int kStreamedLines = 64;
 constexpr int kBand = 4;
 
 CpuCore core_for(const MatmulSearch& search) {
-  return {search.device, search.problem.a.dtype == portable::Scalar::bf16};
+  return {search.device, cpu::may_multiply_in_bf16(search.problem)};
 }
 
 /// The side, at most `limit`, that cuts `extent` most evenly.
@@ -32,27 +30,46 @@ int even_side(int extent, int limit, int multiple) {
   return std::min(round_up(ceil_div(extent, ceil_div(extent, limit)), multiple), extent);
 }
 
+int step_depth(const MatmulProblem& p, const CpuCore& core, bool streamed) {
+  constexpr int kGroup = cpu::Bytes::kGroup;
+  const int most =
+      streamed ? cpu::streamed_depth(p) : kPackedWords * (core.bf16_products() ? 2 : 1);
+  if (!cpu::is_quantised(p) && !scales_b_first(p)) return even_side(std::max(p.k, 1), most, 32);
+  // Any tile may turn out to have few rows, and then its steps must start a group of scales.
+  if (!streamed) return std::lcm(most, kGroup);
+  return round_up(even_side(std::max(p.k, 1), most, 32), kGroup);
+}
+
 void offer_tile(MatmulSearch& search, Tile tile) {
   const MatmulProblem& p = search.problem;
   const CpuCore core = core_for(search);
-  const bool streamed = tile.rows <= kCpuFewRows;
-  const int most_depth = !streamed        ? kPackedWords * (core.bf16_products() ? 2 : 1)
-                         : row_major(p.b) ? kStreamedLines
-                                          : kStreamedLength;
-  const int depth = even_side(std::max(p.k, 1), most_depth, 32);
+  const bool streamed = cpu::streams(p, tile.rows);
+  const bool integers = streamed && cpu::multiplies_integers(p);
+  const int depth = step_depth(p, core, streamed);
 
   MatmulChoice build;
   build.summary.kernel = "cpu_matmul";
-  build.summary.variant = streamed ? "float32, streamed" : core.products();
+  build.summary.variant = integers   ? "int16, streamed"
+                          : streamed ? "float32, streamed"
+                                     : core.products();
   build.summary.tile = tile;
-  build.tiling = tile_matmul(p, tile.rows, tile.columns, depth, kBand);
+  build.tiling = p.offsets ? tile_groups(p, tile.rows, tile.columns, depth)
+                           : tile_matmul(p, tile.rows, tile.columns, depth, kBand);
 
-  const double rows = std::min(tile.rows, p.m);
-  const double columns = round_up(std::min(tile.columns, p.n), core.lanes());
-  const double read = core.read((rows + columns) * depth * bytes_of(p.a.dtype));
+  // Groups are taken to be even. The costs are means over the list, empty tiles included.
+  const double blocks = build.tiling.row_blocks;
+  const double used = p.offsets ? std::min(p.m / blocks, 1.0) : 1;
+  const double rows = p.offsets ? p.m / blocks : std::min(tile.rows, p.m);
+  const int halves = p.n / result_columns(p);
+  const double columns = halves * round_up(std::min(tile.columns, result_columns(p)), core.lanes());
+  const double read = core.read(
+      depth * (halves * rows * bytes_of(p.a.dtype) + used * columns * bytes_per_weight(p)));
+  const double products = rows * columns * depth / (integers ? 2 : 1);
   ItemCosts& costs = build.costs;
-  costs.step_us = streamed ? std::max(core.streamed_products(rows * columns * depth), read)
-                           : core.panel_products(rows * columns * depth) + read;
+  costs.steps_vary = static_cast<bool>(p.offsets);
+  costs.step_us = streamed ? std::max(core.streamed_products(products), read) +
+                                 core.pass(halves * rows * depth, 4)
+                           : core.panel_products(products) + read;
   costs.item_us = 0.1 + core.read(rows * columns * bytes_of(p.out.dtype));
   costs.store_part_us = core.read(rows * columns * sizeof(float)) / 2;
   costs.merge_part_us = core.read(rows * columns * sizeof(float));
@@ -66,9 +83,11 @@ std::vector<Tile> tiles_for(const MatmulSearch& search) {
   const auto add = [&](Tile tile) {
     if (std::find(tiles.begin(), tiles.end(), tile) == tiles.end()) tiles.push_back(tile);
   };
-  if (p.m <= kCpuFewRows) {
-    const int widest = row_major(p.b) ? kStreamedLength : 4 * kStreamedLines;
-    for (const int limit : {widest, widest / 4}) add({p.m, even_side(p.n, limit, 16)});
+  const int n = result_columns(p);
+  if (cpu::streams(p, p.m)) {
+    const bool lines_along_n = p.b_packing == 0 && row_major(p.b);
+    const int widest = lines_along_n ? 2048 : cpu::is_quantised(p) ? 1024 : 256;
+    for (const int limit : {widest, widest / 4}) add({p.m, even_side(n, limit, 16)});
     return tiles;
   }
   for (int side = CpuCore::kPanelMultiple; side <= 768; side *= 2) {
@@ -79,7 +98,7 @@ std::vector<Tile> tiles_for(const MatmulSearch& search) {
     }
     for (const int columns : {side / 2, side}) {
       add({even_side(p.m, side, 32),
-           even_side(p.n, std::max(columns, CpuCore::kPanelMultiple), CpuCore::kPanelMultiple)});
+           even_side(n, std::max(columns, CpuCore::kPanelMultiple), CpuCore::kPanelMultiple)});
     }
   }
   return tiles;

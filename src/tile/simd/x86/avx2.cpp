@@ -17,6 +17,7 @@ struct Avx2 {
   using Ints = i32 __attribute__((vector_size(32)));
   using Words = u32 __attribute__((vector_size(32)));
   using Halves = u16 __attribute__((vector_size(16)));
+  using Shorts = u16 __attribute__((vector_size(32)));
 
   FOVEAL_INLINE static Floats splat(float x) { return _mm256_set1_ps(x); }
   FOVEAL_INLINE static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -49,6 +50,22 @@ struct Avx2 {
       const auto extended = (Halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
       return _mm256_cvtph_ps((__m128i)e4m3_as_f16(extended)) * kE4m3OverF16;
     }
+  }
+
+  /// In assembly, or GCC regroups the sums and runs out of registers.
+  FOVEAL_INLINE static Ints add_pair_products(Ints a, Ints b, Ints c) {
+    Ints products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+x"(c), "=&x"(products)
+                 : "x"(a), "x"(b));
+    return c;
+  }
+  FOVEAL_INLINE static Shorts load_bytes(const char* from) {
+    return (Shorts)_mm256_cvtepi8_epi16(read<__m128i>(from));
+  }
+  FOVEAL_INLINE static void widen_f16(Shorts stored, Floats (&x)[2]) {
+    x[0] = _mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)stored));
+    x[1] = _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)stored, 1));
   }
 
   FOVEAL_INLINE static void store_f16(char* to, Floats x) {
