@@ -253,7 +253,7 @@ class JaxTracer(Jax):
     abstract = True
 
     def has_tangent(self, array: Any) -> bool:
-        return False  # JAX itself refuses to differentiate the recorded call.
+        return False  # The recorded call has its own rules.
 
     def intercepts(self, array: Any, has_operator: bool) -> bool:
         return True

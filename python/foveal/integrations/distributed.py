@@ -7,6 +7,7 @@ LSEs. If a rank is lost, the others raise within the process group's time-out.
 import functools
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import foveal
+from foveal.integrations.torch._gradients import needs_gradient, why_no_gradient
 from foveal.integrations.torch._operators import result_dtype
 
 __all__ = ["decode_attention", "ring_attention", "shard", "start_decode_attention", "unshard"]
@@ -58,8 +60,7 @@ def shard(x: Tensor, dim: int = 1, *, group: _Group = None) -> Tensor:
     return torch.cat([x.narrow(dim, chunk.start, len(chunk)) for chunk in chunks], dim)
 
 
-def unshard(x: Tensor, dim: int = 1, *, group: _Group = None) -> Tensor:
-    """The whole sequence, on every rank, from each rank's share."""
+def _gathered(x: Tensor, dim: int, group: _Group) -> Tensor:
     x, ranks = x.movedim(dim, 0), dist.get_world_size(group)
     length = _whole_length("unshard", x, 0, (x.shape[1:], x.dtype), group)
     shares = [_share(length, rank, ranks) for rank in range(ranks)]
@@ -74,41 +75,154 @@ def unshard(x: Tensor, dim: int = 1, *, group: _Group = None) -> Tensor:
     return whole.movedim(0, dim)
 
 
-def _around_the_ring(
-    k: Tensor, v: Tensor, length: int, group: _Group
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Each rank's keys and values in turn. The next travel while the caller works on these."""
-    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
-    held = [k.contiguous(), v.contiguous()]
-    for step in range(ranks - 1):
-        tokens = _share(length, (rank - step - 1) % ranks, ranks)
+class _Unshard(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dim: int, group: _Group) -> Tensor:
+        ctx.dim, ctx.group = dim, group
+        return _gathered(x, dim, group)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return shard(gradient, ctx.dim, group=ctx.group), None, None
+
+
+def unshard(x: Tensor, dim: int = 1, *, group: _Group = None) -> Tensor:
+    """The whole sequence, on every rank, from each rank's share.
+
+    For its gradient, every rank forms the same loss from the result.
+    """
+    whole: Tensor = _Unshard.apply(x, dim, group)  # type: ignore[no-untyped-call]
+    return whole
+
+
+@dataclass
+class _Ring:
+    """One call's ranks, and its options for each pair of a chunk of queries and one of keys."""
+
+    group: _Group
+    length: int
+    options: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.rank, self.ranks = dist.get_rank(self.group), dist.get_world_size(self.group)
+
+    def _pass_on(self, held: list[Tensor], owner: int) -> Callable[[], list[Tensor]]:
+        """Sends what is of `owner`'s keys to the next rank. Gives the wait for what comes."""
+        if self.ranks == 1:
+            return lambda: held
+        tokens = _share(self.length, (owner - 1) % self.ranks, self.ranks)
         coming = [x.new_empty(len(x), tokens, *x.shape[2:]) for x in held]
         transfers = [
-            dist.P2POp(operation, x, group=group, group_peer=peer % ranks)
+            dist.P2POp(operation, x, group=self.group, group_peer=peer % self.ranks)
             for operation, tensors, peer in (
-                (dist.isend, held, rank + 1),
-                (dist.irecv, coming, rank - 1),
+                (dist.isend, held, self.rank + 1),
+                (dist.irecv, coming, self.rank - 1),
             )
             for x in tensors
             if x.numel()
         ]
         requests = dist.batch_isend_irecv(transfers) if transfers else []
-        yield (rank - step) % ranks, held[0], held[1]
-        for request in requests:
-            request.wait()
-        held = coming
-    yield (rank + 1) % ranks, held[0], held[1]
 
+        def wait() -> list[Tensor]:
+            for request in requests:
+                request.wait()
+            return coming
 
-def _chunks_of_all_ranks(
-    k: Tensor, v: Tensor, length: int, group: _Group
-) -> Iterator[tuple[range, Tensor, Tensor]]:
-    for owner, keys, values in _around_the_ring(k, v, length, group):
-        chunks = _chunks(length, owner, dist.get_world_size(group))
-        sizes = [len(chunk) for chunk in chunks]
-        yield from zip(
-            chunks, torch.split(keys, sizes, 1), torch.split(values, sizes, 1), strict=True
+        return wait
+
+    def _around(self, k: Tensor, v: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+        """Each rank's keys and values in turn. The next travel while the caller works on these."""
+        held = [k.contiguous(), v.contiguous()]
+        for step in range(self.ranks - 1):
+            owner = (self.rank - step) % self.ranks
+            wait = self._pass_on(held, owner)
+            yield owner, held
+            held = wait()
+        yield (self.rank + 1) % self.ranks, held
+
+    def _pairs(self, owner: int) -> Iterator[tuple[int, slice, slice, dict[str, Any]]]:
+        """Which half of this rank's queries, where it and `owner`'s keys lie, and the options.
+
+        A half's first pair is never skipped: it brings the sinks, and empty rows' zeros.
+        """
+        window = self.options["window"] or (None, None)
+        left, right = (self.length if side is None else side for side in window)
+        right = 0 if self.options["causal"] else right
+
+        def places(rank: int) -> Iterator[tuple[int, tuple[range, slice]]]:
+            early, late = _chunks(self.length, rank, self.ranks)
+            return enumerate([(early, slice(len(early))), (late, slice(len(early), None))])
+
+        for part, (columns, keys) in places(owner):
+            for half, (rows, queries) in places(self.rank):
+                options = self.options | {"q_offset": rows.start - columns.start}
+                if owner == self.rank and part == 0:
+                    yield half, queries, keys, options
+                elif rows.start - left < columns.stop and columns.start < rows.stop + right:
+                    yield half, queries, keys, options | {"sinks": None}
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        merged: dict[int, tuple[Tensor, Tensor]] = {}
+        for owner, held in self._around(k, v):
+            for half, queries, keys, options in self._pairs(owner):
+                part = foveal.attention(
+                    q[:, queries], held[0][:, keys], held[1][:, keys], **options
+                )
+                out, lse = merged.setdefault(half, part)
+                if out is not part[0]:
+                    foveal.merge([out, part[0]], [lse, part[1]], out=out, lse=lse)
+        outs, lses = zip(*merged.values(), strict=True)
+        return torch.cat([half.to(result_dtype(q)) for half in outs], 1), torch.cat(lses, 2)
+
+    def backward(self, grad_out: Tensor, grad_lse: Tensor, *saved: Tensor) -> list[Tensor | None]:
+        """The keys go round again, and the sums of their gradients follow them, one step behind."""
+        q, k, v, out, lse = saved
+        zeros = functools.partial(
+            torch.zeros_like, dtype=torch.float32, memory_format=torch.contiguous_format
         )
+        sinks = self.options["sinks"]
+        grad_q, grad_sinks = zeros(q), None if sinks is None else zeros(sinks)
+        from_earlier_ranks: Callable[[], list[Tensor]] = list
+        for owner, held in self._around(k, v):
+            sums = [zeros(x) for x in held]
+            for _, queries, keys, options in self._pairs(owner):
+                totals = {"q": grad_q[:, queries], "k": sums[0][:, keys], "v": sums[1][:, keys]}
+                if grad_sinks is not None and options["sinks"] is not None:
+                    totals["sinks"] = grad_sinks
+                parts = foveal.attention_backward(
+                    grad_out[:, queries],
+                    q[:, queries],
+                    held[0][:, keys],
+                    held[1][:, keys],
+                    out[:, queries],
+                    lse[..., queries],
+                    grad_lse=grad_lse[..., queries],
+                    **options
+                    | {f"grad_{name}": x.new_empty(x.shape) for name, x in totals.items()},
+                )
+                for name, total in totals.items():
+                    total += parts[name]
+            for total, earlier in zip(sums, from_earlier_ranks(), strict=False):
+                total += earlier
+            from_earlier_ranks = self._pass_on(sums, owner)
+        return [grad_q, *from_earlier_ranks(), grad_sinks]
+
+
+class _RingAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, ring: _Ring, q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None
+    ) -> Any:
+        results = ring.forward(q, k, v)
+        ctx.ring = ring
+        ctx.save_for_backward(q, k, v, *results, sinks)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, grad_out: Tensor, grad_lse: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("ring_attention has no second derivative; leave create_graph off")
+        return None, *ctx.ring.backward(grad_out, grad_lse, *ctx.saved_tensors[:-1])
 
 
 def ring_attention(
@@ -125,37 +239,27 @@ def ring_attention(
     sinks: Tensor | None = None,
     return_lse: bool = False,
 ) -> Any:
-    """Prefill: this rank's share of self-attention, from its shares of q, k and v.
+    """Prefill or training: this rank's share of self-attention, from its shares of q, k and v.
 
     All ranks of `group` call it, with shares that `shard` cut. Options are `foveal.attention`'s.
+    If it needs a gradient, all must run its backward pass too. That of `sinks` is for this rank's
+    queries, so the ranks' are to be summed, as for any parameter.
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
     options |= {"softcap": softcap, "return_lse": True, "out_dtype": torch.float32}
-    foveal.plan_attention(q, k, v, alibi=alibi, sinks=sinks, **options)  # Refuses bad arguments.
+    arrays: dict[str, Any] = {"q": q, "k": k, "v": v, "alibi": alibi, "sinks": sinks}
+    trains = needs_gradient(*arrays.values())
+    if trains and (reason := why_no_gradient(arrays)):
+        raise ValueError(f"ring_attention: {reason}")
+    with torch.no_grad():
+        foveal.plan_attention(**arrays, **options)  # Refuses bad arguments.
     if q.shape[1] != k.shape[1]:
         raise ValueError(f"ring_attention: k has {k.shape[1]} tokens; expected q's, {q.shape[1]}")
-    settings = ([(len(x), *x.shape[2:], x.dtype) for x in (q, k, v)], options)
+    settings = ([(len(x), *x.shape[2:], x.dtype) for x in (q, k, v)], options, trains)
     length = _whole_length("ring_attention", q, 1, settings, group)
-    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
-    left, right = (length if side is None else side for side in window or (None, None))
-    right = 0 if causal else right
-
-    own = list(enumerate(_halves(q, _chunks(length, rank, ranks))))
-    merged: dict[int, tuple[Tensor, Tensor]] = {}
-    for columns, keys, values in _chunks_of_all_ranks(k, v, length, group):
-        for half, (rows, queries) in own:
-            offset = rows.start - columns.start
-            attend: Any = functools.partial(
-                foveal.attention, queries, keys, values, q_offset=offset, alibi=alibi, **options
-            )
-            if half not in merged:  # Never skipped: it brings the sinks, and empty rows' zeros.
-                merged[half] = attend(sinks=sinks)
-            elif rows.start - left < columns.stop and columns.start < rows.stop + right:
-                (out, lse), (part, part_lse) = merged[half], attend()
-                foveal.merge([out, part], [lse, part_lse], out=out, lse=lse)
-    outs, lses = zip(*merged.values(), strict=True)
-    out = torch.cat([half.to(result_dtype(q)) for half in outs], 1)
-    return (out, torch.cat(lses, 2)) if return_lse else out
+    ring = _Ring(group, length, options | {"alibi": alibi, "sinks": sinks})
+    out, lse = _RingAttention.apply(ring, q, k, v, sinks)  # type: ignore[no-untyped-call]
+    return (out, lse) if return_lse else out
 
 
 def start_decode_attention(

@@ -1,4 +1,4 @@
-"""FlashAttention-2's functions, with its signatures and meaning, for inference.
+"""FlashAttention-2's functions, with its signatures and meaning.
 
 Causal is bottom-right, a window side of -1 is open, and results are always deterministic. The LSE
 of a row with no key is -inf, so that it can be merged.
@@ -51,7 +51,11 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, dropout_p: float, with_probs: bool, options: dict[str, Any]
 ) -> Any:
     if dropout_p:
-        raise ValueError(f"flash_attn: dropout_p is {dropout_p}; expected 0, foveal has no dropout")
+        if with_probs:
+            raise ValueError(
+                "flash_attn: return_attn_probs cannot go with dropout_p: no weights are formed"
+            )
+        options["dropout"] = dropout_p
     if "max_seqlen_q" in options:
         _open_long_window(options, options["max_seqlen_q"], options["max_seqlen_k"])
     elif q.ndim == k.ndim == 4:

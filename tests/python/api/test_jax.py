@@ -6,6 +6,7 @@ import pytest
 import foveal
 from support import reference
 from support.arrays import BF16, F32, INT8, normals
+from support.gradients import expected_gradients
 
 pytestmark = pytest.mark.backends("cpu", "cuda")
 
@@ -60,13 +61,55 @@ def test_vmap_with_a_prepared_mask(jax):
         reference.assert_close(out, reference.attention(x, x, x, mask=mask)[0], F32)
 
 
+@pytest.mark.backends("cpu")
+def test_jitted_gradients_match_jaxs_own(jax):
+    lengths = np.array([40, 7], np.int32)
+
+    def ours(q, k, v, bias):
+        return foveal.attention(q, k, v, mask=bias, causal="top_left", kv_lens=lengths)
+
+    def theirs(q, k, v, bias):
+        return jax.nn.dot_product_attention(
+            q, k, v, bias, is_causal=True, key_value_seq_lengths=lengths
+        )
+
+    def gradients(attention):
+        return jax.jit(jax.grad(lambda inputs: jax.numpy.sin(attention(*inputs)).sum()))
+
+    inputs = normals(F32, (2, 40, 4, 16), *[(2, 40, 2, 16)] * 2, (1, 4, 40, 40))
+    with jax.default_matmul_precision("highest"):
+        expected = gradients(theirs)(inputs)
+    for one, other in zip(gradients(ours)(inputs), expected, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-4)
+
+
+@pytest.mark.backends("cpu")
+def test_gradients_of_sinks_and_the_lse_with_a_traced_seed_under_vmap(jax):
+    q, k, sinks = normals(F32, (1, 9, 2, 8), (1, 70, 1, 8), 2)
+    options = {"mask": foveal.prepare_mask(jax.numpy.arange(70) % 3 > 0), "dropout": 0.5}
+
+    def loss(q, sinks, seed):
+        out, lse = foveal.attention(q, k, k, sinks=sinks, seed=seed, return_lse=True, **options)
+        return out.sum() + lse.sum()
+
+    each = jax.vmap(jax.grad(jax.checkpoint(loss), (0, 1)), (None, None, 0))(q, sinks, np.arange(2))
+    pulls = {"grad_out": np.ones(q.shape), "grad_lse": np.ones((1, 2, 9))}
+    for seed, (grad_q, grad_sinks) in enumerate(zip(*each, strict=True)):
+        given = {"mask": np.arange(70) % 3 > 0, "dropout": 0.5, "seed": seed, "sinks": sinks}
+        expected = expected_gradients(q=q, k=k, v=k, **pulls, **given)
+        np.testing.assert_allclose(grad_q, expected["q"][0], atol=1e-5)
+        np.testing.assert_allclose(grad_sinks, expected["sinks"][0], atol=1e-5)
+
+
 def test_what_cannot_be_traced_raises_at_once(jax):
     x = np.ones((1, 4, 2, 8), F32)
     cases = {
         "softcap is -1": lambda x: foveal.attention(x, x, x, softcap=-1),
         "out is given": lambda x: foveal.attention(x, x, x, out=x),
         "only attention and matmul": lambda x: foveal.apply_rope(x, None, foveal.Rope([1])),
-        "JVP": jax.grad(lambda x: foveal.attention(x, x, x).sum()),
+        "no gradient": jax.grad(lambda x: foveal.matmul(x, x.mT).sum()),
+        "alibi has no": jax.grad(lambda x: foveal.attention(x, x, x, alibi=x[0, 0, :, 0]).sum()),
+        "no second derivative": jax.hessian(lambda x: foveal.attention(x, x, x).sum()),
     }
     for message, function in cases.items():
         with pytest.raises(ValueError, match=message):

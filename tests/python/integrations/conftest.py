@@ -39,6 +39,13 @@ def calls(monkeypatch):
     return seen
 
 
+@pytest.fixture
+def without_backward(monkeypatch):
+    """The CPU stands in for a device that has no backward kernel."""
+    for module in ("_gradients", "_hand_back"):
+        monkeypatch.setattr(f"foveal.integrations.torch.{module}.has_backward", lambda _: False)
+
+
 @pytest.fixture(scope="module")
 def offline():
     """Some default configs fetch their backbone's."""

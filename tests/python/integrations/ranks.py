@@ -16,6 +16,7 @@ from torch.testing import assert_close
 
 import foveal
 from foveal.integrations import distributed
+from foveal.integrations.torch import attention
 
 TIMEOUT_SECONDS = 1
 
@@ -35,6 +36,27 @@ def prefill(rank, ranks):
             assert_close(results, foveal.attention(*whole, return_lse=True, **options))
 
 
+def gradients(rank, ranks):
+    for length in (3, 37):
+        sinks = torch.randn(4, requires_grad=True)
+        extras = {"alibi": torch.rand(4), "sinks": sinks, "softcap": 2.0, "causal": True}
+        for options in ({}, {"window": (5, 2)}, extras):
+            whole = [x.requires_grad_() for x in inputs(length)]
+            wanted = whole + [sinks] * ("sinks" in options)
+            expected = attention(*whole, return_lse=True, **options)
+            pulls = [torch.randn_like(x) for x in expected]
+            shares = map(distributed.shard, whole)
+            out, lse = distributed.ring_attention(*shares, return_lse=True, **options)
+            results = distributed.unshard(out), distributed.unshard(lse, -1)
+            actual = torch.autograd.grad(results, wanted, pulls)
+            for gradient in actual:
+                dist.all_reduce(gradient)
+            assert_close(actual, torch.autograd.grad(expected, wanted, pulls))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        out = distributed.ring_attention(*map(distributed.shard, whole))
+        torch.autograd.grad(out.sum(), whole, create_graph=True)
+
+
 def fp8(rank, ranks):
     whole = inputs(16, torch.float8_e4m3fn)
     out = distributed.unshard(distributed.ring_attention(*map(distributed.shard, whole)))
@@ -44,11 +66,11 @@ def fp8(rank, ranks):
 def balance(rank, ranks):
     """Under causal, every rank scores as many pairs, and skips the chunks that it cannot see."""
     shares = [distributed.shard(x) for x in inputs(16 * ranks, torch.bfloat16)]
-    offsets, attention = [], foveal.attention
+    offsets, real = [], foveal.attention
 
     def counted(*arrays, **options):
         offsets.append(options["q_offset"])
-        return attention(*arrays, **options)
+        return real(*arrays, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(foveal, "attention", counted)
@@ -128,7 +150,7 @@ def run_rank(scenario, rank, ranks, store):
         dist.barrier()
 
 
-HEALTHY = (prefill, fp8, balance, decode, subgroups, disagreement)
+HEALTHY = (prefill, gradients, fp8, balance, decode, subgroups, disagreement)
 LOSSES = ((exit_in_ring, 4), (hang_in_ring, 2), (hang_in_decode, 2))
 
 if __name__ == "__main__":

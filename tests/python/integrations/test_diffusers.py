@@ -85,7 +85,24 @@ def test_arguments(options, device, calls):
     assert len(calls) == 1
 
 
-def test_what_foveal_cannot_do():
+def test_gradients_under_checkpointing(calls):
+    model, inputs = flux()
+    inputs["timestep"] = torch.tensor([0.3, 0.8])
+    model.enable_gradient_checkpointing()
+
+    def gradients():
+        with torch.enable_grad():
+            return torch.autograd.grad(
+                model(**inputs).sample.square().mean(), [*model.parameters()]
+            )
+
+    expected = gradients()
+    model.set_attention_backend("foveal")
+    torch.testing.assert_close(gradients(), expected)
+    assert len(calls) == 4
+
+
+def test_what_foveal_cannot_do(without_backward):
     x = torch.randn(1, 5, 2, 8, requires_grad=True)
     with torch.enable_grad(), pytest.warns(HandBackWarning, match="gradient"):
         assert dispatch.dispatch_attention_fn(x, x, x, backend="foveal").requires_grad

@@ -29,7 +29,7 @@ def run(*arguments):
 def test_every_scenario(tmp_path):
     done = run(HERE / "ranks.py", tmp_path)
     verdicts = [line.split()[1] for line in done.stdout.splitlines() if line.endswith("ed")]
-    assert verdicts == ["passed"] * 15, done.stdout + done.stderr
+    assert verdicts == ["passed"] * 17, done.stdout + done.stderr
 
 
 @pytest.mark.backends("cuda")

@@ -202,8 +202,6 @@ def test_a_bad_append_writes_nothing(arguments, message):
 def test_refusals():
     q = torch.ones(1, 2, 2, 8)
     with pytest.raises(ValueError, match="dropout_p"):
-        fa.flash_attn_func(q, q, q, 0.1)
+        fa.flash_attn_func(q, q, q, 0.1, return_attn_probs=True)
     with pytest.raises(ValueError, match=r"qkv has shape \(1, 2, 2, 8\)"):
         fa.flash_attn_qkvpacked_func(q)
-    with torch.enable_grad(), pytest.raises(ValueError, match="requires grad"):
-        fa.flash_attn_func(q.clone().requires_grad_(), q, q)

@@ -86,7 +86,7 @@ def test_the_signature_is_torchs():
 @pytest.mark.parametrize(
     ("q", "options", "message"),
     [
-        (torch.ones(1, 2, 3, 8), {"dropout_p": 0.5}, "dropout"),
+        (torch.ones(1, 2, 3, 8), {"dropout_p": 1.0}, "dropout"),
         (torch.ones(1, 2, 3, 8, requires_grad=True), {}, "gradient"),
         (torch.ones(1, 2, 3, 8), {"attn_mask": torch.ones(3, 3, requires_grad=True)}, "gradient"),
         (torch.ones(1, 2, 3, 8, dtype=torch.float64), {}, "float64"),
@@ -95,7 +95,7 @@ def test_the_signature_is_torchs():
         (torch.ones(1, 2, 3, 8, device="meta"), {}, "meta"),
     ],
 )
-def test_what_only_torch_can_do(q, options, message, calls):
+def test_what_only_torch_can_do(q, options, message, calls, without_backward):
     with torch.enable_grad():
         with pytest.raises(ValueError, match=message):
             foveal.scaled_dot_product_attention(q, q, q, **options)

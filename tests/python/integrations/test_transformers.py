@@ -181,13 +181,12 @@ def test_layers_compiled_one_by_one(gradient, calls):
     eager, ours = pair_of("mistral")
     for layer in ours.model.layers:
         layer.compile(fullgraph=True, backend="aot_eager")
-    warnings.filterwarnings("ignore", ".*a gradient is needed")
     for padding in ("left", "right", "holes"):
         inputs = batch(padding) | {"use_cache": False}
         real = inputs["attention_mask"].bool()
         with torch.set_grad_enabled(gradient):
             assert_close(ours(**inputs).logits[real], eager(**inputs).logits[real])
-    assert len(calls) == (0 if gradient else 6)
+    assert len(calls) == 6
 
 
 def test_beam_cache_serves_other_attention_too():

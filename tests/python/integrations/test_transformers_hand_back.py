@@ -46,25 +46,8 @@ def test_sinks_for_each_query():
     assert_close(actual[real], first_output(eager, **inputs)[real])
 
 
-def saved_bytes(model, inputs):
-    sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes), lambda x: x):
-        model(**inputs)
-    return sum(sizes)
-
-
-@pytest.mark.parametrize("settings", [{}, {"sliding_window": 4096}, {"sliding_window": 5}], ids=str)
-@pytest.mark.parametrize("padded", [False, True])
-def test_training_holds_what_it_holds_with_sdpa(padded, settings):
-    sdpa, ours = pair_of("mistral" if settings else "llama", host="sdpa", **settings)
-    inputs = {"input_ids": torch.ones(1, 256, dtype=torch.long)}
-    inputs["attention_mask"] = torch.arange(256)[None] >= 7 * padded
-    with torch.enable_grad(), pytest.warns(HandBackWarning, match="runs sdpa .* gradient"):
-        assert saved_bytes(ours, inputs) == saved_bytes(sdpa, inputs)
-
-
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt_oss"])
-def test_gradients(kind, calls):
+def test_gradients(kind, calls, without_backward):
     """sdpa would drop Gemma 2's softcap and gpt-oss's sinks."""
     eager, ours = pair_of(kind)
     inputs = batch("right")
@@ -76,7 +59,7 @@ def test_gradients(kind, calls):
 
 
 @pytest.mark.full
-def test_handing_back_keeps_a_graph_whole():
+def test_handing_back_keeps_a_graph_whole(without_backward):
     sdpa, ours = pair_of("llama", host="sdpa")
     inputs = batch("right")
     with torch.enable_grad(), pytest.warns(HandBackWarning, match="gradient"):
@@ -93,8 +76,8 @@ def test_attention_weights(padding):
 
 
 def test_dropout():
-    with pytest.warns(HandBackWarning, match="dropout is 0.1"):
-        pair_of("gpt2")[1].train()(**batch())
+    with pytest.warns(HandBackWarning, match="dropout is 1.0"):
+        pair_of("gpt2", attn_pdrop=1.0)[1].train()(**batch())
 
 
 def test_a_first_token_in_a_static_cache():

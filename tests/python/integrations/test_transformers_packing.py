@@ -66,7 +66,7 @@ def test_padding_after_the_last_document(device):
 
 @pytest.mark.parametrize("cause", ["output_attentions", "gradient", "novel"])
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "llama4_text"])
-def test_documents_that_are_handed_back(kind, cause):
+def test_documents_that_are_handed_back(kind, cause, without_backward):
     eager, ours = pair_of(kind)
     inputs, alone = packed(eager)
     keywords = {} if cause == "gradient" else {cause: True}

@@ -5,19 +5,36 @@ The dispatcher costs more host time than a whole direct call, so eager calls go 
 
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
 import foveal
-from foveal import PackedWeights, Rope
+from foveal import PackedWeights, PreparedMask, Rope
 from foveal.integrations.torch import _recorded
+from foveal.integrations.torch._gradients import needs_gradient, why_no_gradient
+from foveal.integrations.torch._hand_back import is_recorded
+
+_SEEDS = 2**63 - 1
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
-    """`foveal.attention`, which can also be compiled."""
+    """`foveal.attention`, which can also be compiled, and takes part in autograd.
+
+    If `dropout` has no `seed`, one is drawn from torch's generator.
+    """
+    if options.get("dropout") and options.get("seed") is None:
+        options["seed"] = torch.randint(_SEEDS, (), device=q.device)
     if is_compiling():
         return _recorded.attention(q, k, v, **options)
-    return foveal.attention(q, k, v, **options)
+    if not (torch.is_grad_enabled() and needs_gradient(q, k, v, *options.values())):
+        return foveal.attention(q, k, v, **options)
+    # A trace is left to fail if its gradient is asked for, so that it can be made in grad mode.
+    if (reason := why_no_gradient({"q": q, "k": k, "v": v} | options)) and not is_recorded(q):
+        raise ValueError(f"attention: {reason}; use torch.no_grad() or torch.inference_mode()")
+    if isinstance(mask := options.get("mask"), PreparedMask):
+        mask._check()
+    return _recorded.attention(q, k, v, **options)
 
 
 def matmul(a: Tensor, b: Tensor | PackedWeights, **options: Any) -> Tensor:

@@ -13,10 +13,10 @@ from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
 from foveal._frameworks import Torch
 from foveal.integrations import HandBackWarning
 from foveal.integrations.torch._autocast import FLOATS
+from foveal.integrations.torch._gradients import has_backward, needs_gradient
 from foveal.integrations.torch._onnx import is_exporting
 
 _TORCH = Torch()
-_NEEDS_GRADIENT = "a gradient is needed, and foveal has no backward pass (use torch.no_grad())"
 _missing_by_device: dict[torch.device, str] = {}
 
 
@@ -26,17 +26,15 @@ def is_recorded(tensor: Tensor) -> bool:
 
 
 def refusal(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:
-    """Why no device runs a call that is valid for the host; None if one does."""
+    """Why foveal cannot run a call that is valid for the host; None if it can."""
     tensors = (q, k, v, *others)
-    if dropout:
-        return f"dropout is {dropout}, and foveal has none"
-    in_grad_mode = torch.is_grad_enabled()
-    if (
-        in_grad_mode
-        and any(x is not None and x.requires_grad for x in tensors)
-        and not is_exporting()
-    ):
-        return _NEEDS_GRADIENT
+    if dropout and not (q.is_cpu and 0 < dropout < 1 and not is_exporting()):
+        return f"dropout is {dropout}; foveal has it below 1, on the CPU, and outside an export"
+    if not has_backward(q) and needs_gradient(*tensors) and not is_exporting():
+        return (
+            f"a gradient is needed, and foveal has no backward pass on {q.device} "
+            "(use torch.no_grad())"
+        )
     if forward_ad._current_level >= 0 and (
         is_compiling()
         or torch._C._are_functorch_transforms_active()
@@ -85,8 +83,7 @@ def _transform_obstacle(*tensors: Tensor | None) -> str | None:
     if kinds != {_functorch.TransformType.Functionalize}:
         return "the call is under a transform of torch.func"
     inner = (torch.func.debug_unwrap(x) for x in tensors if x is not None)
-    needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in inner)
-    return _NEEDS_GRADIENT if needs_gradient else None
+    return "a gradient is needed under torch.func.functionalize" if needs_gradient(*inner) else None
 
 
 def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:

@@ -9,7 +9,8 @@ from torch import Tensor
 import foveal
 from foveal import PreparedMask, Rope, _core
 from foveal._mask import blocks_shape
-from foveal.integrations.torch._registration import Arguments, define
+from foveal.integrations.torch._gradients import DIFFERENTIABLE, Arguments
+from foveal.integrations.torch._registration import define
 
 # How a schema spells each type of parameter. Results are returned, and scratch is torch's.
 _SPELLINGS = {
@@ -56,8 +57,7 @@ def result_dtype(q: Tensor) -> torch.dtype:
     return torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
 
 
-def _attention(given: Arguments) -> Any:
-    """(out, lse). The LSE is empty unless it is asked for."""
+def _as_the_function_takes(given: Arguments) -> Arguments:
     given["causal"] = given.get("causal") or False
     given["window"] = given.pop("window_left", None), given.pop("window_right", None)
     if (blocks := given.pop("mask_blocks", None)) is not None:
@@ -67,7 +67,12 @@ def _attention(given: Arguments) -> Any:
             if given.get(name) is not None:
                 raise ValueError(f"attention: {name} cannot go with {name}s")
             given[name] = tensor
-    result = foveal.attention(**given)
+    return given
+
+
+def _attention(given: Arguments) -> Any:
+    """(out, lse). The LSE is empty unless it is asked for."""
+    result = foveal.attention(**_as_the_function_takes(given))
     if given.get("return_lse"):
         return result
     return result, result.new_empty(0, dtype=torch.float32)
@@ -80,6 +85,22 @@ def _attention_results(given: Arguments) -> tuple[Tensor, Tensor]:
     if q.ndim == 3 or given.get("layout", "bshd") == "bshd":
         rows = (*rows[:-2], rows[-1], rows[-2])
     return out, q.new_empty(rows if given.get("return_lse") else 0, dtype=torch.float32)
+
+
+def _backward(given: Arguments) -> tuple[Tensor, ...]:
+    """A gradient that does not exist, or is not asked for, is empty."""
+    gradients = foveal.attention_backward(**_as_the_function_takes(given))
+    return tuple(gradients.get(name, given["lse"].new_empty(0)) for name in DIFFERENTIABLE)
+
+
+def _backward_results(given: Arguments) -> tuple[Tensor, ...]:
+    def gradient(name: str) -> Any:
+        x = given.get(name)
+        if x is None or x.dtype == torch.bool or (name == "mask" and not given["mask_gradient"]):
+            return given["lse"].new_empty(0)
+        return x.new_empty(x.shape, dtype=x.dtype if x.itemsize > 1 else result_dtype(given["q"]))
+
+    return tuple(map(gradient, DIFFERENTIABLE))
 
 
 def _matmul_result(given: Arguments) -> Any:
@@ -151,6 +172,13 @@ def _mask_blocks_result(given: Arguments) -> Any:
 
 
 define(_schema("attention", "(Tensor, Tensor)"), _attention, _attention_results)
+define(
+    "attention_backward(Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, "
+    "bool mask_gradient, "
+    + _schema("attention", "(Tensor, Tensor, Tensor, Tensor, Tensor)").partition("(")[2],
+    _backward,
+    _backward_results,
+)
 define(_schema("matmul", "Tensor"), lambda given: foveal.matmul(**given), _matmul_result)
 define(
     _schema("grouped_matmul", "Tensor"),

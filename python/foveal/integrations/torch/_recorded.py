@@ -11,6 +11,11 @@ from torch import Tensor
 from foveal import PreparedMask, Rope, _core
 from foveal._frameworks import dtype_name
 from foveal._weights import spread
+from foveal.integrations.torch._gradients import (
+    differentiable_attention,
+    needs_gradient,
+    why_no_gradient,
+)
 from foveal.integrations.torch._onnx import call
 from foveal.integrations.torch._operators import NUMBER_OR_TENSOR, rope_arguments, written_by_append
 
@@ -53,6 +58,13 @@ def _pop_out(operation: str, first: Tensor, options: dict[str, Any]) -> Tensor |
     return out
 
 
+def _is_differentiated_by_a_transform(given: dict[str, Any]) -> bool:
+    """torch.func finds a gradient's function only above the dispatcher."""
+    if torch.compiler.is_compiling() or not torch._C._are_functorch_transforms_active():
+        return False
+    return needs_gradient(*given.values()) and why_no_gradient(given) is None
+
+
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     out, lse = _pop_out("attention", q, options), options.pop("lse", None)
     options["return_lse"] = options.get("return_lse", False) or lse is not None
@@ -65,7 +77,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     for name in NUMBER_OR_TENSOR:
         if isinstance(options.get(name), Tensor):
             options[f"{name}s"] = options.pop(name)
-    results = call("attention", q, k, v, **options)
+    if _is_differentiated_by_a_transform(given := {"q": q, "k": k, "v": v} | options):
+        results = differentiable_attention(given)
+    else:
+        results = call("attention", q, k, v, **options)
 
     bounds, owned = options.get("cu_seqlens_q"), None
     if bounds is not None and (out is not None or lse is not None):

@@ -9,27 +9,30 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from foveal._frameworks import Torch
 from foveal.integrations.torch import _onnx
+from foveal.integrations.torch._gradients import (
+    Arguments,
+    differentiable_attention,
+    why_no_gradient,
+)
 
 _LIBRARY = torch.library.Library("foveal", "FRAGMENT")  # type: ignore[no-untyped-call]
 _TORCH = Torch()
-_NO_BACKWARD = "foveal has no backward pass; use torch.no_grad() or torch.inference_mode()"
-
-Arguments = dict[str, Any]
 
 
 class _WithoutBackward(torch.autograd.Function):
     """A model can be exported in grad mode. Only asking for the gradient fails."""
 
     @staticmethod
-    def forward(ctx: Any, run: Callable[[], Any], *tensors: Tensor) -> Any:
+    def forward(ctx: Any, run: Callable[[], Any], reason: str, *tensors: Tensor) -> Any:
+        ctx.reason = reason
         return run()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        raise RuntimeError(_NO_BACKWARD)
+        raise RuntimeError(ctx.reason)
 
 
-def _autograd(operator: torch._ops.OpOverload) -> Callable[..., Any]:
+def _autograd(operator: torch._ops.OpOverload, names: list[str]) -> Callable[..., Any]:
     """torch's default would give a zero for each tangent."""
 
     def kernel(keys: Any, *values: Any) -> Any:
@@ -45,9 +48,18 @@ def _autograd(operator: torch._ops.OpOverload) -> Callable[..., Any]:
             raise ValueError(f"{operator}: an argument has a tangent; foveal has no forward mode")
         if not (torch.is_grad_enabled() and any(one.requires_grad for one in tensors)):
             return run()
-        if operator._schema.is_mutable or torch._C._are_functorch_transforms_active():
-            raise ValueError(f"{operator}: an argument requires grad, and {_NO_BACKWARD}")
-        return _WithoutBackward.apply(run, *tensors)  # type: ignore[no-untyped-call]
+        is_transformed = torch._C._are_functorch_transforms_active()
+        reason: str | None = (
+            "an argument requires grad, and there is no backward pass for this call"
+        )
+        if operator._opname == "attention" and not is_transformed:
+            given = dict(zip(names, values, strict=False))
+            if (reason := why_no_gradient(given)) is None:
+                return differentiable_attention(given)
+        message = f"{operator}: {reason}; use torch.no_grad() or torch.inference_mode()"
+        if operator._schema.is_mutable or is_transformed:
+            raise ValueError(message)
+        return _WithoutBackward.apply(run, message, *tensors)  # type: ignore[no-untyped-call]
 
     return kernel
 
@@ -102,6 +114,6 @@ def define(
     # The compiler must not trace into a kernel that it meets while it runs a frame eagerly.
     kernel = torch._disable_dynamo(by_position(run))  # type: ignore[attr-defined]
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, _autograd(operator), "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, _autograd(operator, names), "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
     torch.library.register_fake(operator, by_position(results), lib=_LIBRARY)
     torch.library.register_vmap(operator, _vmap(operator, by_position(results)), lib=_LIBRARY)

@@ -14,7 +14,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from foveal.integrations.torch._autocast import autocast
+from foveal.integrations.torch._checkpoints import ROUTES
 from foveal.integrations.torch._functions import attention
+from foveal.integrations.torch._gradients import needs_gradient
 from foveal.integrations.torch._hand_back import obstacle, refusal, warn_of_hand_back
 from foveal.integrations.torch._nested import NESTED_LAYERS
 
@@ -99,6 +101,7 @@ def _run(
     k: Tensor,
     v: Tensor,
     mask: Any,
+    dropout: float,
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
@@ -113,6 +116,8 @@ def _run(
     if k.dtype != q.dtype:  # foveal would take a quantised key, with a scale of 1.
         raise TypeError(f"{_NAME}: key has dtype {k.dtype}; expected query's, {q.dtype}")
     options = {"mask": mask, "causal": causal, "scale": scale}
+    if dropout:
+        options["dropout"] = dropout
     if q.ndim == k.ndim == v.ndim == 4:
         rows, (batch, heads, _, _) = q.shape, k.shape
         if rows[0] == batch == v.shape[0] and rows[1] >= heads == v.shape[1]:
@@ -133,29 +138,30 @@ def scaled_dot_product_attention(
     """`torch.nn.functional.scaled_dot_product_attention`: causal is top-left.
 
     Raises:
-        ValueError: Also for what only torch can do: dropout, a derivative, float64, nested tensors.
+        ValueError: Also for what only torch can do, such as float64, or a gradient on a GPU.
     """
     reason = _unusual_tensor(query, key, value, attn_mask)
     if reason := reason or refusal(query, key, value, dropout_p, attn_mask):
         raise ValueError(f"{_NAME}: {reason}")
-    return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+    return _run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
 def _run_or_hand_back(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+    reason: str | None = None,
 ) -> Tensor:
-    reason = _unusual_tensor(query, key, value, attn_mask)
+    reason = reason or _unusual_tensor(query, key, value, attn_mask)
     reason = reason or obstacle(query, key, value, dropout_p, attn_mask)
     if reason is None:
         try:
-            return _run(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+            return _run(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
         except (TypeError, ValueError) as error:  # If the call is bad, torch says so in its way.
             reason = str(error)
     out = _TORCH_SDPA(
@@ -165,12 +171,28 @@ def _run_or_hand_back(
     return out
 
 
+def _routed(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    tensors, reason = (query, key, value, attn_mask), None
+    trains = not torch.compiler.is_compiling() and (dropout_p or needs_gradient(*tensors))
+    if trains and ROUTES.began_checkpoint():
+        reason = "a checkpoint will repeat the call; enter route_sdpa inside its function"
+    return _run_or_hand_back(*tensors, dropout_p, is_causal, scale, enable_gqa, reason)
+
+
 # A mode is off inside the calls that it sees, so it would miss nn.MultiheadAttention's own SDPA.
 # This copy calls ours, and does not offer itself whole to the next mode, which would undo that.
 _multi_head = types.FunctionType(
     _TORCH_MULTI_HEAD.__code__,
-    _TORCH_MULTI_HEAD.__globals__
-    | {_NAME: _run_or_hand_back, "has_torch_function": lambda _: False},
+    _TORCH_MULTI_HEAD.__globals__ | {_NAME: _routed, "has_torch_function": lambda _: False},
     argdefs=_TORCH_MULTI_HEAD.__defaults__,
 )
 
@@ -184,7 +206,7 @@ class _Router(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         if func is _TORCH_SDPA:
-            func = _run_or_hand_back
+            func = _routed
         elif func is _TORCH_MULTI_HEAD:
             func = _multi_head
         elif func is Tensor.unflatten and isinstance(args[1] if args[1:] else None, int):
@@ -200,10 +222,12 @@ class _Route(AbstractContextManager[Any]):
 
     def __enter__(self) -> Any:
         NESTED_LAYERS.enter(_Router)
+        ROUTES.enter()
         return self._mode.__enter__()  # type: ignore[no-untyped-call]
 
     def __exit__(self, *exception: Any) -> None:
         self._mode.__exit__(*exception)  # type: ignore[no-untyped-call]
+        ROUTES.leave()
         NESTED_LAYERS.leave()
 
 

@@ -174,6 +174,8 @@ def attend(
     if isinstance(scale, Tensor):  # A trace's power of the head size.
         scale = float(scale)
     options.update(scale=scale, softcap=get("softcap"), sinks=get("s_aux"))
+    if get("dropout"):
+        options["dropout"] = get("dropout")
     q, k, v = autocast(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
     if packing is not None:  # One row is its own beam.
         return attention(q[0], k[0], v[0], **options, **packing)[None], None
