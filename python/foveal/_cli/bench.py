@@ -23,7 +23,7 @@ from foveal._cli._outputs import output_path, picture_path, require_apart, write
 from foveal.bench import _peer_wheels, _suites, _tables
 from foveal.bench._results import REGIMES, Result
 from foveal.bench._shape_files import read_shapes
-from foveal.bench._shapes import LayerShape, RopeShape, Shape
+from foveal.bench._shapes import BackwardShape, LayerShape, RopeShape, Shape
 from foveal.bench._stored import Run, read_run, to_json
 
 _PEERS = (
@@ -107,7 +107,7 @@ def _check_flags(args: argparse.Namespace, device: str) -> None:
 
 def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
     if device == "cpu":
-        return _suites.CPU_SUITES
+        return [name for name in _suites.CPU_SUITES if not (args.regret and "backward" in name)]
     if args.regret:
         return _suites.RANDOM_SUITES
     return [name for name in _suites.suite_names() if name not in _suites.CPU_SUITES]
@@ -179,7 +179,9 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args, device)
     suites = _suite_names(args, _default_suites(args, device))
     shapes = _shapes(args, suites)
-    unplanned = [shape for shape in shapes if isinstance(shape, RopeShape | LayerShape)]
+    unplanned = [
+        shape for shape in shapes if isinstance(shape, RopeShape | LayerShape | BackwardShape)
+    ]
     if unplanned and (args.regret or plan_options(args)):
         raise ValueError(f"{unplanned[0].label} has no plan to compare or force; use --suite")
 

@@ -90,7 +90,9 @@ class Case(ABC):
     def _error_of_one_call(self, entrant: Entrant) -> float:
         """The norm of the error over the norm of the float64 result, on sampled rows."""
         expected = self._expected
-        result = entrant(self._inputs_to_check())
+        return self._error_of(entrant(self._inputs_to_check()), expected)
+
+    def _error_of(self, result: torch.Tensor, expected: torch.Tensor) -> float:
         error = float((self._sample(result).double() - expected).square().sum().sqrt())
         # The next entrant may be handed the same memory, and must not find the answer in it.
         result.fill_(math.nan)

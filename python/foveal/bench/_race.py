@@ -16,12 +16,13 @@ import torch
 import foveal
 from foveal import _core
 from foveal.bench._attention import AttentionCase
+from foveal.bench._backward import BackwardCase
 from foveal.bench._case import Case, Entrant, Peers
 from foveal.bench._layer import LayerCase
 from foveal.bench._matmul import MatmulCase
 from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing, chosen_first
 from foveal.bench._rope import RopeCase
-from foveal.bench._shapes import AttentionShape, LayerShape, MatmulShape, Shape
+from foveal.bench._shapes import AttentionShape, BackwardShape, LayerShape, MatmulShape, Shape
 from foveal.bench._timing import REPLAYS, Call, Inputs, time_calls
 
 OURS = "foveal"
@@ -37,6 +38,8 @@ def make_case(shape: Shape, device: str = "cuda") -> Case:
         return MatmulCase(shape, torch.device(device))
     if isinstance(shape, LayerShape):
         return LayerCase(shape, torch.device(device))
+    if isinstance(shape, BackwardShape):
+        return BackwardCase(shape, torch.device(device))
     return RopeCase(shape, torch.device(device))
 
 

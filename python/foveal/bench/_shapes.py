@@ -323,5 +323,58 @@ class LayerShape(_Named):
         return sum(part.bytes for part in self.parts)
 
 
-Shape = AttentionShape | MatmulShape | RopeShape | LayerShape
-SHAPE_KINDS: tuple[type[Shape], ...] = (AttentionShape, MatmulShape, RopeShape, LayerShape)
+@dataclass(frozen=True, kw_only=True)
+class BackwardShape(_Named):
+    """The gradients of q, k and v alone. The other fields are those of an AttentionShape."""
+
+    operation = "backward"
+
+    backward: bool  # Its column tells a file of these from one of forward calls.
+    batch: int = 1
+    heads: int
+    kv_heads: int = 0
+    q_len: int
+    kv_len: int = 0
+    head_dim: int
+    v_dim: int = 0
+    causal: bool = False
+    window: int = 0
+    softcap: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("backward", self.backward, "1; forward calls go in a file of their own")
+        for name in ("kv_heads", "kv_len", "v_dim"):
+            object.__setattr__(self, name, getattr(self.forward, name))
+
+    @property
+    def forward(self) -> AttentionShape:
+        names = (field.name for field in fields(self) if field.name != "backward")
+        return AttentionShape(**{name: getattr(self, name) for name in names})
+
+    def describe(self) -> str:
+        return self.forward.describe()
+
+    @property
+    def flops(self) -> int:
+        """Five products, where the forward pass has two."""
+        return (
+            self.forward.flops
+            * (3 * self.head_dim + 2 * self.v_dim)
+            // (self.head_dim + self.v_dim)
+        )
+
+    @property
+    def bytes(self) -> int:
+        """Each array has a gradient."""
+        return 2 * self.forward.bytes
+
+
+Shape = AttentionShape | MatmulShape | RopeShape | LayerShape | BackwardShape
+SHAPE_KINDS: tuple[type[Shape], ...] = (
+    AttentionShape,
+    MatmulShape,
+    RopeShape,
+    LayerShape,
+    BackwardShape,
+)

@@ -8,12 +8,23 @@ from importlib import resources
 from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
 
-CPU_SUITES = ("cpu-prefill", "cpu-decode")
+CPU_SUITES = ("cpu-prefill", "cpu-decode", "cpu-backward")
 RANDOM_SUITES = ("random", "random-matmul")
 HOST = "host"  # It has no shapes: it times the host.
 LONG_PREFILL = "long-prefill"
 
-_FILES = ("attention", "serve", "latent", "caches", "matmul", "rope", "layer", "dtypes", "masks")
+_FILES = (
+    "attention",
+    "serve",
+    "latent",
+    "caches",
+    "matmul",
+    "rope",
+    "layer",
+    "dtypes",
+    "masks",
+    "backward",
+)
 _LONG_PREFILL_TOKENS = 4096
 _RANDOM_ATTENTION_SHAPES = 30
 _RANDOM_MATMUL_SHAPES = 10
@@ -96,7 +107,7 @@ def suite_names() -> list[str]:
 
 
 def suite(name: str, seed: int = 0) -> list[Shape]:
-    """`cpu` is both CPU suites, `long-prefill` a part of `full`, and `SUITE/NAME` one shape."""
+    """`cpu` is all the CPU suites, `long-prefill` a part of `full`, and `SUITE/NAME` one shape."""
     if name == HOST:
         return []
     group = name.partition("/")[0]

@@ -189,6 +189,7 @@ class _Ring:
                 totals = {"q": grad_q[:, queries], "k": sums[0][:, keys], "v": sums[1][:, keys]}
                 if grad_sinks is not None and options["sinks"] is not None:
                     totals["sinks"] = grad_sinks
+                options.update({f"grad_{name}": x.new_empty(x.shape) for name, x in totals.items()})
                 parts = foveal.attention_backward(
                     grad_out[:, queries],
                     q[:, queries],
@@ -197,8 +198,7 @@ class _Ring:
                     out[:, queries],
                     lse[..., queries],
                     grad_lse=grad_lse[..., queries],
-                    **options
-                    | {f"grad_{name}": x.new_empty(x.shape) for name, x in totals.items()},
+                    **options,
                 )
                 for name, total in totals.items():
                     total += parts[name]

@@ -56,6 +56,18 @@ def test_served_batches_are_checked(bench):
     assert [0 < result["ours"]["error"] < 5e-3 for result in found["results"]] == [True, True]
 
 
+def test_gradients_are_checked_and_raced(bench):
+    shapes = (
+        "backward,heads,kv_heads,q_len,head_dim,causal,window\n1,4,2,70,64,1,\n1,2,,50,64,1,9\n"
+    )
+    status, found = bench(shapes)
+    assert status == 0
+    for result in found["results"]:
+        assert result["operation"] == "backward" and result["peers"]
+        assert 0 < result["ours"]["error"] < 1e-2
+    assert found["results"][0]["flops"] == 10 * 4 * 64 * (70 * 71 // 2)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("regime", ["apart", "sustained", "burst"])
 def test_each_regime_gives_a_time_above_the_limit(regime):

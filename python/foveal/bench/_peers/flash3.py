@@ -142,6 +142,20 @@ def _cascade(s: AttentionShape, inputs: Inputs, build_name: str) -> Entrant:
     return call
 
 
+def backward(s: AttentionShape) -> Any:
+    """Its usual kernel, which is the faster and does not repeat its bits."""
+    build = _first_build(_GENERAL)
+    fixed = {"softmax_scale": 1 / math.sqrt(s.head_dim), "is_causal": s.causal}
+    fixed |= {"softcap": s.softcap, "deterministic": False, **flash_window(s)}
+
+    def call(x: Inputs) -> list[torch.Tensor]:
+        gradients = {f"d{name}": torch.empty_like(x[name]) for name in "qkv"}
+        _run(build.bwd, {**x, "dout": x["grad_out"], "softmax_lse": x["lse"], **gradients, **fixed})
+        return list(gradients.values())
+
+    return call
+
+
 def variants(s: AttentionShape, inputs: Inputs) -> Peers:
     # With e4m3 queries it would do a long prefill in 8 bits, which is another operation.
     if s.kv_dtype != s.dtype and (s.most_queries > 1 or s.latent):
