@@ -1,30 +1,22 @@
-// A counter in a workspace that nobody has cleared.
-//
-// A memset before each launch would cost more than a short kernel does. So a live counter carries
-// a 40-bit stamp above its count, and whoever finds a word without the stamp starts it at zero.
-// The last arrival wipes the stamp, so the next launch or graph replay starts afresh. The stamp
-// is drawn at random for each process, and reads as a signalling NaN, which arithmetic never
-// leaves behind.
+// A stamped counter on an NVIDIA GPU.
 #pragma once
 
 #include "tile/sm80/ptx/numeric.h"
+#include "tile/stamp.h"
 
 namespace foveal::cuda {
 
 class Counter {
  public:
-  /// A counter counts fewer arrivals than this.
-  static constexpr u64 kLimit = 1U << 24U;
-
   FOVEAL_INLINE Counter(void* word, u64 tag)
       : word_(static_cast<unsigned long long*>(word)),
-        stamp_((tag | 0x7F80000100000000) & ~(0x0040000000000000 | (kLimit - 1))) {}
+        stamp_(stamp_of(tag)) {}
 
   /// Every party does this before it arrives: early, to hide the round trip. Another thread may do
   /// it for the one that arrives, if a barrier lies between them.
   FOVEAL_INLINE void start() const {
     const u64 found = atomicCAS(word_, 0, stamp_);
-    if (found != 0 && (found ^ stamp_) >= kLimit) atomicCAS(word_, found, stamp_);
+    if (found != 0 && (found ^ stamp_) >= kCountLimit) atomicCAS(word_, found, stamp_);
   }
 
   /// How many of `total` tickets were drawn before this one. It orders no other memory.
@@ -50,7 +42,7 @@ class Counter {
 
  private:
   FOVEAL_INLINE i32 settle(u64 found, i32 total) const {
-    const auto count = static_cast<i32>(found % kLimit);
+    const auto count = static_cast<i32>(found % kCountLimit);
     if (count == total - 1) *static_cast<volatile unsigned long long*>(word_) = 0;
     return count;
   }
