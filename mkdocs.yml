@@ -67,4 +67,3 @@ nav:
       - Transfer and merge: src/kernels/transfer/README.md
       - Mask scan: src/kernels/mask_scan/README.md
       - Strided copy: src/kernels/copy/README.md
-      - Estimates: src/kernels/estimated/README.md

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LAYERS = ("base", "ops", "schedule", "tile", "runtime", "kernels", "api")
 # The CPU's tile products ask which instruction set the processor has.
 EXCEPTIONS = {("src/tile/simd/product.cpp", "src/runtime/cpu/device.h")}
-BACK_ENDS = ("cpu", "cuda", "sycl")
+BACK_ENDS = ("cpu", "cuda", "hip", "sycl")
 # All that one kernel may know of another.
 HOST_HEADERS = ("plan.h", "launch.h", "config.h")
 

@@ -61,7 +61,7 @@ Enum choice(const char* name, std::int64_t value, Enum last) {
 PlanOptions to_plan(const FovealPlanOptions* given) {
   const FovealPlanOptions c = current("plan", given);
   PlanOptions plan{.schedule = choice("schedule", c.schedule, Schedule::stream_k),
-                   .backend = choice("backend", c.backend, BackendKind::sycl)};
+                   .backend = choice("backend", c.backend, BackendKind::hip)};
   if (c.splits != 0) plan.splits = within("splits", c.splits);
   if (c.tile_rows != 0 || c.tile_columns != 0) {
     plan.tile = Tile{within("tile_rows", c.tile_rows), within("tile_columns", c.tile_columns)};

@@ -14,8 +14,17 @@ namespace {
 using internal::dtype_of;
 
 DLDevice dlpack_device(Device device) {
-  if (device.kind == DeviceKind::cpu) return {kDLCPU, 0};
-  return {device.kind == DeviceKind::cuda ? kDLCUDA : kDLOneAPI, device.index};
+  switch (device.kind) {
+    case DeviceKind::cuda:
+      return {kDLCUDA, device.index};
+    case DeviceKind::sycl:
+      return {kDLOneAPI, device.index};
+    case DeviceKind::hip:
+      return {kDLROCM, device.index};
+    case DeviceKind::cpu:
+      break;
+  }
+  return {kDLCPU, 0};
 }
 
 TensorView to_view(const Argument& array, const DLTensor& tensor, DType dtype) {
@@ -197,15 +206,15 @@ Call::Imported Call::import(const Argument& array, Access access) {
 }
 
 bool Call::graph_outlives_arrays() const {
-  return device_.kind == DeviceKind::cuda && !first_type_.is_torch && !waits_ &&
-         is_capturing(device_, context_.stream);
+  const bool has_graphs = device_.kind == DeviceKind::cuda || device_.kind == DeviceKind::hip;
+  return has_graphs && !first_type_.is_torch && !waits_ && is_capturing(device_, context_.stream);
 }
 
 void Call::adopt_stream(DLDevice device) {
   if (device.device_type == kDLCPU) return;
-  if (device.device_type != kDLCUDA) {
+  if (device.device_type != kDLCUDA && device.device_type != kDLROCM) {
     ask_for_stream();
-  } else if (first_type_.exchange->current_work_stream(kDLCUDA, device.device_id,
+  } else if (first_type_.exchange->current_work_stream(device.device_type, device.device_id,
                                                        &context_.stream) != 0) {
     throw nb::python_error();
   }

@@ -39,7 +39,7 @@ void bind_device_model(nb::module_& module) {
       [](nb::handle device) {
         const nb::str name(device);
         const std::string_view text = text_of(name);
-        for (const std::string_view kind : {"cpu", "cuda", "sycl", "xpu"}) {
+        for (const std::string_view kind : {"cpu", "cuda", "hip", "sycl", "xpu"}) {
           if (text.starts_with(kind)) {
             return device_model(Argument{"device_model", "device", device}.device());
           }

@@ -88,7 +88,7 @@ void bind_runtime(nb::module_& module) {
       nb::arg("device"),
       "Raises ValueError if work that has ended on the device met a bad index. It does not wait.");
   module.def("kernel_cache_status", describe_kernel_cache,
-             "The CUDA compiler, disk cache and bundle, and how many kernels came from each.");
+             "The GPU compiler, disk cache and bundle, and how many kernels came from each.");
 
   module.def("compilations", compilations, "How many GPU kernels this process has compiled.");
 
@@ -102,10 +102,10 @@ void bind_runtime(nb::module_& module) {
       .def("add_cache_kernels", add_for_dtypes<&KernelSet::add_cache_kernels>)
       .def("add_append_kernels", add_for_dtypes<&KernelSet::add_append_kernels>)
       .def("load",
-           [](const KernelSet& kernels, int gpu, int threads, const nb::callable& progress) {
-             with_progress(progress, [&](const auto& step) {
-               kernels.load({DeviceKind::cuda, gpu}, threads, step);
-             });
+           [](const KernelSet& kernels, nb::handle device, int threads,
+              const nb::callable& progress) {
+             const Device gpu = Argument{"KernelSet", "device", device}.device();
+             with_progress(progress, [&](const auto& step) { kernels.load(gpu, threads, step); });
            })
       .def("compile",
            [](const KernelSet& kernels, int threads, const nb::callable& progress) {

@@ -124,7 +124,7 @@ struct Spelling<Schedule> : ByName<Schedule> {
 template <>
 struct Spelling<BackendKind> : ByName<BackendKind> {
   static constexpr auto kNames =
-      std::to_array<std::string_view>({"auto", "cpu", "hopper", "cuda", "sycl"});
+      std::to_array<std::string_view>({"auto", "cpu", "hopper", "cuda", "sycl", "hip"});
 };
 
 }  // namespace foveal::python

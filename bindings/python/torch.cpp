@@ -78,7 +78,8 @@ nb::handle direct_allocator(nb::handle like, Device device) {
   const Torch& t = torch();
   if (!like.type().is(t.tensor_type)) return {};
   if (device.kind == DeviceKind::cpu) return t.direct_cpu;
-  const bool is_current = device.kind == DeviceKind::cuda && t.current_gpu &&
+  // torch calls an AMD GPU "cuda" too.
+  const bool is_current = device.kind != DeviceKind::sycl && t.current_gpu &&
                           nb::cast<int>(t.current_gpu()) == device.index;
   return is_current ? nb::handle(t.direct_cuda) : nb::handle();
 }

@@ -105,7 +105,11 @@ Device Argument::device() const {
   const nb::str spelled(value);
   const std::string_view text = text_of(spelled);
   const std::string_view kind = text.substr(0, text.find(':'));
-  Device result{kind == "cpu"    ? DeviceKind::cpu
+  // Under a torch that is built for ROCm, its "cuda" is an AMD GPU.
+  const bool is_hip =
+      kind == "hip" || (kind == "cuda" && nb::cast<bool>(call_method(frameworks(), "cuda_is_hip")));
+  Device result{is_hip           ? DeviceKind::hip
+                : kind == "cpu"  ? DeviceKind::cpu
                 : kind == "cuda" ? DeviceKind::cuda
                                  : DeviceKind::sycl};
   bool known = result.kind != DeviceKind::sycl || kind == "sycl" || kind == "xpu";
@@ -114,7 +118,7 @@ Device Argument::device() const {
         std::from_chars(text.data() + kind.size() + 1, text.end(), result.index);
     known = known && error == std::errc() && end == text.end() && result.index >= 0;
   }
-  if (!known) wrong_value("a device such as 'cpu', 'cuda:0' or 'sycl:0'");
+  if (!known) wrong_value("a device such as 'cpu', 'cuda:0', 'hip:0' or 'sycl:0'");
   return result;
 }
 

@@ -18,7 +18,7 @@ PARAMETERS: dict[str, list[tuple[str, str, bool]]]
 
 _Array = TypeVar("_Array")
 _Schedule: TypeAlias = Literal["auto", "data_parallel", "split_k", "stream_k"]
-_Backend: TypeAlias = Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+_Backend: TypeAlias = Literal["auto", "cpu", "hopper", "cuda", "sycl", "hip"]
 
 # Operations
 
@@ -183,7 +183,7 @@ class KernelSet:
     def add_matmul_of_every_length(
         self, device: DeviceModel, arrays: tuple[Any, ...], options: dict[str, Any], /
     ) -> None: ...
-    def load(self, gpu: int, threads: int, progress: Callable[[int, int], object], /) -> None: ...
+    def load(self, gpu: str, threads: int, progress: Callable[[int, int], object], /) -> None: ...
     def compile(self, threads: int, progress: Callable[[int, int], object], /) -> None: ...
     def write_bundle(
         self, path: str, threads: int, progress: Callable[[int, int], object], /

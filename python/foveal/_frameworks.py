@@ -15,8 +15,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-_CUDA_DEVICE_TYPES = (2, 13)  # DLPack's device and managed memory.
-_LEGACY_DEFAULT_STREAM = 1  # DLPack's name for CUDA's stream 0.
+# DLPack's name for stream 0, by its type of device: CUDA's, CUDA's managed memory, and ROCm's.
+_DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}
 
 # NumPy will not export these, so they cross as integers of the same size.
 _STAND_INS: dict[np.dtype[Any], type[np.generic]] = {
@@ -30,6 +30,12 @@ def dtype_name(dtype: Any) -> str:
     if isinstance(dtype, type):
         return dtype.__name__
     return str(dtype).removeprefix("torch.")
+
+
+def cuda_is_hip() -> bool:
+    """Whether the process has a torch that is built for ROCm, which calls its GPUs "cuda"."""
+    version = getattr(sys.modules.get("torch"), "version", None)
+    return bool(getattr(version, "hip", None))
 
 
 def _first_where_broadcast(array: Any, strides: Sequence[int]) -> Any:
@@ -53,8 +59,8 @@ class Framework:
 
     def export(self, array: Any, stream: int, writing: bool) -> tuple[object, str | None]:
         """A DLPack capsule that is ready on `stream`, and its dtype if the capsule's stands in."""
-        on_cuda = array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
-        order = {"stream": stream or _LEGACY_DEFAULT_STREAM} if on_cuda else {}
+        default = _DEFAULT_STREAMS.get(array.__dlpack_device__()[0])
+        order = {} if default is None else {"stream": stream or default}
         try:
             return array.__dlpack__(max_version=(1, 1), **order), None
         except TypeError:  # A producer from before DLPack 1.0.

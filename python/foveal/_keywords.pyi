@@ -45,7 +45,7 @@ class AttentionOptions(AttentionArrays, total=False):
     schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
     splits: int | None
     tile: tuple[int, int] | None
-    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl", "hip"]
     candidate: int | None
     compute_units: int | None
     chunk: int | None
@@ -69,7 +69,7 @@ class MatmulOptions(MatmulArrays, total=False):
     schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
     splits: int | None
     tile: tuple[int, int] | None
-    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl", "hip"]
     candidate: int | None
     compute_units: int | None
     b_packing: int

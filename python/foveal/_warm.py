@@ -236,17 +236,17 @@ def _entries_of(model: Any, forms: Sequence[str]) -> list[Layer | partial[Any]]:
     return [*layers_to_warm(model), *(linear_calls_of(model) if "linear" in forms else ())]
 
 
-def _gpu_index(device: Any) -> int | None:
-    """Of a GPU in this machine. None for any other device, or for a model of one."""
+def _local_gpu(device: Any) -> str | None:
+    """The name of a GPU in this machine. None for any other device, or for a model of one."""
     if isinstance(device, _core.DeviceModel):
         return None
     kind, _, index = str(device).partition(":")
-    if kind != "cuda":
+    if kind not in ("cuda", "hip"):
         return None
     torch = sys.modules.get("torch")
     if not index and torch and torch.cuda.is_initialized():
-        return int(torch.cuda.current_device())
-    return int(index or 0)
+        index = torch.cuda.current_device()
+    return f"{kind}:{index or 0}"
 
 
 def warm(
@@ -283,8 +283,8 @@ def warm(
     target = device if isinstance(device, _core.DeviceModel) else _core.device_model(str(device))
     if target.backend in ("cpu", "sycl") and bundle is None:
         return 0
-    if (gpu := _gpu_index(device)) is not None:
-        target = _core.device_model(f"cuda:{gpu}")
+    if (gpu := _local_gpu(device)) is not None:
+        target = _core.device_model(gpu)
 
     kernels = _core.KernelSet()
     for entry in entries:

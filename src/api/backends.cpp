@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "runtime/cpu/runtime.h"
 #include "runtime/cuda/runtime.h"
+#include "runtime/hip/runtime.h"
 #include "runtime/sycl/runtime.h"
 
 namespace foveal::api {
@@ -16,7 +17,7 @@ const planner::Backend& backend_for(DeviceKind kind) {
     case DeviceKind::sycl:
       return oneapi::backend();
     case DeviceKind::hip:
-      break;
+      return hip::backend();
   }
   throw BackendError("this build has no back end for that kind of device");
 }

@@ -3,6 +3,7 @@
 #include <future>
 #include <numeric>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "api/backends.h"
@@ -15,6 +16,7 @@
 #include "kernels/transfer/plan.h"
 #include "ops/attention/validate.h"
 #include "ops/matmul/validate.h"
+#include "runtime/hip/self_check.h"
 #include "runtime/jit/kernel_store.h"
 
 namespace foveal {
@@ -25,10 +27,12 @@ constexpr core::Checks check("KernelSet");
 /// Of a kernel: its architecture and its text.
 using Builds = std::map<std::pair<int, std::string>, cuda::KernelSource>;
 
-void require_cuda(const DeviceModel& device) {
+void require_gpu(const DeviceModel& device) {
   planner::check_model(check, device);
   if (device.backend == BackendKind::hopper || device.backend == BackendKind::cuda) return;
-  check.fail("device is ", device.name, "; expected an NVIDIA GPU, such as 'h100' or 'a100'");
+  if (device.backend == BackendKind::hip) return;
+  check.fail("device is ", device.name,
+             "; expected an NVIDIA or AMD GPU, such as 'h100' or 'mi300x'");
 }
 
 void check_cache_dtypes(DType dtype, DType cache_dtype) {
@@ -87,8 +91,12 @@ auto in_parallel(const Builds& builds, int threads, const KernelSet::Progress& p
 
 struct KernelSet::Impl {
   Builds builds;
+  std::set<int> self_checked;  ///< The architectures whose self-check is among the builds.
 
   void add(const std::vector<cuda::KernelSource>& sources, const DeviceModel& device) {
+    if (device.backend == BackendKind::hip && self_checked.insert(device.architecture).second) {
+      add(hip::self_check_builds(device), device);
+    }
     for (const cuda::KernelSource& source : sources) {
       builds.try_emplace({device.architecture, source.text}, source);
     }
@@ -97,7 +105,7 @@ struct KernelSet::Impl {
   template <class Problem>
   void add(const Problem& problem, const PlanOptions& options, const DeviceModel& device,
            bool all_candidates) {
-    require_cuda(device);
+    require_gpu(device);
     if (core::is_empty(problem)) return;
     const auto choices = all_candidates ? planner::all_choices(problem, device, options)
                                         : std::vector{planner::select(problem, device, options)};
@@ -146,7 +154,7 @@ void KernelSet::add_every_length(const MatmulArgs& args, const MatmulOptions& op
 }
 
 void KernelSet::add_append_kernels(DType dtype, DType cache_dtype, const DeviceModel& device) {
-  require_cuda(device);
+  require_gpu(device);
   check_cache_dtypes(dtype, cache_dtype);
   const auto from = static_cast<portable::Scalar>(dtype);
   for (const auto& config :
@@ -159,7 +167,7 @@ void KernelSet::add_append_kernels(DType dtype, DType cache_dtype, const DeviceM
 }
 
 void KernelSet::add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device) {
-  require_cuda(device);
+  require_gpu(device);
   check_cache_dtypes(dtype, cache_dtype);
   impl_->add({cuda::strided_copy_source()}, device);
   impl_->add(cuda::cache_kernel_sources(static_cast<portable::Scalar>(dtype),
@@ -186,7 +194,7 @@ void KernelSet::compile(int threads, const Progress& progress) const {
 void KernelSet::load(Device device, int threads, const Progress& progress) const {
   const planner::Backend& backend = api::backend_for(device);
   const DeviceModel& model = backend.usable_model(device.index);
-  require_cuda(model);
+  require_gpu(model);
   Builds its_own = impl_->builds;
   std::erase_if(its_own,
                 [&](const auto& build) { return build.first.first != model.architecture; });

@@ -33,7 +33,9 @@ std::vector<BackendStatus> backend_status() {
           status_of(BackendKind::cuda, DeviceKind::cuda, "GPU of compute capability 8.0 or later",
                     [](const DeviceModel& gpu) { return gpu.backend != BackendKind::automatic; }),
           status_of(BackendKind::sycl, DeviceKind::sycl, "SYCL device that runs the kernels",
-                    [](const DeviceModel& model) { return model.backend == BackendKind::sycl; })};
+                    [](const DeviceModel& model) { return model.backend == BackendKind::sycl; }),
+          status_of(BackendKind::hip, DeviceKind::hip, "AMD GPU that is gfx942 or gfx950",
+                    [](const DeviceModel& gpu) { return gpu.backend == BackendKind::hip; })};
 }
 
 KernelCacheStatus kernel_cache_status() { return cuda::KernelStore::of_process().status(); }

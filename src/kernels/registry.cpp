@@ -1,5 +1,4 @@
 // The one list of the kernels that the planner chooses among, in the order that they are asked.
-// BackendKind::automatic stands for a device that can only be planned for.
 #include "kernels/registry.h"
 
 // Declares the kernel as it lists it, so that a kernel takes one line.
@@ -27,7 +26,7 @@ std::span<const Registered<portable::AttentionProblem>> registry(
       FOVEAL_KERNEL(cuda, kAmpereAttention),
       FOVEAL_KERNEL(cpu, kCpuAttention),
       FOVEAL_KERNEL(sycl, kSyclAttention),
-      FOVEAL_KERNEL(automatic, kEstimatedAttention),
+      FOVEAL_KERNEL(hip, kCdnaAttention),
   };
   return kKernels;
 }
@@ -36,11 +35,9 @@ std::span<const Registered<portable::MatmulProblem>> registry(
     const portable::MatmulProblem& /*problem*/) {
   using Problem = portable::MatmulProblem;
   static const Registered<Problem> kKernels[] = {
-      FOVEAL_KERNEL(hopper, kHopperMatmul),
-      FOVEAL_KERNEL(cuda, kAmpereMatmul),
-      FOVEAL_KERNEL(cpu, kCpuMatmul),
-      FOVEAL_KERNEL(sycl, kSyclMatmul),
-      FOVEAL_KERNEL(automatic, kEstimatedMatmul),
+      FOVEAL_KERNEL(hopper, kHopperMatmul), FOVEAL_KERNEL(cuda, kAmpereMatmul),
+      FOVEAL_KERNEL(cpu, kCpuMatmul),       FOVEAL_KERNEL(sycl, kSyclMatmul),
+      FOVEAL_KERNEL(hip, kCdnaMatmul),
   };
   return kKernels;
 }

@@ -105,6 +105,9 @@ std::string why_nothing_runs(const Search& search) {
     reasons.insert(reasons.begin(), "tile is " + describe(*search.options.tile) +
                                         "; expected one of " + joined(tiles, ", "));
   }
+  if (search.device.backend == BackendKind::automatic) {
+    reasons.emplace_back("its backend is 'auto'; expected that of the kernels to plan with");
+  }
   if (reasons.empty()) reasons.emplace_back("no kernel has the forced schedule and splits");
   return "no kernel can run this call on " + search.device.name + ":\n  " + joined(reasons, "\n  ");
 }
@@ -168,7 +171,7 @@ void check_options(const core::Checks& check, const PlanOptions& options) {
     check.fail("schedule must be 'auto', 'data_parallel', 'split_k' or 'stream_k'");
   }
   if (to_string(options.backend) == "unknown") {
-    check.fail("backend must be 'auto', 'cpu', 'hopper', 'cuda' or 'sycl'");
+    check.fail("backend must be 'auto', 'cpu', 'hopper', 'cuda', 'sycl' or 'hip'");
   }
   if (options.splits && options.schedule != Schedule::split_k) {
     check.fail("splits needs schedule 'split_k', but schedule is '", to_string(options.schedule),

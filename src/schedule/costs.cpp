@@ -122,7 +122,8 @@ const Costs& planner::costs_on(const DeviceModel& device) {
 }
 
 DeviceModel planner::with_tuned_costs(DeviceModel device) {
-  const bool tunable = device.backend == BackendKind::hopper || device.backend == BackendKind::cuda;
+  const bool tunable = device.backend == BackendKind::hopper ||
+                       device.backend == BackendKind::cuda || device.backend == BackendKind::hip;
   if (device.costs || !tunable || tuned_devices().empty()) return device;
   const auto tuned = std::ranges::find(tuned_devices(), device.name, &TunedDevice::name);
   if (tuned != tuned_devices().end()) {

@@ -60,6 +60,10 @@ inline bool has_few_queries(const portable::AttentionProblem& problem) {
   return problem.q_len <= 16;
 }
 
+/// The heads to a tile that leave the fewest tiles. More heads mean fewer queries, and so less
+/// waste along a causal edge.
+int best_pack(const portable::AttentionProblem& problem, int rows);
+
 /// The section width for tile_attention(): as many heads as keep their keys and values in
 /// `l2_share` of L2.
 int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,

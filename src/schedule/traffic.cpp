@@ -9,6 +9,7 @@ namespace foveal::planner {
 namespace {
 
 using portable::Array;
+using portable::ceil_div;
 
 /// A broadcast axis is read once.
 double stored(portable::i64 stride, int size) { return stride == 0 ? std::min(size, 1) : size; }
@@ -33,6 +34,20 @@ int largest_divisor(int of, double limit) {
 double stored_bytes(const Array& array, int batch, int heads, int rows, int columns) {
   return stored(array.batch, batch) * stored(array.head, heads) * stored(array.seq, rows) *
          stored(array.dim, columns) * portable::bytes_of(array.dtype);
+}
+
+int best_pack(const portable::AttentionProblem& p, int rows) {
+  constexpr int kLongSequence = 1 << 12;
+  int queries = p.q_len;
+  if (p.cu_seqlens_q) queries = p.batch_invariant ? kLongSequence : ceil_div(p.q_extent, p.batch);
+  const auto tiles = [&](int pack) {
+    return p.group() / pack * ceil_div(queries, p.tile_queries(rows / pack));
+  };
+  int best = 1;
+  for (int pack = 2; pack <= std::min(p.group(), rows); ++pack) {
+    if (p.group() % pack == 0 && tiles(pack) <= tiles(best)) best = pack;
+  }
+  return best;
 }
 
 int section_width(const portable::AttentionProblem& problem, const DeviceModel& device, int pack,

@@ -49,7 +49,7 @@ def _kernels(cache: dict[str, Any]) -> dict[str, Text]:
 def run(args: argparse.Namespace) -> int:
     sections: dict[str, dict[str, Text]] = {
         "Back ends": {status["backend"]: _backend(status) for status in _core.backend_status()},
-        "CUDA kernels": _kernels(_core.kernel_cache_status()),
+        "GPU kernels": _kernels(_core.kernel_cache_status()),
     }
     console = _terminal.console()
     console.print(f"foveal {foveal.__version__}")

@@ -81,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shape.add_argument("--cached", **flag, help="the lengths are in device memory")
     shape.add_argument("--page-size", **SIZE, help="for a paged cache")
     shape.add_argument("--kv-dtype", **one_dtype_of(*QUANTISED), help="for a quantised cache")
-    add_plan_arguments(parser, ("cpu", "hopper", "cuda", "sycl"))
+    add_plan_arguments(parser, ("cpu", "hopper", "cuda", "sycl", "hip"))
 
 
 def _given(args: argparse.Namespace) -> dict[str, Any]:

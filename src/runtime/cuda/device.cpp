@@ -8,12 +8,10 @@
 
 #include "base/text.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/jit/backend.h"
 
 namespace foveal::cuda {
 namespace {
-
-/// Freed scratch up to this much is kept, so that a call after a synchronisation maps no memory.
-constexpr std::uint64_t kKeptScratchBytes = std::uint64_t{128} << 20U;
 
 struct Gpu {
   DeviceModel model;

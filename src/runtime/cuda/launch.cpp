@@ -1,9 +1,6 @@
 #include "runtime/cuda/launch.h"
 
 #include <array>
-#include <map>
-#include <mutex>
-#include <random>
 
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver.h"
@@ -14,19 +11,7 @@ namespace {
 
 constexpr int kHopper = 90;
 
-/// Has a lock of its own, so that different kernels compile side by side, and each only once.
-struct LoadedKernel {
-  std::mutex loading;
-  void* function = nullptr;
-};
-
-/// The table grows only with the builds in use, and none depends on a length or batch size.
-LoadedKernel& table_entry(const KernelSource& source, int device) {
-  static std::mutex mutex;
-  static auto* const kTable = new std::map<int, std::map<std::string, LoadedKernel>>();
-  const std::lock_guard lock(mutex);
-  return (*kTable)[device][source.text];
-}
+}  // namespace
 
 void* load_anew(const KernelSource& source, int device) {
   require_supported(device);
@@ -54,15 +39,6 @@ void* load_anew(const KernelSource& source, int device) {
   return function;
 }
 
-}  // namespace
-
-void* load(const KernelSource& build, int device) {
-  LoadedKernel& entry = table_entry(build, device);
-  const std::lock_guard lock(entry.loading);
-  if (entry.function == nullptr) entry.function = load_anew(build, device);
-  return entry.function;
-}
-
 void launch(void* kernel, const LaunchShape& shape, const void* params, int device, void* stream) {
   const DeviceScope scope(device);
   using Id = LaunchAttribute::Id;
@@ -81,14 +57,6 @@ void launch(void* kernel, const LaunchShape& shape, const void* params, int devi
                             attributes.data(),
                             count};
   check(driver().launch(&config, kernel, &params, nullptr), "launch a kernel");
-}
-
-std::uint64_t counter_tag() {
-  static const std::uint64_t kTag = [] {
-    std::random_device entropy;
-    return std::uint64_t{entropy()} << 32U | entropy();
-  }();
-  return kTag;
 }
 
 }  // namespace foveal::cuda

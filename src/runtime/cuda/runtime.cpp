@@ -7,8 +7,10 @@
 namespace foveal::cuda {
 namespace {
 
-class CudaBackend final : public BackendKernels {
+class CudaBackend final : public GpuBackend {
  public:
+  CudaBackend() : GpuBackend("CUDA") {}
+
   [[nodiscard]] int device_count() const override { return cuda::device_count(); }
   [[nodiscard]] const DeviceModel& model(int device) const override { return model_of(device); }
   [[nodiscard]] const DeviceModel& usable_model(int device) const override {
@@ -16,8 +18,9 @@ class CudaBackend final : public BackendKernels {
     return model_of(device);
   }
 
-  [[nodiscard]] void* load(const KernelSource& build, int device) const override {
-    return cuda::load(build, device);
+  void launch(void* kernel, const LaunchShape& shape, const void* params, int device,
+              void* stream) const override {
+    cuda::launch(kernel, shape, params, device, stream);
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int device, void* stream) const override {
@@ -33,32 +36,8 @@ class CudaBackend final : public BackendKernels {
     }
   }
 
-  void upload(void* to, const void* from, std::size_t bytes, int device,
-              void* stream) const override {
-    const DeviceScope scope(device);
-    refuse_capture(device, stream);
-    check(driver().copy_to_device(to, from, bytes, stream), "copy to the GPU");
-  }
-
-  void download(void* to, const void* from, std::size_t bytes, int device,
-                void* stream) const override {
-    const DeviceScope scope(device);
-    refuse_capture(device, stream);
-    check(driver().copy_to_host(to, from, bytes, stream), "copy from the GPU");
-    synchronize(device, stream);
-  }
-
   [[nodiscard]] portable::FaultWords fault_words(int device, void* /*stream*/) const override {
     return fault_words_of(device);
-  }
-
-  void synchronize(int device, void* stream) const override {
-    const DeviceScope scope(device);
-    // The driver would refuse too, but spoil the capture.
-    if (is_capturing(device, stream)) {
-      throw BackendError("cannot wait for a stream while a CUDA graph is captured on it");
-    }
-    check(driver().synchronize(stream), "wait for the GPU");
   }
 
   [[nodiscard]] bool is_capturing(int device, void* stream) const override {
@@ -69,20 +48,32 @@ class CudaBackend final : public BackendKernels {
   }
 
  private:
-  /// A graph would keep the host's address, and use it at each replay.
-  void refuse_capture(int device, void* stream) const {
-    if (!is_capturing(device, stream)) return;
-    throw BackendError(
-        "this call copies between the host and the GPU (as FOVEAL_CHECK=1 does), so it cannot be "
-        "captured in a CUDA graph");
+  [[nodiscard]] void* load_anew(const KernelSource& build, int device) const override {
+    return cuda::load_anew(build, device);
+  }
+
+  void queue_copy(Direction direction, void* to, const void* from, std::size_t bytes, int device,
+                  void* stream) const override {
+    const DeviceScope scope(device);
+    if (direction == Direction::to_device) {
+      check(driver().copy_to_device(to, from, bytes, stream), "copy to the GPU");
+    } else {
+      check(driver().copy_to_host(to, from, bytes, stream), "copy from the GPU");
+    }
+  }
+
+  void wait(int device, void* stream) const override {
+    const DeviceScope scope(device);
+    check(driver().synchronize(stream), "wait for the GPU");
   }
 };
 
 }  // namespace
 
-const planner::Backend& backend() {
-  static CudaBackend instance;
-  return instance;
+const GpuBackend& backend() {
+  // Never destroyed: other threads may still call while the process exits.
+  static const auto* const kBackend = new CudaBackend;
+  return *kBackend;
 }
 
 }  // namespace foveal::cuda

@@ -1,12 +1,12 @@
 #include "runtime/jit/compiler.h"
 
 #include <filesystem>
-#include <memory>
 
 #include "base/environment.h"
 #include "base/shared_library.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/jit/embedded_headers.h"
+#include "runtime/hip/libraries.h"
+#include "runtime/jit/rtc.h"
 
 namespace foveal::cuda {
 namespace {
@@ -23,26 +23,15 @@ int oldest_version_for(int architecture) {
   return architecture >= 100 ? 1208 : kOldestVersion;
 }
 
-/// Each function returns 0 on success.
-struct Nvrtc {
+struct Nvrtc : Rtc {
   int (*version)(int* major, int* minor);
-  const char* (*error_string)(int result);
-  int (*create)(void** program, const char* text, const char* name, int headers,
-                const char* const* header_texts, const char* const* header_names);
-  int (*destroy)(void** program);
-  int (*compile)(void* program, int options, const char* const* option_texts);
-  int (*log_size)(void* program, std::size_t* size);
-  int (*log)(void* program, char* log);
-  int (*cubin_size)(void* program, std::size_t* size);
-  int (*cubin)(void* program, char* cubin);
-  CompilerInfo info;
   int version_number;  ///< As 100 x major + minor.
 };
 
 std::vector<std::string> candidate_libraries() {
   if (std::string path = core::environment("FOVEAL_NVRTC"); !path.empty()) return {path};
   const fs::path packages =
-      fs::path(core::library_path(&compiler_info)).parent_path().parent_path();
+      fs::path(core::library_path(&compiler_options)).parent_path().parent_path();
   const std::string toolkit = core::environment("CUDA_HOME");
   const int driver_major = driver_major_version();
 
@@ -64,6 +53,7 @@ Nvrtc bind_nvrtc(const core::SharedLibrary& library) {
   int major = 0;
   int minor = 0;
   n.version(&major, &minor);
+  n.info.name = "NVRTC";
   n.info.path = core::library_path(n.version);
   n.info.version = core::join(major, ".", minor);
   n.version_number = 100 * major + minor;
@@ -76,8 +66,8 @@ Nvrtc bind_nvrtc(const core::SharedLibrary& library) {
   library.bind(n.compile, "nvrtcCompileProgram");
   library.bind(n.log_size, "nvrtcGetProgramLogSize");
   library.bind(n.log, "nvrtcGetProgramLog");
-  library.bind(n.cubin_size, "nvrtcGetCUBINSize");
-  library.bind(n.cubin, "nvrtcGetCUBIN");
+  library.bind(n.code_size, "nvrtcGetCUBINSize");
+  library.bind(n.code, "nvrtcGetCUBIN");
 
   std::error_code ignored;
   n.info.build = core::join(n.info.version, "/", fs::file_size(n.info.path, ignored));
@@ -114,58 +104,40 @@ const Nvrtc& nvrtc() {
   return *kNvrtc;
 }
 
-std::string fetch(void* program, int (*size_of)(void*, std::size_t*), int (*copy)(void*, char*)) {
-  std::size_t size = 0;
-  if (size_of(program, &size) != 0) return {};
-  std::string bytes(size, '\0');
-  return copy(program, bytes.data()) == 0 ? bytes : std::string();
-}
-
 }  // namespace
 
-const CompilerInfo& compiler_info() { return nvrtc().info; }
+std::string architecture_name(int architecture) {
+  return core::join(hip::is_amd(architecture) ? "gfx" : "sm_", architecture);
+}
+
+const CompilerInfo& compiler_info(int architecture) {
+  return hip::is_amd(architecture) ? hip::hiprtc().info : nvrtc().info;
+}
+
+const CompilerInfo& compiler_info() {
+  return driver_major_version() == 0 && hip::is_installed() ? hip::hiprtc().info : nvrtc().info;
+}
 
 std::vector<std::string> compiler_options(int architecture) {
+  if (hip::is_amd(architecture)) {
+    return {"--offload-arch=" + architecture_name(architecture), "-std=c++20", "-O3",
+            "-D__grid_constant__="};
+  }
   return {core::join("-arch=sm_", architecture, architecture == 90 ? "a" : ""), "-std=c++20",
           "-default-device", "--ptxas-options=-v"};
 }
 
 Compiled compile(const KernelSource& source, int architecture) {
+  std::vector<std::string> options = compiler_options(architecture);
+  if (hip::is_amd(architecture)) return hip::hiprtc().run(source, architecture, options);
   const Nvrtc& n = nvrtc();
   if (const int needed = oldest_version_for(architecture); n.version_number < needed) {
     throw missing_compiler(needed, core::join("for sm_", architecture),
                            core::join(n.info.path, " is version ", n.info.version));
   }
-  std::vector<const char*> names;
-  std::vector<const char*> texts;
-  for (const EmbeddedHeader& header : headers_included_by(source.text)) {
-    names.push_back(header.name);
-    texts.push_back(header.text);
-  }
-  std::vector<std::string> options = compiler_options(architecture);
   // That cache starts the driver, which forbids a later fork, and it drops ptxas's report.
   if (n.version_number >= 1209) options.emplace_back("--no-cache");
-  std::vector<const char*> option_texts;
-  option_texts.reserve(options.size());
-  for (const std::string& option : options) option_texts.push_back(option.c_str());
-
-  void* program = nullptr;
-  int result = n.create(&program, source.text.c_str(), (source.name + ".cu").c_str(),
-                        static_cast<int>(names.size()), texts.data(), names.data());
-  Compiled compiled;
-  if (result == 0) {
-    const std::unique_ptr<void*, int (*)(void**)> owner(&program, n.destroy);
-    result = n.compile(program, static_cast<int>(options.size()), option_texts.data());
-    compiled.log = fetch(program, n.log_size, n.log);
-    if (!compiled.log.empty()) compiled.log.pop_back();  // Its terminator.
-    if (result == 0) compiled.cubin = fetch(program, n.cubin_size, n.cubin);
-  }
-  if (compiled.cubin.empty()) {
-    throw BackendError(core::join("NVRTC ", n.info.version, " could not compile ", source.name,
-                                  " for sm_", architecture, ": ", n.error_string(result), "\n",
-                                  compiled.log));
-  }
-  return compiled;
+  return n.run(source, architecture, options);
 }
 
 }  // namespace foveal::cuda

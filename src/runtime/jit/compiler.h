@@ -1,4 +1,5 @@
-// NVRTC, loaded at run time. It needs no GPU, and compiles on several threads at once.
+// NVRTC and hipRTC, loaded at run time. They need no GPU, and may be called from several threads.
+// An `architecture` is DeviceModel's, and says which of them compiles.
 #pragma once
 
 #include <string>
@@ -9,20 +10,25 @@
 namespace foveal::cuda {
 
 struct CompilerInfo {
+  std::string name;
   std::string path;
   std::string version;  ///< As "13.0".
   std::string build;    ///< Differs between patch releases too.
 };
 
-/// Throws BackendError, saying what to install, if no NVRTC that suits the driver can be loaded.
+/// As "sm_90" or "gfx942".
+std::string architecture_name(int architecture);
+
+/// Throws BackendError, saying what to install, if none that suits the driver can be loaded.
+const CompilerInfo& compiler_info(int architecture);
+/// The same for this machine: NVRTC, unless it has HIP and no NVIDIA driver.
 const CompilerInfo& compiler_info();
 
-/// `architecture` is 10 x the compute capability.
 std::vector<std::string> compiler_options(int architecture);
 
 struct Compiled {
-  std::string cubin;
-  std::string log;  ///< With ptxas's report of registers and spills.
+  std::string cubin;  ///< Or AMD's code object.
+  std::string log;    ///< With ptxas's report of registers and spills.
 };
 
 /// Throws BackendError, with the log, if it fails.

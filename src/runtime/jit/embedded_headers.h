@@ -1,4 +1,4 @@
-// The text of the CUDA kernels and the headers that they include, which the build puts
+// The text of the CUDA and HIP kernels and the headers that they include, which the build puts
 // into the library.
 #pragma once
 

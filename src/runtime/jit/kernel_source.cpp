@@ -19,7 +19,11 @@ KernelSource kernel_source(const KernelEntry& entry, std::span<const std::byte> 
       "static_assert(sizeof(", entry.params_type, ") == ", params_bytes, ");\n"
       "extern \"C\" __global__ void __launch_bounds__(", entry.threads, ", ", entry.blocks_per_unit, ")\n",
       entry.name, "(const __grid_constant__ ", entry.params_type, " params) {\n"
+      "#ifdef __HIP__\n"
+      "  ", entry.function, "<kEntryConfig>(hip::in_place(params));\n"
+      "#else\n"
       "  ", entry.function, "<kEntryConfig>(params);\n"
+      "#endif\n"
       "}\n"
       "}\n")};
   // clang-format on

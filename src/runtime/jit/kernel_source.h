@@ -25,7 +25,9 @@ struct KernelEntry {
   std::string_view config_type;
   std::string_view params_type;
   int threads = 0;
-  int blocks_per_unit = 1;  ///< With `threads`, the launch bounds: they cap the registers.
+  /// With `threads`, the launch bounds: they cap the registers. HIP takes it as waves for each
+  /// SIMD.
+  int blocks_per_unit = 1;
   /// Code that no header holds, such as a caller's own score function. It goes before the header.
   std::string_view source;
 };

@@ -61,7 +61,8 @@ std::string KernelStore::cubin(const KernelSource& source, int architecture) {
     return unbundled_cubin(source, architecture);
   } catch (const BackendError& error) {
     throw BackendError(core::join("the bundle ", bundle_path_, " lacks this call's build of ",
-                                  source.name, " for sm_", architecture, ", and ", error.what()));
+                                  source.name, " for ", architecture_name(architecture), ", and ",
+                                  error.what()));
   }
 }
 
@@ -80,8 +81,10 @@ std::optional<std::string> KernelStore::from_bundle(const Digest& key) const {
 
 std::string KernelStore::from_disk_or_compiler(const KernelSource& source, int architecture,
                                                bool must_keep) {
-  const Digest key =
-      Hasher().add(kernel_key(source, architecture)).add(compiler_info().build).digest();
+  const Digest key = Hasher()
+                         .add(kernel_key(source, architecture))
+                         .add(compiler_info(architecture).build)
+                         .digest();
   if (auto cached = disk_.find(source.name, key)) {
     ++from_disk_;
     return *std::move(cached);
@@ -113,7 +116,8 @@ KernelCacheStatus KernelStore::status() const {
                            .from_disk = from_disk_,
                            .compiled = compiled_};
   try {
-    status.compiler = core::join("NVRTC ", compiler_info().version, " at ", compiler_info().path);
+    const CompilerInfo& compiler = compiler_info();
+    status.compiler = core::join(compiler.name, " ", compiler.version, " at ", compiler.path);
   } catch (const BackendError& error) {
     status.compiler_missing = error.what();
   }

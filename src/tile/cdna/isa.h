@@ -161,7 +161,8 @@ struct CdnaMath {
   FOVEAL_INLINE static float tanh(float x) {
     // Near zero the quotient would lose its digits.
     const float square = x * x;
-    const float series = x + x * square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));
+    const float series =
+        x + x * square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));
     const float quotient = 1 - 2 * reciprocal(exp2(2 * kLog2E * x) + 1);
     return abs(x) < 0.25F ? series : quotient;
   }

@@ -52,7 +52,8 @@ struct LdsTile {
     const int depth = 2 * kElements * step;
     if constexpr (kDepth == Depth::along_rows) {
       static_assert(kSpread == 1 && !kMeetsSums);
-      *operands = *reinterpret_cast<Operand*>(at(first + line, kElements * group, 32 * block, depth));
+      *operands =
+          *reinterpret_cast<Operand*>(at(first + line, kElements * group, 32 * block, depth));
     } else {
       const u32 row = group * (kMeetsSums ? 4 : kElements);
       const auto row_of = [&](int e) { return depth + (kMeetsSums ? Layout::column(0, e) : e); };

@@ -18,10 +18,10 @@ using Block = Vector<float, Mfma<kSide>::kRegisters>;
 /// Returns sums + rows x columns: one instruction on gfx950, two on gfx942, and four for f32.
 template <Scalar kType, int kSide>
 FOVEAL_INLINE Block<kSide> multiplied(Block<kSide> sums, Operand rows, Operand columns) {
-#define FOVEAL_MFMA(large, small, a, b)                         \
-  if constexpr (kSide == 32) {                                  \
+#define FOVEAL_MFMA(large, small, a, b)                            \
+  if constexpr (kSide == 32) {                                     \
     sums = __builtin_amdgcn_mfma_f32_##large(a, b, sums, 0, 0, 0); \
-  } else {                                                      \
+  } else {                                                         \
     sums = __builtin_amdgcn_mfma_f32_##small(a, b, sums, 0, 0, 0); \
   }
   if constexpr (kType == Scalar::f32) {

@@ -68,7 +68,8 @@ FOVEAL_INLINE bool arrives_last(const CdnaWork& work, const WorkItem& item, char
     };
     u64 found = 0;
     if (!start(found) && (found ^ stamp) >= kCountLimit) start(found);
-    const u64 before = __scoped_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE);
+    const u64 before =
+        __scoped_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE);
     is_last = static_cast<i32>(before % kCountLimit) == item.parts - 1;
     if (is_last != 0) __scoped_atomic_store_n(counter, 0, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
   }

@@ -9,8 +9,7 @@ namespace foveal::cuda {
 class Counter {
  public:
   FOVEAL_INLINE Counter(void* word, u64 tag)
-      : word_(static_cast<unsigned long long*>(word)),
-        stamp_(stamp_of(tag)) {}
+      : word_(static_cast<unsigned long long*>(word)), stamp_(stamp_of(tag)) {}
 
   /// Every party does this before it arrives: early, to hide the round trip. Another thread may do
   /// it for the one that arrives, if a barrier lies between them.

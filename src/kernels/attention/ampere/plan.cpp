@@ -16,7 +16,6 @@ namespace {
 
 using portable::AttentionProblem;
 using portable::bytes_of;
-using portable::ceil_div;
 using portable::Scalar;
 using Config = portable::AmpereAttentionConfig;
 using Params = portable::AmpereAttentionParams;
@@ -87,22 +86,6 @@ std::optional<Config> fit(Config config, const Height& height, const Multiproces
     }
   }
   return std::nullopt;
-}
-
-/// The heads to a tile that leave the fewest tiles. More heads mean fewer queries, and so less
-/// waste along a causal edge.
-int best_pack(const AttentionProblem& p, int rows) {
-  constexpr int kLongSequence = 1 << 12;
-  int queries = p.q_len;
-  if (p.cu_seqlens_q) queries = p.batch_invariant ? kLongSequence : ceil_div(p.q_extent, p.batch);
-  const auto tiles = [&](int pack) {
-    return p.group() / pack * ceil_div(queries, p.tile_queries(rows / pack));
-  };
-  int best = 1;
-  for (int pack = 2; pack <= std::min(p.group(), rows); ++pack) {
-    if (p.group() % pack == 0 && tiles(pack) <= tiles(best)) best = pack;
-  }
-  return best;
 }
 
 std::vector<std::string> copies_for(const AttentionProblem& p) {

@@ -25,10 +25,10 @@ struct CdnaAttentionConfig {
   /// A wave's rows. With 32, K and V pass through LDS; with 16 they go straight to registers.
   i32 side = 32;
   i32 row_waves = 1;
-  i32 key_waves = 1;  ///< They have the same rows, and each takes a share of a step's keys.
-  i32 keys = 0;       ///< In a step.
-  i32 width = 0;      ///< v_dim, up to whole groups of blocks.
-  i32 spread = 1;     ///< Of V's columns.
+  i32 key_waves = 1;   ///< They have the same rows, and each takes a share of a step's keys.
+  i32 keys = 0;        ///< In a step.
+  i32 width = 0;       ///< v_dim, up to whole groups of blocks.
+  i32 spread = 1;      ///< Of V's columns.
   i32 prefetches = 1;  ///< 0 if the registers cannot hold a step's K and V.
   i32 blocks_per_unit = 1;
 
@@ -63,7 +63,8 @@ struct CdnaAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 lds_bytes() const {
     const i32 step =
         lds_tile_bytes(operand(), keys, depth()) + lds_tile_bytes(operand(), keys, width);
-    const i32 ending = greater(key_waves > 1 ? part_bytes() : 0, row_waves * slice_bytes(side, spread));
+    const i32 ending =
+        greater(key_waves > 1 ? part_bytes() : 0, row_waves * slice_bytes(side, spread));
     return greater(staged() ? 2 * step : 0, ending);
   }
 };

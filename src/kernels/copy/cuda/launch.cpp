@@ -4,8 +4,6 @@
 
 #include "base/views.h"
 #include "kernels/copy/cuda/config.h"
-#include "runtime/cuda/launch.h"
-#include "runtime/cuda/runtime.h"
 
 namespace foveal::cuda {
 namespace {
@@ -51,8 +49,7 @@ const KernelSource& strided_copy_source() {
   return kSource;
 }
 
-void BackendKernels::copy(const TensorView& from, const TensorView& to,
-                          const Context& context) const {
+void GpuBackend::copy(const TensorView& from, const TensorView& to, const Context& context) const {
   constexpr core::Axes kAxes{0, 1, 2, 3};
   const StridedCopyParams params = params_of(core::to_array(from, kAxes), core::to_array(to, kAxes),
                                              from.sizes(), /*pad=*/false);
@@ -62,7 +59,7 @@ void BackendKernels::copy(const TensorView& from, const TensorView& to,
 
 template <class Problem>
 Problem add_copies(const Problem& problem, const std::vector<std::string>& names,
-                   planner::Plan<Problem>& plan) {
+                   planner::Plan<Problem>& plan, const GpuBackend& gpu) {
   if (names.empty()) return problem;
   const planner::Repacking<Problem> repacking = planner::repack(problem, names);
   const std::size_t base = plan.reserve(repacking.bytes);
@@ -73,7 +70,7 @@ Problem add_copies(const Problem& problem, const std::vector<std::string>& names
     const StridedCopyParams planned =
         params_of(turned(problem), turned(repacking.problem), copy.extents, /*pad=*/true);
     if (copy.shared || planned.tiles(kConfig) == 0) continue;
-    add_launch(plan, strided_copy_source(), shape_of(planned),
+    add_launch(gpu, plan, strided_copy_source(), shape_of(planned),
                [=](const Problem& p, const planner::Call& call) {
                  StridedCopyParams params = planned;
                  params.from.data = (p.*copy.argument).data;
@@ -93,9 +90,11 @@ Problem add_copies(const Problem& problem, const std::vector<std::string>& names
 
 template portable::AttentionProblem add_copies(const portable::AttentionProblem&,
                                                const std::vector<std::string>&,
-                                               planner::Plan<portable::AttentionProblem>&);
+                                               planner::Plan<portable::AttentionProblem>&,
+                                               const GpuBackend&);
 template portable::MatmulProblem add_copies(const portable::MatmulProblem&,
                                             const std::vector<std::string>&,
-                                            planner::Plan<portable::MatmulProblem>&);
+                                            planner::Plan<portable::MatmulProblem>&,
+                                            const GpuBackend&);
 
 }  // namespace foveal::cuda

@@ -1,7 +1,7 @@
 // Copies of the arguments whose layout a kernel cannot load.
 #pragma once
 
-#include "runtime/plan.h"
+#include "runtime/cuda/runtime.h"
 #include "schedule/repack.h"
 
 namespace foveal::cuda {
@@ -13,6 +13,6 @@ const KernelSource& strided_copy_source();
 /// after them see it.
 template <class Problem>
 Problem add_copies(const Problem& problem, const std::vector<std::string>& names,
-                   planner::Plan<Problem>& plan);
+                   planner::Plan<Problem>& plan, const GpuBackend& gpu = backend());
 
 }  // namespace foveal::cuda

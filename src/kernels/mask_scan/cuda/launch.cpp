@@ -30,8 +30,8 @@ const KernelSource& mask_scan_source() {
   return kSource;
 }
 
-void BackendKernels::scan_mask(const portable::MaskScan& scan, int device,
-                               const Context& context) const {
+void GpuBackend::scan_mask(const portable::MaskScan& scan, int device,
+                           const Context& context) const {
   launch(load(mask_scan_source(), device), shape_of(scan), &scan, device, context.stream);
 }
 

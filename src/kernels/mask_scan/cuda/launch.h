@@ -1,4 +1,4 @@
-// Prepares a mask on a CUDA GPU.
+// Prepares a mask on an NVIDIA or AMD GPU.
 #pragma once
 
 #include "ops/attention/mask_scan.h"

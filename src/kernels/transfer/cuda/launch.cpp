@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "kernels/transfer/plan.h"
-#include "runtime/cuda/launch.h"
-#include "runtime/cuda/runtime.h"
+#include "runtime/jit/backend.h"
 
 namespace foveal::cuda {
 namespace {
@@ -30,17 +29,18 @@ auto with_capacity(std::size_t constants, Use use) {
 
 /// Spares a call the writing of its source. A thread meets few builds, so a list will do.
 template <class Key, class MakeSource>
-void* kernel_for(const Key& key, int device, MakeSource make_source) {
+void* kernel_for(const GpuBackend& gpu, const Key& key, int device, MakeSource make_source) {
   struct Entry {
     Key key;
+    const GpuBackend* gpu;
     int device;
     void* kernel;
   };
   thread_local std::vector<Entry> entries;
   for (const Entry& entry : entries) {
-    if (entry.key == key && entry.device == device) return entry.kernel;
+    if (entry.key == key && entry.gpu == &gpu && entry.device == device) return entry.kernel;
   }
-  return entries.emplace_back(Entry{key, device, load(make_source(), device)}).kernel;
+  return entries.emplace_back(Entry{key, &gpu, device, gpu.load(make_source(), device)}).kernel;
 }
 
 LaunchShape shape_for(i32 teams, i32 lane_bits) {
@@ -51,24 +51,24 @@ LaunchShape shape_for(i32 teams, i32 lane_bits) {
 
 }  // namespace
 
-void BackendKernels::transfer(const portable::Transfer& transfer,
-                              std::span<const portable::u64> constants, int device,
-                              const Context& context) const {
+void GpuBackend::transfer(const portable::Transfer& transfer,
+                          std::span<const portable::u64> constants, int device,
+                          const Context& context) const {
   const planner::TransferLanes lanes = planner::transfer_lanes(transfer, model(device));
   with_capacity(constants.size(), [&](auto capacity) {
     TransferParams<capacity()> params{transfer, lanes.grid, {}};
     std::ranges::copy(constants, params.constants);
-    void* const kernel =
-        kernel_for(lanes.config, device, [&] { return transfer_source(lanes.config, capacity()); });
+    void* const kernel = kernel_for(*this, lanes.config, device,
+                                    [&] { return transfer_source(lanes.config, capacity()); });
     launch(kernel, shape_for(lanes.grid.teams, lanes.grid.lane_bits), &params, device,
            context.stream);
   });
 }
 
-void BackendKernels::merge(const portable::Merge& merge, int device, const Context& context) const {
+void GpuBackend::merge(const portable::Merge& merge, int device, const Context& context) const {
   const planner::MergeLanes lanes = planner::merge_lanes(merge, model(device));
   void* const kernel =
-      kernel_for(lanes.config.width, device, [&] { return merge_source(lanes.config); });
+      kernel_for(*this, lanes.config.width, device, [&] { return merge_source(lanes.config); });
   launch(kernel, shape_for(merge.rows(), lanes.params.lane_bits), &lanes.params, device,
          context.stream);
 }

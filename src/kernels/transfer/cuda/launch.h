@@ -1,4 +1,4 @@
-// RoPE, moves, appends and merges on CUDA GPUs.
+// RoPE, moves, appends and merges on NVIDIA and AMD GPUs.
 #pragma once
 
 #include <vector>

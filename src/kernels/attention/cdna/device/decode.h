@@ -88,7 +88,8 @@ class DirectValues {
     for (int key = 0; key < kKeys; ++key) wide[key] = widened<kType, kConfig.kv>(held_[load][key]);
     FOVEAL_UNROLL_ON_GPU
     for (int i = 0; i < kConfig.spread; ++i) {
-      sums.template add_product<kType>(load * kConfig.spread + i, weights, column_of<kType>(wide, i));
+      sums.template add_product<kType>(load * kConfig.spread + i, weights,
+                                       column_of<kType>(wide, i));
     }
   }
 
@@ -117,8 +118,7 @@ FOVEAL_INLINE void attend_from_memory(AttentionResult<kConfig>& result,
 
   DirectKeys<kConfig> k(rows.thread.lane);
   DirectValues<kConfig> v(rows.thread.lane);
-  const auto fetch_all = [&](auto& held, const Array& array, const auto& of)
-                             FOVEAL_INLINED {
+  const auto fetch_all = [&](auto& held, const Array& array, const auto& of) FOVEAL_INLINED {
     held.aim(steps.rows_in(array, of));
     FOVEAL_UNROLL_ON_GPU
     for (int load = 0; load < held.kLoads; ++load) held.fetch(load);
@@ -126,16 +126,16 @@ FOVEAL_INLINE void attend_from_memory(AttentionResult<kConfig>& result,
   // The largest heads take a step's loads a few at a time, just before their products.
   const auto multiply = [&](auto& held, const Array& array, int at_once, const auto& by, auto& sums)
                             FOVEAL_INLINED {
-    if constexpr (!kPrefetches) held.aim(steps.rows_in(array, step));
-    FOVEAL_UNROLL_ON_GPU
-    for (int load = 0; load < held.kLoads; ++load) {
-      if constexpr (!kPrefetches) {
-        if (load % at_once == 0) keep_order();
-        held.fetch(load);
-      }
-      held.multiply(load, by, sums);
-    }
-  };
+                              if constexpr (!kPrefetches) held.aim(steps.rows_in(array, step));
+                              FOVEAL_UNROLL_ON_GPU
+                              for (int load = 0; load < held.kLoads; ++load) {
+                                if constexpr (!kPrefetches) {
+                                  if (load % at_once == 0) keep_order();
+                                  held.fetch(load);
+                                }
+                                held.multiply(load, by, sums);
+                              }
+                            };
   Queries<kConfig> queries(rows);
   steps.fetch_scales(step);
   if constexpr (kPrefetches) {

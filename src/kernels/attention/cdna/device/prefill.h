@@ -102,7 +102,7 @@ FOVEAL_INLINE void attend_through_lds(AttentionResult<kConfig>& result,
                                                       weights[i / kGroups], values[block]);
           }
           // The products hide these.
-          if (i == 0) {
+          if (i == 1) {
             k.put(k_tile(buffer));
             fetch_k(2);
           }

@@ -81,14 +81,15 @@ class AttentionResult {
     if (rows.key_wave() != 0 || rows.first() >= rows.count()) return;
     const AttentionProblem& p = rows.params.problem;
     const float sink = p.sinks ? sink_of(p, rows.tile.sequence, rows.head(rows.own())) : 0;
-    const ClosedRow closed =
-        close_row<CdnaMath>({softmax_.base * unit_, softmax_.sum}, static_cast<bool>(p.sinks), sink);
+    const ClosedRow closed = close_row<CdnaMath>({softmax_.base * unit_, softmax_.sum},
+                                                 static_cast<bool>(p.sinks), sink);
     if (p.lse && rows.thread.lane < kConfig.side && rows.own() < rows.count()) {
       write_element(p.lse.data, rows.offset(p.lse, rows.own()), lse_of<CdnaMath>(closed.whole));
     }
     values.scale(closed.factor);
     for_each_run<kConfig.spread, 1>(
-        &values, rows.thread.lane, lds + rows.row_wave() * slice_bytes(kConfig.side, kConfig.spread),
+        &values, rows.thread.lane,
+        lds + rows.row_wave() * slice_bytes(kConfig.side, kConfig.spread),
         [&](int /*block*/, int row, int column, Run run) {
           if (rows.first() + row >= rows.count()) return;
           store_run(p.out, rows.offset(p.out, rows.first() + row) + column * p.out.dim,

@@ -51,7 +51,8 @@ struct Queries {
     const u64 first = address_of(p.q.data) + kBytes * (rows.offset(p.q, rows.own()) + own);
     FOVEAL_UNROLL_ON_GPU
     for (int step = 0; step < kSteps; ++step) {
-      const int more = step * kElements / kRun * kRun * kConfig.row_lanes() + step * kElements % kRun;
+      const int more =
+          step * kElements / kRun * kRun * kConfig.row_lanes() + step * kElements % kRun;
       const u64 address = (own + more < p.head_dim ? first : zeros()) + kBytes * more;
       steps[step] = widened<kType, kConfig.q>(read_global<Words<kElements * kBytes / 4>>(address));
     }

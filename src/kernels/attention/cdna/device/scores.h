@@ -104,7 +104,8 @@ class ScoreMaker {
     } else if (p_.mask.dim == 1 && step.key + Steps<kConfig>::kSpan - 1 <= last) {
       FOVEAL_UNROLL_ON_GPU
       for (int i = 0; i < Scores::kSize / 4; ++i) {
-        const u64 address = mask_row_ + kMaskBytes * i64{key} + kMaskBytes * Layout::column(0, 4 * i);
+        const u64 address =
+            mask_row_ + kMaskBytes * i64{key} + kMaskBytes * Layout::column(0, 4 * i);
         quads[i] = *(const FOVEAL_GLOBAL LooseQuad*)address;
       }
     } else {

@@ -91,7 +91,8 @@ class Steps {
 
   FOVEAL_INLINE u64 address_in(const Array& array, int bytes, const Step& step) const {
     const KeySlot at = slot(step);
-    const u64 address = address_of(array.data) + bytes * array.offset(at.row, rows_.kv_head(), at.slot);
+    const u64 address =
+        address_of(array.data) + bytes * array.offset(at.row, rows_.kv_head(), at.slot);
     return at.row >= 0 ? address : zeros();
   }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/copy/cuda/config.h"
-#include "tile/sm90/ptx/cluster.h"
+#include "tile/small_kernel.h"
 
 namespace foveal::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/attention/mask_scan.h"
-#include "tile/sm90/ptx/cluster.h"
+#include "tile/small_kernel.h"
 
 namespace foveal::cuda {
 

@@ -36,7 +36,7 @@ class MatmulOperand {
   FOVEAL_INLINE void fetch(i32 first, i32 end) {
     const u64 start = corner_ + first * (kTransposed ? pitch_ : i64{kBytes});
     staged_.fetch(EvenRows{start, pitch_, kTransposed ? end - first : lines_},
-        kTransposed ? lesser(lines_, kOwn.lines) : end - first);
+                  kTransposed ? lesser(lines_, kOwn.lines) : end - first);
   }
 
   FOVEAL_INLINE void put(u32 stage) const { staged_.put(tile(stage)); }

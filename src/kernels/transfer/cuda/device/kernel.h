@@ -4,8 +4,7 @@
 
 #include "ops/merge/problem.h"
 #include "ops/transfer/lanes.h"
-#include "tile/sm80/ptx/async_copy.h"
-#include "tile/sm90/ptx/cluster.h"
+#include "tile/small_kernel.h"
 
 namespace foveal::cuda {
 
@@ -18,7 +17,7 @@ struct WarpTeam {
     const u32 first = threadIdx.x & 31U & ~static_cast<u32>(lanes - 1);
     const u32 members = 0xFFFFFFFFU >> (32 - lanes) << first;
     for (i32 distance = 1; distance < lanes; distance *= 2) {
-      value = greater(value, __shfl_xor_sync(members, value, distance));
+      value = greater(value, from_teammate(members, value, distance));
     }
     return value;
   }
