@@ -181,6 +181,9 @@ class KeyFinder {
   FOVEAL_INLINE static u32 read_word(const u32* word) {
 #ifdef __CUDACC__
     if constexpr (kEarly) return __ldcg(word);
+#elif defined(__AMDGCN__)
+    // A wait for a load from an unknown address space is a wait for all loads.
+    return *(const __attribute__((address_space(1))) u32*)word;
 #endif
     return read_element<u32>(word, 0);
   }

@@ -86,7 +86,8 @@ class HipBackend final : public cuda::GpuBackend {
       constexpr std::size_t kBytes = portable::kFaults * sizeof(portable::i32);
       void* created = nullptr;
       check(driver().allocate_on_host(&created, kBytes, kSharedWithDevices), "pin host memory");
-      return std::memset(created, 0, kBytes);
+      std::memset(created, 0, kBytes);
+      return created;
     }))};
   }
 

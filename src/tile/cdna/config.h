@@ -7,6 +7,7 @@
 namespace foveal::portable {
 
 inline constexpr i32 kWaveLanes = 64;
+inline constexpr i32 kSimds = 4;  ///< In a compute unit.
 
 /// The FragmentLayout of a square MFMA whose operands have changed places, so that a lane holds
 /// sums of one row only: four neighbours at a time. Indices past kRegisters go on into the blocks

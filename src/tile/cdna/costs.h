@@ -12,8 +12,6 @@ namespace foveal::planner {
 
 class CdnaUnit {
  public:
-  static constexpr int kSimds = 4;
-
   explicit CdnaUnit(const DeviceModel& device) : device_(device) {}
 
   [[nodiscard]] const Costs& costs() const { return costs_on(device_); }

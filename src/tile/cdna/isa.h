@@ -42,10 +42,24 @@ FOVEAL_INLINE T pinned(T value) {
   return value;
 }
 
+/// The same in the second half of the registers, which only a wave that is alone on its SIMD has.
+template <class T>
+FOVEAL_INLINE T pinned_apart(T value) {
+#ifdef __AMDGCN__
+  asm volatile("" : "+a"(value));
+#endif
+  return value;
+}
+
 /// The kernel's one parameter where the launch left it. A copy could end up in scratch memory.
 template <class Params>
 FOVEAL_INLINE const Params& in_place(const Params& /*copy*/) {
-  return *(const Params*)__builtin_amdgcn_kernarg_segment_ptr();
+  auto* place = __builtin_amdgcn_kernarg_segment_ptr();
+#ifdef __AMDGCN__
+  // If LLVM may load a field again in place of spilling it, it keeps an unused slot of scratch.
+  asm volatile("" : "+s"(place));
+#endif
+  return *(const Params*)place;
 }
 
 /// Lane 0's value, in a scalar register.

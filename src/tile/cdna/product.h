@@ -74,8 +74,9 @@ FOVEAL_INLINE Operand column_of(const Words<kWords>* pieces, int column) {
   return operand;
 }
 
-/// kSide rows of kColumns sums.
-template <int kSide, int kColumns>
+/// kSide rows of kColumns sums. kApart says that they live in the second half of the registers,
+/// which MFMA can use and other arithmetic cannot.
+template <int kSide, int kColumns, bool kApart = false>
 struct Sums {
   using Layout = Mfma<kSide>;
   static constexpr int kBlocks = kColumns / kSide;
@@ -93,7 +94,15 @@ struct Sums {
 
   FOVEAL_INLINE void scale(float factor) {
     FOVEAL_UNROLL_ON_GPU
-    for (int i = 0; i < kSize; ++i) r[i] *= factor;
+    for (int i = 0; i < kBlocks; ++i) {
+      auto& sums = reinterpret_cast<Block<kSide>*>(r)[i];
+      // Or the compiler would fetch them all in every step, in case this is reached.
+      if constexpr (kApart) {
+        sums = pinned_apart(pinned_apart(sums) * factor);
+      } else {
+        sums *= factor;
+      }
+    }
   }
 
   /// The sums as the next product's `rows`, with no move between lanes. Element e of a step lies at

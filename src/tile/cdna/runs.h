@@ -63,8 +63,8 @@ FOVEAL_INLINE void store_run(const Array& out, i64 offset, i32 count, Run run) {
 
 /// Calls visit(block, row, column, run) for each run of each block of rows, in some lane. `staging`
 /// is slice_bytes() of LDS that this wave has to itself.
-template <int kSpread, int kBlocks, int kSide, int kColumns, class Visit>
-FOVEAL_INLINE void for_each_run(const Sums<kSide, kColumns>* sums, i32 lane, char* staging,
+template <int kSpread, int kBlocks, int kSide, int kColumns, bool kApart, class Visit>
+FOVEAL_INLINE void for_each_run(const Sums<kSide, kColumns, kApart>* sums, i32 lane, char* staging,
                                 Visit visit) {
   using Layout = Mfma<kSide>;
   constexpr int kSlice = slice_columns(kSide, kSpread);

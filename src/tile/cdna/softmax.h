@@ -17,9 +17,9 @@ inline constexpr float kHeadroom = 8;
 inline constexpr float kFoldLimit = 65536;
 
 /// Turns scores into weights, and adds this lane's to `part`. `values` were summed under its base.
-template <int kSide, int kKeys, int kWidth>
-FOVEAL_INLINE void weigh(Sums<kSide, kKeys>& scores, SoftmaxPart& part, Sums<kSide, kWidth>& values,
-                         float unit, i32 lane) {
+template <int kSide, int kKeys, class Values>
+FOVEAL_INLINE void weigh(Sums<kSide, kKeys>& scores, SoftmaxPart& part, Values& values, float unit,
+                         i32 lane) {
   const auto outgrows = [&](float peak) { return (peak - part.base) * unit > kHeadroom; };
   const auto folds = [&] { return CdnaMath::abs(part.base * unit) < kFoldLimit; };
   float peak = scores.r[0];

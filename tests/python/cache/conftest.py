@@ -1,9 +1,11 @@
+import os
+
 import pytest
 import torch
 
 import foveal
 from foveal import _cache, _rope
-from support.lending import Lender
+from support.lending import Lender, Lent
 from support.memory import sycl_queue
 
 
@@ -12,15 +14,16 @@ def device(backend, monkeypatch):
     """The back end's device, as torch names it. Hopper runs the general CUDA kernels here."""
     torch.manual_seed(0)
     monkeypatch.delenv("FOVEAL_CHECK", raising=False)
-    if backend.name == "sycl":
-        if not sycl_queue().sycl_device.is_cpu:
-            pytest.skip("these tests lend host memory, which only a CPU device can reach")
+    if backend.name == "sycl" and not sycl_queue().sycl_device.is_cpu:
+        pytest.skip("these tests lend host memory, which only a CPU device can reach")
+    if backend.name == "sycl" or (backend.name == "hip" and "STAND_IN_GPU" in os.environ):
+        monkeypatch.setattr(Lent, "memory_type", backend.memory)
         for module in (_cache, _rope):
             monkeypatch.setattr(module, "_core", Lender())
         return "cpu"
     if not backend.is_cpu and not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
-    return backend.device
+    return backend.torch_device
 
 
 @pytest.fixture

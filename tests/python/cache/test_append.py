@@ -5,7 +5,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
 
 def test_a_slot_of_minus_one_is_skipped(device):
@@ -101,7 +101,7 @@ def test_a_bad_slot_is_reported_before_anything_is_written(device, slots):
     assert not cache.any()
 
 
-@pytest.mark.backends("cuda", "sycl")
+@pytest.mark.backends("cuda", "sycl", "hip")
 def test_a_gpu_reports_and_leaves_out_tokens_with_bad_slots(device, faults):
     k, memory = torch.ones(4, 1, 8, device=device), torch.zeros(4, 2, 1, 8, device=device)
     slots = torch.tensor([4, -2, 2**32, 1], device=device)

@@ -9,7 +9,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
 
 def fused(old, new, key, table, is_neox=True, head_size=None):
@@ -130,7 +130,7 @@ def test_a_bad_position_is_reported_before_any_key_changes(device, old, new, mes
     assert (key == 1).all()
 
 
-@pytest.mark.backends("cuda", "sycl")
+@pytest.mark.backends("cuda", "sycl", "hip")
 def test_a_gpu_reports_tokens_with_bad_positions_and_leaves_them(device, faults):
     key = torch.ones(4, 1, 8, device=device)
     table = ref.table(Rope.standard(8), 10, torch.float32, device)

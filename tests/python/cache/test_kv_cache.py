@@ -10,7 +10,7 @@ import foveal
 from foveal import KVCache, Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
 SEQUENCES, LAYERS, PAGES, HEADS, DIM, V_DIM = 4, 2, 14, 2, 16, 8
 ROPE = Rope.standard(8)

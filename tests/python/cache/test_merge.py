@@ -4,7 +4,7 @@ import torch
 import foveal
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
 INF = float("inf")
 

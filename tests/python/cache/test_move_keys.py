@@ -7,7 +7,7 @@ import foveal
 from foveal import Rope
 from support import rope as ref
 
-pytestmark = pytest.mark.backends("cpu", "cuda", "sycl")
+pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
 
 @pytest.mark.parametrize("dtype", ref.FLOATS)

@@ -107,7 +107,7 @@ def test_head_size_axis_transposed_costs_no_copy(backend, names):
     for name in names:
         arrays[name] = arrays[name].swapaxes(2, 3).copy().swapaxes(2, 3)
     check_attention(backend, **arrays, layout="bhsd", causal=True)
-    if backend.name != "cuda":
+    if backend.name not in ("cuda", "hip"):
         assert backend.last_plan.report.copies == []
 
 

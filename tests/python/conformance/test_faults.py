@@ -111,7 +111,7 @@ def test_a_table_into_an_empty_pool(backend, monkeypatch):
     check_attention(backend, *arrays, page_table=table, kv_lens=np.array([0, 0]))
 
 
-@pytest.mark.backends("hopper", "cuda", "sycl")
+@pytest.mark.backends("hopper", "cuda", "sycl", "hip")
 @PHASES
 def test_wild_lengths_stay_in_bounds(backend, q_len):
     q, k, v = normals(BF16, (3 * q_len, 2, 64), *[(500, 2, 64)] * 2)

@@ -8,14 +8,17 @@ import foveal
 from support import reference
 from support.arrays import F16, normals
 
-cuda_only = pytest.mark.backends("hopper", "cuda")
+with_graphs = pytest.mark.backends("hopper", "cuda", "hip")
 PHASES = pytest.mark.parametrize("q_len", [200, 1], ids=["prefill", "decode"])
 
 
 @pytest.fixture
 def tensors(torch, backend):
+    if backend.name == "hip" and not torch.version.hip:
+        pytest.skip("this torch has no ROCm; hip/test_runtime.py has streams and graphs without it")
+
     def make(*shapes, seed=0):
-        return [torch.from_numpy(x).to(backend.device) for x in normals(F16, *shapes, seed=seed)]
+        return [torch.from_numpy(x).to(backend.torch_device) for x in normals(F16, *shapes, seed=seed)]
 
     return make
 
@@ -31,7 +34,7 @@ def capture(torch, function):
     return graph, result
 
 
-@cuda_only
+@with_graphs
 @PHASES
 @pytest.mark.parametrize("schedule", ["auto", "stream_k"])
 def test_a_graph_reads_the_new_queries(torch, backend, tensors, schedule, q_len):
@@ -47,12 +50,12 @@ def test_a_graph_reads_the_new_queries(torch, backend, tensors, schedule, q_len)
         assert torch.equal(out, expected)
 
 
-@cuda_only
+@with_graphs
 @PHASES
 def test_a_graph_follows_growing_lengths(torch, backend, tensors, q_len):
     """The first call is the captured one."""
     q, k, v = tensors((2, q_len, 8, 128), *[(2, 4096, 2, 128)] * 2)
-    lengths = torch.full((2,), 128, dtype=torch.int32, device=backend.device)
+    lengths = torch.full((2,), 128, dtype=torch.int32, device=backend.torch_device)
     options = {"kv_lens": lengths, "return_lse": True, "backend": backend.name}
     graph, results = capture(torch, lambda: foveal.attention(q, k, v, causal=True, **options))
     for length in (128, 257, 4096, 0):
@@ -62,7 +65,7 @@ def test_a_graph_follows_growing_lengths(torch, backend, tensors, q_len):
         reference.assert_attention_close(on_host(*results), expected, F16)
 
 
-@cuda_only
+@with_graphs
 def test_work_is_queued_on_the_current_stream(torch, backend, tensors):
     q, k, v = tensors(*[(1, 256, 2, 64)] * 3)
     expected = foveal.attention(q, k, v, backend=backend.name)
@@ -74,7 +77,7 @@ def test_work_is_queued_on_the_current_stream(torch, backend, tensors):
         assert torch.equal(foveal.attention(late_q, k, v, backend=backend.name), expected)
 
 
-@pytest.mark.backends("cpu", "hopper", "cuda")
+@pytest.mark.backends("cpu", "hopper", "cuda", "hip")
 def test_a_call_from_a_new_thread(torch, backend, tensors):
     q, k, v = tensors(*[(1, 300, 2, 64)] * 3)
     with ThreadPoolExecutor(1) as thread:
@@ -83,7 +86,7 @@ def test_a_call_from_a_new_thread(torch, backend, tensors):
     assert torch.equal(out, foveal.attention(q, k, v, backend=backend.name))
 
 
-@cuda_only
+@with_graphs
 def test_tensors_on_another_gpu(torch, backend, tensors):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
@@ -93,14 +96,14 @@ def test_tensors_on_another_gpu(torch, backend, tensors):
     assert torch.equal(out.to("cuda:0"), foveal.attention(*arrays, backend=backend.name))
 
 
-@cuda_only
+@with_graphs
 @pytest.mark.parametrize("crowded", [False, True], ids=["alone", "crowded"])
 def test_stream_k_on_two_streams(torch, backend, tensors, crowded):
     pairs = [tensors((384, 16384), (384, 16384), seed=seed) for seed in range(2)]
     options = {"alpha": 1 / 128, "schedule": "stream_k", "backend": backend.name}
     serial = [foveal.matmul(a, w.T, **options) for a, w in pairs]
-    outs = torch.empty(2, 100, 384, 384, dtype=torch.float16, device=backend.device)
-    large = torch.ones(8192, 8192, dtype=torch.float16, device=backend.device)
+    outs = torch.empty(2, 100, 384, 384, dtype=torch.float16, device=backend.torch_device)
+    large = torch.ones(8192, 8192, dtype=torch.float16, device=backend.torch_device)
     most_units = foveal.device_model(backend.device).compute_units * 7 // 8
     streams = [torch.cuda.Stream() for _ in range(3)]
     for _ in range(3 if crowded else 100):

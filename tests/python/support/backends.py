@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 import foveal
-from support.memory import CudaMemory, HostMemory, Mirror, SyclMemory
+from support.memory import CudaMemory, HipMemory, HostMemory, Mirror, SyclMemory
 from support.refusals import is_expected
 
 _ARRAYS = (np.ndarray, foveal.PreparedMask)
-NAMES = ("cpu", "hopper", "cuda", "sycl")
-_DEVICES = {"cpu": "cpu", "hopper": "cuda:0", "cuda": "cuda:0", "sycl": "sycl:0"}
+NAMES = ("cpu", "hopper", "cuda", "sycl", "hip")
+_DEVICES = {"cpu": "cpu", "hopper": "cuda:0", "cuda": "cuda:0", "sycl": "sycl:0", "hip": "hip:0"}
 _MEMORY = {"cpu": HostMemory, "hopper": CudaMemory, "cuda": CudaMemory, "sycl": SyclMemory}
+_MEMORY["hip"] = HipMemory
 
 
 @functools.cache
@@ -27,6 +28,8 @@ def missing(name):
         return f"{name}: {error}"
     if name == "hopper" and model.backend != "hopper":
         return f"hopper: {model.name} is not a Hopper GPU"
+    if name == "cuda" and model.backend == "hip":
+        return f"cuda: {model.name} is not an NVIDIA GPU"
     if name == "sycl" and importlib.util.find_spec("dpctl") is None:
         return "sycl: its tests take device memory from dpctl, which is not installed"
     return None
@@ -51,6 +54,7 @@ class Backend:
         self.name = name
         self.test = test
         self.device = _DEVICES[name]
+        self.torch_device = "cuda:0" if name == "hip" else self.device
         self.is_cpu = name == "cpu"
         self.memory = _MEMORY[name]
         # The widest dtype that the back end's own kernels take.

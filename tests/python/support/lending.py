@@ -1,6 +1,6 @@
-"""Lets tests that are written for torch run on a SYCL device that can reach host memory.
+"""Lets tests that are written for torch run on a device that can reach host memory.
 
-A stand-in for the extension passes each CPU tensor on as a oneAPI array at the same address.
+A stand-in for the extension passes each CPU tensor on as that device's array at the same address.
 """
 
 import dataclasses
@@ -10,15 +10,16 @@ import torch
 
 import foveal
 from foveal import _core
-from support.memory import RawArray, SyclMemory
+from support.memory import RawArray
 
 
 class Lent(RawArray):
     device = None
+    memory_type = None  # The `device` fixture sets it.
 
     def __init__(self, tensor):
         place = types.SimpleNamespace(
-            address=tensor.data_ptr(), dlpack_device=SyclMemory.dlpack_device
+            address=tensor.data_ptr(), dlpack_device=self.memory_type.dlpack_device
         )
         name = str(tensor.dtype).removeprefix("torch.")
         super().__init__(place, 0, name, tensor.shape, tensor.stride())

@@ -9,6 +9,7 @@ import functools
 import types
 import weakref
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
+from pathlib import Path
 
 import numpy as np
 
@@ -63,6 +64,38 @@ class CudaMemory:
     def read(self, offset, data):
         source = c_uint64(self.address + offset)
         _cuda("cuMemcpyDtoH_v2", c_void_p(data.ctypes.data), source, c_size_t(data.nbytes))
+
+
+@functools.cache
+def hip_runtime():
+    """The library that the engine has opened."""
+    foveal.device_model("hip:0")
+    mapped = Path("/proc/self/maps").read_text().split()
+    return ctypes.CDLL(next(word for word in mapped if "/libamdhip64.so" in word))
+
+
+def hip(name, *arguments):
+    status = getattr(hip_runtime(), name)(*arguments)
+    assert status == 0, f"{name} failed with HIP error {status}"
+
+
+class HipMemory:
+    dlpack_device = (10, 0)
+
+    def __init__(self, size):
+        address = c_void_p()
+        hip("hipMalloc", ctypes.byref(address), c_size_t(size + 1))
+        weakref.finalize(self, hip_runtime().hipFree, address)
+        hip("hipMemset", address, 0, c_size_t(size))
+        self.address = address.value
+
+    def write(self, offset, data):
+        target = c_void_p(self.address + offset)
+        hip("hipMemcpy", target, c_void_p(data.ctypes.data), c_size_t(data.nbytes), 1)
+
+    def read(self, offset, data):
+        source = c_void_p(self.address + offset)
+        hip("hipMemcpy", c_void_p(data.ctypes.data), source, c_size_t(data.nbytes), 2)
 
 
 @functools.cache

@@ -41,6 +41,9 @@ struct CdnaAttentionConfig {
 
   [[nodiscard]] FOVEAL_INLINE constexpr i32 rows() const { return side * row_waves; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 waves() const { return row_waves * key_waves; }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 simd_waves() const {
+    return blocks_per_unit * waves() / kSimds;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return kWaveLanes * waves(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 wave_keys() const { return keys / key_waves; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 row_lanes() const { return kWaveLanes / side; }

@@ -5,6 +5,7 @@
 #include "kernels/attention/cdna/config.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/registry.h"
+#include "ops/attention/key_list.h"
 #include "runtime/hip/persistent_launch.h"
 #include "tile/cdna/costs.h"
 
@@ -20,7 +21,7 @@ using Config = portable::CdnaAttentionConfig;
 using Params = portable::CdnaAttentionParams;
 
 /// Two waves keep a SIMD busy. More would need a lower cap on the registers.
-constexpr int kWavesPerUnit = 2 * CdnaUnit::kSimds;
+constexpr int kWavesPerUnit = 2 * portable::kSimds;
 
 Config features_of(const AttentionProblem& p) {
   const int chunk = 16 / bytes_of(p.k.dtype);
@@ -33,9 +34,10 @@ Config features_of(const AttentionProblem& p) {
                 .head_dim = round_up(p.head_dim, chunk),
                 .v_dim = round_up(p.v_dim, chunk),
                 .mask_prepared = static_cast<bool>(p.mask_blocks),
-                .drafts = static_cast<bool>(p.draft_mask)};
+                .drafts = p.draft_mask && !p.key_indices};
   config.scores = portable::score_features(p, /*may_defer=*/!config.quantised());
   config.scores.sinks = false;  // The kernel looks for them as it runs.
+  if (p.key_indices) config.storage = KeyStorage::in_place;  // And then for tables.
 
   // A scale for the whole head goes on at another point, and so gives other bits.
   const auto varies = [&](const portable::Array& scales) {
@@ -59,7 +61,7 @@ int lane_registers(const Config& c) {
   const int loads = c.prefetches != 0 ? c.keys * channels * bytes_of(c.kv) / 4 / c.threads() : 64;
   int rest = 76;
   if (c.spread > 1) rest += 12;
-  if (c.storage != KeyStorage::in_place) rest += 12;
+  if (c.storage != KeyStorage::in_place || c.scores.lists_keys != 0) rest += 12;
   if (c.quantised()) rest += 12;
   if (c.token_scales != 0) rest += 24;
   if (c.scores.softcap || c.scores.alibi || c.drafts != 0) rest += 8;
@@ -74,7 +76,7 @@ int blocks_of(const Config& c, const CdnaUnit& unit) {
 /// The widest step with which each SIMD has two waves; failing that, one.
 std::optional<Config> prefill_build(Config config, int rows, const CdnaUnit& unit) {
   config.row_waves = rows / 32;
-  config.key_waves = std::max(CdnaUnit::kSimds / config.row_waves, 1);
+  config.key_waves = std::max(portable::kSimds / config.row_waves, 1);
   // An odd count of blocks would have to be turned 2 bytes at a time.
   const bool turns_pairs = bytes_of(config.operand()) == 2 && !unit.is_gfx950();
   config.width = round_up(config.v_dim, turns_pairs ? 64 : 32);
@@ -91,7 +93,7 @@ std::optional<Config> prefill_build(Config config, int rows, const CdnaUnit& uni
 Config decode_build(Config config, const CdnaUnit& unit) {
   const int elements = 16 / bytes_of(config.operand());
   config.side = 16;
-  config.key_waves = CdnaUnit::kSimds;
+  config.key_waves = portable::kSimds;
   config.keys = config.key_waves * config.row_lanes() * elements;
   config.width = round_up(config.v_dim, 64);
   config.spread = config.width % 128 == 0 ? elements : 4;
@@ -125,7 +127,7 @@ std::vector<std::string> copies_for(const AttentionProblem& p) {
 }
 
 void estimate(AttentionChoice& build, const Config& c, const CdnaUnit& unit, int used_rows) {
-  constexpr double kUnitLanes = CdnaUnit::kSimds * portable::kWaveLanes;
+  constexpr double kUnitLanes = portable::kSimds * portable::kWaveLanes;
   const auto& k = unit.costs().attention_cdna;
   const double scores = static_cast<double>(c.rows()) * c.keys;
   const double values = static_cast<double>(c.keys) * (c.depth() + c.width);
@@ -154,7 +156,7 @@ cuda::KernelSource source_of(const Config& config) {
        .config_type = "portable::CdnaAttentionConfig",
        .params_type = "portable::CdnaAttentionParams",
        .threads = config.threads(),
-       .blocks_per_unit = config.blocks_per_unit * config.waves() / CdnaUnit::kSimds},
+       .blocks_per_unit = config.simd_waves()},
       config);
 }
 
@@ -172,7 +174,7 @@ void offer(AttentionSearch& search, const Config& config) {
   const AttentionProblem& p = search.problem;
   const std::vector<std::string> copies = copies_for(p);
   const int pack = best_pack(p, config.rows());
-  const int queries = config.rows() / pack;
+  const int queries = p.tile_queries(config.rows() / pack);
   // A section's keys have to fit the L2 of the die that its tiles run on.
   const int width = section_width(p, search.device, pack, kUsableL2 / portable::kDies);
   AttentionChoice build{
@@ -192,14 +194,18 @@ void offer(AttentionSearch& search, const Config& config) {
 
 void offer_cdna_attention(AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
+  if (const char* reason = portable::refusal_of_places(p)) {
+    return search.refuse(core::join("cdna_attention: ", reason));
+  }
   const CdnaUnit unit(search.device);
   const std::vector<Config> tall = prefill_builds(p, unit);
   const Config decode = decode_build(features_of(p), unit);
-  if (is_invariant(p) || portable::i64{p.q_len} * p.group() > decode.rows()) {
+  if (is_invariant(p) || portable::i64{p.tile_queries(p.q_len)} * p.group() > decode.rows()) {
     for (const Config& config : tall) offer(search, config);
   }
   // A packed batch may be mostly of decoding sequences.
-  if (tall.empty() || (!is_invariant(p) && (has_few_queries(p) || p.cu_seqlens_q))) {
+  if (tall.empty() ||
+      (!is_invariant(p) && (has_few_queries(p) || p.cu_seqlens_q || p.key_indices))) {
     offer(search, decode);
   }
 }
@@ -216,7 +222,7 @@ bool list_cdna_attention(const AttentionProblem& p, const DeviceModel& device,
 
 }  // namespace
 
-extern const AttentionKernel kCdnaAttention{.offer = offer_cdna_attention,
-                                            .list = list_cdna_attention};
+extern const AttentionKernel kCdnaAttention{
+    .offer = offer_cdna_attention, .list = list_cdna_attention, .takes_key_indices = true};
 
 }  // namespace foveal::planner

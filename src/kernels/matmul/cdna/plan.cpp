@@ -68,7 +68,7 @@ void estimate(MatmulChoice& build, const Config& c, const CdnaUnit& unit, int ro
       unit.lds_us(kLine * (c.a.lines * (c.b.waves + 1) + c.b.lines * (c.a.waves + 1)));
   const double busy_us = std::max(product_us + k.lds_weight * lds_us,
                                   k.load_weight * unit.load_us(kLine * (rows + c.b.lines)));
-  const double lone_us = c.waves() > CdnaUnit::kSimds ? busy_us : k.lone_step * busy_us;
+  const double lone_us = c.waves() > portable::kSimds ? busy_us : k.lone_step * busy_us;
   unit.set_costs(k, build, c, busy_us, std::max(lone_us, k.step_us), rows * c.b.lines);
 }
 
@@ -82,7 +82,7 @@ void add_launches(const Config& config, const MatmulProblem& problem, const Matm
       .config_type = "portable::CdnaMatmulConfig",
       .params_type = "portable::CdnaMatmulParams",
       .threads = config.threads(),
-      .blocks_per_unit = config.blocks_per_unit * config.waves() / CdnaUnit::kSimds};
+      .blocks_per_unit = config.blocks_per_unit * config.waves() / portable::kSimds};
   hip::add_persistent_launch(cuda::kernel_source<Params>(entry, config), config,
                              Params{.tiling = choice.tiling}, choice, plan);
 }

@@ -82,7 +82,8 @@ class DirectValues {
     }
   }
 
-  FOVEAL_INLINE void multiply(int load, Operand weights, Sums<16, kConfig.width>& sums) const {
+  template <class Values>
+  FOVEAL_INLINE void multiply(int load, Operand weights, Values& sums) const {
     Words<kConfig.spread * bytes_of(kType) / 4> wide[kKeys];
     FOVEAL_UNROLL_ON_GPU
     for (int key = 0; key < kKeys; ++key) wide[key] = widened<kType, kConfig.kv>(held_[load][key]);

@@ -18,7 +18,7 @@ class AttentionResult {
   using Scores = typename Maker::Scores;
   static constexpr int kWeightSteps = Scores::kSize / kOperandElements<kType>;
 
-  Sums<kConfig.side, kConfig.width> values;
+  Sums<kConfig.side, kConfig.width, kConfig.simd_waves() == 1> values;
 
   FOVEAL_INLINE explicit AttentionResult(const AttentionProblem& p) : unit_(Maker::unit(p)) {}
 

@@ -120,7 +120,7 @@ class ScoreMaker {
 
   /// `key` is the lane's first, and `lost` has a bit for each key of the span.
   FOVEAL_INLINE void hide(Scores& s, i32 key, u64 lost) const {
-    if (lost != 0) report_bad_entry(p_, sequence_);
+    if (lost != 0 && !Steps<kConfig>::kLists) report_bad_entry(p_, sequence_);
     u32 hidden = 0;
     if (kConfig.drafts != 0 || lost != 0) {
 #pragma unroll 1

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/attention/cdna/device/rows.h"
+#include "ops/attention/key_list.h"
 #include "ops/attention/mask_blocks.h"
 
 namespace foveal::hip {
@@ -17,7 +18,8 @@ class Steps {
  public:
   /// The keys of a step that this wave has to find: all of them if it helps to fill LDS.
   static constexpr int kSpan = kConfig.staged() ? kConfig.keys : kConfig.wave_keys();
-  static constexpr bool kTables = kConfig.storage != KeyStorage::in_place;
+  static constexpr bool kLists = kConfig.scores.lists_keys != 0;
+  static constexpr bool kTables = kConfig.storage != KeyStorage::in_place || kLists;
   static_assert(kSpan <= kWaveLanes);
 
   /// Those past the item's last have no keys, and load zeros.
@@ -25,6 +27,7 @@ class Steps {
     i32 key = 0;  ///< The first of the span.
     bool reads_mask = true;
     typename Finder::Entry entry;
+    KeySlot listed;  ///< In place of `entry`, under key_indices.
     float k_scale = 1;
     float v_scale = 1;
   };
@@ -46,7 +49,12 @@ class Steps {
     if constexpr (kConfig.mask_prepared != 0) step.reads_mask = skip_hidden_steps();
     step.key = next_;
     next_ += kConfig.keys;
-    step.entry = finder_.fetch(own_key(step), needs(step));
+    if constexpr (!kLists) {
+      step.entry = finder_.fetch(own_key(step), needs(step));
+    } else if (needs(step)) {
+      step.listed = listed_slot(p_, tile_.sequence, tile_.queries.begin, own_key(step),
+                                rows_.params.page_size);
+    }
     return step;
   }
 
@@ -59,7 +67,7 @@ class Steps {
     }
   }
 
-  /// Whether this lane's key is needed, and its table entry is bad.
+  /// Whether this lane's key is needed, and its table entry is bad or its list leaves it out.
   FOVEAL_INLINE bool lacks_row(const Step& step) const {
     return kTables && needs(step) && slot(step).row < 0;
   }
@@ -86,6 +94,7 @@ class Steps {
     return Range{tile_.keys.begin, end_}.contains(own_key(step));
   }
   FOVEAL_INLINE KeySlot slot(const Step& step) const {
+    if constexpr (kLists) return step.listed;
     return finder_.slot_from(step.entry, own_key(step), needs(step));
   }
 
