@@ -1,4 +1,4 @@
-"""Compiles the CUDA kernels that a model can need, whatever its requests' lengths.
+"""Compiles the GPU kernels that a model can need, whatever its requests' lengths.
 
 Each kernel lists its builds for a call. This module only turns a model into one call of each form.
 """

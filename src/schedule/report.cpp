@@ -36,6 +36,21 @@ double busy_percent(const PlanReport& report, const Candidate& chosen) {
   return busy > 0 ? 100 * busy / (chosen.capacity * (chosen.predicted_us - begin)) : 0;
 }
 
+/// A sentence, if the chosen kernel has a larger tile that would leave compute units idle.
+std::string idle_large_tiles(const PlanReport& report, const Candidate& chosen) {
+  const Candidate* largest = &chosen;
+  for (const Candidate& c : report.candidates) {
+    const bool is_rival = c.kernel == chosen.kernel && c.schedule == Schedule::data_parallel;
+    if (is_rival && c.tiles < largest->tiles) largest = &c;
+  }
+  if (largest == &chosen || largest->tiles >= report.device.compute_units) return "";
+  std::ostringstream text = text_stream();
+  text << " Whole tiles of " << planner::describe(largest->tile) << " would be " << largest->tiles
+       << " for " << report.device.compute_units << " compute units, and take "
+       << largest->predicted_us << " us.";
+  return text.str();
+}
+
 }  // namespace
 
 std::string_view to_string(Schedule schedule) {
@@ -119,6 +134,7 @@ std::string reason_for(const PlanReport& report, const PlanOptions& options, boo
   } else if (options.schedule != Schedule::automatic || options.tile) {
     text << " It is the fastest that the forced options allow.";
   }
+  text << idle_large_tiles(report, chosen);
   for (const Schedule other : {Schedule::data_parallel, Schedule::split_k, Schedule::stream_k}) {
     const auto rival = std::find_if(report.candidates.begin(), report.candidates.end(),
                                     [&](const Candidate& c) { return c.schedule == other; });

@@ -26,6 +26,7 @@ static_assert(FOVEAL_CPU == static_cast<int>(BackendKind::cpu));
 static_assert(FOVEAL_HOPPER == static_cast<int>(BackendKind::hopper));
 static_assert(FOVEAL_CUDA == static_cast<int>(BackendKind::cuda));
 static_assert(FOVEAL_SYCL == static_cast<int>(BackendKind::sycl));
+static_assert(FOVEAL_HIP == static_cast<int>(BackendKind::hip));
 
 // Compiled programs depend on these. A struct may grow past them, and nothing in it may move.
 static_assert(offsetof(FovealContext, workspace_bytes) == 24);

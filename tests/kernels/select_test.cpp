@@ -50,12 +50,8 @@ MatmulProblem matmul(int m, int n, int k) {
   return {.a = kBf16, .b = kBf16, .out = kBf16, .m = m, .n = n, .k = k};
 }
 
-/// An H100 with the estimated kernels, so that these tests do not follow the real ones' tuning.
-DeviceModel estimated_device() {
-  DeviceModel device = device_model("h100");
-  device.backend = BackendKind::automatic;
-  return device;
-}
+/// Its costs are not fitted to measurements, so these tests do not follow any kernel's tuning.
+DeviceModel plain_device() { return device_model("gfx950"); }
 
 int any_size(std::mt19937& random, int most_bits) {
   return pick(random, 1, 1 << pick(random, 0, most_bits));
@@ -95,44 +91,57 @@ TEST(Select, HonoursEveryForcedSchedule) {
         matmul(any_size(random, 13), any_size(random, 13), any_size(random, 16) - 1);
     for (PlanOptions options : forced_options()) {
       options.compute_units = any_size(random, 8);
-      const AttentionChoice for_a = select(a, estimated_device(), options);
+      const AttentionChoice for_a = select(a, plain_device(), options);
       ASSERT_NO_FATAL_FAILURE(
           check_forced(for_a, portable::AttentionTiles(a, for_a.tiling), options));
-      const MatmulChoice for_m = select(m, estimated_device(), options);
+      const MatmulChoice for_m = select(m, plain_device(), options);
       ASSERT_NO_FATAL_FAILURE(check_forced(for_m, portable::MatmulTiles(for_m.tiling), options));
     }
   }
 }
 
 TEST(Select, LeavesLargeTilesThatWouldIdleTheDevice) {
-  for (const DeviceModel& device : {estimated_device(), device_model("gfx950")}) {
-    const Candidate best = select(attention(2, 8, 8, 512, 512), device, {}).summary;
-    EXPECT_TRUE(best.tile.rows < 128 || best.schedule != Schedule::data_parallel) << device.name;
-    EXPECT_GE(best.workers, 128) << device.name;
+  const PlanReport report = explain(attention(2, 8, 8, 512, 512), plain_device(), {});
+  const Candidate& best = report.candidates[report.chosen];
+  EXPECT_TRUE(best.tile.rows < 128 || best.schedule != Schedule::data_parallel);
+  EXPECT_GE(best.workers, 128);
+  EXPECT_THAT(report.reason, HasSubstr("Whole tiles of 256x64 would be 32 for 256 compute units"));
+}
+
+TEST(Select, TakesTheLargeTileOnAFullGrid) {
+  for (const char* device : {"gfx942", "gfx950"}) {
+    const auto rows = [&](const auto& p) {
+      return select(p, device_model(device), {}).summary.tile.rows;
+    };
+    AttentionProblem p = attention(16, 32, 8, 8192, 8192);
+    EXPECT_EQ(rows(p), 256) << device;
+    p.right = 0;
+    EXPECT_EQ(rows(p), 256) << device;
+    EXPECT_EQ(rows(matmul(16384, 16384, 8192)), 256) << device;
   }
 }
 
 TEST(Select, SharesOutAWaveTailButNotExactWaves) {
-  const PlanOptions options{.tile = Tile{128, 128}};
-  const auto schedule = [&](const auto& p) {
-    return select(p, estimated_device(), options).summary.schedule;
+  const auto schedule = [&](const auto& p, int columns) {
+    return select(p, plain_device(), {.tile = Tile{256, columns}}).summary.schedule;
   };
-  EXPECT_EQ(schedule(attention(1, 8, 8, 2304, 2304)), Schedule::stream_k);
-  EXPECT_EQ(schedule(attention(1, 12, 12, 2816, 2816)), Schedule::data_parallel);
-  EXPECT_NE(schedule(matmul(256, 256, 65536)), Schedule::data_parallel);
-  EXPECT_EQ(schedule(matmul(128 * 33, 128 * 32, 4096)), Schedule::data_parallel);
+  EXPECT_EQ(schedule(attention(1, 17, 17, 4096, 4096), 64), Schedule::stream_k);
+  EXPECT_EQ(schedule(attention(1, 32, 32, 4096, 4096), 64), Schedule::data_parallel);
+  EXPECT_NE(schedule(matmul(256, 256, 65536), 256), Schedule::data_parallel);
+  EXPECT_EQ(schedule(matmul(256 * 32, 256 * 32, 4096), 256), Schedule::data_parallel);
 }
 
 TEST(Select, BalancesOnTheDeviceWhenLengthsMayBeRagged) {
-  AttentionProblem p = attention(33, 32, 8, 1, 8192);
-  EXPECT_EQ(select(p, estimated_device(), {}).summary.schedule, Schedule::data_parallel);
+  AttentionProblem p = attention(64, 32, 8, 1, 8192);
+  EXPECT_EQ(select(p, plain_device(), {}).summary.schedule, Schedule::data_parallel);
   p.kv_lens = kOnDevice;
-  EXPECT_EQ(select(p, estimated_device(), {}).partition.listed_tiles, 0);
-  EXPECT_TRUE(select(p, estimated_device(), {Schedule::data_parallel}).dealt_on_demand);
+  EXPECT_EQ(select(p, plain_device(), {}).partition.listed_tiles, 0);
+  p.q_len = 512;
+  EXPECT_TRUE(select(p, device_model("a100"), {Schedule::data_parallel}).dealt_on_demand);
 }
 
 TEST(Select, GivesEveryLengthAndBatchOneStepAndNoPartsWhenInvariant) {
-  for (const char* device : {"h100", "a100"}) {
+  for (const char* device : {"h100", "a100", "gfx942", "gfx950"}) {
     std::set<std::pair<std::string, int>> builds;
     for (const int q_len : {1, 700}) {
       for (const int batch : {1, 7, 640}) {
@@ -154,58 +163,60 @@ TEST(Select, KeepsWithinThePartitionersIntegersAndABoundedWorkspace) {
   for (const int length : {1 << 16, 1 << 22, portable::kMaxLength}) {
     for (const Schedule schedule : {Schedule::automatic, Schedule::stream_k}) {
       const AttentionProblem p = attention(1, 4, 4, length, length);
-      const AttentionChoice c = select(p, estimated_device(), {schedule});
+      const AttentionChoice c = select(p, plain_device(), {schedule});
       const double places = portable::ceil_div(length, c.tiling.step_keys.value);
       EXPECT_LT(static_cast<double>(c.summary.shared_tiles) * (places + c.partition.tile_cost),
                 1 << 30);
-      EXPECT_LE(c.partition.slots(c.tiling.count), 4 * 132);
-      EXPECT_LE(explain(p, estimated_device(), {schedule}).timeline.size(), 1 << 17);
+      EXPECT_LE(c.partition.slots(c.tiling.count), 4 * 256);
+      EXPECT_LE(explain(p, plain_device(), {schedule}).timeline.size(), 1 << 17);
     }
   }
 }
 
 TEST(Select, NamesTheOptionThatIsWrong) {
   const auto refused = [](const auto& problem, const PlanOptions& options, const char* words) {
-    EXPECT_THAT([&] { select(problem, estimated_device(), options); },
+    EXPECT_THAT([&] { select(problem, plain_device(), options); },
                 ThrowsMessage<InvalidArgument>(HasSubstr(words)));
   };
   AttentionProblem p = attention(1, 2, 2, 300, 300);
   refused(p, {.splits = 2}, "attention: splits needs schedule 'split_k'");
   refused(p, {Schedule::split_k, 0}, "splits is 0; expected 1 or more");
-  refused(p, {.tile = Tile{100, 7}}, "tile is 100x7; expected one of 128x128");
+  refused(p, {.tile = Tile{100, 7}}, "tile is 100x7; expected one of 64x64, 128x64, 256x64");
   refused(p, {.tile = Tile{0, 64}}, "tile is 0x64; expected positive");
   refused(p, {.backend = BackendKind::cpu}, "backend is 'cpu'");
   refused(p, {.candidate = 100000}, "candidate is 100000; expected 0 to");
   refused(p, {.candidate = -1}, "candidate is -1");
   refused(p, {.compute_units = 0}, "compute_units is 0");
   refused(p, {static_cast<Schedule>(9)}, "schedule must be");
-  p.head_dim = p.v_dim = 1 << 14;
-  refused(p, {}, "estimated: no tile");
+  DeviceModel unnamed = plain_device();
+  unnamed.backend = BackendKind::automatic;
+  EXPECT_THAT([&] { select(p, unnamed, {}); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("its backend is 'auto'")));
   EXPECT_THAT([] { device_model("h1000"); },
               ThrowsMessage<InvalidArgument>(HasSubstr("mi355x (gfx950)")));
 }
 
 TEST(Explain, ListsWhatSelectWeighs) {
   const AttentionProblem p = attention(1, 8, 8, 2304, 2304);
-  const PlanReport report = explain(p, estimated_device(), {});
+  const PlanReport report = explain(p, plain_device(), {});
   EXPECT_TRUE(std::ranges::is_sorted(report.candidates, {}, &Candidate::predicted_us));
   int index = 0;
   for (const Candidate& listed : report.candidates) {
-    const Candidate chosen = select(p, estimated_device(), {.candidate = index++}).summary;
+    const Candidate chosen = select(p, plain_device(), {.candidate = index++}).summary;
     EXPECT_EQ(chosen.tile, listed.tile);
     EXPECT_EQ(chosen.predicted_us, listed.predicted_us);
   }
   EXPECT_NEAR(std::ranges::max(report.timeline, {}, &WorkSpan::end_us).end_us,
               report.candidates[0].predicted_us, 1e-6);
   EXPECT_THAT(to_string(report), HasSubstr(report.reason));
-  EXPECT_THAT(report.reason, HasSubstr("The best data_parallel plan"));
+  EXPECT_THAT(report.reason, HasSubstr("The best split_k plan"));
 }
 
 TEST(Explain, PlansPackedBatchesWithoutReadingThem) {
   AttentionProblem p = attention(50, 8, 8, 9000, 9000);
   p.cu_seqlens_q = p.cu_seqlens_k = kOnDevice;
   for (const PlanOptions& options : forced_options()) {
-    EXPECT_FALSE(explain(p, estimated_device(), options).timeline.empty());
+    EXPECT_FALSE(explain(p, plain_device(), options).timeline.empty());
   }
 }
 
@@ -217,7 +228,7 @@ TEST(Predict, AgreesWithPlayingOutEveryItem) {
     const AttentionProblem p = random_attention(random);
     for (const Schedule schedule :
          {Schedule::data_parallel, Schedule::split_k, Schedule::stream_k}) {
-      const AttentionChoice c = select(p, estimated_device(), {schedule});
+      const AttentionChoice c = select(p, plain_device(), {schedule});
       const Workload work(p, c.tiling);
       const Cut cut{c.partition, c.dealt_on_demand, c.costs};
       const double played = std::ranges::max(replay(work, cut), {}, &WorkSpan::end_us).end_us;
@@ -234,10 +245,10 @@ TEST(SectionWidth, KeepsASectionsKeysInL2) {
   AttentionProblem p = attention(3, 32, 8, 8192, 8192);
   p.right = 0;
   // Each KV head holds 4 MiB, so six fit in half of 50 MiB.
-  EXPECT_EQ(section_width(p, estimated_device(), 1), 24);
-  EXPECT_EQ(section_width(p, estimated_device(), 4), 6);
+  EXPECT_EQ(section_width(p, device_model("h100"), 1), 24);
+  EXPECT_EQ(section_width(p, device_model("h100"), 4), 6);
   p.kv_lens = kOnDevice;
-  EXPECT_EQ(section_width(p, estimated_device(), 4), 4);
+  EXPECT_EQ(section_width(p, device_model("h100"), 4), 4);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "tile/cdna/config.h"
 #include "tile/sm80/warp.h"
 
 namespace foveal::portable {
@@ -37,6 +38,22 @@ struct Overlapping : Warp {
 TEST(FragmentLayout, AWarpHoldsEachElementOnce) {
   EXPECT_TRUE(holds_each_element_once<Warp>());
   EXPECT_FALSE(holds_each_element_once<Overlapping>());
+}
+
+TEST(FragmentLayout, AWaveHoldsEachElementOnce) {
+  EXPECT_TRUE(holds_each_element_once<Mfma<32>>());
+  EXPECT_TRUE(holds_each_element_once<Mfma<16>>());
+}
+
+TEST(Dies, EachHasOneRunOfTheWorkers) {
+  for (i32 workers = 1; workers < 700; ++workers) {
+    i32 next = 0;
+    for (i32 die = 0; die < kDies; ++die) {
+      for (i32 block = die; block < workers; block += kDies) {
+        ASSERT_EQ(worker_of_block(block, workers), next++);
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Picks the device that a subcommand runs on, and moves arrays there. GPU memory is torch's."""
 
 import argparse
+import contextlib
 import importlib.util
 import re
 from typing import Any
@@ -12,46 +13,54 @@ import foveal
 from foveal._cli._terminal import warn
 from foveal._frameworks import dtype_name
 
-BACKENDS = ("cpu", "hopper", "cuda")
+BACKENDS = ("cpu", "hopper", "cuda", "hip")
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the best present)")
+    parser.add_argument("--device", help="cpu, cuda[:N] or hip[:N] (default: the best present)")
 
 
-def _require_torch_gpu(device: str) -> None:
+def _as_torch_names(gpu: str) -> str:
+    """torch calls an AMD GPU "cuda" too, and once it is loaded so does the engine."""
     if importlib.util.find_spec("torch") is None:
         raise RuntimeError("arrays on a GPU need torch: pip install 'foveal[torch]'")
+    is_amd = foveal.device_model(gpu).backend == "hip"
     import torch
 
-    if not torch.cuda.is_available():
-        raise RuntimeError(f"torch {torch.__version__} cannot use {device}")
+    if not torch.cuda.is_available() or is_amd != bool(torch.version.hip):
+        raise RuntimeError(f"torch {torch.__version__} cannot use {gpu}")
+    return f"cuda:{gpu.partition(':')[2] or 0}"
+
+
+def first_gpu() -> str | None:
+    """Of NVIDIA's or AMD's."""
+    for gpu in ("cuda:0", "hip:0"):
+        with contextlib.suppress(RuntimeError, ValueError):
+            if foveal.device_model(gpu).backend != "auto":
+                return gpu
+    return None
 
 
 def _best_device() -> str:
     try:
-        foveal.device_model("cuda:0")
-    except (RuntimeError, ValueError):
-        return "cpu"
-    try:
-        _require_torch_gpu("cuda:0")
+        return _as_torch_names(gpu) if (gpu := first_gpu()) else "cpu"
     except RuntimeError as error:
         warn(f"using the CPU, since {error}")
         return "cpu"
-    return "cuda:0"
 
 
 def pick_device(asked: str | None, backend: str | None = None) -> str:
+    """As torch names it."""
     if asked is None:
         if backend in (None, "auto"):
             return _best_device()
-        asked = "cpu" if backend == "cpu" else "cuda"
-    if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", asked):
-        raise ValueError(f"--device is {asked!r}; expected cpu, cuda or cuda:N")
-    if asked != "cpu":
-        foveal.device_model(asked)  # Says what is missing, if it is.
-        _require_torch_gpu(asked)
-    return "cuda:0" if asked == "cuda" else asked
+        asked = "cuda" if backend == "hopper" else str(backend)
+    if not re.fullmatch(r"cpu|(cuda|hip)(:[0-9]+)?", asked):
+        raise ValueError(f"--device is {asked!r}; expected cpu, cuda[:N] or hip[:N]")
+    if asked == "cpu":
+        return asked
+    foveal.device_model(asked)  # Says what is missing, if it is.
+    return _as_torch_names(asked)
 
 
 def to_device(array: NDArray[Any], device: str) -> Any:

@@ -50,7 +50,9 @@ def _matmul_sizes(text: str) -> dict[str, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(foveal.device_model_names())
     flag: dict[str, Any] = {"action": "store_const", "const": True}
-    parser.add_argument("--device", default="h100", help=f"{names}; or cpu, cuda:N (default: h100)")
+    parser.add_argument(
+        "--device", default="h100", help=f"{names}; or cpu, cuda:N, hip:N (default: h100)"
+    )
     parser.add_argument("--compute-units", **SIZE, help="in place of the device's")
     parser.add_argument("--all", action="store_true", help=f"list more than {_LISTED} candidates")
     parser.add_argument("--plot", type=picture_path, metavar="FILE", help="PNG or SVG")

@@ -17,7 +17,7 @@ from pathlib import Path
 from foveal import DeviceModel
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE
-from foveal._cli._devices import pick_device
+from foveal._cli._devices import first_gpu, pick_device
 from foveal._cli._outputs import output_path, require_apart, write_whole
 from foveal.bench import _fit, _suites, _tables
 from foveal.bench._explainer import gpu_model
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timings", type=Path, nargs="+", metavar="FILE", help="fit to these, and measure nothing"
     )
     add = parser.add_argument_group("measuring").add_argument
-    add("--device", help="cuda or cuda:N (default: cuda)")
+    add("--device", help="cuda[:N] or hip[:N] (default: the first GPU)")
     add("--operation", choices=("attention", "matmul"), help="default: both")
     add("--count", **SIZE, help="shapes of each operation (default: {count})".format(**_DEFAULTS))
     add("--seed", type=int, help="of the shapes (default: {seed})".format(**_DEFAULTS))
@@ -50,8 +50,8 @@ def _measure(args: argparse.Namespace) -> Run:
     if count < _HELD_OUT_EVERY:
         raise ValueError(f"--count is {count}; expected {_HELD_OUT_EVERY} or more")
     if args.device == "cpu":
-        raise ValueError("--device is 'cpu', which has no fitted costs; expected cuda or cuda:N")
-    device = pick_device(args.device or "cuda")
+        raise ValueError("--device is 'cpu', which has no fitted costs; expected a GPU")
+    device = pick_device(args.device or first_gpu() or "cuda")
     from foveal.bench import _run
 
     operations = [args.operation] if args.operation else ["attention", "matmul"]

@@ -1,4 +1,4 @@
-"""Compile CUDA kernels ahead of time, into the disk cache or a bundle. Needs no GPU.
+"""Compile GPU kernels ahead of time, into the disk cache or a bundle. Needs no GPU.
 
   foveal warm --config config.json --device h100 -o kernels.bundle
   foveal warm --heads 32 --kv-heads 8 --head-dim 64 128 --dtype bf16 f16
@@ -19,6 +19,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from foveal import _core, _warm
 from foveal._cli._arguments import SIZE, one_dtype_of
 from foveal._cli._config import add_config_argument, from_config
+from foveal._cli._devices import first_gpu
 from foveal._cli._outputs import file_path, require_apart
 from foveal._dtypes import FLOATS, QUANTISED
 
@@ -58,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     calls.add_argument("--page-size", default=16, help="default: 16", **SIZE)
 
     parser.add_argument(
-        "--device", nargs="+", help="models such as h100 or sm89, or cuda:N (default: cuda:0)"
+        "--device", nargs="+", help="models such as h100 or gfx942, or cuda:N (default: this GPU)"
     )
     parser.add_argument(
         "-o", "--output", type=file_path, metavar="BUNDLE", help="default: the disk cache"
@@ -93,10 +94,9 @@ def _layers(args: argparse.Namespace) -> set[_warm.Layer]:
 def _devices(names: list[str] | None) -> list[_core.DeviceModel]:
     if names:
         return [_core.device_model(name) for name in names]
-    try:
-        return [_core.device_model("cuda:0")]
-    except RuntimeError:
-        raise ValueError("this machine has no GPU, so name one: --device h100") from None
+    if gpu := first_gpu():
+        return [_core.device_model(gpu)]
+    raise ValueError("this machine has no GPU, so name one: --device h100")
 
 
 def run(args: argparse.Namespace) -> int:

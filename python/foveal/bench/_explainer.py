@@ -22,8 +22,9 @@ def model_figures(model: DeviceModel) -> dict[str, Any]:
 
 
 def gpu_model(figures: dict[str, Any]) -> DeviceModel:
-    """The NVIDIA GPU that `model_figures` described."""
-    model = foveal.device_model("h100" if figures["architecture"] == 90 else "a100")
+    """The GPU that `model_figures` described."""
+    alike = {90: "h100", 942: "mi300x", 950: "mi355x"}
+    model = foveal.device_model(alike.get(figures["architecture"], "a100"))
     for name in _FIGURES:
         setattr(model, name, figures[name])
     return model

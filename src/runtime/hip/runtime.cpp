@@ -42,7 +42,7 @@ class HipBackend final : public cuda::GpuBackend {
     throw BackendError(
         core::join("hip:", device, " (", gpu.model.name,
                    ") failed foveal's self-check, and will not be used: ", *gpu.fault,
-                   ". Please send us the file from `foveal report --device hip:", device, "`"));
+                   ". Please send us the file that `foveal report` writes"));
   }
 
   void launch(void* kernel, const cuda::LaunchShape& shape, const void* params, int device,

@@ -51,12 +51,12 @@ FOVEAL_INLINE T pinned_apart(T value) {
   return value;
 }
 
-/// The kernel's one parameter where the launch left it. A copy could end up in scratch memory.
+/// The kernel's one parameter where the launch left it: a copy could end up in scratch memory. As
+/// with a Thread, what is read through one of these is read after it is made.
 template <class Params>
 FOVEAL_INLINE const Params& in_place(const Params& /*copy*/) {
   auto* place = __builtin_amdgcn_kernarg_segment_ptr();
 #ifdef __AMDGCN__
-  // If LLVM may load a field again in place of spilling it, it keeps an unused slot of scratch.
   asm volatile("" : "+s"(place));
 #endif
   return *(const Params*)place;

@@ -171,7 +171,7 @@ def test_plan_saves_pictures(tmp_path):
         ("plan --shape full", "SUITE/NAME"),
         ("bench --suite fulll", "expected one of full"),
         ("bench --top 3", "--top needs --regret"),
-        ("bench --device tpu", "expected cpu, cuda or cuda:N"),
+        ("bench --device tpu", "expected cpu, cuda[:N] or hip[:N]"),
         ("bench --list --json out.json", "--list measures nothing"),
         ("bench --show a.json --regime burst", "takes no --regime"),
         ("bench --device cpu --regime burst", "--regime is for a GPU"),

@@ -18,7 +18,9 @@ def tensors(torch, backend):
         pytest.skip("this torch has no ROCm; hip/test_runtime.py has streams and graphs without it")
 
     def make(*shapes, seed=0):
-        return [torch.from_numpy(x).to(backend.torch_device) for x in normals(F16, *shapes, seed=seed)]
+        return [
+            torch.from_numpy(x).to(backend.torch_device) for x in normals(F16, *shapes, seed=seed)
+        ]
 
     return make
 

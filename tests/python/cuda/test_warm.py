@@ -191,7 +191,7 @@ def test_the_command_writes_a_bundle(tmp_path, capsys):
     ("arguments", "config", "message"),
     [
         ("--device h100", None, "--config or --head-dim"),
-        ("--head-dim 64 --device mi355x", None, "expected an NVIDIA GPU"),
+        ("--head-dim 64 --device max1550", None, "expected an NVIDIA or AMD GPU"),
         ("--head-dim 1000 --device h100", None, "head size"),
         ("--head-dim 64 --heads 8 --kv-heads 3 --device h100", None, "divisor"),
         ("--device h100", "[]", "config.json: the config is []"),

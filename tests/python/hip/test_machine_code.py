@@ -82,7 +82,9 @@ def test_the_prefill_loop():
             assert code.main_loop.count("v_mfma_f32_32x32x16_bf16") == products
             assert others <= 8 * products
         row = f"| {TARGET} | {rows} x {keys} | {products} | {others} | {others / products:.1f} |"
-        stated = re.search(rf"\| {TARGET} \| {rows} x {keys} \| {products} \| (\d+)", PAGE.read_text())
+        stated = re.search(
+            rf"\| {TARGET} \| {rows} x {keys} \| {products} \| (\d+)", PAGE.read_text()
+        )
         assert stated and abs(int(stated[1]) - others) <= 0.05 * others, f"the page needs {row}"
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import foveal
 
-_ASK = "from foveal import _core; print(_core.backend_status()[-1]['missing'])"
+_ASK = "from foveal import _core; print(_core.backend_status()[3]['missing'])"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import torch
 from torch.nn.attention import SDPBackend
 
 from foveal._dtypes import QUANTISED
@@ -35,7 +36,7 @@ def attention_peers(s: AttentionShape, inputs: Inputs) -> Peers:
     if s.mask or s.beams or s.kv_dtype == "i8":
         return {}
     peers = _from_torch(s, inputs)
-    if inputs["q"].is_cuda and s.dtype != "f32" and not s.bias:
+    if inputs["q"].is_cuda and not torch.version.hip and s.dtype != "f32" and not s.bias:
         for library in (flash3, flashinfer, flashmla):
             peers |= library.variants(s, inputs)
     return peers

@@ -59,7 +59,7 @@ def _find_missing(device: torch.device) -> str:
     except (RuntimeError, ValueError) as error:
         return str(error)
     if model.backend == "auto":
-        return f"{model.name} is too old"
+        return f"{model.name} is a GPU that foveal has no kernels for"
     if device.type != "cuda":
         return ""
     status = _core.kernel_cache_status()

@@ -19,13 +19,13 @@ FOVEAL_INLINE void cdna_attention(const CdnaAttentionParams& params) {
     AttentionResult<kConfig> result(params.problem);
     if (item.steps.size() > 0) {
       if constexpr (kConfig.staged()) {
-        attend_through_lds(result, {params, tile}, item.steps, lds);
+        attend_through_lds(result, {in_place(params), tile}, item.steps, lds);
       } else {
-        attend_from_memory(result, {params, tile}, item.steps);
+        attend_from_memory(result, {in_place(params), tile}, item.steps);
       }
     }
 
-    const WaveRows<kConfig> rows{params, tile};
+    const WaveRows<kConfig> rows{in_place(params), tile};
     result.join_waves(rows, lds);
     if (item.parts > 1) {
       result.store_part(rows, item.slot(item.part));
