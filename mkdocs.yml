@@ -48,6 +48,7 @@ nav:
       - Overview: docs/backends.md
       - CPU: docs/cpu.md
       - SYCL: docs/sycl.md
+      - AMD: docs/hip.md
   - Design:
       - Architecture: docs/architecture.md
       - Scheduling: docs/scheduling.md
@@ -60,10 +61,12 @@ nav:
       - Ampere attention: src/kernels/attention/ampere/README.md
       - CPU attention: src/kernels/attention/cpu/README.md
       - SYCL attention: src/kernels/attention/sycl/README.md
+      - CDNA attention: src/kernels/attention/cdna/README.md
       - Hopper matmul: src/kernels/matmul/hopper/README.md
       - Ampere matmul: src/kernels/matmul/ampere/README.md
       - CPU matmul: src/kernels/matmul/cpu/README.md
       - SYCL matmul: src/kernels/matmul/sycl/README.md
+      - CDNA matmul: src/kernels/matmul/cdna/README.md
       - Transfer and merge: src/kernels/transfer/README.md
       - Mask scan: src/kernels/mask_scan/README.md
       - Strided copy: src/kernels/copy/README.md

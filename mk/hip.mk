@@ -8,6 +8,8 @@ HIP_ROCM := hip-runtime-amd=6.3.3
 # The only package there with hiprtc.h. HIP 7.1's other headers come with torch, in triton.
 HIP_RTC_HEADER := hip=2.7.2
 HIP_TARGETS := gfx942 gfx950
+HIP_QUICK := hip and (test_sweep and (003 or 006 or 010 or 012) or test_a_bad_length \
+  or test_every_tile and d128-causal or test_patterns and sparse-boolmask or test_merge.py)
 
 HIP_CXX = $(CXX) -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -D__HIP_PLATFORM_AMD__ \
   -isystem $$(echo $(VENV)/lib/python3*/site-packages)/triton/backends/amd/include \
@@ -20,6 +22,10 @@ HIP_STAND_INS := $(addprefix $(HIP_BUILD)/,libamdhip64.so libhiprtc_host.so libh
 hip_pytest = HIP_TOOLS=$(HIP_BUILD) STAND_IN_GPU=$(1) FOVEAL_HIP=$(HIP_BUILD)/libamdhip64.so \
   FOVEAL_HIPRTC=$(HIP_BUILD)/libhiprtc_host.so FOVEAL_CACHE_DIR=$(HIP_BUILD)/cache \
   $(PYTEST) --backend hip $(PYTEST_ARGS)
+# $(call hip_read_code,TARGET)
+hip_read_code = HIP_TOOLS=$(HIP_BUILD) STAND_IN_GPU=$(1) FOVEAL_CACHE_DIR=$(HIP_BUILD)/gpu-cache \
+  FOVEAL_HIPRTC=$(HIP_BUILD)/$(if $(filter gfx942,$(1)),rocm/lib/libhiprtc.so.6,libhiprtc_clang.so) \
+  $(PYTEST) $(PYTEST_ARGS) tests/python/hip/test_machine_code.py
 
 .PHONY: test-hip test-hip-quick hip-setup
 
@@ -31,10 +37,13 @@ test-hip-quick: hip-setup ## A few of those tests
 
 hip-all-%:
 	$(call hip_pytest,$*) -k hip tests/python/conformance tests/python/cache
-	$(call hip_pytest,$*) -m '' tests/python/hip
+	$(call hip_pytest,$*) -m '' tests/python/hip/test_runtime.py
+	$(call hip_read_code,$*) -m ''
 
 hip-quick-%:
-	$(call hip_pytest,$*) tests/python/hip
+	$(call hip_pytest,$*) -k '$(HIP_QUICK)' tests/python/conformance tests/python/cache
+	$(call hip_pytest,$*) tests/python/hip/test_runtime.py
+	$(call hip_read_code,$*)
 
 hip-setup: $(VENV)/build.stamp
 	@$(MAKE) -j 2 build $(VENV)/test.stamp $(addprefix $(HIP_BUILD)/,llvm.stamp rocm.stamp header.stamp)

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -73,19 +72,22 @@ def test_the_prefill_loop():
     builds = checked_builds(*dense(), causal=True)
     assert {rows for rows, _ in builds} == {64, 128, 256}
     for (rows, keys), code in builds.items():
+        assert loads(code) == {"global_load_dwordx4"}
         # A scalar load would turn each wait for LDS into a wait for all of it.
         assert not any(name.startswith("s_load") for name in code.main_loop)
-        assert loads(code) == {"global_load_dwordx4"}
-        vector = Counter("mfma" in name for name in code.main_loop if name.startswith("v_"))
-        products, others = vector[True], vector[False]
+        vector = [name for name in code.main_loop if name.startswith("v_")]
+        products = sum("mfma" in name for name in vector)
+        others = len(vector) - products
         if TARGET == "gfx950":
-            assert code.main_loop.count("v_mfma_f32_32x32x16_bf16") == products
+            assert vector.count("v_mfma_f32_32x32x16_bf16") == products
             assert others <= 8 * products
-        row = f"| {TARGET} | {rows} x {keys} | {products} | {others} | {others / products:.1f} |"
-        stated = re.search(
-            rf"\| {TARGET} \| {rows} x {keys} \| {products} \| (\d+)", PAGE.read_text()
-        )
-        assert stated and abs(int(stated[1]) - others) <= 0.05 * others, f"the page needs {row}"
+        matrix_clocks = 32 * products
+        other_clocks = 4 * others + 12 * sum(name.startswith("v_exp") for name in vector)
+        overlapped = matrix_clocks / max(matrix_clocks, other_clocks + 4 * products)
+        apart = matrix_clocks / (matrix_clocks + other_clocks)
+        stated = re.search(rf"\| {TARGET} \| {rows} x {keys} \|(.*)\|", PAGE.read_text())[1]
+        found = [products, others, others / products, 100 * overlapped, 100 * apart]
+        assert [float(cell.strip(" %")) for cell in stated.split("|")] == pytest.approx(found, 0.05)
 
 
 @pytest.mark.parametrize("stored", ["bfloat16", pytest.param("float8_e4m3fn", marks=full)])

@@ -143,7 +143,7 @@ FOVEAL_INLINE void attend_from_memory(AttentionResult<kConfig>& result,
     fetch_all(k, p.k, step);
     fetch_all(v, p.v, step);
   }
-  const ScoreMaker<kConfig> maker(rows, steps);
+  ScoreMaker<kConfig> maker(rows, steps);
   queries.await();
 
 #pragma unroll 1
@@ -164,6 +164,7 @@ FOVEAL_INLINE void attend_from_memory(AttentionResult<kConfig>& result,
     step = next;
     next = after;
   } while (steps.has(step));
+  maker.report_faults();
   result.finish(rows);
 }
 

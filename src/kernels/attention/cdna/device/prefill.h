@@ -54,7 +54,7 @@ FOVEAL_INLINE void attend_through_lds(AttentionResult<kConfig>& result,
   };
   fetch_k(1);
   fetch_v(0);
-  const ScoreMaker<kConfig> maker(rows, steps);
+  ScoreMaker<kConfig> maker(rows, steps);
   queries.await();
   first_k.put(k_tile(0));
   k.put(k_tile(1));
@@ -115,6 +115,7 @@ FOVEAL_INLINE void attend_through_lds(AttentionResult<kConfig>& result,
   } while (steps.has(ahead[0]));
   set_urgent<false>();
   if (kStaggered && !behind) block_barrier();
+  maker.report_faults();
   result.finish(rows);
 }
 

@@ -23,8 +23,8 @@ class AttentionResult {
   FOVEAL_INLINE explicit AttentionResult(const AttentionProblem& p) : unit_(Maker::unit(p)) {}
 
   /// From a step's products to the weights for its V, which the caller adds to `values`.
-  FOVEAL_INLINE void weigh_step(Scores& s, const Maker& maker, const typename Maker::Step& step,
-                                i32 lane, Operand* weights) {
+  FOVEAL_INLINE void weigh_step(Scores& s, Maker& maker, const typename Maker::Step& step, i32 lane,
+                                Operand* weights) {
     maker.finish(s, step);
     weigh(s, softmax_, values, unit_ * kLog2E, lane);
     if constexpr (kScalesWeights) {

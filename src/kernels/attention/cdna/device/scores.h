@@ -44,12 +44,18 @@ class ScoreMaker {
     return from_lane(held, lane_first_ + Layout::column(0, i));
   }
 
-  FOVEAL_INLINE void finish(Scores& s, const Step& step) const {
+  FOVEAL_INLINE void finish(Scores& s, const Step& step) {
     form(s, step);
     const i32 first = step.key + wave_first_;
     const u64 lost = Steps<kConfig>::kTables ? ballot(steps_.lacks_row(step)) : 0;
     const bool whole = first >= unmasked_.begin && first + kConfig.wave_keys() <= unmasked_.end;
     if (__builtin_expect(!whole || lost != 0, 0)) hide(s, step.key + lane_first_, lost);
+    ever_lost_ |= lost;
+  }
+
+  /// After the last step: a store to the host in the loop would make each wait there a full one.
+  FOVEAL_INLINE void report_faults() const {
+    if (ever_lost_ != 0 && !Steps<kConfig>::kLists) report_bad_entry(p_, sequence_);
   }
 
  private:
@@ -120,7 +126,6 @@ class ScoreMaker {
 
   /// `key` is the lane's first, and `lost` has a bit for each key of the span.
   FOVEAL_INLINE void hide(Scores& s, i32 key, u64 lost) const {
-    if (lost != 0 && !Steps<kConfig>::kLists) report_bad_entry(p_, sequence_);
     u32 hidden = 0;
     if (kConfig.drafts != 0 || lost != 0) {
 #pragma unroll 1
@@ -150,6 +155,7 @@ class ScoreMaker {
   Range unmasked_;
   RowTerms terms_;
   u64 mask_row_;
+  u64 ever_lost_ = 0;
 };
 
 }  // namespace foveal::hip
