@@ -29,11 +29,11 @@ using PreparedMatmul = api::Prepared<MatmulProblem>;
 
 void check_data(const MatmulProblem& problem, const MatmulArgs& args, const Context& context) {
   core::check_addresses(args);
-  if (!args.offsets || core::is_empty(problem) || !api::checks_indices(args.a.device)) return;
+  if (!args.offsets || !api::checks_indices(args.a.device)) return;
   api::HostIndices host(args.a.device, context.stream);
-  MatmulProblem readable = problem;
-  host.fetch(readable.offsets, problem.groups + 1);
-  core::check_offsets(readable);
+  portable::Indices offsets = problem.offsets;
+  host.fetch(offsets, problem.groups + 1);
+  core::check_offsets(offsets, problem.groups, args.a.shape[0]);
 }
 
 void launch(const PreparedMatmul& prepared, core::MatmulCall& call, const MatmulArgs& args,

@@ -16,6 +16,7 @@ TEST(Structs, AnyFieldMayBeLeftOut) {
   EXPECT_FALSE(Window{.left = 1}.right);
   EXPECT_FALSE(MatmulArgs{.a = x}.bias);
   EXPECT_FALSE(MatmulOptions{.alpha = 2}.plan.tile);
+  EXPECT_FALSE(Int4Weights{.codes = x}.zeros);
   EXPECT_FALSE(PlanOptions{.schedule = Schedule::split_k}.splits);
   EXPECT_FALSE(DeviceModel{.compute_units = 1}.fitted);
   EXPECT_FALSE(Context{.workspace_bytes = 1}.allocator);

@@ -239,6 +239,29 @@ TEST_F(CApi, MatmulAndItsPlanGiveTheCppResults) {
   foveal_matmul_plan_destroy(plan);
 }
 
+TEST_F(CApi, PackedExpertsAreMultipliedByGroup) {
+  std::vector<std::int32_t> codes(2 * 32 * 2, 9);
+  std::fill(codes.begin() + 64, codes.end(), 7);
+  const FovealInt4Weights weights{
+      sizeof weights, tensor(arrays.of(DType::i32, {2, 32, 2}, codes)),
+      tensor(arrays.of(DType::f32, {2, 1, 2}, std::vector<float>{1, 2, 3, -4}))};
+  const FovealInt4Weights packed{sizeof packed, tensor(arrays.of(DType::i32, {2, 1, 1, 64}, codes)),
+                                 tensor(arrays.normal({2, 1, 2}))};
+  expect_ok(foveal_pack_weights(&weights, &packed, nullptr, &message));
+
+  const FovealMatmulArgs c{.size = sizeof c,
+                           .a = tensor(arrays.of(DType::f32, {3, 32}, std::vector<float>(96, 1))),
+                           .b = packed.codes,
+                           .out = tensor(actual = arrays.normal({3, 2})),
+                           .b_scale = packed.scales,
+                           .b_packing = FOVEAL_WEIGHT_PACKING,
+                           .offsets = tensor(arrays.indices({0, 1, 2})),
+                           .clear_unowned_out = 1};
+  const FovealMatmulOptions relu{.size = sizeof relu, .activation = FOVEAL_RELU};
+  expect_ok(foveal_grouped_matmul(&c, &relu, nullptr, &message));
+  EXPECT_EQ(numbers(actual), (std::vector<float>{32, 64, 0, 128, 0, 0}));
+}
+
 TEST_F(CApi, AMoveUndoesARotation) {
   const Rope own = Rope::standard(8);
   const FovealRope rope{.size = sizeof rope, .frequencies = own.frequencies.data(), .pairs = 4};

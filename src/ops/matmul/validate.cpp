@@ -346,12 +346,12 @@ void check_addresses(const MatmulArgs& args) {
   check.apart({"out", args.out}, std::span(arrays).first(arrays.size() - (in_place ? 1 : 0)));
 }
 
-void check_offsets(const MatmulProblem& p) {
+void check_offsets(const portable::Indices& offsets, int groups, std::int64_t rows) {
   std::int64_t low = 0;
-  for (int index = 0; index <= p.groups; ++index) {
-    const std::int64_t offset = p.offsets.at(index);
-    if (offset < low || offset > p.m) {
-      kGrouped.fail("offsets[", index, "] is ", offset, "; expected ", low, " to ", p.m);
+  for (int index = 0; index <= groups; ++index) {
+    const std::int64_t offset = offsets.at(index);
+    if (offset < low || offset > rows) {
+      kGrouped.fail("offsets[", index, "] is ", offset, "; expected ", low, " to ", rows);
     }
     low = offset;
   }

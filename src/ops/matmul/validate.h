@@ -32,8 +32,8 @@ MatmulCall validate(const MatmulArgs& args, const MatmulOptions& options);
 /// The arrays exist, and `out` overlaps nothing else, unless it is `c` itself.
 void check_addresses(const MatmulArgs& args);
 
-/// The offsets, which the host can read, rise and stay inside `a`.
-void check_offsets(const portable::MatmulProblem& problem);
+/// The offsets, which the host can read, rise and stay within `rows`.
+void check_offsets(const portable::Indices& offsets, int groups, std::int64_t rows);
 
 /// The first thing that a call asks for beyond a product of floats with its epilogue, as in
 /// "b_scale". Null if there is none.

@@ -108,6 +108,10 @@ struct PanelKernels {
 struct Kernels {
   i32 lanes;
   PanelKernels f32;
+  /// As f32.multiply, for one register tile of rows along the depth, with its prefetches spread
+  /// out.
+  void (*multiply_paced)(const PanelProduct& product);
+  i32 narrow_rows;  ///< It may take this many instead, if the panel's last vector is unused.
 
   /// Both sizes are rounded up to whole vectors.
   void (*transpose)(const float* from, i64 from_pitch, i32 rows, i32 columns, float* to,
@@ -138,7 +142,7 @@ struct Kernels {
   /// changes their values.
   void (*group_rows)(const GroupedRows& rows, bool may_round, bool for_nibbles);
   /// sums += rows @ weights.
-  void (*dot_bytes)(const GroupedRows& rows, const Bytes& weights, float* sums, i64 sums_pitch);
+  void (*dot_columns)(const GroupedRows& rows, const Columns& weights, float* sums, i64 sums_pitch);
   void (*dot_nibbles)(const GroupedRows& rows, const Nibbles& weights, float* sums, i64 sums_pitch);
   /// Writes the true values of rows that lie in one group, as panels of `width` columns.
   void (*unpack_nibbles)(const Nibbles& weights, i32 depth, float* to, i32 width, i64 panel_size);

@@ -27,8 +27,10 @@ FOVEAL_INLINE void whole_nibble_sums(const Nibbles& w, const char* codes, const 
       }
       FOVEAL_UNROLL for (i32 nibble = 0; nibble < 4; ++nibble) {
         Ints pairs[kVectors];
-        FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) pairs[v] =
-            words[v] >> 4 * nibble & 0x000F000F;
+        FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {
+          const auto shifted = (Ints)((typename V::Shorts)words[v] >> 4 * nibble);
+          pairs[v] = nibble < 3 ? shifted & 0x000F000F : shifted;
+        }
         FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
           const auto x = (Ints)V::splat(
               read<float>(units + r * GroupedRows::kPitch + Packing::row_of(t, nibble)));

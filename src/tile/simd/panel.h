@@ -11,19 +11,23 @@ namespace foveal::cpu {
 template <class V>
 inline constexpr i32 kPanelWidth = V::kTileVectors* V::kLanes;
 
+/// The rows of a register tile that is a vector narrower. It needs 12 sums to keep FMA busy.
+template <class V>
+inline constexpr i32 kNarrowRows = V::kTileVectors > 2 ? greater(V::kTileRows, 6) : V::kTileRows;
+
 /// One of the left operand's strides is 1: that of the depth if `kAlongDepth`, else of the rows.
 ///
-/// Unless V::kTurnDepth is 0, a prefetch gets a turn in every so many steps. A turn must be only a
+/// Unless kTurnDepth is 0, a prefetch gets a turn in every so many steps. A turn must be only a
 /// few instructions, on registers: more show when the core's other thread is busy.
-template <class V, i32 kVectors, bool kAlongDepth, bool kToWrite>
+template <class V, i32 kVectors, bool kAlongDepth, bool kToWrite, i32 kTurnDepth = V::kTurnDepth,
+          i32 kRows = V::kTileRows>
 void multiply_columns(const PanelProduct p) {
   using Floats = typename V::Floats;
-  constexpr i32 kRows = V::kTileRows;
   const i64 row_stride = kAlongDepth ? p.row_stride : 1;
   const i64 depth_stride = kAlongDepth ? 1 : p.depth_stride;
   const float* const panel_end = p.panel + i64{p.depth} * kPanelWidth<V>;
   i32 turns = 0;
-  if constexpr (V::kTurnDepth > 0) turns = p.depth / V::kTurnDepth;
+  if constexpr (kTurnDepth > 0) turns = p.depth / kTurnDepth;
   Lookahead<kToWrite> ahead(p.next.lines, p.rows / kRows, turns);
   for (i32 row = 0; row < p.rows; row += kRows) {
     ahead.begin_tile();
@@ -46,10 +50,10 @@ void multiply_columns(const PanelProduct p) {
       panel += kPanelWidth<V>;
       left += depth_stride;
     };
-    if constexpr (V::kTurnDepth > 0) {
+    if constexpr (kTurnDepth > 0) {
       for (i32 turn = 0; turn < turns; ++turn) {
         ahead.take_turn();
-        FOVEAL_UNROLL for (i32 word = 0; word < V::kTurnDepth; ++word) step();
+        FOVEAL_UNROLL for (i32 word = 0; word < kTurnDepth; ++word) step();
       }
       while (panel != panel_end) step();
     } else {
@@ -76,6 +80,19 @@ void multiply(const PanelProduct& product) {
       {multiply_columns<V, kVectors, false, false>, multiply_columns<V, kVectors, false, true>},
       {multiply_columns<V, kVectors, true, false>, multiply_columns<V, kVectors, true, true>}};
   kKernels[product.depth_stride == 1][product.next.to_write](product);
+}
+
+template <class V, i32 kVectors = V::kTileVectors>
+void multiply_paced(const PanelProduct& product) {
+  if constexpr (kVectors > 1) {
+    if (product.columns <= (kVectors - 1) * V::kLanes)
+      return multiply_paced<V, kVectors - 1>(product);
+  }
+  if constexpr (kVectors < V::kTileVectors && kNarrowRows<V> != V::kTileRows) {
+    if (product.rows == kNarrowRows<V>)
+      return multiply_columns<V, kVectors, true, false, 4, kNarrowRows<V>>(product);
+  }
+  multiply_columns<V, kVectors, true, false, 4>(product);
 }
 
 }  // namespace foveal::cpu

@@ -1,4 +1,4 @@
-// The operands of the kernels for 8-bit and 4-bit weights.
+// The operands of the kernels that multiply a few rows by a matmul's weights.
 #pragma once
 
 #include "tile/simd/lines.h"
@@ -13,7 +13,7 @@ struct RowGroup {
 
 /// A few rows of floats, cut along the depth into groups. The depth is a multiple of 32.
 struct GroupedRows {
-  static constexpr i32 kMostDepth = 2048;
+  static constexpr i32 kMostDepth = 4096;
   static constexpr i64 kPitch = kMostDepth + 32;
 
   float* values;
@@ -24,15 +24,15 @@ struct GroupedRows {
   i32 group_depth;
 };
 
-/// Dense lines of e4m3 or int8 along the depth, in whole groups.
-struct Bytes {
-  static constexpr i32 kGroup = 128;
+/// Dense columns of a matrix. The depth, and that of a group, are multiples of kDepth.
+struct Columns {
+  static constexpr i32 kDepth = 128;
 
   const char* first;
-  i64 line_bytes;  ///< From one line to the next.
-  i32 lines;
+  i64 column_bytes;  ///< From one column to the next.
+  i32 count;
   Scalar dtype;
-  const float* scales;  ///< [group, line]
+  const float* scales;  ///< [group, column]
   i64 scales_pitch;
 };
 

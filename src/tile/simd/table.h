@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tile/simd/activate.h"
-#include "tile/simd/bytes.h"
+#include "tile/simd/columns.h"
 #include "tile/simd/gradients.h"
 #include "tile/simd/move.h"
 #include "tile/simd/nibbles.h"
@@ -25,6 +25,8 @@ consteval Kernels make_kernels() {
                   .interleave = gather_unpadded<V>,
                   .multiply = multiply<V>,
                   .softmax = softmax_columns<V, kPanelWidth<V>, false>},
+          .multiply_paced = multiply_paced<V>,
+          .narrow_rows = kNarrowRows<V>,
           .transpose = transpose<V>,
           .gather_columns = gather_columns<V>,
           .blend = blend<V>,
@@ -37,7 +39,7 @@ consteval Kernels make_kernels() {
           .sum_lines = sum_lines<V>,
           .scale_columns = scale_columns<V>,
           .group_rows = group_rows<V>,
-          .dot_bytes = dot_bytes<V>,
+          .dot_columns = dot_columns<V>,
           .dot_nibbles = dot_nibbles<V>,
           .unpack_nibbles = unpack_nibbles<V>,
           .softmax_rows = softmax_rows<V>,

@@ -114,3 +114,13 @@ def test_what_cannot_be_traced_raises_at_once(jax):
     for message, function in cases.items():
         with pytest.raises(ValueError, match=message):
             jax.make_jaxpr(function)(x)
+
+
+@pytest.mark.backends("cpu")
+def test_packed_experts_are_an_argument(jax):
+    codes = np.random.default_rng(0).integers(0, 16, (2, 32, 6))
+    packed = foveal.pack_weights(codes, scales=np.ones((2, 1, 6), F32))
+    (a,), offsets = normals(F32, (5, 32)), np.array([1, 2, 4], np.int32)
+    run = jax.jit(lambda a, b, offsets: foveal.grouped_matmul(a, b, offsets, activation="swiglu"))
+    expected = reference.grouped_matmul(a, codes - 8, offsets, activation="swiglu")
+    reference.assert_close(np.asarray(run(a, packed, offsets)), np.nan_to_num(expected), F32)

@@ -96,6 +96,17 @@ def test_refusal(operation, error, text, changes):
     assert all((array == 1).all() for array in out.values())
 
 
+def test_offsets_are_checked_even_with_no_rows():
+    with pytest.raises(ValueError, match=r"offsets\[1\] is 2; expected 0 to 0"):
+        foveal.grouped_matmul(ones(0, 4), ones(1, 4, 4), np.array([0, 2]))
+
+
+def test_a_forced_tile_may_not_overflow_the_count_of_tiles():
+    a, b = foveal.ArraySpec((2**17, 8)), foveal.ArraySpec((8, 2**17))
+    with pytest.raises(ValueError, match=r"more than 2\^30 tiles"):
+        foveal.explain_matmul(a, b, tile=(1, 1), device="cpu")
+
+
 def test_out_may_not_overlap_a_scale():
     out = ones(3, 6)
     with pytest.raises(ValueError, match="out overlaps b_scale"):

@@ -92,7 +92,7 @@ def result_for(rng, a, shape):
 
 def check_sweep(backend, seed):
     rng, form, activation = np.random.default_rng(seed), FORMS[seed % 6], ACTIVATIONS[seed % 7]
-    m, (n, k) = pick(rng, (1, 2, 3, 4, 7, 12, 13, 50, 131)), draw_sizes(rng, form, activation)
+    m, (n, k) = pick(rng, (1, 2, 3, 4, 7, 12, 13, 50, 131, 197)), draw_sizes(rng, form, activation)
     a_batch, b_batch = pick(rng, (((), ()), ((), ()), ((2,), ()), ((2,), (2,)), ((2, 1), (3,))))
     call, meaning = draw_call(rng, form, (*a_batch, m, k), (*b_batch, k, n))
     terms = {"activation": activation}

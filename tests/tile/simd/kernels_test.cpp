@@ -1,6 +1,7 @@
 // CMake runs these once for each instruction set, by FOVEAL_CPU_ISA.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
@@ -156,6 +157,53 @@ TEST_F(CpuKernels, WholeVectorsOfChannelsMatchFloat64) {
     run(AttentionPlan(args, options), args);
     ASSERT_LE(reference::relative_error(args.out, reference::attention(args, options).out),
               tolerance(dtype))
+        << "trial " << trial;
+  }
+}
+
+TEST_F(CpuKernels, EveryFormOfMatmulMatchesFloat64) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const DType dtype = pick({DType::f32, DType::f16, DType::bf16, DType::bf16});
+    const int m = pick({1, 3, 7, 14, 40}), n = pick({2, 18, 38}), k = pick({32, 160, 288});
+    const int blocks = (k + 127) / 128;
+    const Sizes groups = sometimes() ? Sizes{3} : Sizes{};
+    const auto of_b = [&](Sizes shape) {
+      shape.insert(shape.begin(), groups.begin(), groups.end());
+      return shape;
+    };
+    MatmulArgs args{.a = normal(dtype, {m, k}), .clear_unowned_out = true};
+    if (trial % 3 == 0) {
+      Int4Weights weights{normal(DType::i8, of_b({k, n})),
+                          normal(dtype, of_b({pick({1, blocks, k / 32}), n}))};
+      std::generate_n(static_cast<char*>(weights.codes.data), weights.codes.elements(),
+                      [&] { return arrays.between(0, 15); });
+      if (sometimes()) weights.zeros = weights.scales;
+      Int4Weights packed = pack_weights_results(weights);
+      for (TensorView* view : {&packed.codes, &packed.scales, &packed.zeros}) {
+        if (*view)
+          *view = arrays.of(view->dtype, {view->sizes().begin(), view->sizes().end()},
+                            std::vector<char>(view->elements() * size_of(view->dtype)));
+      }
+      pack_weights(weights, packed);
+      args.b = packed.codes;
+      args.b_scale = packed.scales;
+      args.b_zero = packed.zeros;
+      args.b_packing = kWeightPacking;
+    } else {
+      const TensorView weights = normal(trial % 3 == 1 ? DType::i8 : DType::e4m3, of_b({n, k}));
+      args.b = weights.transposed(weights.rank - 2, weights.rank - 1);
+      args.b_scale = normal(DType::f32, of_b({pick({1, blocks, k}), pick({1, n})}));
+    }
+    if (sometimes()) args.a_scale = normal(DType::f32, {pick({1, m}), pick({1, blocks})});
+    if (!groups.empty()) args.offsets = arrays.indices({m / 7, m / 3, m / 3, m});
+    const MatmulOptions options{.alpha = 0.05,
+                                .plan = any_plan(),
+                                .activation = static_cast<Activation>(arrays.between(0, 5))};
+    args.out = normal(dtype, {m, matmul_result(args, options).shape[1]});
+    run(MatmulPlan(args, options), args);
+    // An activation may leave little of a few sums, but all of their error.
+    const double bound = tolerance(dtype) * (args.out.elements() < 16 ? 10 : 1);
+    ASSERT_LE(reference::relative_error(args.out, reference::matmul(args, options)), bound)
         << "trial " << trial;
   }
 }

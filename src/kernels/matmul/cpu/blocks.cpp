@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/matmul/weights.h"
+#include "kernels/matmul/cpu/config.h"
 #include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
@@ -11,6 +11,18 @@ using portable::bytes_of;
 using portable::ceil_div;
 using portable::Packing;
 using portable::round_up;
+
+namespace {
+
+Stored stored(const Array& array, const Scale& scale, const MatmulTile& matrix, Range rows,
+              Range columns, bool as_rows, bool along_depth, const char** starts) {
+  if (!as_rows)
+    return stored(transposed(array), scale.transposed(), matrix, columns, rows, true, along_depth,
+                  starts);
+  return {{rows_of(array, matrix, rows, columns, starts), along_depth}, scale, rows, columns};
+}
+
+}  // namespace
 
 Lines rows_of(const Array& array, const MatmulTile& matrix, Range rows, Range columns,
               const char** starts) {
@@ -51,6 +63,46 @@ void Scale::apply(const MatmulTile& matrix, Range rows, Range columns, float* va
                             factors);
     row = end;
   }
+}
+
+Stored stored_a(const MatmulProblem& p, const Block& block, bool as_rows, const char** starts) {
+  return stored(p.a, scales_a_first(p) ? scale_of_a(p) : Scale{}, block.matrix, block.rows,
+                block.depth, as_rows, as_rows, starts);
+}
+
+Stored stored_b(const MatmulProblem& p, const Block& block, const char** starts) {
+  const bool as_rows = !has_dense_columns(p);
+  return stored(p.b, scales_b_first(p) ? scale_of_b(p) : Scale{}, block.matrix, block.depth,
+                block.columns, as_rows, !as_rows, starts);
+}
+
+Decoder::Decoder(Arena& arena, const MatmulProblem& p, bool to_bf16, i32 breadth, i32 depth)
+    : to_bf16_(to_bf16) {
+  const bool scales = scales_a_first(p) || (scales_b_first(p) && p.b_packing == 0);
+  if (breadth == 0 || !(scales || (to_bf16 && is_quantised(p)))) return;
+  starts_ = arena.take<const char*>(std::max(breadth, depth));
+  factors_ = arena.take<float>(pitch_for(std::max(breadth, depth)));
+  staging_ = arena.take<float>(pitch_for(breadth) * pitch_for(depth));
+}
+
+Lines Decoder::staged(i32 count, i32 length, i64 pitch) const {
+  for (i32 line = 0; line < count; ++line) {
+    float* values = staging_ + line * pitch;
+    auto* start = reinterpret_cast<char*>(values);
+    starts_[line] = start;
+    if (to_bf16_) kernels().store(values, 1, length, start, 1, Scalar::bf16);  // In place.
+  }
+  return {starts_, 0, count, length, 1, to_bf16_ ? Scalar::bf16 : Scalar::f32, nullptr};
+}
+
+Operand Decoder::decoded(const MatmulTile& matrix, const Stored& stored) const {
+  const Lines& lines = stored.operand.lines;
+  if (!stored.scale.array && (!to_bf16_ || lines.dtype == Scalar::bf16)) return stored.operand;
+  const i64 pitch = pitch_for(lines.length);
+  kernels().f32.gather(lines, staging_, pitch, lines.length);
+  if (stored.scale.array)
+    stored.scale.apply(matrix, stored.lines, stored.along, staging_, pitch, factors_);
+  return {staged(lines.count, lines.length, pitch), stored.operand.along_depth};
 }
 
 NibbleReader::NibbleReader(Arena& arena, const MatmulProblem& p, i32 columns, i32 groups)

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ops/matmul/tiles.h"
-#include "tile/simd/arena.h"
-#include "tile/simd/kernels.h"
+#include "tile/simd/product.h"
 
 namespace foveal::cpu {
 
@@ -49,6 +48,44 @@ struct Scale {
 
 inline Scale scale_of_a(const MatmulProblem& p) { return {p.a_scale, p.a_blocks}; }
 inline Scale scale_of_b(const MatmulProblem& p) { return {p.b_scale, p.b_blocks}; }
+
+/// One operand's block, where it lies.
+struct Stored {
+  Operand operand;
+  Scale scale;  ///< If it must be applied before the sum. Its rows are the operand's lines.
+  Range lines;
+  Range along;
+
+  [[nodiscard]] Stored some(i32 first, i32 most) const {
+    return {{operand.lines.some(first, most), operand.along_depth},
+            scale,
+            part_of(lines, lines.begin + first, most),
+            along};
+  }
+};
+
+Stored stored_a(const MatmulProblem& p, const Block& block, bool as_rows, const char** starts);
+/// b is not packed. Its lines are those that it is best read by.
+Stored stored_b(const MatmulProblem& p, const Block& block, const char** starts);
+
+/// Gives blocks their true values, in a dtype that panels are packed from.
+class Decoder {
+ public:
+  /// No block will be larger than `breadth` by `depth`, either way round.
+  Decoder(Arena& arena, const MatmulProblem& p, bool to_bf16, i32 breadth, i32 depth);
+
+  /// These results hold until the next call.
+  [[nodiscard]] Operand decoded(const MatmulTile& matrix, const Stored& stored) const;
+  /// Of floats that the caller has put in staging().
+  [[nodiscard]] Lines staged(i32 count, i32 length, i64 pitch) const;
+  [[nodiscard]] float* staging() const { return staging_; }
+
+ private:
+  bool to_bf16_;
+  const char** starts_ = nullptr;
+  float* factors_ = nullptr;
+  float* staging_ = nullptr;
+};
 
 /// Points kernels at packed weights, with their scales and zeros as floats.
 class NibbleReader {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/matmul/cpu/blocks.h"
-#include "tile/simd/product.h"
 
 namespace foveal::cpu {
 
@@ -17,7 +16,7 @@ class FewRowProduct {
  private:
   void load_rows(const Block& block);
   GroupedRows grouped_rows(const Block& block, i32 group_depth) const;
-  void add_bytes(const Block& block, float* sums, i64 pitch) const;
+  void add_columns(const Block& block, float* sums, i64 pitch) const;
   /// `rows` starts at the block's depth, which lies within one block of b's scale.
   void add_lines(const Block& block, float* rows, float* sums, i64 pitch) const;
 

@@ -7,6 +7,7 @@
 #include "kernels/matmul/cpu/config.h"
 #include "kernels/matmul/cpu/few_rows.h"
 #include "kernels/matmul/cpu/many_rows.h"
+#include "kernels/matmul/cpu/some_rows.h"
 #include "ops/matmul/groups.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/launch.h"
@@ -55,7 +56,10 @@ class MatmulWorker {
         step_depth_(config.step_depth),
         halves_(p_.activation == Activation::swiglu ? 2 : 1),
         widest_(tiling.columns + (p_.b_packing != 0 ? Packing::kColumns : 0)),
-        few_rows_(arena, p_, std::min(tiling.rows, portable::kCpuFewRows), widest_),
+        few_(std::min(tiling.rows, few_rows(p_, config.bf16_products))),
+        some_(std::min(tiling.rows, some_rows(p_, config.bf16_products))),
+        few_rows_(arena, p_, few_, widest_),
+        some_rows_(arena, p_, some_ > few_ ? some_ : 0, widest_),
         many_rows_(arena, p_, config, packs() ? tiling.rows : 0, packs() ? widest_ : 0),
         half_pitch_(portable::round_up(many_rows_.padded_columns(widest_), kBlock)),
         pitch_(pitch_for(halves_ * half_pitch_)),
@@ -64,7 +68,10 @@ class MatmulWorker {
         sums_(arena.take<float>(slot_size())) {}
 
   [[nodiscard]] const Tiles& tiles() const { return tiles_; }
-  [[nodiscard]] i64 slot_size() const { return many_rows_.padded_rows(tiling_.rows) * pitch_; }
+  [[nodiscard]] i64 slot_size() const {
+    const i32 rows = some_ > few_ ? portable::round_up(tiling_.rows, kBlock) : tiling_.rows;
+    return many_rows_.padded_rows(rows) * pitch_;
+  }
 
   void process(const WorkItem& item, Range /*slices*/, const Parts& parts) {
     const auto [tile, rows] = tiles_.at(item.tile);
@@ -77,8 +84,10 @@ class MatmulWorker {
       const Range columns = columns_of(half);
       const Block block{tile, rows_, {columns.begin - lead_of(half), columns.end}, depth};
       float* to = sums + half * half_pitch_;
-      if (streams(p_, rows) || depth.size() == 0) {
+      if (rows <= few_ || depth.size() == 0) {
         few_rows_.multiply(block, to, pitch_);
+      } else if (rows <= some_) {
+        some_rows_.multiply(block, to, pitch_);
       } else {
         many_rows_.multiply(block, to, pitch_);
       }
@@ -91,7 +100,7 @@ class MatmulWorker {
   }
 
  private:
-  [[nodiscard]] bool packs() const { return !streams(p_, tiling_.rows); }
+  [[nodiscard]] bool packs() const { return tiling_.rows > std::max(few_, some_); }
 
   /// Of b. Under swiglu, a tile of the result takes the same columns of each half.
   [[nodiscard]] Range columns_of(i32 half) const {
@@ -188,7 +197,10 @@ class MatmulWorker {
   i32 step_depth_;
   i32 halves_;
   i32 widest_;  ///< The most columns of b in one product.
+  i32 few_;     ///< The most rows that the first product takes.
+  i32 some_;    ///< And the second.
   FewRowProduct few_rows_;
+  SomeRowProduct some_rows_;
   ManyRowProduct many_rows_;
   i64 half_pitch_;
   i64 pitch_;  ///< Of a tile's sums.

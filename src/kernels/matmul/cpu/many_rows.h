@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/matmul/cpu/blocks.h"
-#include "tile/simd/product.h"
 
 namespace foveal::cpu {
 
@@ -20,19 +19,7 @@ class ManyRowProduct {
   void multiply(const Block& block, float* sums, i64 pitch);
 
  private:
-  /// One side's block where it lies.
-  struct Stored {
-    Operand operand;
-    Scale scale;  ///< If it must be applied now. Its rows are the operand's lines.
-    Range lines;
-    Range along;
-  };
-
-  [[nodiscard]] Stored stored_a(const Block& block) const;
-  [[nodiscard]] Stored stored_b(const Block& block) const;
-  /// With true values, in a dtype that the panels take. It holds until the next call.
-  [[nodiscard]] Operand decoded(const MatmulTile& matrix, const Stored& stored) const;
-  [[nodiscard]] Lines staged(i32 count, i32 length, i64 pitch) const;
+  [[nodiscard]] Stored block_of_b(const Block& block) const;
   void pack_nibbles(const Block& block) const;
 
   const MatmulProblem& p_;
@@ -41,13 +28,11 @@ class ManyRowProduct {
   i32 depth_;
   i32 longest_;
   PanelMultiplier panels_;
+  Decoder decoder_;
   NibbleReader nibbles_;
   const char** a_starts_;
   const char** b_starts_;
-  const char** staged_starts_;
-  float* factors_;
   float* ones_;
-  float* staging_;
   float* left_;
   float* right_;
 };

@@ -31,45 +31,50 @@ int even_side(int extent, int limit, int multiple) {
 }
 
 int step_depth(const MatmulProblem& p, const CpuCore& core, bool streamed) {
-  constexpr int kGroup = cpu::Bytes::kGroup;
-  const int most =
-      streamed ? cpu::streamed_depth(p) : kPackedWords * (core.bf16_products() ? 2 : 1);
-  if (!cpu::is_quantised(p) && !scales_b_first(p)) return even_side(std::max(p.k, 1), most, 32);
+  constexpr int kGroup = cpu::Columns::kDepth;
+  const int k = std::max(p.k, 1);
+  if (streamed) return round_up(even_side(k, cpu::streamed_depth(p), 1), kGroup);
+  const int most = kPackedWords * (core.bf16_products() ? 2 : 1);
   // Any tile may turn out to have few rows, and then its steps must start a group of scales.
-  if (!streamed) return std::lcm(most, kGroup);
-  return round_up(even_side(std::max(p.k, 1), most, 32), kGroup);
+  return cpu::is_quantised(p) || scales_b_first(p) ? std::lcm(most, kGroup)
+                                                   : even_side(k, most, 32);
 }
 
 void offer_tile(MatmulSearch& search, Tile tile) {
   const MatmulProblem& p = search.problem;
   const CpuCore core = core_for(search);
-  const bool streamed = cpu::streams(p, tile.rows);
-  const bool integers = streamed && cpu::multiplies_integers(p);
+  const bool streamed = tile.rows <= cpu::few_rows(p, core.bf16_products());
+  const bool swapped = !streamed && tile.rows <= cpu::some_rows(p, core.bf16_products());
+  const bool integers = streamed && cpu::multiplies_integers(p) && core.lanes() > 4;
   const int depth = step_depth(p, core, streamed);
 
   MatmulChoice build;
   build.summary.kernel = "cpu_matmul";
   build.summary.variant = integers   ? "int16, streamed"
                           : streamed ? "float32, streamed"
+                          : swapped  ? "float32, swapped"
                                      : core.products();
   build.summary.tile = tile;
   build.tiling = p.offsets ? tile_groups(p, tile.rows, tile.columns, depth)
                            : tile_matmul(p, tile.rows, tile.columns, depth, kBand);
 
-  // Groups are taken to be even. The costs are means over the list, empty tiles included.
-  const double blocks = build.tiling.row_blocks;
-  const double used = p.offsets ? std::min(p.m / blocks, 1.0) : 1;
-  const double rows = p.offsets ? p.m / blocks : std::min(tile.rows, p.m);
+  // The costs are means over the tiles, empty ones included. Groups are taken to be even.
+  const double rows = static_cast<double>(p.m) / build.tiling.row_blocks;
+  const double used = std::min(rows, 1.0);
+  const double columns =
+      static_cast<double>(round_up(p.n, core.lanes())) / column_blocks(build.tiling);
   const int halves = p.n / result_columns(p);
-  const double columns = halves * round_up(std::min(tile.columns, result_columns(p)), core.lanes());
-  const double read = core.read(
-      depth * (halves * rows * bytes_of(p.a.dtype) + used * columns * bytes_per_weight(p)));
+  const double a_elements = halves * rows * depth;
+  const double b_elements = used * columns * depth;
+  const double a_us = core.read(a_elements * bytes_of(p.a.dtype)) + core.pass(a_elements, 4);
+  const double b_us = core.read(b_elements * bytes_per_weight(p));
   const double products = rows * columns * depth / (integers ? 2 : 1);
   ItemCosts& costs = build.costs;
   costs.steps_vary = static_cast<bool>(p.offsets);
-  costs.step_us = streamed ? std::max(core.streamed_products(products), read) +
-                                 core.pass(halves * rows * depth, 4)
-                           : core.panel_products(products) + read;
+  costs.step_us =
+      a_us + (streamed  ? std::max(core.streamed_products(products), b_us)
+              : swapped ? std::max(core.panel_products(products), b_us) + core.pass(b_elements, 1)
+                        : core.panel_products(products) + b_us + core.pass(b_elements, 2));
   costs.item_us = 0.1 + core.read(rows * columns * bytes_of(p.out.dtype));
   costs.store_part_us = core.read(rows * columns * sizeof(float)) / 2;
   costs.merge_part_us = core.read(rows * columns * sizeof(float));
@@ -79,39 +84,47 @@ void offer_tile(MatmulSearch& search, Tile tile) {
 
 std::vector<Tile> tiles_for(const MatmulSearch& search) {
   const MatmulProblem& p = search.problem;
+  const CpuCore core = core_for(search);
   std::vector<Tile> tiles;
   const auto add = [&](Tile tile) {
     if (std::find(tiles.begin(), tiles.end(), tile) == tiles.end()) tiles.push_back(tile);
   };
   const int n = result_columns(p);
-  if (cpu::streams(p, p.m)) {
-    const bool lines_along_n = p.b_packing == 0 && row_major(p.b);
-    const int widest = lines_along_n ? 2048 : cpu::is_quantised(p) ? 1024 : 256;
-    for (const int limit : {widest, widest / 4}) add({p.m, even_side(n, limit, 16)});
+  if (p.m <= cpu::few_rows(p, core.bf16_products())) {
+    const int widest = cpu::streamed_depth(p) == cpu::kStreamedLines ? 2048 : 1024;
+    for (const int limit : {widest, widest / 4, widest / 16}) add({p.m, even_side(n, limit, 16)});
     return tiles;
   }
   for (int side = CpuCore::kPanelMultiple; side <= 768; side *= 2) {
     // The left block is read again for each panel, from L2.
-    if (2.0 * side * kPackedWords * sizeof(float) > 1.2 * core_for(search).cache_bytes() &&
-        !tiles.empty()) {
+    if (2.0 * side * kPackedWords * sizeof(float) > 1.2 * core.cache_bytes() && !tiles.empty())
       break;
-    }
     for (const int columns : {side / 2, side}) {
       add({even_side(p.m, side, 32),
            even_side(n, std::max(columns, CpuCore::kPanelMultiple), CpuCore::kPanelMultiple)});
     }
   }
+  if (const int rows = cpu::some_rows(p, core.bf16_products()); rows > 0) {
+    for (const int limit : {512, 1024}) add({even_side(p.m, rows, 24), even_side(n, limit, 16)});
+  }
   return tiles;
+}
+
+bool has_too_many(const MatmulProblem& p, Tile tile) {
+  const double row_blocks = ceil_div(p.m, tile.rows) + std::max(p.groups - 1, 0);
+  return row_blocks * ceil_div(p.n, tile.columns) * p.outer_batch * p.inner_batch > 1 << 30;
 }
 
 void offer_cpu_matmul(MatmulSearch& search) {
   const std::optional<Tile>& forced = search.options.tile;
   if (!forced) {
     for (const Tile tile : tiles_for(search)) offer_tile(search, tile);
-  } else if (std::max(forced->rows, forced->columns) <= CpuCore::kLongestSide) {
-    offer_tile(search, *forced);
-  } else {
+  } else if (std::max(forced->rows, forced->columns) > CpuCore::kLongestSide) {
     search.refuse("cpu_matmul: tile has a side above " + std::to_string(CpuCore::kLongestSide));
+  } else if (has_too_many(search.problem, *forced)) {
+    search.refuse("cpu_matmul: tile would cut the result into more than 2^30 tiles");
+  } else {
+    offer_tile(search, *forced);
   }
 }
 
