@@ -32,6 +32,7 @@ nav:
       - Keep a KV cache: docs/caches.md
       - Move cached keys: docs/rope.md
       - Prepare masks: docs/masks.md
+      - Quantised weights and experts: docs/quantised.md
       - Deploy: docs/deployment.md
       - Benchmark: docs/benchmarks.md
       - Tune the planner: docs/tuning.md

@@ -92,6 +92,6 @@ class GroupedMatmulOptions(GroupedMatmulArrays, total=False):
     schedule: Literal["auto", "data_parallel", "split_k", "stream_k"]
     splits: int | None
     tile: tuple[int, int] | None
-    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl"]
+    backend: Literal["auto", "cpu", "hopper", "cuda", "sycl", "hip"]
     candidate: int | None
     compute_units: int | None

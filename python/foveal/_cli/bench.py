@@ -28,7 +28,7 @@ from foveal.bench._stored import Run, read_run, to_json
 
 _PEERS = (
     *("cudnn", "flash2", "flash3", "flashinfer", "flashmla", "flex"),
-    *("cublas", "compiled", "sdpa", "torch"),
+    *("cublas", "compiled", "sdpa", "torch", "onnxruntime", "openvino"),
 )
 _PEER_MODES = ("all", "none")
 # What measures nothing, and the flags that each of those takes.
@@ -110,7 +110,7 @@ def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
         return [name for name in _suites.CPU_SUITES if not (args.regret and "backward" in name)]
     if args.regret:
         return _suites.RANDOM_SUITES
-    return [name for name in _suites.suite_names() if name not in _suites.CPU_SUITES]
+    return [name for name in _suites.suite_names() if name not in _suites.CPU_ONLY_SUITES]
 
 
 def _suite_names(args: argparse.Namespace, default: Sequence[str]) -> Sequence[str]:

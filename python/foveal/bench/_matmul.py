@@ -7,6 +7,7 @@ import torch
 
 import foveal
 from foveal.bench._case import Case, Entrant, Peers
+from foveal.bench._peers import cpu_products
 from foveal.bench._shapes import MatmulShape
 from foveal.bench._timing import Inputs
 
@@ -51,7 +52,7 @@ class MatmulCase(Case):
 
     def peers(self) -> Peers:
         if self.device.type == "cpu":
-            return {"torch": lambda: _product}
+            return {"torch": lambda: _product, **cpu_products.for_floats(self.sets)}
         return {
             "cublas": lambda: _product_by("cublas"),
             "cublas:lt": lambda: _product_by("cublaslt"),

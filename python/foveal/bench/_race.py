@@ -22,8 +22,16 @@ from foveal.bench._layer import LayerCase
 from foveal.bench._matmul import MatmulCase
 from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing, chosen_first
 from foveal.bench._rope import RopeCase
-from foveal.bench._shapes import AttentionShape, BackwardShape, LayerShape, MatmulShape, Shape
+from foveal.bench._shapes import (
+    AttentionShape,
+    BackwardShape,
+    LayerShape,
+    MatmulShape,
+    Shape,
+    WeightShape,
+)
 from foveal.bench._timing import REPLAYS, Call, Inputs, time_calls
+from foveal.bench._weights import WeightCase
 
 OURS = "foveal"
 _HOST_SHAPE = AttentionShape(heads=64, q_len=64, head_dim=64)
@@ -36,6 +44,8 @@ def make_case(shape: Shape, device: str = "cuda") -> Case:
         return AttentionCase(shape, torch.device(device))
     if isinstance(shape, MatmulShape):
         return MatmulCase(shape, torch.device(device))
+    if isinstance(shape, WeightShape):
+        return WeightCase(shape, torch.device(device))
     if isinstance(shape, LayerShape):
         return LayerCase(shape, torch.device(device))
     if isinstance(shape, BackwardShape):

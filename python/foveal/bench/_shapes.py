@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple
@@ -242,6 +243,61 @@ class MatmulShape(_Named):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WeightShape(_Named):
+    """`x @ w.T` with scales, or with a `w` for each expert. `dtype` is the result's."""
+
+    operation = "weight"
+
+    a_dtype: str = ""  # Empty for `dtype`.
+    b_dtype: str
+    a_scale: str = "none"  # What an entry covers: tensor, row, column, or ROWSxCOLUMNS.
+    b_scale: str = "none"
+    m: int  # Of all experts together.
+    n: int
+    k: int
+    experts: int = 0
+    seed: int = 0  # Of their shares of the rows.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "a_dtype", self.a_dtype or self.dtype)
+        super().__post_init__()
+        self._require("a_dtype", self.a_dtype in (self.dtype, *QUANTISED), "dtype, e4m3 or i8")
+        known = (self.a_dtype, *QUANTISED, "int4")
+        self._require("b_dtype", self.b_dtype in known, "a_dtype, e4m3, i8 or int4")
+        for name in ("a_scale", "b_scale"):
+            fits = re.fullmatch("none|tensor|row|column|(1|32|64|128)x(1|128)", getattr(self, name))
+            self._require(name, bool(fits), "none, tensor, row, column or a block, such as 128x1")
+        self._require("b_scale", self.b_dtype != "int4" or self.b_scale != "none", "one for int4")
+
+    def describe(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}-{self.a_dtype}-{self.b_dtype}"
+
+    def _sizes(self, operand: str) -> tuple[int, int]:
+        return (self.m, self.k) if operand == "a" else (self.k, self.n)
+
+    def scale_block(self, operand: str) -> tuple[int, int]:
+        """The rows and columns of "a" or "b" that share a scale."""
+        (rows, columns), kind = self._sizes(operand), getattr(self, f"{operand}_scale")
+        if "x" in kind:
+            rows, columns = map(int, kind.split("x"))
+        return (1 if kind == "row" else rows, 1 if kind == "column" else columns)
+
+    def scale_size(self, operand: str) -> tuple[int, ...]:
+        pairs = zip(self._sizes(operand), self.scale_block(operand), strict=True)
+        return tuple(math.ceil(size / block) for size, block in pairs)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+    @property
+    def bytes(self) -> int:
+        weight = 0.5 if self.b_dtype == "int4" else DTYPES[self.b_dtype].itemsize
+        row = self.k * DTYPES[self.a_dtype].itemsize + self.n * DTYPES[self.dtype].itemsize
+        return round(min(self.experts or 1, self.m) * self.n * self.k * weight) + self.m * row
+
+
+@dataclass(frozen=True, kw_only=True)
 class RopeShape(_Named):
     """Keys at consecutive positions, moved in place, with NeoX pairs."""
 
@@ -370,10 +426,11 @@ class BackwardShape(_Named):
         return 2 * self.forward.bytes
 
 
-Shape = AttentionShape | MatmulShape | RopeShape | LayerShape | BackwardShape
+Shape = AttentionShape | MatmulShape | WeightShape | RopeShape | LayerShape | BackwardShape
 SHAPE_KINDS: tuple[type[Shape], ...] = (
     AttentionShape,
     MatmulShape,
+    WeightShape,
     RopeShape,
     LayerShape,
     BackwardShape,

@@ -6,6 +6,7 @@ import pytest
 import foveal
 from foveal._cli import main
 from foveal.bench import _lanes, _layer, _race
+from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import LayerShape, MatmulShape, RopeShape
 from support import backends
 from support.exiting_peer import race_with_exits
@@ -100,10 +101,24 @@ def test_regret_compares_the_choice_with_the_best(bench):
     assert found["mean_regret"] == pytest.approx(times[0] / min(times) - 1)
 
 
+def test_quantised_weights_and_experts_are_checked_and_raced():
+    shapes = b"""a_dtype,b_dtype,a_scale,b_scale,m,n,k,experts
+bf16,int4,none,64x1,2,32,256,0
+bf16,int8,none,column,2,32,256,0
+int8,int8,row,column,20,32,256,0
+e4m3,e4m3,1x128,128x128,9,130,260,3
+"""
+    for shape in read_shapes(shapes, "s.csv"):
+        result = _race.race(shape, device="cpu", peers=["torch", "onnxruntime"], replays=1)
+        assert 0 < result.ours.error < 5e-3
+        assert not result.skipped_peers
+        assert bool(result.peers) == (shape.experts == 0)
+
+
 def test_a_wrong_result_is_not_timed(monkeypatch):
     right = foveal.matmul
     monkeypatch.setattr(foveal, "matmul", lambda a, b: right(a, b, alpha=1.02))
-    result = _race.race(MatmulShape(m=8, n=8, k=64), device="cpu", replays=1)
+    result = _race.race(MatmulShape(m=8, n=8, k=64), device="cpu", peers=["torch"], replays=1)
     assert (result.ours, list(result.peers)) == (None, ["torch"])
     assert "against float64" in result.failures["foveal"]
 

@@ -7,9 +7,12 @@ from foveal.integrations.torch._functions import (
     grouped_matmul,
     matmul,
 )
+from foveal.integrations.torch._linear import Linear, QuantisedLinear, swap_linear
 from foveal.integrations.torch._sdpa import route_sdpa, scaled_dot_product_attention
 
 __all__ = [
+    "Linear",
+    "QuantisedLinear",
     "append",
     "apply_rope",
     "attention",
@@ -17,4 +20,5 @@ __all__ = [
     "matmul",
     "route_sdpa",
     "scaled_dot_product_attention",
+    "swap_linear",
 ]

@@ -1,0 +1,81 @@
+"""Reads a layer of a GPTQ or AWQ checkpoint.
+
+Their libraries repack a layer for their own kernels as they load it, so the files are read here.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from foveal.integrations.torch import QuantisedLinear
+from foveal.integrations.transformers._codes import layer_of_codes
+
+_AWQ_FIELD_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+def _fields(words: Tensor, bits: int) -> Tensor:
+    """Each row's fields of that many bits, the lowest first."""
+    octets = words.contiguous().view(torch.uint8)
+    parts = [octets >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return torch.stack(parts, -1).flatten(1)
+
+
+class _Packed:
+    marker = "qweight"
+    formats: tuple[str, ...]
+
+    def __init__(self, settings: dict[str, Any], model: nn.Module) -> None:
+        named = (settings.get(key) for key in ("checkpoint_format", "format", "version"))
+        self.format = str(next(filter(None, named), self.formats[0])).lower()
+        if self.format not in self.formats or settings.get("is_marlin_format"):
+            raise ValueError(f"its format is {self.format!r}; expected {' or '.join(self.formats)}")
+        for key in ("rotation", "adapter"):
+            if settings.get(key):
+                raise ValueError(f"it has a {key}, which foveal does not apply")
+        self.group_size = settings.get("group_size", 128)
+
+    def _groups(self, stored: dict[str, Tensor], depth: int) -> Tensor:
+        if "g_idx" in stored:
+            return stored["g_idx"].long()
+        size = self.group_size if self.group_size > 0 else depth
+        if -(-depth // size) != len(stored["scales"]):
+            raise ValueError(
+                f"it has {len(stored['scales'])} groups, but group_size is {self.group_size}"
+            )
+        return torch.arange(depth) // size
+
+
+class Gptq(_Packed):
+    formats = ("gptq", "gptq_v2")
+
+    def layer(self, name: str, stored: dict[str, Tensor], depth: int) -> QuantisedLinear:
+        words, zeros = stored["qweight"], stored["qzeros"]
+        bits = 32 * len(words) // depth  # A checkpoint may give each layer its own.
+        if words.dtype != torch.int32 or bits not in (2, 4, 8):
+            raise ValueError(f"it has {bits} bits in {words.dtype}; expected 2, 4 or 8 in int32")
+        if self.format == "gptq":  # It stores each zero less one.
+            zeros = zeros + sum(1 << shift for shift in range(0, 32, bits))
+        zeros = _fields(zeros, bits)[:, : words.shape[1]]
+        codes = _fields(words.t(), bits).t()
+        return layer_of_codes(
+            codes,
+            bits,
+            stored["scales"],
+            zeros,
+            self._groups(stored, depth),
+            bias=stored.get("bias"),
+        )
+
+
+class Awq(_Packed):
+    formats = ("gemm",)
+
+    def layer(self, name: str, stored: dict[str, Tensor], depth: int) -> QuantisedLinear:
+        codes, zeros = (
+            _fields(stored[key], 4).unflatten(1, (-1, 8))[..., _AWQ_FIELD_OF_COLUMN].flatten(1)
+            for key in ("qweight", "qzeros")
+        )
+        return layer_of_codes(
+            codes, 4, stored["scales"], zeros, self._groups(stored, depth), bias=stored.get("bias")
+        )
