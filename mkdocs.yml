@@ -26,6 +26,7 @@ nav:
       - flash_attn: docs/flash-attn.md
       - JAX: docs/jax.md
       - ONNX: docs/onnx.md
+      - OpenVINO: docs/openvino.md
       - LMCache: docs/lmcache.md
       - Several devices: docs/distributed.md
   - How to:

@@ -120,7 +120,7 @@ Header header_of(const Port& cache) {
 Header checked_header(const Cache::States& past, Geometry expected) {
   const Header header = header_of(past.cache);
   expected.rows = past.table.shape[0];
-  expected.capacity = std::max<std::int64_t>(header.geometry.capacity, 0);
+  expected.capacity = std::clamp<std::int64_t>(header.geometry.capacity, 0, past.cache.shape[0]);
   if (header.version != kCacheVersion || header.geometry != expected ||
       header.length < past.table.shape[1] || header.length > expected.capacity ||
       header.inherited < 0 || words_of(expected) != past.cache.shape[0]) {

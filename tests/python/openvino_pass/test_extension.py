@@ -1,6 +1,7 @@
 """Compiling and loading the extension, and the files that hold fused models."""
 
 import io
+import re
 from pathlib import Path
 
 import openvino as ov
@@ -66,6 +67,14 @@ def test_damaged_attributes_are_refused(core, old, new, message):
     assert old in text
     with pytest.raises(RuntimeError, match=message):
         core.read_model(text.replace(old, new).encode(), VERSION_1.with_suffix(".bin").read_bytes())
+
+
+def test_an_extension_for_another_release_is_refused(tmp_path):
+    code = Path(library_path()).read_bytes()
+    (runtime,) = set(re.findall(rb"libopenvino\.so\.\d+", code))
+    (tmp_path / "other.so").write_bytes(code.replace(runtime, runtime[:-4] + b"2000"))
+    with pytest.raises(RuntimeError, match=r"libopenvino\.so\.2000"):
+        ov.Core().add_extension(str(tmp_path / "other.so"))
 
 
 def test_the_extension_is_compiled_once_for_each_release(monkeypatch, tmp_path):

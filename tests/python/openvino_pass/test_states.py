@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
+import openvino.passes
 import pytest
 
 from foveal.integrations.openvino import fuse
@@ -83,6 +84,21 @@ def test_a_model_without_beams():
     follow(request, Reference(), [(3, [0, 1]), (1, [0, 1]), (2, [0, 1])])
     with pytest.raises(RuntimeError, match="the batch size is 1, but the state has 2 rows"):
         follow(request, Reference(), [(1, [0])])
+
+
+def test_an_inference_precision_of_f16():
+    """The plug-in converts a model in this way, on processors that have f16."""
+    model, inputs = fused(decoder(shapes=False)), step(np.random.default_rng(0), 70, [0, 1])
+    # `evaluate` cannot run OpenVINO's own attention.
+    marker = next(node for node in model.get_ops() if node.friendly_name == "foveal.marker")
+    marker.output(0).replace(marker.input_value(0))
+    passes = ov.passes.Manager()
+    passes.register_pass(ov.passes.ConvertFP32ToFP16())
+    passes.run_passes(model)
+    out = ov.Tensor(ov.Type.f16, inputs[0].shape)
+    halves = [*(x.astype(np.float16) for x in inputs[:3]), inputs[3]]
+    assert model.evaluate([out], [ov.Tensor(x) for x in halves])
+    np.testing.assert_allclose(out.data, Reference().infer(inputs), atol=5e-3)
 
 
 def test_a_step_writes_only_the_newest_tokens(compiled):

@@ -22,6 +22,13 @@ import importlib.metadata, foveal
 assert foveal.__version__ == {foveal.__version__!r} and "site-packages" in foveal.__file__
 (plug_in,) = importlib.metadata.entry_points(group="vllm.general_plugins")
 assert callable(plug_in.load())
+
+import numpy as np, openvino as ov, openvino.opset13 as ops
+from foveal.integrations.openvino import fuse
+x = ops.parameter([1, 2, 4], np.float32)
+model = ov.Model(ops.scaled_dot_product_attention(x, x, x), [x])
+assert fuse(model)[0].fused
+assert np.allclose(ov.compile_model(model, "CPU")(np.ones((1, 2, 4), np.float32))[0], 1)
 """
 CONSUMER = """
 cmake_minimum_required(VERSION 3.22)
@@ -39,9 +46,9 @@ def run(*command, cwd, **variables):
 
 
 def install_and_run(location, folder):
-    """Attention, a fused ONNX model on the install's operator, and the vLLM plug-in's import."""
+    """Attention, fused models on the install's operators, and the vLLM plug-in's import."""
     run(sys.executable, "-m", "venv", "env", cwd=folder)
-    for requirement in location, "foveal[onnx]":
+    for requirement in location, "foveal[onnx,openvino]":
         run("env/bin/pip", "install", "--quiet", "--no-compile", requirement, cwd=folder)
     run("env/bin/foveal", "demo", "--device", "cpu", cwd=folder)
     run("env/bin/python", "-c", CHECK, cwd=folder)

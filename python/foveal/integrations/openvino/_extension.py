@@ -15,7 +15,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from foveal import _core
+from foveal import __version__, _core
 
 _SOURCE = Path(__file__).with_name("_source")
 _PACKAGE = Path(_core.__file__).parent
@@ -28,7 +28,7 @@ def library_path() -> str:
     The first call for a release of OpenVINO compiles it, into foveal's disk cache.
     """
     arguments = _compiler_arguments(Path(ov.__file__).parent)
-    digest = hashlib.sha256(repr([ov.get_version(), arguments]).encode())
+    digest = hashlib.sha256(repr([ov.get_version(), __version__, arguments]).encode())
     for source in sorted(path for path in _SOURCE.rglob("*") if path.is_file()):
         digest.update(source.read_bytes())
     name = f"openvino-{digest.hexdigest()[:32]}.so"

@@ -101,6 +101,9 @@ def shape_after(step: ov.Node, shape: ov.Output) -> ov.Output:
     if step_name(step) == "ReshapeSpecialZero":
         own = pick(with_one, [min(axis, before) for axis in range(after)])
         target = ops.select(ops.equal(target, np.int64(0)), own, target)
-    elements, stated = (ops.reduce_prod(x, np.int64(0), True) for x in (shape, ops.abs(target)))
+    # With Abs here, OpenVINO 2026.4 gets wrong sizes.
+    is_free = ops.equal(target, -one)
+    known = ops.select(is_free, one, target)
+    elements, stated = (ops.reduce_prod(x, np.int64(0), True) for x in (shape, known))
     free = ops.divide(elements, ops.maximum(stated, one))
-    return ops.select(ops.equal(target, -one), free, target).output(0)
+    return ops.select(is_free, free, target).output(0)
