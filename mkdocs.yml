@@ -34,6 +34,7 @@ nav:
       - Move cached keys: docs/rope.md
       - Prepare masks: docs/masks.md
       - Quantised weights and experts: docs/quantised.md
+      - Write your own functions: docs/functions.md
       - Deploy: docs/deployment.md
       - Benchmark: docs/benchmarks.md
       - Tune the planner: docs/tuning.md
@@ -71,4 +72,5 @@ nav:
       - CDNA matmul: src/kernels/matmul/cdna/README.md
       - Transfer and merge: src/kernels/transfer/README.md
       - Mask scan: src/kernels/mask_scan/README.md
+      - Function scan: src/kernels/function_scan/README.md
       - Strided copy: src/kernels/copy/README.md

@@ -116,6 +116,23 @@ FovealStatus foveal_synchronize(DLDevice device, void* stream, FovealMessage* me
 
 /* ---- Attention ---- */
 
+/* One operation of a function. docs/functions.md lists them. */
+typedef struct {
+  const char* operation;
+  int64_t operands[4]; /* The places of earlier nodes. "load" takes one for each axis. */
+  int64_t integer;     /* The value of "integer" or "boolean"; which array "load" reads. */
+  double real;         /* The value of "real". */
+} FovealNode;
+
+/* A score_mod or mask_mod. Its last node is its result. */
+typedef struct {
+  size_t size;
+  const FovealNode* nodes;
+  size_t node_count;
+  const DLTensor* arrays; /* Points to array_count tensors. */
+  size_t array_count;
+} FovealFunction;
+
 /* All but q, k, v and out may be null. out and lse are written. */
 typedef struct {
   size_t size;
@@ -128,6 +145,7 @@ typedef struct {
   int64_t clear_unowned_out, clear_unowned_lse;
   const DLTensor* key_indices;
   const DLTensor* seed; /* One integer, in place of the option. */
+  const FovealFunction *score_mod, *mask_mod;
 } FovealAttentionArgs;
 
 typedef struct {

@@ -73,6 +73,24 @@ PlanOptions to_plan(const FovealPlanOptions* given) {
   return plan;
 }
 
+Function to_function(const char* name, const FovealFunction* given) {
+  if (given == nullptr) return {};
+  const FovealFunction c = current(name, given);
+  if (c.node_count > Function::kMaxNodes) {
+    throw Refusal(std::string(name) + " has " + to_string(c.node_count) + " nodes; the limit is " +
+                  to_string(Function::kMaxNodes));
+  }
+  std::vector<Node> nodes;
+  for (const FovealNode& one : std::span(c.nodes, c.nodes == nullptr ? 0 : c.node_count)) {
+    Node& node = nodes.emplace_back(Node{.operation = one.operation == nullptr ? "" : one.operation,
+                                         .integer = one.integer,
+                                         .real = one.real});
+    std::ranges::copy(one.operands, node.operands.begin());
+  }
+  const std::string title = std::string("attention: ") + name;
+  return {nodes, to_views(name, c.arrays, c.array_count), title.c_str()};
+}
+
 /// The shared conversions throw the library's own class.
 template <class Convert>
 auto refusing(Convert convert) {
@@ -134,6 +152,8 @@ AttentionArgs to_cpp(const FovealAttentionArgs* given) {
   VIEW(cu_seqlens_q), VIEW(cu_seqlens_k), VIEW(kv_lens), VIEW(kv_starts);
   VIEW(page_table), VIEW(beam_table), VIEW(q_scale), VIEW(k_scale), VIEW(v_scale);
   VIEW(draft_mask), VIEW(key_indices), VIEW(seed);
+  result.score_mod = to_function("score_mod", c.score_mod);
+  result.mask_mod = to_function("mask_mod", c.mask_mod);
   result.clear_unowned_out = c.clear_unowned_out != 0;
   result.clear_unowned_lse = c.clear_unowned_lse != 0;
   return result;

@@ -67,6 +67,8 @@ class Call {
   void use_workspace(nb::handle array);
 
   [[nodiscard]] const char* operation() const { return operation_; }
+  /// The array that set the call's framework.
+  [[nodiscard]] nb::handle first() const { return first_; }
   [[nodiscard]] const Context& context() const { return context_; }
 
   /// Calls work(context) without the GIL, and waits for it if some array's framework does not order

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "functions.h"
+
 namespace foveal::python {
 
 template <>
@@ -29,6 +31,11 @@ void read_mask(AttentionCall& parsed, const Argument& argument) {
   call_method(argument.value, "_check");
   parsed.args.mask = parsed.call.read(mask.value, "mask");
   parsed.args.mask_blocks = parsed.call.read(blocks.value, "mask_blocks");
+}
+
+template <auto kFunction>
+void read_into(AttentionCall& parsed, const Argument& argument) {
+  parsed.args.*kFunction = read_function(parsed.call, argument);
 }
 
 Parameters<AttentionCall> attention_parameters() {
@@ -73,6 +80,8 @@ Parameters<AttentionCall> attention_parameters() {
   p.option<&Options::dropout>("dropout");
   p.input<&Args::seed>("seed");
   p.option<&Options::seed>("seed");
+  p.array("score_mod", "Function", read_into<&Args::score_mod>);
+  p.array("mask_mod", "Function", read_into<&Args::mask_mod>);
   return p;
 }
 

@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   bind_backward(module);
   bind_cache(module);
   bind_cpu(module);
+  bind_functions(module);
   bind_layout(module);
   bind_runtime(module);
 }

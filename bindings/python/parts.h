@@ -10,6 +10,7 @@ namespace foveal::python {
 void bind_backward(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 void bind_cpu(nanobind::module_& module);
+void bind_functions(nanobind::module_& module);
 void bind_layout(nanobind::module_& module);
 void bind_operations(nanobind::module_& module);
 void bind_reports(nanobind::module_& module);

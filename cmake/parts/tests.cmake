@@ -28,6 +28,12 @@ foreach(folder IN LISTS test_folders)
   endif()
 endforeach()
 
+# It compiles generated source for the host.
+set_source_files_properties(
+  tests/kernels/attention/function_source_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS
+             "FOVEAL_CXX=\"${CMAKE_CXX_COMPILER}\";FOVEAL_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}/src\"")
+
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.cpp)
 foreach(source IN LISTS example_sources)
   get_filename_component(example ${source} NAME_WE)

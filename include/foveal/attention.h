@@ -8,6 +8,7 @@
 #include <span>
 
 #include "foveal/context.h"
+#include "foveal/function.h"
 #include "foveal/plan.h"
 #include "foveal/tensor.h"
 
@@ -44,6 +45,8 @@ struct AttentionArgs {
   /// int32 or int64, [batch, q_len, top_k], or [tokens, top_k] if packed. -1 stands for no key.
   TensorView key_indices{};
   TensorView seed{};  ///< One integer, in place of AttentionOptions::seed: a plan can then vary it.
+  /// A plan takes the same expressions at each run, and their arrays' addresses are free.
+  Function score_mod{}, mask_mod{};
 };
 
 struct AttentionOptions {

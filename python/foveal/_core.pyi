@@ -13,6 +13,10 @@ from foveal._keywords import (
 __version__: str
 MAX_HEAD_DIM: int
 MAX_VALUE_DIM: int
+MAX_FUNCTION_NODES: int
+# For each operation of a function: its result where its widest operand is a boolean (0), an
+# integer (1) and a real (2), or -1 if it takes none such.
+FUNCTION_RESULTS: dict[str, tuple[int, int, int]]
 # For each operation: the name and type of each parameter, and whether it is an option.
 PARAMETERS: dict[str, list[tuple[str, str, bool]]]
 

@@ -12,6 +12,7 @@ from foveal import _core
 from foveal._core import DeviceModel, PlanReport
 from foveal._frameworks import dtype_name
 from foveal._mask import PreparedMask, blocks_shape
+from foveal._tracer import Traced
 from foveal._weights import PackedWeights, with_arrays
 
 
@@ -45,6 +46,8 @@ def _stand_in(value: Any) -> Any:
         return PreparedMask(*map(_stand_in, value))
     if isinstance(value, PackedWeights):
         return with_arrays(value, _stand_in)
+    if isinstance(value, Traced):
+        return value._replace(arrays=list(map(_stand_in, value.arrays)))
     try:
         return _view_of(value) if isinstance(value, ArraySpec) else value
     except (TypeError, ValueError, OverflowError) as error:

@@ -11,6 +11,7 @@ import foveal
 from foveal import _core
 from foveal._explain import ArraySpec, planning_arguments
 from foveal._frameworks import XlaBuffer
+from foveal._tracer import trace
 from foveal._weights import spread
 
 _PLANNERS_OPTIONS = ("schedule", "splits", "tile", "backend", "candidate", "compute_units")
@@ -27,6 +28,10 @@ def _split(operation: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[
             continue
         if kind in ("Output", "Workspace"):
             raise ValueError(f"{operation}: {name} is given, but a traced JAX array is not written")
+        if kind == "Function":  # Its nodes are constants, and its arrays are operands.
+            traced = trace(name, value, given.get("q"))
+            options[name], arrays[name] = traced._replace(arrays=[]), traced.arrays
+            continue
         del options[name]
         is_number = kind == "Scale" and isinstance(value, int | float)
         arrays[name] = np.float32(value) if is_number else value
@@ -35,11 +40,17 @@ def _split(operation: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[
     }
 
 
+def _joined(arrays: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `_split`."""
+    functions = {n: x._replace(arrays=arrays[n]) for n, x in options.items() if n in arrays}
+    return arrays | options | functions
+
+
 def _results(operation: str, arrays: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     """Also checks the call, so that a bad one raises while it is traced."""
     specs = jax.tree.map(lambda x: ArraySpec(x.shape, x.dtype), arrays)
     meaning = {name: value for name, value in options.items() if name not in _PLANNERS_OPTIONS}
-    cpu, positional, named = planning_arguments("cpu", (), specs | meaning)
+    cpu, positional, named = planning_arguments("cpu", (), _joined(specs, meaning))
     getattr(_core, f"explain_{operation}")(cpu, positional, named)
     results = getattr(_core, f"{operation}_results")(positional, named)
     return {
@@ -61,7 +72,7 @@ def _call(
         on_cpu = next(iter(written.values())).__dlpack_device__()[0] == 1
         stream = 0 if on_cpu else context.stream
         buffers = jax.tree.map(lambda buffer: XlaBuffer(buffer, stream), read | written)
-        getattr(foveal, operation)(**buffers, **options)
+        getattr(foveal, operation)(**_joined(buffers, options))
 
     aliases = {index: index for index in range(len(filled))}
     call = buffer_callback(run, results, input_output_aliases=aliases, vmap_method="sequential")

@@ -1,9 +1,11 @@
 # Written by tests/python/shipping/test_public_api.py from bindings/python/calls.cpp.
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict
 
 Input: TypeAlias = Any
 Scale: TypeAlias = Any
 Mask: TypeAlias = Any
+Function: TypeAlias = Callable[..., Any] | None
 Output: TypeAlias = Any
 Workspace: TypeAlias = Any
 DType: TypeAlias = Any
@@ -31,6 +33,8 @@ class AttentionArrays(TypedDict, total=False):
     draft_mask: Input
     key_indices: Input
     seed: Input
+    score_mod: Function
+    mask_mod: Function
 
 class AttentionOptions(AttentionArrays, total=False):
     layout: Literal["bshd", "bhsd"]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from foveal import _core
 from foveal._frameworks import Framework, framework_of
 
-_BLOCK = 64
+BLOCK = 64
 
 
 def blocks_shape(mask_shape: Sequence[int]) -> tuple[int, ...]:
-    return (*mask_shape[:-2], *((size + _BLOCK - 1) // _BLOCK for size in mask_shape[-2:]))
+    return (*mask_shape[:-2], *((size + BLOCK - 1) // BLOCK for size in mask_shape[-2:]))
 
 
 @dataclass

@@ -10,6 +10,7 @@
 #include "base/memo.h"
 #include "kernels/select.h"
 #include "ops/attention/validate.h"
+#include "ops/function/program.h"
 #include "ops/matmul/validate.h"
 
 namespace foveal::api {
@@ -26,10 +27,28 @@ template <class Problem>
 struct Operation;
 
 template <class Problem>
+constexpr bool kTakesFunctions = requires(Problem problem) {
+  problem.functions;
+};
+
+template <class Problem>
 Problem without_addresses(Problem problem) {
   for (const auto& field : Operation<Problem>::kArrays) (problem.*field.member).data = nullptr;
   for (const auto& field : Operation<Problem>::kIndices) (problem.*field.member).data = nullptr;
+  if constexpr (kTakesFunctions<Problem>) {
+    for (portable::Captured& array : problem.functions.arrays) array.data = nullptr;
+  }
   return problem;
+}
+
+/// Its bytes are the same for all calls that can share a plan.
+template <class Problem>
+Problem as_key(const Problem& problem) {
+  Problem key = without_addresses(problem);
+  if constexpr (kTakesFunctions<Problem>) {
+    key.functions.score_mod.program = key.functions.mask_mod.program = nullptr;
+  }
+  return key;
 }
 
 template <class Problem>
@@ -51,6 +70,11 @@ class Prepared {
         device_(device),
         options_(options),
         backend_(backend_for(device)) {
+    if constexpr (kTakesFunctions<Problem>) {
+      for (const auto& function : {problem.functions.score_mod, problem.functions.mask_mod}) {
+        if (function) programs_.push_back(function.program->shared_from_this());
+      }
+    }
     if (core::is_empty(problem)) return;
     const DeviceModel& model = backend_.usable_model(device.index);
     plan_ = planner::plan_of(problem_, planner::select(problem_, model, options));
@@ -63,7 +87,7 @@ class Prepared {
     planner::check_options(kCheck, options);
     const Tile tile = options.tile.value_or(Tile{-1, -1});
     const Key key{
-        without_addresses(problem),
+        as_key(problem),
         {static_cast<int>(device.kind), device.index, static_cast<int>(options.schedule),
          static_cast<int>(options.backend), options.splits.value_or(-1), tile.rows, tile.columns,
          options.candidate.value_or(-1), options.compute_units.value_or(-1)}};
@@ -92,8 +116,15 @@ class Prepared {
       }
       array.alignment = planned;
     }
-    const Problem bare = without_addresses(problem);
-    if (same_bytes(bare, problem_)) return;
+    const Problem bare = as_key(problem);
+    const Problem planned = as_key(problem_);
+    if (same_bytes(bare, planned)) return;
+    if constexpr (kTakesFunctions<Problem>) {
+      if (!same_bytes(bare.functions, planned.functions)) {
+        kCheck.fail("score_mod or mask_mod differs from the planned one in its presence, its ",
+                    "expression, or the shapes, strides or dtypes of its arrays");
+      }
+    }
     const auto compare = [&](const auto& field) {
       if (same_bytes(bare.*field.member, problem_.*field.member)) return;
       kCheck.fail(field.name, " differs from the planned one in its presence, dtype or strides");
@@ -136,6 +167,7 @@ class Prepared {
   const planner::Backend& backend_;
   planner::Plan<Problem> plan_;  ///< It has no launches if the result is empty.
   std::vector<void*> loaded_;
+  std::vector<std::shared_ptr<const core::Program>> programs_;  ///< Those that problem_ points to.
 };
 
 }  // namespace foveal::api

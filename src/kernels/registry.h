@@ -20,6 +20,8 @@ struct Kernel {
   bool (*list)(const Problem& problem, const DeviceModel& device,
                std::vector<cuda::KernelSource>& builds) = nullptr;
   bool takes_key_indices = false;
+  /// Whether it applies a score_mod and a mask_mod. If not, it is not asked about such a call.
+  bool takes_functions = false;
 };
 
 template <class Problem>

@@ -28,10 +28,12 @@ constexpr core::Checks checks_for(const AttentionProblem& /*p*/) {
 }
 constexpr core::Checks checks_for(const MatmulProblem& /*p*/) { return core::Checks("matmul"); }
 
-bool may_take(const AttentionKernel& kernel, const AttentionProblem& p) {
-  return !p.key_indices || kernel.takes_key_indices;
+/// An argument of the call that the kernel does not take, or null.
+const char* untaken(const AttentionKernel& kernel, const AttentionProblem& p) {
+  if (p.key_indices && !kernel.takes_key_indices) return "key_indices";
+  return p.functions && !kernel.takes_functions ? "score_mod or mask_mod" : nullptr;
 }
-bool may_take(const MatmulKernel& /*kernel*/, const MatmulProblem& /*p*/) { return true; }
+const char* untaken(const MatmulKernel& /*kernel*/, const MatmulProblem& /*p*/) { return nullptr; }
 
 /// Refuses, for all of a device's kernels at once, what only the CPU's can do.
 void check_features(const AttentionProblem& p, const DeviceModel& device) {
@@ -52,8 +54,8 @@ template <class Problem>
 void ask_kernels(BackendKind backend, Search<Problem>& search) {
   for (const auto& [its_backend, kernel] : registry(search.problem)) {
     if (its_backend != backend) continue;
-    if (!may_take(kernel, search.problem)) {
-      search.refuse("some kernels do not take key_indices");
+    if (const char* argument = untaken(kernel, search.problem)) {
+      search.refuse(core::join("some kernels do not take ", argument));
       continue;
     }
     const std::size_t before = search.choices.size();
@@ -232,7 +234,7 @@ std::vector<cuda::KernelSource> list_builds(const Problem& problem, const Device
   std::vector<cuda::KernelSource> builds;
   for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {
     for (const auto& [its_backend, kernel] : registry(problem)) {
-      if (its_backend != backend || !may_take(kernel, problem)) continue;
+      if (its_backend != backend || untaken(kernel, problem) != nullptr) continue;
       if (kernel.list != nullptr) {
         if (kernel.list(problem, allowed, builds)) return builds;
         continue;

@@ -24,6 +24,9 @@ std::vector<double> elements(const TensorView& view);
 /// The norm of the error over the norm of `expected`.
 double relative_error(const TensorView& actual, std::span<const double> expected);
 
+/// A score_mod or mask_mod at {batch, head, query, key}. Its integers must stay under 2^53.
+double evaluate(const Function& function, double score, const Index& place);
+
 /// Row-major, in the shapes of `args.out` and `args.lse`. Packed tokens of no sequence get NaN.
 struct Attention {
   std::vector<double> out, lse;

@@ -64,6 +64,16 @@ std::vector<Scheduled> schedules_for(const Request& request, const Workload& wor
   return found;
 }
 
+/// Cuts go by steps, and only the kernel finds which of those a mask_mod hides. So where there are
+/// tiles enough, they stay whole and are dealt on demand.
+bool stays_whole(const portable::AttentionProblem& p, const AttentionChoice& build) {
+  return p.functions.mask_mod && build.costs.steps_vary &&
+         build.tiling.count >= 2 * build.summary.workers;
+}
+bool stays_whole(const portable::MatmulProblem& /*p*/, const MatmulChoice& /*build*/) {
+  return false;
+}
+
 }  // namespace
 
 template <class Problem>
@@ -79,6 +89,9 @@ void Search<Problem>::offer(const Choice<Problem>& build, Schedule only, int spl
     return;
   }
 
+  if (only == Schedule::automatic && options.schedule == only && stays_whole(problem, build)) {
+    only = Schedule::data_parallel;
+  }
   const Request request{only == Schedule::automatic ? options.schedule : only,
                         options.splits.value_or(splits), splits > 0, invariant};
   const Workload work(problem, build.tiling);

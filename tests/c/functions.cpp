@@ -178,6 +178,32 @@ TEST_F(CApi, AByteOffsetAndNullStridesAreRead) {
   EXPECT_EQ(numbers(actual), numbers(cpp.out));
 }
 
+TEST_F(CApi, FunctionsGiveTheCppResult) {
+  const TensorView bias = arrays.normal({90});
+  cpp.score_mod = Expression::score() * 0.5 + Expression::load(bias, {Expression::key()});
+  cpp.mask_mod = Expression::key() % 3 != Expression::query();
+  attention(cpp, {.layout = Layout::bhsd});
+
+  const FovealNode score[] = {{"score"}, {"real", {}, 0, 0.5}, {"multiply", {0, 1}},
+                              {"key"},   {"load", {3}},        {"add", {2, 4}}};
+  FovealNode mask[] = {
+      {"key"}, {"integer", {}, 3}, {"remainder", {0, 1}}, {"query"}, {"not_equal", {2, 3}}};
+  const FovealFunction score_mod{sizeof score_mod, score, 6, tensor(bias), 1};
+  FovealFunction mask_mod{sizeof mask_mod, mask, 5};
+  args.score_mod = &score_mod, args.mask_mod = &mask_mod;
+  expect_ok(foveal_attention(&args, &options, nullptr, &message));
+  EXPECT_EQ(numbers(actual), numbers(cpp.out));
+
+  mask[4].operands[1] = 4;
+  expect_refused("attention: mask_mod: node 4 has the operand 4");
+  mask[0].operation = nullptr;
+  expect_refused("node 0 has an unknown operation");
+  mask_mod.nodes = nullptr;
+  expect_refused("it has 0 nodes");
+  mask_mod.node_count = std::size_t{1} << 40;
+  expect_refused("the limit is 1024");
+}
+
 TEST_F(CApi, StructsOfOlderAndNewerReleasesAreRead) {
   attention(cpp, {.layout = Layout::bhsd});
   options.causal = FOVEAL_TOP_LEFT;  // Past the end of this older struct.

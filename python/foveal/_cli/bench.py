@@ -23,12 +23,12 @@ from foveal._cli._outputs import output_path, picture_path, require_apart, write
 from foveal.bench import _peer_wheels, _suites, _tables
 from foveal.bench._results import REGIMES, Result
 from foveal.bench._shape_files import read_shapes
-from foveal.bench._shapes import BackwardShape, LayerShape, RopeShape, Shape
+from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
 from foveal.bench._stored import Run, read_run, to_json
 
 _PEERS = (
     *("cudnn", "flash2", "flash3", "flashinfer", "flashmla", "flex"),
-    *("cublas", "compiled", "sdpa", "torch", "onnxruntime", "openvino"),
+    *("cublas", "compiled", "sdpa", "torch", "onnxruntime", "openvino", "builtin"),
 )
 _PEER_MODES = ("all", "none")
 # What measures nothing, and the flags that each of those takes.
@@ -179,9 +179,7 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args, device)
     suites = _suite_names(args, _default_suites(args, device))
     shapes = _shapes(args, suites)
-    unplanned = [
-        shape for shape in shapes if isinstance(shape, RopeShape | LayerShape | BackwardShape)
-    ]
+    unplanned = [shape for shape in shapes if not isinstance(shape, AttentionShape | MatmulShape)]
     if unplanned and (args.regret or plan_options(args)):
         raise ValueError(f"{unplanned[0].label} has no plan to compare or force; use --suite")
 

@@ -8,6 +8,7 @@ and for a decoding step in each kind of layer that the model has.
   foveal plan --batch 2 --heads 8 --q-len 512 --device gfx950
   foveal plan --matmul 1152x4096x8192 --plot plan.png
   foveal plan --shape underfilled/b1-h8-s2304 --tile 128x128
+  foveal plan --heads 8 --q-len 4096 --mask-mod examples/masks.py:documents
 """
 
 import argparse
@@ -23,6 +24,7 @@ import foveal
 from foveal import ArraySpec, Candidate, DeviceModel, Layer, PlanReport
 from foveal._cli import _terminal
 from foveal._cli._arguments import SIZE, add_plan_arguments, one_dtype_of, plan_options, positive
+from foveal._cli._blocks import Blocks, function_named
 from foveal._cli._config import add_config_argument, from_config
 from foveal._cli._outputs import picture_path, require_apart
 from foveal._cli._timeline import Panel, draw_panels, print_panels
@@ -30,9 +32,10 @@ from foveal._dtypes import FLOATS, QUANTISED
 from foveal._warm import layers_of
 from foveal.bench._explainer import explainer
 from foveal.bench._results import SCHEDULES
-from foveal.bench._shapes import AttentionShape, MatmulShape
+from foveal.bench._shapes import AttentionShape, FunctionShape, MatmulShape
 from foveal.bench._suites import suite
 from foveal.bench._tables import Cell, fitted_table
+from foveal.bench._variants import functions_of
 
 _LISTED = 10
 _HEAD_DIM = 128
@@ -56,6 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compute-units", **SIZE, help="in place of the device's")
     parser.add_argument("--all", action="store_true", help=f"list more than {_LISTED} candidates")
     parser.add_argument("--plot", type=picture_path, metavar="FILE", help="PNG or SVG")
+    parser.add_argument(
+        "--plot-mask", type=picture_path, metavar="FILE", help="the blocks that a mask_mod visits"
+    )
 
     shape = parser.add_argument_group("the shape")
     kind = shape.add_mutually_exclusive_group()
@@ -83,6 +89,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shape.add_argument("--cached", **flag, help="the lengths are in device memory")
     shape.add_argument("--page-size", **SIZE, help="for a paged cache")
     shape.add_argument("--kv-dtype", **one_dtype_of(*QUANTISED), help="for a quantised cache")
+    shape.add_argument("--score-mod", metavar="FILE.py:NAME", help="a function; the file is run")
+    shape.add_argument("--mask-mod", metavar="FILE.py:NAME", help="the same; its blocks are drawn")
     add_plan_arguments(parser, ("cpu", "hopper", "cuda", "sycl", "hip"))
 
 
@@ -94,7 +102,7 @@ def _given(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
+def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape | FunctionShape:
     given = _given(args)
     if not (args.matmul or args.shape):
         if not (args.heads and args.q_len):
@@ -107,9 +115,22 @@ def _shape(args: argparse.Namespace) -> AttentionShape | MatmulShape:
     if args.matmul:
         return MatmulShape(**args.matmul, **given)
     shapes = suite(args.shape)
-    if len(shapes) != 1 or not isinstance(shape := shapes[0], AttentionShape | MatmulShape):
+    if len(shapes) != 1 or not isinstance(
+        shape := shapes[0], AttentionShape | MatmulShape | FunctionShape
+    ):
         raise ValueError(f"--shape is {args.shape!r}; expected one attention or matmul SUITE/NAME")
     return shape
+
+
+def _functions(args: argparse.Namespace) -> dict[str, Any]:
+    functions = {}
+    for name, flag in (("score_mod", "--score-mod"), ("mask_mod", "--mask-mod")):
+        if (text := getattr(args, name)) is None:
+            continue
+        if args.matmul or args.shape:
+            raise ValueError(f"{flag} does not go with {'--matmul' if args.matmul else '--shape'}")
+        functions[name] = function_named(flag, text)
+    return functions
 
 
 def _layer_call(
@@ -170,8 +191,13 @@ def _print_title(console: Console, title: str, device: DeviceModel) -> None:
 def _show_model(
     layers: dict[int, Layer], args: argparse.Namespace, options: dict[str, Any]
 ) -> None:
-    if args.all or args.plot:
-        raise ValueError(f"{'--all' if args.all else '--plot'} needs --q-len, to name one call")
+    for flag, given in (
+        ("--all", args.all),
+        ("--plot", args.plot),
+        ("--plot-mask", args.plot_mask),
+    ):
+        if given:
+            raise ValueError(f"{flag} needs --q-len, to name one call")
     keys, batch = args.kv_len or _MODEL_KEYS, args.batch or _MODEL_BATCH
     calls: dict[str, dict[str, Any]] = {
         "prompt": {"batch": 1, "q_len": keys},
@@ -200,7 +226,12 @@ def _show_call(
     args: argparse.Namespace,
     options: dict[str, Any],
 ) -> None:
+    if args.plot_mask and "mask_mod" not in options:
+        raise ValueError("--plot-mask needs --mask-mod, or a --shape that has one")
     report = explain(**options)
+    blocks = None
+    if "mask_mod" in options and isinstance(shape, AttentionShape):
+        blocks = Blocks(shape, options["mask_mod"])
     panels = [Panel(report)]
     if args.schedule in (None, "auto"):
         panels = [Panel(explain(**options | {"schedule": schedule})) for schedule in SCHEDULES]
@@ -219,14 +250,22 @@ def _show_call(
     print_panels(console, panels)
     if args.plot:
         draw_panels(panels, title, args.plot)
+    if blocks:
+        blocks.print(console)
+    if blocks and args.plot_mask:
+        blocks.draw(f"The blocks of {shape.describe()}", args.plot_mask)
 
 
 def run(args: argparse.Namespace) -> int:
     options = plan_options(args) | {"device": args.device, "compute_units": args.compute_units}
+    require_apart("--plot-mask", args.plot_mask, "--plot", args.plot)
+    options |= _functions(args)
     if not args.config:
         if args.layer:
             raise ValueError("--layer needs --config")
         shape = _shape(args)
+        if isinstance(shape, FunctionShape):
+            shape, options = shape.unmasked, options | functions_of(shape)
         _show_call(shape, explainer(shape), args, options)
         return 0
 

@@ -154,6 +154,14 @@ class AttentionCase(Case):
         scale = self.inputs.get(f"{name}_scale")
         return values if scale is None else values * scale.double().reshape(())
 
+    def _modified(self, scores: torch.Tensor, batch: int, head: int) -> torch.Tensor:
+        s = self.shape
+        if s.softcap:
+            scores = s.softcap * torch.tanh(scores / s.softcap)
+        if s.bias:
+            scores += self.inputs["mask"][0, head, self._rows(batch), : scores.shape[1]]
+        return scores
+
     def _head_reference(self, batch: int, head: int) -> torch.Tensor:
         s = self.shape
         keys = torch.arange(s.sequences[batch].keys, device=self.device)
@@ -165,10 +173,7 @@ class AttentionCase(Case):
         k, v = (self._true_values(n, *place, head // (s.heads // s.kv_heads)) for n in "kv")
 
         scores = self._true_values("q", self._tokens(batch), head) @ k.T / math.sqrt(s.head_dim)
-        if s.softcap:
-            scores = s.softcap * torch.tanh(scores / s.softcap)
-        if s.bias:
-            scores += self.inputs["mask"][0, head, self._rows(batch), : len(keys)]
+        scores = self._modified(scores, batch, head)
         shares = scores.masked_fill(~self._seen(batch), -math.inf).softmax(-1).nan_to_num()
         return shares @ v * self._weights(batch)
 

@@ -18,6 +18,7 @@ from foveal import _core
 from foveal.bench._attention import AttentionCase
 from foveal.bench._backward import BackwardCase
 from foveal.bench._case import Case, Entrant, Peers
+from foveal.bench._function import FunctionCase
 from foveal.bench._layer import LayerCase
 from foveal.bench._matmul import MatmulCase
 from foveal.bench._results import SCHEDULES, CandidateTiming, Result, Timing, chosen_first
@@ -25,6 +26,7 @@ from foveal.bench._rope import RopeCase
 from foveal.bench._shapes import (
     AttentionShape,
     BackwardShape,
+    FunctionShape,
     LayerShape,
     MatmulShape,
     Shape,
@@ -50,6 +52,8 @@ def make_case(shape: Shape, device: str = "cuda") -> Case:
         return LayerCase(shape, torch.device(device))
     if isinstance(shape, BackwardShape):
         return BackwardCase(shape, torch.device(device))
+    if isinstance(shape, FunctionShape):
+        return FunctionCase(shape, torch.device(device))
     return RopeCase(shape, torch.device(device))
 
 

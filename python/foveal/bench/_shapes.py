@@ -6,7 +6,7 @@ import random
 import re
 from collections import Counter
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
 
@@ -426,12 +426,82 @@ class BackwardShape(_Named):
         return 2 * self.forward.bytes
 
 
-Shape = AttentionShape | MatmulShape | WeightShape | RopeShape | LayerShape | BackwardShape
-SHAPE_KINDS: tuple[type[Shape], ...] = (
-    AttentionShape,
-    MatmulShape,
-    WeightShape,
-    RopeShape,
-    LayerShape,
-    BackwardShape,
-)
+@dataclass(frozen=True, kw_only=True)
+class FunctionShape(_Named):
+    """Self-attention under a score_mod or a mask_mod. _variants.py has each `function`."""
+
+    operation = "function"
+    _parameters: ClassVar[dict[str, tuple[str, ...]]] = {
+        "document": ("documents",),
+        "prefix_lm": ("prefix_len",),
+        "neighbourhood": ("grid_width", "window"),
+        "relative_bias": ("window",),
+        "sliding_softcap": ("window", "softcap"),
+        "causal": (),
+        "alibi": (),
+    }
+
+    function: str
+    batch: int = 1
+    heads: int
+    kv_heads: int = 0  # 0 for as many as `heads`.
+    seq_len: int
+    head_dim: int
+    documents: int = 0
+    seed: int = 0  # Of the documents' lengths.
+    prefix_len: int = 0
+    grid_width: int = 0
+    window: int = 0
+    softcap: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("function", self.function in self._parameters, ", ".join(self._parameters))
+        for name in ("documents", "prefix_len", "grid_width", "window", "softcap"):
+            value, used = getattr(self, name), name in self._parameters[self.function]
+            holds = 0 < value < math.inf if used else value == 0
+            self._require(name, holds, f"{'above 0' if used else '0'} for {self.function}")
+        self._require("kv_heads", self.heads % (self.kv_heads or 1) == 0, "a divisor of heads")
+        self._require("seed", bool(self.documents) or not self.seed, "0 without documents")
+        for name in ("documents", "prefix_len"):
+            self._require(name, getattr(self, name) <= self.seq_len, "seq_len at most")
+        if self.grid_width:
+            self._require("grid_width", self.seq_len % self.grid_width == 0, "a divisor of seq_len")
+            fits = self.window <= min(self.grid_width, self.seq_len // self.grid_width)
+            self._require("window", fits and self.window % 2 == 1, "an odd size that fits the grid")
+
+    def describe(self) -> str:
+        return f"{self.function}-{self.unmasked.describe()}"
+
+    @property
+    def unmasked(self) -> AttentionShape:
+        shared = ("dtype", "batch", "heads", "kv_heads", "head_dim")
+        return AttentionShape(q_len=self.seq_len, **{name: getattr(self, name) for name in shared})
+
+    @property
+    def cuts(self) -> list[int]:
+        """Where each document starts, and where the last ends."""
+        inner = random.Random(self.seed).sample(range(1, self.seq_len), self.documents - 1)
+        return [0, *sorted(inner), self.seq_len]
+
+    @property
+    def flops(self) -> int:
+        """Of admitted pairs only."""
+        seen = np.arange(1, self.seq_len + 1)
+        if self.function == "document":
+            seen -= np.repeat(self.cuts[:-1], np.diff(self.cuts))
+        elif self.function == "neighbourhood":
+            seen[:] = self.window**2
+        elif self.function == "relative_bias":
+            seen[:] = self.seq_len
+        else:
+            seen = seen.clip(self.prefix_len, self.window or None)
+        return 4 * self.batch * self.heads * self.head_dim * int(seen.sum())
+
+    @property
+    def bytes(self) -> int:
+        return self.unmasked.bytes
+
+
+Shape = AttentionShape | MatmulShape | WeightShape | RopeShape | LayerShape | BackwardShape | FunctionShape
+SHAPE_KINDS: tuple[type[Shape], ...] = get_args(Shape)

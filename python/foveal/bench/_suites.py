@@ -27,6 +27,7 @@ _FILES = (
     "backward",
     "cpu-matmul",
     "weight",
+    "functions",
 )
 _LONG_PREFILL_TOKENS = 4096
 _RANDOM_ATTENTION_SHAPES = 30

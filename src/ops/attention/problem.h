@@ -3,6 +3,7 @@
 
 #include "base/arrays.h"
 #include "ops/faults.h"
+#include "ops/function/arguments.h"
 
 namespace foveal::portable {
 
@@ -62,6 +63,7 @@ struct AttentionProblem {
   i32 v_within_k = 0;       ///< 1 if v is the first v_dim channels of k, as in latent attention.
   i64 top_k = 0;            ///< The length of each query's list in key_indices: at most kMaxLength.
   Array key_indices;        ///< [batch, -, query, place], i32 or i64. Indexed as q is.
+  Functions functions;
 
   u32 drop_below = 0;     ///< Dropout's probability, times 2^32: see dropout.h.
   float kept_factor = 1;  ///< For the weights that dropout keeps.

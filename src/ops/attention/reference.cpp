@@ -30,7 +30,7 @@ class Oracle {
       const std::int64_t offset = offset_of(b, std::ssize(keys) - q_len);
       for (std::int64_t head = 0; head < heads(args_.q); ++head) {
         for (std::int64_t i = 0; i < q_len; ++i)
-          attend({b, head, first + i, i + offset, q_len}, keys);
+          attend({b, head, first + i, i + offset, q_len, i}, keys);
       }
     }
     return result_;
@@ -38,7 +38,7 @@ class Oracle {
 
  private:
   struct Query {
-    std::int64_t batch, head, token, position, q_len;
+    std::int64_t batch, head, token, position, q_len, index;
   };
   struct Key {
     std::int64_t row, slot;  ///< In k and v.
@@ -135,6 +135,12 @@ class Oracle {
     return found;
   }
 
+  [[nodiscard]] double modified(double s, const Query& query, std::int64_t key) const {
+    const Index place{query.batch, query.head, query.index, key};
+    if (s == kHidden || (args_.mask_mod && evaluate(args_.mask_mod, s, place) == 0)) return kHidden;
+    return args_.score_mod ? evaluate(args_.score_mod, s, place) : s;
+  }
+
   void attend(const Query& query, const std::vector<Key>& keys) {
     const std::vector<std::int64_t> own = visited(query, keys);
     std::vector<double> scores;
@@ -143,7 +149,8 @@ class Oracle {
       const std::int64_t draft = j - (std::ssize(keys) - query.q_len);
       const bool hidden = args_.draft_mask && draft >= 0 &&
                           element(args_.draft_mask, {query.batch, query.token, draft}) == 0;
-      scores.push_back(hidden ? kHidden : score(query, keys[j], j - query.position));
+      scores.push_back(hidden ? kHidden
+                              : modified(score(query, keys[j], j - query.position), query, j));
     }
     scores.push_back(args_.sinks ? element(args_.sinks, {query.batch, query.head}) : kHidden);
     const double top = *std::ranges::max_element(scores);

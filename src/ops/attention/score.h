@@ -16,13 +16,15 @@ struct ScoreFeatures {
   bool sinks = false;
   i32 narrows_keys = 0;  ///< 1 if there are chunks or a draft mask.
   i32 lists_keys = 0;    ///< 1 if there are key_indices.
+  i32 score_mod = 0;     ///< 1 if the caller gave one. Its source is then part of the build.
+  i32 mask_mod = 0;
 };
 
 /// The features for a kernel that can defer a factor. It must be positive, so that the largest
 /// product is the largest score, and moderate, so that its products with other constants are too.
 FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, bool may_defer) {
   const bool capped = p.softcap > 0;
-  const bool adds = p.alibi || (p.mask && p.mask.dtype != Scalar::boolean);
+  const bool adds = p.alibi || p.functions.score_mod || (p.mask && p.mask.dtype != Scalar::boolean);
   const bool moderate = p.scale >= 0x1p-40F && p.scale <= 0x1p40F &&
                         (!capped || (p.softcap >= 0x1p-20F && p.softcap <= 0x1p20F));
   return {capped,
@@ -30,7 +32,9 @@ FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, 
           may_defer && moderate && !adds,
           static_cast<bool>(p.sinks),
           p.chunked != 0 || p.draft_mask ? 1 : 0,
-          p.key_indices ? 1 : 0};
+          p.key_indices ? 1 : 0,
+          p.functions.score_mod ? 1 : 0,
+          p.functions.mask_mod ? 1 : 0};
 }
 
 /// The problem for a build's key ranges. The compiler drops the tests of what it lacks.

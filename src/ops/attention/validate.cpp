@@ -5,6 +5,7 @@
 
 #include "base/views.h"
 #include "foveal/internal/limits.h"
+#include "ops/attention/functions.h"
 #include "ops/attention/mask.h"
 
 namespace foveal::core {
@@ -74,6 +75,7 @@ class Validator {
     if (args_.draft_mask) read_draft_mask();
     if (args_.key_indices) read_key_indices();
     if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
+    if (args_.score_mod || args_.mask_mod) p_.functions = read_functions(check_, args_, p_);
     return p_;
   }
 
@@ -408,7 +410,7 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 22> named_arrays(const AttentionArgs& args) {
+std::array<Named, 22 + Function::kMaxArrays> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
@@ -430,7 +432,15 @@ std::array<Named, 22> named_arrays(const AttentionArgs& args) {
            {"beam_table", args.beam_table},
            {"q_scale", args.q_scale},
            {"k_scale", args.k_scale},
-           {"v_scale", args.v_scale}}};
+           {"v_scale", args.v_scale},
+           captured(args, 0),
+           captured(args, 1),
+           captured(args, 2),
+           captured(args, 3),
+           captured(args, 4),
+           captured(args, 5),
+           captured(args, 6),
+           captured(args, 7)}};
 }
 
 AttentionProblem validate(const AttentionArgs& args, const AttentionOptions& options) {

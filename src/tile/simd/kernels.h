@@ -14,6 +14,7 @@
 #include "tile/simd/config.h"
 #include "tile/simd/lines.h"
 #include "tile/simd/quantised.h"
+#include "tile/simd/strips.h"
 
 namespace foveal::portable {
 struct RowGradient;
@@ -158,6 +159,7 @@ struct Kernels {
   /// bias[j] -= slope * |distance + j|
   void (*add_alibi)(float* bias, i32 keys, float slope, i32 distance);
   BiasEffect (*survey)(const float* bias, i64 pitch, i32 rows, i32 columns);
+  StripKernels strips;
 
   /// Applies dropout to a float32 panel of weights [key, query].
   void (*drop)(float* weights, i32 keys, i32 queries, const Dropout& dropout);

@@ -11,6 +11,7 @@
 #include "tile/simd/softmax.h"
 #include "tile/simd/spin.h"
 #include "tile/simd/stream.h"
+#include "tile/simd/strip_loops.h"
 
 namespace foveal::cpu {
 
@@ -47,6 +48,7 @@ consteval Kernels make_kernels() {
           .hide = hide<V>,
           .add_alibi = add_alibi<V>,
           .survey = survey<V>,
+          .strips = strip_kernels<V>(),
           .drop = drop<V>,
           .dot_rows = dot_rows<V>,
           .adjust_with_slopes = adjust_with_slopes<V>,

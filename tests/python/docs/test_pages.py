@@ -41,5 +41,6 @@ def test_commands(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = {"num_attention_heads": 32, "hidden_size": 4096, "sliding_window": 1024}
     Path("config.json").write_text(json.dumps(config))
+    Path("examples").symlink_to(ROOT / "examples")
     args = _parsers()[0].parse_args(shlex.split(line, comments=True))
     assert args.command != "plan" or args.run(args) == 0

@@ -23,11 +23,13 @@ PACKAGE = Path(foveal.__file__).parent
 KEYWORDS = PACKAGE / "_keywords.pyi"
 KEYWORDS_START = """\
 # Written by tests/python/shipping/test_public_api.py from bindings/python/calls.cpp.
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict
 
 Input: TypeAlias = Any
 Scale: TypeAlias = Any
 Mask: TypeAlias = Any
+Function: TypeAlias = Callable[..., Any] | None
 Output: TypeAlias = Any
 Workspace: TypeAlias = Any
 DType: TypeAlias = Any

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import foveal
+from foveal._tracer import trace
 from support.memory import CudaMemory, HipMemory, HostMemory, Mirror, SyclMemory
 from support.refusals import is_expected
 
@@ -107,6 +108,10 @@ class Backend:
         inputs = [mirror.put(array) for array in inputs]
         named = {**options, **results}
         arrays = {name: mirror.put(x) for name, x in named.items() if isinstance(x, _ARRAYS)}
+        for name in ("score_mod", "mask_mod"):
+            if options.get(name) is not None:
+                traced = trace(name, options[name], None)
+                arrays[name] = traced._replace(arrays=list(map(mirror.put, traced.arrays)))
         plan = self._own_kernels(make_plan, *inputs, **{**named, **arrays})
         workspace = unwritten(plan.workspace_bytes, np.uint8)
         try:

@@ -43,14 +43,14 @@ def expected_gradients(grad_out, q, k, v, *, grad_lse=None, **options):
         if grad_lse is not None:
             by_head = grad_lse.reshape(-1, *grad_lse.shape[-2:])
             baseline -= by_head[s.queries[0], :, s.queries[1], None]
-        scores = s.weights * (pulls - baseline)
+        scores = s.weights * (pulls - baseline) * s.mod_slopes
         products = scores * s.slopes
         grad_q[s.queries] = (products @ s.k).transpose(1, 0, 2)
         for total, left, right in ((grad_k, products, s.q), (grad_v, s.weights * s.kept, own)):
             by_head = (left.transpose(0, 2, 1) @ right).transpose(1, 0, 2)
             groups = (len(by_head), total.shape[2], len(s.q) // total.shape[2], total.shape[3])
             np.add.at(total, s.keys, by_head.reshape(groups).sum(2))
-        means = s.weights * baseline
+        means = s.weights * baseline * s.mod_slopes
         squares["q"] += np.sum((means * s.slopes @ s.k) ** 2)
         squares["k"] += np.sum(np.swapaxes(means * s.slopes, 1, 2) ** 2 @ s.q**2)
         if "mask" in totals:

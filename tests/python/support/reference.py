@@ -57,7 +57,7 @@ def attention(
     mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None, kv_lens=None,
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
     chunk=None, draft_mask=None, key_indices=None, dropout=0.0, seed=None,
-    observe=lambda sequence: None,
+    score_mod=None, mask_mod=None, observe=lambda sequence: None,
 ):  # fmt: skip
     """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN.
 
@@ -139,6 +139,17 @@ def attention(
         if key_indices is not None:
             admitted = admitted & (counts > 0)
             scores += np.log(counts)
+        place = np.int64(b), *np.ix_(np.arange(heads), np.arange(own_q.shape[1]), stored - start)
+        if mask_mod is not None:
+            admitted = admitted & mask_mod(*place)
+        mod_slopes = 1
+        if score_mod is not None:
+            admitted = admitted & ~np.isneginf(scores)
+            below, scores, above = (
+                np.broadcast_to(score_mod(scores + step, *place), scores.shape)
+                for step in (-1e-7, 0, 1e-7)
+            )
+            mod_slopes = np.where(admitted & np.isfinite(scores), (above - below) / 2e-7, 0)
         sink = -np.inf if sinks is None else per_head(sinks, b)
         kept = dropout_factors(dropout, seed, b, *own_q.shape[:2], stored - start) if dropout else 1
         own_out, lse[row, :, queries], weights = _softmax_times(
@@ -149,6 +160,7 @@ def attention(
             SimpleNamespace(
                 batch=b, queries=(row, queries), keys=(rows[stored], slots[stored]), columns=stored,
                 q=own_q, k=own_k, v=own_v, weights=weights, slopes=slopes, kept=kept,
+                mod_slopes=mod_slopes,
             )
         )  # fmt: skip
 

@@ -156,6 +156,21 @@ def backward(s: AttentionShape) -> Any:
     return call
 
 
+def packed_causal(s: AttentionShape, bounds: torch.Tensor) -> Entrant:
+    """The batch's tokens as sequences that lie between `bounds`."""
+    build, longest = _first_build(_GENERAL), int(bounds.diff().max())
+    fixed = {"softmax_scale": 1 / math.sqrt(s.head_dim), "is_causal": True, "softcap": 0.0}
+    fixed |= {"num_splits": 1, **flash_window(s), "max_seqlen_q": longest, "max_seqlen_k": longest}
+
+    def call(x: Inputs) -> torch.Tensor:
+        packed = {name: x[name].flatten(0, 1) for name in "qkv"}
+        packed |= {"cu_seqlens_q": bounds, "cu_seqlens_k": bounds}
+        out: torch.Tensor = _run(build.fwd, packed | fixed)[0]
+        return out.view(x["q"].shape)
+
+    return call
+
+
 def variants(s: AttentionShape, inputs: Inputs) -> Peers:
     # With e4m3 queries it would do a long prefill in 8 bits, which is another operation.
     if s.kv_dtype != s.dtype and (s.most_queries > 1 or s.latent):

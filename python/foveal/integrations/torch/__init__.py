@@ -1,5 +1,6 @@
-"""foveal in PyTorch: a drop-in SDPA, and operators that `torch.compile` can trace."""
+"""foveal in PyTorch: drop-ins for SDPA and FlexAttention, and operators that can be compiled."""
 
+from foveal.integrations.torch._flex import flex_attention
 from foveal.integrations.torch._functions import (
     append,
     apply_rope,
@@ -16,6 +17,7 @@ __all__ = [
     "append",
     "apply_rope",
     "attention",
+    "flex_attention",
     "grouped_matmul",
     "matmul",
     "route_sdpa",

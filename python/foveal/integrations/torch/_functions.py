@@ -14,6 +14,8 @@ from foveal import PackedWeights, PreparedMask, Rope
 from foveal.integrations.torch import _recorded
 from foveal.integrations.torch._gradients import needs_gradient, why_no_gradient
 from foveal.integrations.torch._hand_back import is_recorded
+from foveal.integrations.torch._operators import FUNCTIONS
+from foveal.integrations.torch._traced import traced
 
 _SEEDS = 2**63 - 1
 
@@ -27,6 +29,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
         options["seed"] = torch.randint(_SEEDS, (), device=q.device)
     if is_compiling():
         return _recorded.attention(q, k, v, **options)
+    for name in FUNCTIONS:
+        if options.get(name) is not None:  # Now, to see whether what it captures requires grad.
+            options[name] = traced(name, options[name], q)
     if not (torch.is_grad_enabled() and needs_gradient(q, k, v, *options.values())):
         return foveal.attention(q, k, v, **options)
     # A trace is left to fail if its gradient is asked for, so that it can be made in grad mode.

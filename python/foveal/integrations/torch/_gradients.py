@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 Arguments = dict[str, Any]
 
 DIFFERENTIABLE = ("q", "k", "v", "mask", "sinks")
+_LIST = "_arrays"  # How the name of a list of tensors ends: those that a function captures.
 
 
 def has_backward(tensor: Tensor) -> bool:
@@ -42,9 +43,15 @@ def why_no_gradient(given: Arguments) -> str | None:
 
 def _split(given: Arguments) -> tuple[Any, ...]:
     """Autograd sees only the tensors that are a function's own arguments."""
-    tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
-    options = {name: value for name, value in given.items() if name not in tensors}
-    return _Call(options, tuple(tensors)), *tensors.values()
+    tensors = [
+        (name, one)
+        for name, value in given.items()
+        for one in (value if name.endswith(_LIST) and value else [value])
+        if isinstance(one, Tensor)
+    ]
+    names = tuple(name for name, _ in tensors)
+    options = {name: value for name, value in given.items() if name not in names}
+    return _Call(options, names), *(one for _, one in tensors)
 
 
 class _Call:
@@ -54,7 +61,10 @@ class _Call:
         self.options, self.names = options, names
 
     def joined(self, tensors: Any) -> Arguments:
-        return self.options | dict(zip(self.names, tensors, strict=True))
+        given = dict(self.options)
+        for name, tensor in zip(self.names, tensors, strict=True):
+            given[name] = [*given.get(name, ()), tensor] if name.endswith(_LIST) else tensor
+        return given
 
 
 class _Backward(torch.autograd.Function):
@@ -93,7 +103,7 @@ class _Attention(torch.autograd.Function):
         given |= {"mask_gradient": needed.get("mask", False)} | ctx.call.joined(tensors)
         results = _Backward.apply(*_split(given))  # type: ignore[no-untyped-call]
         gradients = dict(zip(DIFFERENTIABLE, results, strict=True))
-        return None, *(gradients[name] if needed[name] else None for name in needed)
+        return None, *(gradients[name] if needed[name] else None for name in ctx.call.names)
 
 
 def differentiable_attention(given: Arguments) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 import foveal
 from foveal import PreparedMask, Rope, _core
 from foveal._mask import blocks_shape
+from foveal._tracer import Traced
 from foveal.integrations.torch._gradients import DIFFERENTIABLE, Arguments
 from foveal.integrations.torch._registration import define
 
@@ -17,6 +18,10 @@ _SPELLINGS = {
     "Input": "Tensor? {name}=None",
     "Scale": "Tensor? {name}=None",
     "Mask": "Tensor? {name}=None, Tensor? {name}_blocks=None",
+    "Function": (
+        "str? {name}=None, SymInt[]? {name}_integers=None, float[]? {name}_reals=None, "
+        "Tensor[]? {name}_arrays=None"
+    ),
     "Output": "",
     "Workspace": "",
     "Activation": "str? {name}=None",
@@ -32,6 +37,9 @@ _SPELLINGS = {
     "tuple": "SymInt[]? {name}=None",
 }
 NUMBER_OR_TENSOR = ("q_offset", "seed")
+FUNCTIONS = ("score_mod", "mask_mod")
+# What follows a function's name in those of its arguments, in the order of Traced's fields.
+FUNCTION_PARTS = ("", "_integers", "_reals", "_arrays")
 _ROPE = (
     "Tensor? positions=None, Tensor? cos=None, Tensor? sin=None, float[]? frequencies=None, "
     "float magnitude=1., SymInt? position_limit=None, bool interleaved=False"
@@ -67,6 +75,10 @@ def _as_the_function_takes(given: Arguments) -> Arguments:
             if given.get(name) is not None:
                 raise ValueError(f"attention: {name} cannot go with {name}s")
             given[name] = tensor
+    for name in FUNCTIONS:
+        operations, integers, reals, arrays = (given.pop(name + x, None) for x in FUNCTION_PARTS)
+        if operations is not None:
+            given[name] = Traced(operations, integers or [], reals or [], arrays or [])
     return given
 
 

@@ -17,7 +17,14 @@ from foveal.integrations.torch._gradients import (
     why_no_gradient,
 )
 from foveal.integrations.torch._onnx import call
-from foveal.integrations.torch._operators import NUMBER_OR_TENSOR, rope_arguments, written_by_append
+from foveal.integrations.torch._operators import (
+    FUNCTION_PARTS,
+    FUNCTIONS,
+    NUMBER_OR_TENSOR,
+    rope_arguments,
+    written_by_append,
+)
+from foveal.integrations.torch._traced import traced
 
 _SCALES = {
     operation: [name for name, kind, _ in declared if kind == "Scale"]
@@ -77,6 +84,11 @@ def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     for name in NUMBER_OR_TENSOR:
         if isinstance(options.get(name), Tensor):
             options[f"{name}s"] = options.pop(name)
+    for name in FUNCTIONS:
+        if options.get(name) is not None:
+            operations, integers, reals, arrays = traced(name, options[name], q)
+            parts = (operations, integers, reals, [torch.as_tensor(x) for x in arrays] or None)
+            options.update({name + end: x for end, x in zip(FUNCTION_PARTS, parts, strict=True)})
     if _is_differentiated_by_a_transform(given := {"q": q, "k": k, "v": v} | options):
         results = differentiable_attention(given)
     else:

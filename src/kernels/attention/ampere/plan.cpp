@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "kernels/attention/ampere/config.h"
 #include "kernels/copy/cuda/launch.h"
+#include "kernels/function_scan/cuda/launch.h"
 #include "kernels/registry.h"
 #include "ops/attention/key_list.h"
 #include "runtime/cuda/persistent_launch.h"
@@ -42,7 +43,7 @@ Config features_of(const AttentionProblem& p) {
                 .head_dim = p.head_dim,
                 .v_dim = p.v_dim,
                 .mask_strided = p.mask && p.mask.dim != 1,
-                .mask_prepared = static_cast<bool>(p.mask_blocks),
+                .mask_prepared = p.mask_blocks || core::function_scan_of(p),
                 .tables = p.page_table || p.beam_table || p.key_indices,
                 .drafts = p.draft_mask && !p.key_indices};
   config.scores = portable::score_features(p, /*may_defer=*/!config.quantised());
@@ -55,6 +56,7 @@ int thread_registers(const Config& c) {
   int features = c.operand() == Scalar::f32 ? 72 : 0;
   if (c.noted() || c.scores.alibi || c.scores.softcap) features += 24;
   if (c.mask != Scalar::none || c.drafts != 0) features += 40;
+  if (c.scores.score_mod != 0 || c.scores.mask_mod != 0) features += 64;
   // Their needs peak at different points of a step.
   return c.row_blocks * ((c.warp_width() + c.keys) / 2 + held) + 63 + std::min(features, 104);
 }
@@ -117,25 +119,27 @@ void estimate(AttentionChoice& build, const Config& c, const Multiprocessor& uni
   unit.set_costs(k, build, c, busy_us, lone_us, rows * c.width());
 }
 
-cuda::KernelSource source_of(const Config& config) {
+cuda::KernelSource source_of(const Config& config, const portable::Functions& functions) {
   return cuda::kernel_source<Params>({.name = "foveal_ampere_attention",
                                       .header = "kernels/attention/ampere/device/kernel.h",
                                       .function = "cuda::ampere_attention",
                                       .config_type = "portable::AmpereAttentionConfig",
                                       .params_type = "portable::AmpereAttentionParams",
                                       .threads = config.threads(),
-                                      .blocks_per_unit = config.blocks_per_unit},
+                                      .blocks_per_unit = config.blocks_per_unit,
+                                      .source = core::function_source(functions)},
                                      config);
 }
 
 void add_launches(const Config& config, const AttentionProblem& problem,
                   const AttentionChoice& choice, Plan<AttentionProblem>& plan) {
   cuda::add_copies(problem, choice.copies, plan);
+  if (const auto scan = core::function_scan_of(problem)) cuda::add_function_scan(*scan, plan);
   const Params params{.tiling = choice.tiling,
                       .pack = portable::Divisor(choice.tiling.pack),
                       .group = portable::Divisor(problem.group()),
                       .page_size = portable::Divisor(std::max(problem.kv_extent, 1))};
-  cuda::add_persistent_launch(source_of(config), config, params, choice, plan);
+  cuda::add_persistent_launch(source_of(config, problem.functions), config, params, choice, plan);
 }
 
 void offer_ampere_attention(AttentionSearch& search) {
@@ -162,7 +166,8 @@ void offer_ampere_attention(AttentionSearch& search) {
     AttentionChoice build{
         .summary = {.kernel = kKernel,
                     .variant = core::join(config->threads() / 32, " warps, ", pack,
-                                          pack == 1 ? " head" : " heads", " to a tile"),
+                                          pack == 1 ? " head" : " heads", " to a tile",
+                                          core::function_scan_of(p) ? ", mask scanned first" : ""),
                     .tile = {config->rows, config->keys},
                     .stages = 1},
         .tiling = portable::tile_attention(p, pack, p.tile_queries(config->rows / pack),
@@ -171,6 +176,7 @@ void offer_ampere_attention(AttentionSearch& search) {
                   .floor_us = memory_floor_us(p, search.device)},
         .copies = copies};
     estimate(build, *config, unit);
+    build.costs.steps_vary = core::function_scan_of(p).has_value();
     build.configure(*config, add_launches);
     search.offer(build);
   }
@@ -179,7 +185,7 @@ void offer_ampere_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kAmpereAttention{.offer = offer_ampere_attention,
-                                              .takes_key_indices = true};
+extern const AttentionKernel kAmpereAttention{
+    .offer = offer_ampere_attention, .takes_key_indices = true, .takes_functions = true};
 
 }  // namespace foveal::planner

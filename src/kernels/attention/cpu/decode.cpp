@@ -21,7 +21,8 @@ Decode::Decode(Arena& arena, const AttentionProblem& problem, const AttentionTil
       q_(arena.take<float>(capacity_ * q_pitch_)),
       scores_(arena.take<float>(capacity_ * scores_pitch_)),
       bias_(arena.take<float>(rows.has_bias() ? capacity_ * scores_pitch_ : 0)),
-      keep_(arena.take<float>(capacity_)) {}
+      keep_(arena.take<float>(capacity_)),
+      functions_(arena, p_, rows, {Lanes::keys, capacity_, tiling.step_keys.value}) {}
 
 void Decode::run(Range steps, const PartialResult& result) {
   const i32 count = rows_.count();
@@ -36,10 +37,11 @@ void Decode::run(Range steps, const PartialResult& result) {
   // A step that the mask hides is passed over before any of its keys is read.
   i32 step = steps.begin;
   bool biased = false;
+  functions_.forget();
   const auto locate_next = [&] {
     for (; step < steps.end; ++step) {
       const Range keys = rows_.keys_of_step(step);
-      if (keys.size() == 0) continue;
+      if (keys.size() == 0 || functions_.admit({0, count}, keys, keys).size() == 0) continue;
       const BiasEffect effect = rows_.load_bias({0, count}, keys, bias_, scores_pitch_);
       if (effect == BiasEffect::hides_all) continue;
       biased = effect == BiasEffect::some;
@@ -77,6 +79,7 @@ void Decode::weigh(Range keys, bool biased, const PartialResult& result) {
     kernels_.adjust(scores_, scores_pitch_, count, keys.size(), 1, p_.softcap,
                     biased ? bias_ : nullptr);
   }
+  functions_.apply(scores_, scores_pitch_, {0, count}, keys);
   const i32 padded_keys = portable::round_up(keys.size(), kBlock);
   for (i32 row = 0; row < count; ++row) {
     const Range seen = keys_seen_by(p_, rows_.sequence(), rows_.query(row));

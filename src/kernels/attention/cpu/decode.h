@@ -7,6 +7,7 @@
 
 #include "kernels/attention/cpu/cache_reader.h"
 #include "kernels/attention/cpu/result.h"
+#include "kernels/attention/cpu/tile_functions.h"
 
 namespace foveal::cpu {
 
@@ -39,6 +40,7 @@ class Decode {
   float* scores_;
   float* bias_;
   float* keep_;
+  TileFunctions functions_;
 };
 
 }  // namespace foveal::cpu

@@ -51,7 +51,9 @@ GradientBlock::GradientBlock(Arena& arena, const GradientProblem& problem)
       gradients_(arena.take<float>(kBlockQueries * keys_pitch_)),
       bias_(arena.take<float>(rows_.has_bias() ? kBlockQueries * keys_pitch_ : 0)),
       by_row_(arena.take<float>(3L * kBlockQueries)),
-      starts_(arena.take<const char*>(width_)) {}
+      starts_(arena.take<const char*>(width_)),
+      functions_(arena, p_, rows_, {Lanes::keys, kBlockQueries, kBlockKeys}, /*with_slopes=*/true),
+      function_slopes_(p_.functions.score_mod ? arena.take<float>(query_panel_size()) : nullptr) {}
 
 void GradientBlock::find_terms(const Sequence& sequence, i32 head, Range queries,
                                RowGradient* terms) {
@@ -142,6 +144,9 @@ bool GradientBlock::load_queries(i32 head, Range queries) {
   queries_ = seeing(keys_, queries);
   if (queries_.size() == 0) return false;
   rows_.enter({.sequence = sequence_, .head = head, .queries = queries_});
+  functions_.forget();
+  admitted_ = functions_.admit({0, queries_.size()}, keys_, keys_);
+  if (admitted_.size() == 0) return false;
   const BiasEffect bias = rows_.load_bias({0, queries_.size()}, keys_, bias_, keys_pitch_);
   if (bias == BiasEffect::hides_all) return false;
   biased_ = bias == BiasEffect::some;
@@ -149,8 +154,9 @@ bool GradientBlock::load_queries(i32 head, Range queries) {
   return true;
 }
 
-Range GradientBlock::score(i32 panel, float* slopes) {
+Range GradientBlock::score(i32 panel, float* cap_slopes) {
   const Range keys = keys_of(panel);
+  if (overlap(keys, admitted_).size() == 0) return {};
   const Range queries = seeing(keys, queries_);
   const Range rows{queries.begin - queries_.begin, queries.end - queries_.begin};
   if (rows.size() == 0) return rows;
@@ -158,10 +164,18 @@ Range GradientBlock::score(i32 panel, float* slopes) {
                        rows.size(), p_.head_dim, keys.size(), nullptr, scores_, width_, {});
   if (biased_ || p_.softcap > 0) {
     const float* bias = biased_ ? bias_ + rows.begin * keys_pitch_ + i64{panel} * width_ : nullptr;
-    kernels_.adjust_with_slopes(scores_, rows.size(), p_.softcap, bias, keys_pitch_, slopes);
+    kernels_.adjust_with_slopes(scores_, rows.size(), p_.softcap, bias, keys_pitch_, cap_slopes);
   }
   hide_unseen(queries, keys);
+  functions_.apply(scores_, width_, rows, keys, function_slopes_);
   return rows;
+}
+
+const float* GradientBlock::slopes_of(i32 rows, float* cap_slopes) const {
+  if (function_slopes_ == nullptr) return cap_slopes;
+  if (cap_slopes == nullptr) return function_slopes_;
+  kernels_.scale_columns(cap_slopes, 0, 1, rows * width_, function_slopes_);
+  return cap_slopes;
 }
 
 /// Also the columns that a short panel leaves empty.
@@ -195,10 +209,10 @@ bool GradientBlock::differentiate(i32 head, Range queries, const RowGradient* te
     std::fill_n(grad_out_ + row * out_pitch_, p_.v_dim, 0.0F);
   }
 
-  float* slopes = p_.softcap > 0 && use != Use::mask ? slopes_ : nullptr;
+  float* cap_slopes = p_.softcap > 0 && use != Use::mask ? slopes_ : nullptr;
   for (i32 panel = 0; panel < key_panels(); ++panel) {
     const Range keys = keys_of(panel);
-    const Range rows = score(panel, slopes);
+    const Range rows = score(panel, cap_slopes);
     float* gradients = gradients_ + i64{panel} * width_;
     for (const Range unseen : {Range{0, rows.begin}, Range{rows.end, queries_.size()}}) {
       for (i32 row = unseen.begin; row < unseen.end; ++row) {
@@ -210,9 +224,9 @@ bool GradientBlock::differentiate(i32 head, Range queries, const RowGradient* te
     const float* grad_out = grad_out_ + rows.begin * out_pitch_;
     multiplier_.multiply({grad_out, out_pitch_, 1}, v_ + panel * v_panel_size_, rows.size(),
                          p_.v_dim, keys.size(), nullptr, pulls_, width_, {});
-    kernels_.differentiate({scores_, pulls_, slopes, gradients + rows.begin * keys_pitch_,
-                            keys_pitch_, rows.size(), terms + rows.begin,
-                            rows_.dropout(rows.begin, keys.begin)});
+    kernels_.differentiate({scores_, pulls_, slopes_of(rows.size(), cap_slopes),
+                            gradients + rows.begin * keys_pitch_, keys_pitch_, rows.size(),
+                            terms + rows.begin, rows_.dropout(rows.begin, keys.begin)});
     if (use != Use::all) continue;
     multiplier_.multiply({grad_out, 1, out_pitch_}, scores_, p_.v_dim, rows.size(), keys.size(),
                          kOnes.data(), v_sums_ + panel * v_panel_size_, width_, {});

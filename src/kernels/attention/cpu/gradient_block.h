@@ -10,7 +10,7 @@
 #pragma once
 
 #include "kernels/attention/cpu/cache_reader.h"
-#include "kernels/attention/cpu/tile_rows.h"
+#include "kernels/attention/cpu/tile_functions.h"
 #include "ops/attention/gradient.h"
 
 namespace foveal::cpu {
@@ -77,7 +77,10 @@ class GradientBlock {
 
   bool load_queries(i32 head, Range queries);
   /// Leaves a panel's final scores, and returns the rows that have any.
-  Range score(i32 panel, float* slopes);
+  /// `cap_slopes` may be null.
+  Range score(i32 panel, float* cap_slopes);
+  /// After score(): the derivatives of a panel's final scores, or null if they are all 1.
+  const float* slopes_of(i32 rows, float* cap_slopes) const;
   void hide_unseen(Range rows, Range keys);
   void refine_terms(const Sequence& sequence, i32 head, Range queries, RowGradient* terms);
   void store_keys(const portable::Array& to, i32 channels, const float* sums);
@@ -112,11 +115,14 @@ class GradientBlock {
   float* bias_;
   float* by_row_;  ///< Three numbers for each query.
   const char** starts_;
+  TileFunctions functions_;
+  float* function_slopes_;
 
   Sequence sequence_;
   i32 kv_head_ = 0;
   Range keys_;
   Range queries_;
+  Range admitted_;  ///< Outside these keys, mask_mod admits none to the queries.
   bool biased_ = false;
 };
 

@@ -116,6 +116,7 @@ void offer_shape(AttentionSearch& search, const Shape& shape) {
   const int width = shape.pack > p.group() ? 1 : section_width(p, search.device, shape.pack);
   build.tiling = tile_attention(p, shape.pack, shape.queries, shape.keys, width);
   build.costs = costs_of(search, shape);
+  build.costs.steps_vary = static_cast<bool>(p.functions.mask_mod);
 
   const portable::CpuConfig whole{.bf16_products = core.bf16_products(),
                                   .slice_queries = shape.queries};
@@ -188,6 +189,7 @@ void offer_cpu_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kCpuAttention{.offer = offer_cpu_attention, .takes_key_indices = true};
+extern const AttentionKernel kCpuAttention{
+    .offer = offer_cpu_attention, .takes_key_indices = true, .takes_functions = true};
 
 }  // namespace foveal::planner

@@ -34,7 +34,8 @@ Prefill::Prefill(Arena& arena, const AttentionProblem& problem, const AttentionT
       begins_(arena.take<i32>(width_)),
       ends_(arena.take<i32>(width_)),
       bias_rows_(arena.take<float>(width_ * bias_pitch_)),
-      bias_(arena.take<float>(width_ * bias_pitch_)) {
+      bias_(arena.take<float>(width_ * bias_pitch_)),
+      functions_(arena, p_, rows, {Lanes::rows, width_, step_keys_}) {
   const portable::ScoreFeatures features = score_features(p_, /*may_defer=*/true);
   const bool defers = features.defers_factor && !features.softcap;
   (!bf16_products ? q_scale_ : defers ? softmax_scale_ : adjust_scale_) = p_.scale;
@@ -47,9 +48,10 @@ void Prefill::start(Range steps, const PartialResult& result) {
   std::fill_n(begun_, panels(), false);
   q_lines_ = rows_.q_lines(q_scale_);
   step_ = {};
-  for (i32 index = rows_.first_live(steps); index < steps.end;) {
+  functions_.forget();
+  for (i32 index = functions_.first_live(steps); index < steps.end;) {
     pack_step(index);
-    index = rows_.first_live({index + 1, steps.end});
+    index = functions_.first_live({index + 1, steps.end});
     step_.is_last = index == steps.end;
     if (step_.is_last) break;
     expect_step(index);
@@ -125,8 +127,13 @@ void Prefill::attend(i32 panel, const Lines& output) {
   const Range seen =
       keys_seen_by_any(p_, rows_.sequence(), rows_.query(rows.begin), rows_.query(rows.end - 1));
   if (seen.size() == 0 || seen.end <= step_.keys.begin || seen.begin >= step_.keys.end) return;
-  const i32 skipped = std::max(seen.begin - step_.keys.begin, 0) / key_multiple_ * key_multiple_;
-  const Range keys{step_.keys.begin + skipped, std::min(seen.end, step_.keys.end)};
+  const auto share_of = [&](Range some) {
+    const i32 ahead = std::max(some.begin - step_.keys.begin, 0) / key_multiple_ * key_multiple_;
+    return Range{step_.keys.begin + ahead, std::min(some.end, step_.keys.end)};
+  };
+  const Range keys = share_of(functions_.admit(rows, step_.keys, share_of(seen)));
+  if (keys.size() == 0) return;
+  const i32 skipped = keys.begin - step_.keys.begin;
 
   const BiasEffect bias = rows_.load_bias(rows, keys, bias_rows_, bias_pitch_);
   if (bias == BiasEffect::hides_all) return;
@@ -144,6 +151,7 @@ void Prefill::attend(i32 panel, const Lines& output) {
     kernels_.adjust(scores_, width_, keys.size(), rows.size(), adjust_scale_, p_.softcap,
                     bias == BiasEffect::some ? bias_ : nullptr);
   }
+  functions_.apply(scores_, width_, rows, keys);
   hide_unseen(rows, keys);
 
   const PanelKernels& panels = multiplier_.kernels();

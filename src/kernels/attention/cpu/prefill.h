@@ -12,6 +12,7 @@
 
 #include "kernels/attention/cpu/cache_reader.h"
 #include "kernels/attention/cpu/result.h"
+#include "kernels/attention/cpu/tile_functions.h"
 
 namespace foveal::cpu {
 
@@ -77,6 +78,7 @@ class Prefill {
   i32* ends_;
   float* bias_rows_;
   float* bias_;
+  TileFunctions functions_;
 
   PartialResult result_{};
   Lines q_lines_{};

@@ -23,6 +23,7 @@ class TileRows {
   [[nodiscard]] const portable::Sequence& sequence() const { return tile_.sequence; }
   [[nodiscard]] i32 capacity() const { return t_.pack * t_.queries.value; }
   [[nodiscard]] i32 count() const { return t_.pack * tile_.queries.size(); }
+  [[nodiscard]] i32 pack() const { return t_.pack; }
   [[nodiscard]] i32 first_kv_head() const { return tile_.head / p_.group(); }
   [[nodiscard]] i32 kv_heads() const { return kv_heads_; }
   [[nodiscard]] i32 head(i32 row) const { return heads_[row]; }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/attention/decode/plan.h"
+#include "ops/attention/function_source.h"
 
 namespace foveal::planner {
 
@@ -11,14 +12,15 @@ using portable::AttentionProblem;
 using portable::DecodeConfig;
 using portable::DecodeParams;
 
-cuda::KernelSource source_of(const DecodeConfig& config) {
+cuda::KernelSource source_of(const DecodeConfig& config, const portable::Functions& functions) {
   return cuda::kernel_source<DecodeParams>({.name = "foveal_decode",
                                             .header = "kernels/attention/decode/device/kernel.h",
                                             .function = "cuda::decode",
                                             .config_type = "portable::DecodeConfig",
                                             .params_type = "portable::DecodeParams",
                                             .threads = config.threads(),
-                                            .blocks_per_unit = config.blocks_per_unit},
+                                            .blocks_per_unit = config.blocks_per_unit,
+                                            .source = core::function_source(functions)},
                                            config);
 }
 
@@ -52,7 +54,7 @@ void add_launches(const DecodeConfig& config, const AttentionProblem& problem,
   const std::size_t parts =
       plan.reserve(stores_parts ? sizeof(float) * config.part_floats() * choice.slots() : 0);
 
-  cuda::add_launch(plan, source_of(config), shape,
+  cuda::add_launch(plan, source_of(config, problem.functions), shape,
                    [=, handed = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      DecodeParams params = planned;
                      params.problem = p;

@@ -393,10 +393,10 @@ void list_decode(const AttentionProblem& problem, const DeviceModel& device, boo
                  std::vector<cuda::KernelSource>& builds) {
   const auto add = [&](std::optional<DecodeConfig> config) {
     if (!config) return false;
-    builds.push_back(source_of(*config));
+    builds.push_back(source_of(*config, problem.functions));
     config->cluster_merge = true;
     if (device.architecture == kHopper && has_room_to_merge(*config))
-      builds.push_back(source_of(*config));
+      builds.push_back(source_of(*config, problem.functions));
     return true;
   };
   AttentionProblem p = problem;
@@ -434,7 +434,10 @@ bool has_thin_tiles(const AttentionProblem& p) {
 
 }  // namespace
 
-extern const AttentionKernel kDecode{offer_decode, has_thin_tiles, list_unprefixed,
-                                     /*takes_key_indices=*/true};
+extern const AttentionKernel kDecode{.offer = offer_decode,
+                                     .outranks_the_rest = has_thin_tiles,
+                                     .list = list_unprefixed,
+                                     .takes_key_indices = true,
+                                     .takes_functions = true};
 
 }  // namespace foveal::planner

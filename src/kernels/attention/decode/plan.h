@@ -15,7 +15,8 @@ inline constexpr int kMostDecodeQueries = 32;
 void list_decode(const portable::AttentionProblem& problem, const DeviceModel& device,
                  bool prefixed, std::vector<cuda::KernelSource>& builds);
 
-cuda::KernelSource source_of(const portable::DecodeConfig& config);
+cuda::KernelSource source_of(const portable::DecodeConfig& config,
+                             const portable::Functions& functions);
 
 void add_launches(const portable::DecodeConfig& config, const portable::AttentionProblem& problem,
                   const AttentionChoice& choice, Plan<portable::AttentionProblem>& plan);

@@ -5,6 +5,7 @@
 
 #include "kernels/attention/hopper/plan.h"
 #include "kernels/copy/cuda/launch.h"
+#include "kernels/function_scan/cuda/launch.h"
 #include "kernels/mask_scan/cuda/launch.h"
 #include "runtime/cuda/tensor_map.h"
 
@@ -131,14 +132,15 @@ void set_problem(Params& params, const AttentionProblem& p, const Config& config
 
 }  // namespace
 
-cuda::KernelSource source_of(const Config& config) {
+cuda::KernelSource source_of(const Config& config, const portable::Functions& functions) {
   return cuda::kernel_source<Params>({.name = "foveal_hopper_attention",
                                       .header = "kernels/attention/hopper/device/kernel.h",
                                       .function = "cuda::hopper_attention",
                                       .config_type = "portable::HopperAttentionConfig",
                                       .params_type = "portable::HopperAttentionParams",
                                       .threads = config.threads(),
-                                      .blocks_per_unit = config.blocks},
+                                      .blocks_per_unit = config.blocks,
+                                      .source = core::function_source(functions)},
                                      config);
 }
 
@@ -147,7 +149,11 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
   Config config = offered;
   config.merges = choice.slots() > 0;
   const AttentionProblem repacked = cuda::add_copies(problem, choice.copies, plan);
-  if (config.skips_steps && !problem.mask_blocks) cuda::add_mask_scan(repacked, plan);
+  if (const auto scan = core::function_scan_of(problem)) {
+    cuda::add_function_scan(*scan, plan);
+  } else if (config.skips_steps && !problem.mask_blocks) {
+    cuda::add_mask_scan(repacked, plan);
+  }
 
   const std::size_t warps = config.row_warps();
   const bool counts = config.merges || choice.dealt_on_demand;
@@ -161,7 +167,7 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
                                 .threads = config.threads(),
                                 .shared_bytes = config.shared_bytes(),
                                 .overlap_previous = true};
-  cuda::add_launch(plan, source_of(config), shape,
+  cuda::add_launch(plan, source_of(config, problem.functions), shape,
                    [=, divided = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      Params params = planned;
                      set_problem(params, p, config, layouts);

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "kernels/attention/hopper/plan.h"
+#include "kernels/function_scan/cuda/launch.h"
 #include "kernels/registry.h"
 #include "ops/attention/mask_scan.h"
 #include "schedule/repack.h"
@@ -31,7 +32,8 @@ bool fits_registers(const Config& c) {
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
-  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 16 : 0) + (strided_mask ? 24 : 0);
+  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 16 : 0) + (strided_mask ? 24 : 0) +
+                    (c.scores.score_mod != 0 || c.scores.mask_mod != 0 ? 24 : 0);
   const int widest_product = std::max(c.v_dim, c.own_keys()) / 2;
   return operands + extra + 32 <= c.consumer_registers() &&
          widest_product + 32 <= c.launch_registers();
@@ -112,6 +114,10 @@ class Builds {
         copies_(prefill::copies_for(p_)),
         scans_(prefill::scans_mask(p_, search.device)) {
     if (scans_) p_.mask_blocks = portable::result_of(portable::mask_scan_of(p_));
+    if (const auto scan = core::function_scan_of(p_)) {
+      scans_ = true;
+      p_.mask_blocks = scan->result();
+    }
     const auto repacked = repack(p_, copies_);
     features_ = prefill::features_of(repacked.problem);
     features_.mixed = search.tile_list == portable::TileList::listed ? 1 : 0;
@@ -135,7 +141,8 @@ class Builds {
     c.looks_ahead = softmax_bound && c.warpgroups() >= 3;
     c.turns = c.warpgroups() > 1 && !(c.looks_ahead && uneven);
     if (keys <= 0 || keys > kWidestStep || keys % (key_groups * key_multiple()) != 0) return {};
-    if (key_groups > 1 && (p_.mask || c.is_e4m3() || c.own_keys() % 64 != 0)) return {};
+    if (key_groups > 1 && (p_.mask || c.skips_steps || c.is_e4m3() || c.own_keys() % 64 != 0))
+      return {};
     if (row_groups == 4 && c.is_e4m3()) return {};  // Its carry would spill.
     c.q_in_registers = !c.q_transposed;
     c.q_in_registers = c.q_in_registers && fits_registers(c);
@@ -292,21 +299,24 @@ bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& d
       add(p);
     }
   }
+  if (core::function_scan_of(problem)) {
+    builds.push_back(cuda::function_scan_source(problem.functions));
+  }
   std::set<std::string_view> seen;
   for (const Config& config : configs) {
     if (!seen.emplace(reinterpret_cast<const char*>(&config), sizeof(config)).second) continue;
-    builds.push_back(prefill::source_of(config));
+    builds.push_back(prefill::source_of(config, problem.functions));
     if (config.blocks > 1 || problem.batch_invariant != 0) continue;
     Config merging = config;
     merging.merges = true;
-    builds.push_back(prefill::source_of(merging));
+    builds.push_back(prefill::source_of(merging, problem.functions));
   }
   return !configs.empty();
 }
 
 }  // namespace
 
-extern const AttentionKernel kHopperAttention{.offer = offer_hopper_attention,
-                                              .list = list_hopper_attention};
+extern const AttentionKernel kHopperAttention{
+    .offer = offer_hopper_attention, .list = list_hopper_attention, .takes_functions = true};
 
 }  // namespace foveal::planner

@@ -34,7 +34,7 @@ double scan_us(const portable::AttentionProblem& problem, const DeviceModel& dev
 ItemCosts costs_of(const portable::AttentionProblem& problem, const Config& build,
                    const portable::AttentionTiling& tiling, const DeviceModel& device);
 
-cuda::KernelSource source_of(const Config& config);
+cuda::KernelSource source_of(const Config& config, const portable::Functions& functions);
 
 /// Its `merges` follows from the choice.
 void add_launches(const Config& config, const portable::AttentionProblem& problem,

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "kernels/attention/ampere/device/rows.h"
+#include "ops/attention/function_calls.h"
 
 namespace foveal::cuda {
 
@@ -32,6 +33,7 @@ class AttentionScores {
 #pragma unroll
     for (int block = 0; block < kConfig.row_blocks; ++block) {
       form(scores[block], block, lane_key, notes + lane_column(), reads_mask);
+      apply_functions(scores[block], block, lane_key, reads_mask);
       if constexpr (kConfig.tables != 0) hide_bad_entries(scores[block], notes + lane_column());
     }
     if (first_key >= unmasked_.begin && first_key + kConfig.keys <= unmasked_.end) return;
@@ -46,11 +48,36 @@ class AttentionScores {
     return rows_.query(rows_.of_lane(block, half));
   }
 
-  FOVEAL_INLINE static auto rule(const AttentionProblem& p) {
+  FOVEAL_INLINE static auto math() {
     if constexpr (kConfig.q == Scalar::f32) {
-      return ScoreRule<PreciseMath>::of(kConfig.scores, p);
+      return PreciseMath{};
     } else {
-      return ScoreRule<FastMath>::of(kConfig.scores, p);
+      return FastMath{};
+    }
+  }
+  FOVEAL_INLINE static auto rule(const AttentionProblem& p) {
+    return ScoreRule<decltype(math())>::of(kConfig.scores, p);
+  }
+
+  FOVEAL_INLINE void apply_functions(Block& s, int block, int lane_key, bool reads_mask) const {
+    constexpr bool kMasked = kConfig.mask != Scalar::none;
+    const auto place = [&](int i) {
+      const int row = rows_.of_lane(block, half_of(i));
+      return ScorePlace::in(sequence_, rows_.head(row), rows_.query(row), lane_key + column_of(i));
+    };
+    if constexpr (kConfig.scores.score_mod != 0) {
+#pragma unroll
+      for (int i = 0; i < s.kSize; ++i) {
+        s.r[i] = modified_score<decltype(math()), kMasked>(p_, s.r[i], place(i));
+      }
+    }
+    if constexpr (kConfig.scores.mask_mod != 0) {
+      // Beside a mask, the blocks tell of the mask alone.
+      if (!kMasked && !reads_mask) return;
+#pragma unroll
+      for (int i = 0; i < s.kSize; ++i) {
+        s.r[i] = function_admits<kConfig>(p_, place(i)) ? s.r[i] : -infinity();
+      }
     }
   }
 

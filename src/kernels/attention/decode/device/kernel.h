@@ -35,6 +35,9 @@ FOVEAL_INLINE void attend(const DecodeParams& params, int warp) {
       const bool hides_keys = stage.header().hides_keys;
       scores.multiply(stage);
       scores.form(stage, key, params.problem);
+      if constexpr (kConfig.scores.score_mod != 0 || kConfig.scores.mask_mod != 0) {
+        scores.apply_functions(key, params);
+      }
       if (hides_keys) scores.hide_keys(stage, key, params.problem);
 
       const int buffer = static_cast<u32>(key - first_key) / kConfig.keys % 2;

@@ -5,7 +5,9 @@
 // its sums in the same registers as four warps' mma.sync do.
 #pragma once
 
+#include "kernels/attention/decode/device/queries.h"
 #include "kernels/attention/decode/device/softmax.h"
+#include "ops/attention/function_calls.h"
 #include "tile/sm80/ptx/mma.h"
 #include "tile/sm80/ptx/widen.h"
 #include "tile/sm90/product.h"
@@ -53,6 +55,24 @@ class Scores {
         s = rule.score(terms, s, distance, stage.mask()[row.mask_row * kConfig.mask_pitch() + key]);
       } else {
         s = rule.score(terms, s, distance);
+      }
+    });
+  }
+
+  FOVEAL_INLINE void apply_functions(i32 step_key, const DecodeParams& params) {
+    for_each_row([&](int b, int i, int row) {
+      const RowOwner owner = owner_of(params, slot_.item(), row);
+      const auto first = ScorePlace::in(slot_.item().sequence, owner.head, owner.query, step_key);
+#pragma unroll
+      for (int n = 0; n < kLaneKeys; ++n) {
+        const ScorePlace at = first.after(lane_key(n));
+        float& s = s_[b][i][n];
+        if constexpr (kConfig.scores.score_mod != 0) {
+          s = modified_score<FastMath, (kConfig.mask_rows > 0)>(params.problem, s, at);
+        }
+        if constexpr (kConfig.scores.mask_mod != 0) {
+          s = function_admits<kConfig>(params.problem, at) ? s : -infinity();
+        }
       }
     });
   }

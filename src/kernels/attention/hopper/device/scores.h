@@ -3,6 +3,7 @@
 
 #include "base/convert.h"
 #include "kernels/attention/hopper/device/rings.h"
+#include "ops/attention/function_calls.h"
 #include "tile/sm80/ptx/mma.h"
 
 namespace foveal::cuda::prefill {
@@ -84,6 +85,45 @@ class Scores {
   }
 
   FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
+    apply_rule(s, job, step);
+    if constexpr (kConfig.scores.score_mod != 0) {
+      for_each_place(job, step.key, [&](int i, const ScorePlace& at) {
+        s.r[i] = modified_score<FastMath, kMask != Scalar::none>(params_.problem, s.r[i], at);
+      });
+    }
+  }
+
+  /// Whether form() must be followed by hide().
+  [[nodiscard]] FOVEAL_INLINE bool hides(const StepNote& step) const {
+    return !open_keys_.contains(step.key) || step.has_holes || asks_mask_mod(step);
+  }
+
+  FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
+    if (kDefersJobScale && job.product_scale < 0) s.scale_rows({-1.0F, -1.0F});
+    hide_keys(s, job, step.key, step.has_holes);
+    if constexpr (kConfig.scores.mask_mod != 0) {
+      if (!asks_mask_mod(step)) return;
+      for_each_place(job, step.key, [&](int i, const ScorePlace& at) {
+        s.r[i] = function_admits<kConfig>(params_.problem, at) ? s.r[i] : -infinity();
+      });
+    }
+  }
+
+  /// For a step that this warpgroup sits out.
+  FOVEAL_INLINE void skip(const StepNote& step) {
+    if (kConfig.mask_stages > 0 && step.masked) {
+      masks_.wait_filled();
+      release(masks_);
+    }
+  }
+
+ private:
+  static constexpr Scalar kMask = kConfig.mask_dtype;
+  /// Whether a job's scales wait for the softmax, with the call's.
+  static constexpr bool kDefersJobScale =
+      kConfig.scaled() && kConfig.scores.defers_factor && !kConfig.scores.softcap;
+
+  FOVEAL_INLINE void apply_rule(Block& s, const Job& job, const StepNote& step) {
     float scale = params_.problem.scale;
     if constexpr (kConfig.scaled()) scale *= job.product_scale * step.key_unit;
     const auto rule = ScoreRule<FastMath>::of(kConfig.scores, params_.problem);
@@ -102,29 +142,23 @@ class Scores {
     for (int i = 0; i < s.kSize; ++i) form_one(i, Unmasked{});
   }
 
-  /// Whether form() must be followed by hide().
-  [[nodiscard]] FOVEAL_INLINE bool hides(const StepNote& step) const {
-    return !open_keys_.contains(step.key) || step.has_holes;
+  /// Beside a mask, a step's note tells of the mask alone.
+  FOVEAL_INLINE static bool asks_mask_mod(const StepNote& step) {
+    return kConfig.scores.mask_mod != 0 && (kMask != Scalar::none || step.masked);
   }
 
-  FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
-    if (kDefersJobScale && job.product_scale < 0) s.scale_rows({-1.0F, -1.0F});
-    hide_keys(s, job, step.key, step.has_holes);
-  }
-
-  /// For a step that this warpgroup sits out.
-  FOVEAL_INLINE void skip(const StepNote& step) {
-    if (kConfig.mask_stages > 0 && step.masked) {
-      masks_.wait_filled();
-      release(masks_);
+  /// Calls visit(i, place) for each register of a block.
+  template <class Visit>
+  FOVEAL_INLINE void for_each_place(const Job& job, int key, Visit visit) const {
+    ScorePlace firsts[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Row row = row_of(params_, job, warp_, lane_row(half));
+      firsts[half] = ScorePlace::in(job.sequence, row.head, row.query, key + lane_column());
     }
+#pragma unroll
+    for (int i = 0; i < Block::kSize; ++i) visit(i, firsts[half_of(i)].after(column_of(i)));
   }
-
- private:
-  static constexpr Scalar kMask = kConfig.mask_dtype;
-  /// Whether a job's scales wait for the softmax, with the call's.
-  static constexpr bool kDefersJobScale =
-      kConfig.scaled() && kConfig.scores.defers_factor && !kConfig.scores.softcap;
 
   FOVEAL_INLINE int staged_row(int row_in_warp) const {
     const Array& mask = params_.problem.mask;

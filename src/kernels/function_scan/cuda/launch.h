@@ -1,0 +1,15 @@
+// The scan of a mask_mod, ahead of an attention kernel.
+#pragma once
+
+#include "ops/attention/function_source.h"
+#include "runtime/plan.h"
+
+namespace foveal::cuda {
+
+KernelSource function_scan_source(const portable::Functions& functions);
+
+/// Later launches find the blocks in the problem's mask_blocks.
+void add_function_scan(const portable::FunctionScan& planned,
+                       planner::Plan<portable::AttentionProblem>& plan);
+
+}  // namespace foveal::cuda

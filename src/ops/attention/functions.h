@@ -1,0 +1,16 @@
+// The rules of a call's score_mod and mask_mod.
+#pragma once
+
+#include "base/checks.h"
+#include "ops/attention/problem.h"
+
+namespace foveal::core {
+
+/// One of the arrays that they capture, score_mod's first. It is absent past the last.
+Named captured(const AttentionArgs& args, std::size_t index);
+
+/// `p` is complete but for them.
+portable::Functions read_functions(const Checks& check, const AttentionArgs& args,
+                                   const portable::AttentionProblem& p);
+
+}  // namespace foveal::core
