@@ -12,7 +12,7 @@ test-hosts: $(HOST_TESTS) ## Install vLLM and SGLang, and generate through fovea
 
 $(HOST_TESTS): test-host-%: build $(HOSTS_BUILD)/%/installed $(HOSTS_BUILD)/common/installed
 	PYTHONPATH=$(HOSTS_BUILD)/$*:$(HOSTS_BUILD)/common \
-	  $(PYTEST) -m full tests/python/hosts/test_$(firstword $(subst -, ,$*)).py $(PYTEST_ARGS)
+	  $(PYTEST) -m full tests/python/hosts/test_$(firstword $(subst -, ,$*))*.py $(PYTEST_ARGS)
 
 $(HOSTS_BUILD)/common/installed: requirements/hosts.txt $(VENV)/test.stamp
 	rm -rf $(@D)

@@ -8,12 +8,29 @@ from typing import Any
 import foveal
 
 LARGEST_HEAD = 512
+LARGEST_LATENT_HEAD = 576
+# Latent attention reads the cache as it is for up to this many new tokens of a request, the most
+# that the decode kernel takes. For more, the host expands the cached keys into heads.
+MOST_ABSORBED_QUERIES = 32
 
 
 def coarse_bound(length: int) -> int:
     """A little more than `length`, so that one plan serves many steps of decoding."""
     unit = 1 << max(length.bit_length() - 4, 6)
     return length + -length % unit
+
+
+def expanded_examples(
+    like: Any, heads: int, head_dim: int, v_dim: int, **options: Any
+) -> list[partial[Any]]:
+    """A latent model's prefill: of new keys, alone or to be merged, and of cached ones."""
+    q, k, v = (like.new_empty(4, heads, size) for size in (head_dim, head_dim, v_dim))
+    starts = like.new_empty(3).int()
+    options = {"causal": True, **options, "cu_seqlens_q": starts, "cu_seqlens_k": starts}
+    options |= {"max_seqlen_q": 2, "max_seqlen_k": 2}
+    alone = partial(foveal.attention, q, k, v, **options)
+    merged = partial(foveal.attention, q, k, v, **options, return_lse=True)
+    return [alone, merged, partial(merged, causal=False)]
 
 
 def build_kernels(examples: list[partial[Any]], log: logging.Logger) -> None:

@@ -70,6 +70,25 @@ def test_pages_that_hold_k_and_v(device):
     assert ref.same_bits(cache, before)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_the_rotary_part_of_a_latent_cache(device, dtype):
+    rope = Rope.yarn(64, 1e4, factor=40, original_length=4096, interleaved=True)
+    cache = ref.normal(2, 4, 16, 1, 576, dtype=dtype, device=device)  # Two layers of pages.
+    before = cache.cpu().clone().flatten(1, 2)
+    slots, old = torch.randperm(64)[:40], torch.arange(40, device=device)
+    scale = torch.full((1,), 0.5, device=device) if dtype in ref.QUANTISED else None
+    foveal.move_keys(cache[..., 512:], old, old + 37, rope, slots=slots.to(device), k_scale=scale)
+    after = cache.cpu().flatten(1, 2)
+    turned = after[:, slots, :, 512:]
+    expected = ref.moved(before[:, slots, :, 512:], old, old + 37, rope)
+    if scale is None:
+        ref.assert_rotated(turned, expected, rope)
+    else:
+        ref.assert_quantised(turned, scale, expected * 0.5)
+    after[:, slots, :, 512:] = before[:, slots, :, 512:]
+    assert ref.same_bits(after, before)
+
+
 def test_one_move_costs_one_rounding(device):
     rope = Rope.standard(128)
     keys = ref.normal(16, 2, 128, dtype=torch.bfloat16, device=device)

@@ -1,4 +1,4 @@
-"""Tests inside real serving hosts. `make test-hosts` installs each host and runs its file."""
+"""Tests inside real serving hosts. `make test-hosts` installs each host and runs its files."""
 
 import importlib.util
 import json
@@ -13,7 +13,7 @@ import pytest
 
 HERE = Path(__file__).parent
 HOSTS = {host: importlib.util.find_spec(host) is not None for host in ("vllm", "sglang")}
-collect_ignore = [f"test_{host}.py" for host, present in HOSTS.items() if not present]
+collect_ignore_glob = [f"test_{host}*.py" for host, present in HOSTS.items() if not present]
 
 
 def install_entry_points(folder):

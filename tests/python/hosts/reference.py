@@ -10,21 +10,45 @@ PROMPTS = [TOKENS[:5], TOKENS[5:75], TOKENS[75:76], TOKENS[5:60]]
 CHUNK = 48
 K_SCALE, V_SCALE = 0.02, 0.05
 
+# DeepSeek-V3's head sizes, with no layer of experts. YaRN changes the scale of the scores.
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+YARN |= {"rope_theta": 1e4, "mscale": 1.0, "mscale_all_dim": 1.0, "beta_fast": 32, "beta_slow": 1}
+LATENT = {"model_type": "deepseek_v3", "q_lora_rank": 64, "num_key_value_heads": 4}
+LATENT |= {"first_k_dense_replace": 2, "moe_layer_freq": 1, "rope_parameters": YARN}
+# As a draft, the hosts take only the extra layer of a DeepSeek-V3, and that has experts.
+LATENT_V2 = LATENT | {"model_type": "deepseek_v2", "rope_parameters": None}
+# In steps of 96 tokens, the second's end shares a batch with the third's start. The third then has
+# a few tokens left, and the last two find 64 keys in the prefix cache.
+LATENT_PROMPTS = [TOKENS[:5], TOKENS[5:] + TOKENS[:40], TOKENS[30:90]]
+LATENT_PROMPTS += [TOKENS[5:69] + TOKENS[:40], TOKENS[5:69] + TOKENS[1:4]]
+LATENT_CHUNK = 96
+
 
 class E4m3Cache(transformers.DynamicCache):
+    def __init__(self, scales):
+        super().__init__()
+        self.scales = scales
+
     def update(self, keys, values, *layer, **settings):
-        keys = (keys / K_SCALE).to(torch.float8_e4m3fn).float() * K_SCALE
-        values = (values / V_SCALE).to(torch.float8_e4m3fn).float() * V_SCALE
-        return super().update(keys, values, *layer, **settings)
+        pairs = zip((keys, values), self.scales, strict=True)
+        rounded = [(one / scale).to(torch.float8_e4m3fn).float() * scale for one, scale in pairs]
+        return super().update(*rounded, *layer, **settings)
 
 
-def scorer(model, e4m3=False):
+def form_of(call):
+    """Which of latent attention's calls this is."""
+    if "page_table" in call:
+        return "decode" if call["max_seqlen_q"] == 1 else "absorbed"
+    return "new keys" if call.get("causal") else "cached keys"
+
+
+def scorer(model, e4m3=False, scales=(K_SCALE, V_SCALE)):
     """A function from tokens to the log-probabilities of what follows each, by eager attention."""
     auto = transformers.AutoModelForCausalLM
     eager = auto.from_pretrained(model, attn_implementation="eager", dtype=torch.float32)
 
     def score(tokens):
-        answer = eager(torch.tensor([tokens]), past_key_values=E4m3Cache() if e4m3 else None)
+        answer = eager(torch.tensor([tokens]), past_key_values=E4m3Cache(scales) if e4m3 else None)
         return answer.logits[0].detach().log_softmax(-1)
 
     return score

@@ -68,6 +68,13 @@ def graphs(monkeypatch):
     monkeypatch.setattr(_backend.FovealBackend, "init_forward_metadata", replay)
 
 
+@pytest.fixture
+def e4m3_as_on_a_gpu(monkeypatch):
+    """SGLang keeps a CPU's e4m3 cache for a back end of its own."""
+    platform = mock.Mock(wraps=kv_cache_configurator.current_platform, is_cpu=lambda: False)
+    monkeypatch.setattr(kv_cache_configurator, "current_platform", platform)
+
+
 @contextlib.contextmanager
 def engine(model, backend="foveal", **settings):
     server = sglang.Engine(model_path=model, attention_backend=backend, **ENGINE | settings)
@@ -132,16 +139,13 @@ def test_sinks_and_a_pool_for_windows(random_model, calls, graphs):
     assert calls()[0]["sinks"] == [4]
 
 
-def test_an_e4m3_cache_keeps_its_scales(random_model, calls, monkeypatch):
+def test_an_e4m3_cache_keeps_its_scales(random_model, calls, e4m3_as_on_a_gpu, monkeypatch):
     def start(backend, runner, build=_backend.FovealBackend.build_kernels):
         for layer, _ in _backend.layers_of(runner.model):
             layer.k_scale, layer.v_scale = torch.tensor(K_SCALE), torch.tensor(V_SCALE)
         build(backend, runner)
 
     monkeypatch.setattr(_backend.FovealBackend, "build_kernels", start)
-    # SGLang keeps a CPU's e4m3 cache for a back end of its own. This gives a GPU's.
-    platform = mock.Mock(wraps=kv_cache_configurator.current_platform, is_cpu=lambda: False)
-    monkeypatch.setattr(kv_cache_configurator, "current_platform", platform)
     assert_as_transformers(random_model(), tolerance=0.02, kv_cache_dtype="fp8_e4m3")
     assert "k_scale" in calls()[0]
 
@@ -211,12 +215,16 @@ def test_tensor_parallel_workers(random_model, calls, monkeypatch):
     assert calls()
 
 
-def test_start_up_refuses_what_is_not_supported(random_model, capfd):
+def assert_refused(model, feature, capfd):
     """In a process of its own, which SGLang kills. After a failed start, it could not exit."""
-    settings = ENGINE | {"model_path": random_model(head_dim=22), "attention_backend": "foveal"}
+    settings = ENGINE | {"model_path": model, "attention_backend": "foveal"}
     del settings["custom_sigquit_handler"]
     process = multiprocessing.Process(target=sglang.Engine, kwargs=settings)
     process.start()
     process.join(300)
     assert process.exitcode
-    assert "foveal does not support head sizes [22]" in capfd.readouterr().err
+    assert f"foveal does not support {feature}" in capfd.readouterr().err
+
+
+def test_start_up_refuses_what_is_not_supported(random_model, capfd):
+    assert_refused(random_model(head_dim=22), "head sizes [22]", capfd)

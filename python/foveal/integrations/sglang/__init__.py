@@ -21,6 +21,7 @@ def register() -> None:
     register_attention_backend(NAME)(_start)
     choices.add_attention_backend_choices([NAME])
     choices.add_draft_attention_backend_choices([NAME])
+    choices.add_chunked_prefix_cache_attention_backend(NAME)
     choices.add_deterministic_attention_backend_choices([NAME])
     choices.add_radix_supported_deterministic_attention_backend_choices([NAME])
 
@@ -38,6 +39,10 @@ def _start(runner: Any) -> Any:
     from foveal.integrations.sglang._support import refuse_unsupported
 
     refuse_unsupported(runner)
+    if runner.use_mla_backend:
+        from foveal.integrations.sglang._latent_forms import register_forms
+
+        register_forms()
     backend = FovealBackend(runner)
     backend.build_kernels(runner)
     return backend

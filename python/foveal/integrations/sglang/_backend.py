@@ -13,11 +13,14 @@ from sglang.srt.model_executor.forward_mode import ForwardMode
 from sglang.srt.runtime_context import get_exec
 
 import foveal
-from foveal.integrations._serving import build_kernels
+from foveal.integrations._serving import build_kernels, expanded_examples
 from foveal.integrations.sglang._steps import Draft, Steps
 from foveal.integrations.sglang._support import layers_of, verifies_trees
 
 _BIDIRECTIONAL = (AttentionType.ENCODER_ONLY, AttentionType.DECODER_BIDIRECTIONAL)
+# A latent model's prefill graph holds the absorbed form. Its extra arithmetic grows with the
+# context, and soon outweighs the launches that the graph saves.
+_LONGEST_GRAPHED_CONTEXT = 512
 
 
 class FovealBackend(AttentionBackend):
@@ -29,7 +32,12 @@ class FovealBackend(AttentionBackend):
         self.token_to_kv_pool = runner.token_to_kv_pool
         self.req_to_token_pool = runner.req_to_token_pool
         self.runner_ids = runner.runner_ids
+        if runner.use_mla_backend:
+            self.prefill_cuda_graph_default_max_seq_len = _LONGEST_GRAPHED_CONTEXT
 
+        self._is_latent = runner.use_mla_backend
+        # A latent model has a second layer beside each, for keys that it has expanded into heads.
+        self._expanded = {getattr(one, "attn_mha", None) for _, one in layers_of(runner.model)}
         self._page_size = runner.page_size
         self._steps = Steps(runner, draft)
         self._batch_invariant = get_exec().deterministic.enable_deterministic_inference
@@ -44,13 +52,18 @@ class FovealBackend(AttentionBackend):
         steps = [step]
         if verifies_trees() and not runner.is_draft_worker:
             steps.append(step | {"draft_mask": empty(4, 2, dtype=torch.bool)})
-        kinds = {}
+        kinds, calls = {}, []
         for layer, parent in layers_of(runner.model):
             q = empty(4, layer.tp_q_head_num, layer.qk_head_dim, dtype=runner.dtype)
             sinks = getattr(parent, "sinks", None)  # Models pass them with each call.
             kind = (q.shape, layer.tp_k_head_num, layer.v_head_dim, layer.sliding_window_size)
             kinds[kind, layer.logit_cap, layer.attn_type, sinks is None] = (q, layer, sinks)
-        calls = [self._call(*kind, step) for kind in kinds.values() for step in steps]
+        for q, layer, sinks in kinds.values():
+            if layer in self._expanded:
+                sizes = (layer.tp_q_head_num, layer.qk_head_dim, layer.v_head_dim)
+                calls += expanded_examples(q, *sizes, **self._scoring(layer, sinks))
+            else:
+                calls += [self._call(q, layer, sinks, step) for step in steps]
         build_kernels(calls, logging.getLogger(__name__))
 
     def init_forward_metadata(self, forward_batch: Any) -> None:
@@ -79,15 +92,19 @@ class FovealBackend(AttentionBackend):
         forward_batch: Any,
         save_kv_cache: bool = True,
         sinks: torch.Tensor | None = None,
-    ) -> torch.Tensor:
+    ) -> Any:
         q = q.reshape(-1, layer.tp_q_head_num, layer.qk_head_dim)
+        if layer in self._expanded:  # The model has stored the latents itself.
+            return self._attend_expanded(q, k, v, forward_batch, self._scoring(layer, sinks))
         call = self._call(q, layer, sinks, self.forward_metadata)
         if save_kv_cache and k is not None:
             slots = forward_batch.out_cache_loc
             if not self.kv_layers.layer(layer.layer_id).owner:
                 slots = self._steps.in_window_pool(slots)
             _, k_pool, v_pool = call.args
-            foveal.append(k, v, k_pool, v_pool, slots, **_scales(layer, k_pool))
+            if self._is_latent:  # The values are a part of the keys.
+                v = v_pool = None
+            foveal.append(k, v, k_pool, v_pool, slots, **self._scales(layer, k_pool))
         shape = (len(q), layer.tp_q_head_num, layer.v_head_dim)
         out = getattr(forward_batch, "_attn_output", None)  # Between the pieces of a graph.
         out = q.new_empty(shape, dtype=layer.out_dtype) if out is None else out.view(shape)
@@ -95,6 +112,23 @@ class FovealBackend(AttentionBackend):
         return out.flatten(1)
 
     forward_decode = forward_extend
+
+    def _attend_expanded(
+        self, q: torch.Tensor, k: Any, v: Any, batch: Any, options: dict[str, Any]
+    ) -> Any:
+        """Over the new keys, or over one chunk of the cached ones. SGLang merges the results."""
+        step = self.forward_metadata
+        starts, longest = step["cu_seqlens_q"], step["max_seqlen_q"]
+        options |= {"cu_seqlens_q": starts, "max_seqlen_q": longest}
+        if batch.attn_attend_prefix_cache:
+            starts = batch.prefix_chunk_cu_seq_lens[batch.prefix_chunk_idx]
+            longest = batch.prefix_chunk_max_seq_lens[batch.prefix_chunk_idx]
+            options["causal"] = False
+        options |= {"cu_seqlens_k": starts, "max_seqlen_k": longest}
+        if not batch.mha_return_lse:
+            return foveal.attention(q, k, v, **options)
+        out, lse = foveal.attention(q, k, v, return_lse=True, **options)
+        return out, lse.t().contiguous()
 
     def _call(
         self, q: torch.Tensor, layer: Any, sinks: torch.Tensor | None, step: dict[str, Any]
@@ -106,29 +140,28 @@ class FovealBackend(AttentionBackend):
                 paged_kv_view(k, self._page_size, layer.tp_k_head_num, layer.qk_head_dim),
                 paged_kv_view(v, self._page_size, layer.tp_v_head_num, layer.v_head_dim),
             )
-        options = step | _scales(layer, k)
+        options = step | self._scales(layer, k) | self._scoring(layer, sinks)
         window_table = options.pop("window_table", None)
         if not cache.owner:
             options["page_table"] = window_table
         if layer.sliding_window_size >= 0:  # Causal attention closes the right side.
             options["window"] = (layer.sliding_window_size, layer.sliding_window_size)
-        return partial(
-            foveal.attention,
-            q,
-            *self._pages[address],
-            scale=layer.scaling,
-            causal=layer.attn_type not in _BIDIRECTIONAL,
-            softcap=layer.logit_cap or None,
-            sinks=sinks,
-            batch_invariant=self._batch_invariant,
-            **options,
-        )
+        return partial(foveal.attention, q, *self._pages[address], **options)
 
+    def _scoring(self, layer: Any, sinks: torch.Tensor | None) -> dict[str, Any]:
+        return {
+            "scale": layer.scaling,
+            "causal": layer.attn_type not in _BIDIRECTIONAL,
+            "softcap": layer.logit_cap or None,
+            "sinks": sinks,
+            "batch_invariant": self._batch_invariant,
+        }
 
-def _scales(layer: Any, pool: torch.Tensor) -> dict[str, Any]:
-    if pool.dtype != torch.float8_e4m3fn:
-        return {}
-    return {"k_scale": layer.k_scale, "v_scale": layer.v_scale}
+    def _scales(self, layer: Any, pool: torch.Tensor) -> dict[str, Any]:
+        # A latent model writes and reads its cache too, with no scale.
+        if pool.dtype != torch.float8_e4m3fn or self._is_latent:
+            return {}
+        return {"k_scale": layer.k_scale, "v_scale": layer.v_scale}
 
 
 class DraftSteps:

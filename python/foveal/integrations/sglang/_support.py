@@ -8,7 +8,7 @@ from sglang.srt.layers.attention.kv_shard_hooks import get_kv_shard_pool
 from sglang.srt.layers.radix_attention import RadixAttention
 from sglang.srt.runtime_context import get_exec, get_parallel, get_spec
 
-from foveal.integrations._serving import LARGEST_HEAD
+from foveal.integrations._serving import LARGEST_HEAD, LARGEST_LATENT_HEAD
 
 _SPECULATION = ("NONE", "EAGLE", "EAGLE3", "STANDALONE", "NGRAM")
 
@@ -30,8 +30,16 @@ def refuse_unsupported(runner: Any) -> None:
     layers = [layer for layer, _ in layers_of(runner.model)]
     heads = {size for layer in layers for size in (layer.qk_head_dim, layer.v_head_dim)}
     cache, speculation = runner.kv_cache_dtype, runner.spec_algorithm.name
+    parents, is_latent = [parent for _, parent in layers_of(runner.model)], runner.use_mla_backend
+    has_windows = any(layer.sliding_window_size >= 0 for layer in layers)
+    largest = LARGEST_LATENT_HEAD if is_latent else LARGEST_HEAD
     features = {
-        "multi-head latent attention": runner.use_mla_backend,
+        "sparse attention": any(getattr(parent, "use_dsa", False) for parent in parents),
+        "latent attention under a sliding window": is_latent and has_windows,
+        # The model hands these only to back ends that it lists.
+        "latent attention with sinks": any(
+            getattr(parent, "learnable_sink_param", None) is not None for parent in parents
+        ),
         "cross attention": model.is_encoder_decoder,
         "chunked local attention": model.is_local_attention_model,
         # Such a model makes its images causal, unasked, for a back end that it does not know.
@@ -45,13 +53,12 @@ def refuse_unsupported(runner: Any) -> None:
         or cache not in (runner.dtype, torch.float8_e4m3fn),
         # With rows that are not aligned to 16 bytes, a call might copy the whole cache.
         f"head sizes {sorted(heads)}": any(
-            size > LARGEST_HEAD or size * cache.itemsize % 16 for size in heads
+            size > largest or size * cache.itemsize % 16 for size in heads
         ),
         f"speculation by {speculation}": speculation not in _SPECULATION,
         "multi-layer EAGLE": get_spec().enable_multi_layer_eagle,
         # A window counts keys back from a token's place in the cache, not from its depth.
-        "trees of drafts under a sliding window": verifies_trees()
-        and any(layer.sliding_window_size >= 0 for layer in layers),
+        "trees of drafts under a sliding window": verifies_trees() and has_windows,
         "windows that keep the prompt": getattr(runner, "prefill_aware_swa", False),
         "anchored windows": any(layer.window_anchor_at_start for layer in layers),
         "a temperature by position": any(layer.xai_temperature_len > 0 for layer in layers),

@@ -3,53 +3,40 @@
 from typing import Any, ClassVar
 
 import torch
+from vllm.config import get_current_vllm_config_or_none
+from vllm.model_executor.layers.attention.mla_attention import MLACommonBackend
 from vllm.v1.attention.backend import AttentionBackend, AttentionType, MultipleOf
 from vllm.v1.attention.backends import utils
 
 from foveal.integrations._serving import LARGEST_HEAD
 from foveal.integrations.vllm import NAME
 from foveal.integrations.vllm._builder import FovealBuilder
+from foveal.integrations.vllm._latent import LatentBuilder, LatentImpl
 from foveal.integrations.vllm._layer import E4M3_CACHES, FovealImpl
 
 
-class FovealBackend(AttentionBackend):
-    """vLLM refuses at start-up whatever is not claimed here."""
+def __getattr__(name: str) -> Any:
+    """vLLM looks a name's class up for each kind of layer, and no class can be of both kinds."""
+    if name != "ForCurrentModel":
+        raise AttributeError(name)
+    model = getattr(get_current_vllm_config_or_none(), "model_config", None)
+    return LatentBackend if model is not None and model.use_mla else FovealBackend
+
+
+class _Claims(AttentionBackend):
+    """vLLM refuses at start-up whatever is not claimed here or in a subclass."""
 
     supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
     supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *E4M3_CACHES]
-    # Apart, the append would be one more of torch's operators in every layer, written in Python.
-    forward_includes_kv_cache_update = True
 
     @staticmethod
     def get_name() -> str:
         return NAME
 
     @staticmethod
-    def get_impl_cls() -> type[FovealImpl]:
-        return FovealImpl
-
-    @staticmethod
-    def get_builder_cls() -> type[FovealBuilder]:
-        return FovealBuilder
-
-    @staticmethod
     def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[MultipleOf]:
         # Smaller pages work but are slower, and vLLM gives windowed layers the smallest on offer.
         return [MultipleOf(16)]
-
-    @classmethod
-    def supports_head_size(cls, head_size: int) -> bool:
-        # With rows that are not aligned to 16 bytes, a call might copy the whole cache.
-        return head_size % 8 == 0 and head_size <= LARGEST_HEAD
-
-    @classmethod
-    def supports_attn_type(cls, attn_type: str) -> bool:
-        return attn_type in (
-            AttentionType.DECODER,
-            AttentionType.ENCODER,
-            AttentionType.ENCODER_ONLY,
-            AttentionType.ENCODER_DECODER,
-        )
 
     @classmethod
     def supports_compute_capability(cls, capability: Any) -> bool:
@@ -64,6 +51,33 @@ class FovealBackend(AttentionBackend):
         if kv_cache_dtype not in (None, "auto", str(dtype).removeprefix("torch.")):
             return f"kv_cache_dtype is {kv_cache_dtype}; expected the model's dtype or fp8_e4m3"
         return None
+
+
+class FovealBackend(_Claims):
+    # Apart, the append would be one more of torch's operators in every layer, written in Python.
+    forward_includes_kv_cache_update = True
+
+    @staticmethod
+    def get_impl_cls() -> type[FovealImpl]:
+        return FovealImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[FovealBuilder]:
+        return FovealBuilder
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        # With rows that are not aligned to 16 bytes, a call might copy the whole cache.
+        return head_size % 8 == 0 and head_size <= LARGEST_HEAD
+
+    @classmethod
+    def supports_attn_type(cls, attn_type: str) -> bool:
+        return attn_type in (
+            AttentionType.DECODER,
+            AttentionType.ENCODER,
+            AttentionType.ENCODER_ONLY,
+            AttentionType.ENCODER_DECODER,
+        )
 
     @classmethod
     def supports_sliding_window(cls) -> bool:
@@ -104,3 +118,13 @@ class FovealBackend(AttentionBackend):
         if include_num_layers_dimension:
             return (1, 2, 0, 3, 4) if heads_first else (1, 0, 3, 2, 4)
         return (0, 1, 2, 3) if heads_first else (0, 2, 1, 3)
+
+
+class LatentBackend(_Claims, MLACommonBackend):
+    @staticmethod
+    def get_impl_cls() -> type[LatentImpl]:
+        return LatentImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[LatentBuilder]:
+        return LatentBuilder

@@ -16,6 +16,8 @@ import foveal
 from foveal.integrations._serving import build_kernels, coarse_bound
 from foveal.integrations.vllm._layer import Step
 
+LOG = init_logger("vllm.foveal")
+
 # Below these, a step gains more from its CUDA graph than from reading shared pages once.
 _LEAST_SHARED_KEYS = 256
 _LEAST_SHARING_REQUESTS = 8
@@ -31,9 +33,9 @@ class FovealBuilder(AttentionMetadataBuilder):
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         layers = get_layers_from_vllm_config(vllm_config, Attention, layer_names).values()
-        _refuse_unasked(vllm_config.model_config, layers)
+        refuse_unasked(vllm_config.model_config, layers)
         self._draft_tokens = vllm_config.num_speculative_tokens
-        build_kernels(list(self._examples(layers)), init_logger("vllm.foveal"))
+        build_kernels(list(self._examples(layers)), LOG)
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
@@ -42,8 +44,7 @@ class FovealBuilder(AttentionMetadataBuilder):
         batch = common_attn_metadata
         if isinstance(batch.causal, torch.Tensor):
             raise NotImplementedError("FOVEAL does not support a causal flag for each request")
-        if batch.max_seq_len > (room := self._room(batch)):
-            batch.seq_lens.clamp_(max=room)
+        clamp_lengths(batch, self.kv_cache_spec.block_size)
         return Step(
             query_start_loc=batch.query_start_loc,
             seq_lens=batch.seq_lens,
@@ -58,8 +59,8 @@ class FovealBuilder(AttentionMetadataBuilder):
         )
 
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> Step:
+        clamp_lengths(common_attn_metadata, self.kv_cache_spec.block_size, always=True)
         step = self.build(0, common_attn_metadata)
-        step.seq_lens.clamp_(max=self._room(common_attn_metadata))
         if self.vllm_config.compilation_config.cudagraph_mode.mixed_mode() == CUDAGraphMode.FULL:
             # vLLM 0.26 captures with the tokens spread evenly, and replays with any spread.
             step.max_query_len = step.num_actual_tokens
@@ -91,10 +92,6 @@ class FovealBuilder(AttentionMetadataBuilder):
             and not (use_alibi or use_sliding_window or use_local_attention)
         )
 
-    def _room(self, batch: Any) -> int:
-        """The keys that a row of the table holds. vLLM's dummy batches may claim more."""
-        return int(batch.block_table_tensor.shape[1] * self.kv_cache_spec.block_size)
-
     def _examples(self, layers: Iterable[Any]) -> Iterator[partial[Any]]:
         """A small call of each form, for each kind of layer. The cache does not exist yet."""
         config, empty = self.vllm_config, partial(torch.empty, device=self.device)
@@ -116,7 +113,14 @@ class FovealBuilder(AttentionMetadataBuilder):
             yield from (layer.impl.call(layer, query, key, key, cache, one) for one in steps)
 
 
-def _refuse_unasked(model: Any, layers: Iterable[Any]) -> None:
+def clamp_lengths(batch: Any, page_size: int, always: bool = False) -> None:
+    """To the keys that a row of the table holds. vLLM's dummy batches may claim more."""
+    room = batch.block_table_tensor.shape[1] * page_size
+    if always or batch.max_seq_len > room:
+        batch.seq_lens.clamp_(max=room)
+
+
+def refuse_unasked(model: Any, layers: Iterable[Any]) -> None:
     """Some releases of vLLM turn these on without asking the back end."""
     features = {
         "reference sliding windows": model.rswa_window is not None,
@@ -125,7 +129,11 @@ def _refuse_unasked(model: Any, layers: Iterable[Any]) -> None:
             getattr(layer, "doc_range_segments", False) for layer in layers
         ),
         "values of another head size than the keys": any(
-            layer.head_size_v != layer.head_size for layer in layers
+            isinstance(layer, Attention) and layer.head_size_v != layer.head_size
+            for layer in layers
+        ),
+        "latent drafts that see a block of tokens": any(
+            getattr(layer, "non_causal_multi_token_decode", False) for layer in layers
         ),
     }
     for feature, wanted in features.items():

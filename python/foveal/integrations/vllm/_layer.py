@@ -31,6 +31,22 @@ class Step:
     common_prefix_len: int = 0
 
 
+def store(
+    key: torch.Tensor,
+    value: torch.Tensor,
+    pools: tuple[torch.Tensor, torch.Tensor],
+    slots: torch.Tensor,
+    scales: dict[str, Any],
+) -> None:
+    """`foveal.append`, where either the tokens or the slots may be padded."""
+    tokens, places = key.shape[0], slots.shape[0]
+    if tokens > places:
+        key, value = key[:places], value[:places]
+    elif tokens < places:
+        slots = slots[:tokens]
+    foveal.append(key, value, *pools, slots, **scales)
+
+
 class FovealImpl(AttentionImpl):
     """Outside full CUDA graphs these methods run in every layer of every step.
 
@@ -85,12 +101,7 @@ class FovealImpl(AttentionImpl):
         slot_mapping: torch.Tensor,
     ) -> None:
         """vLLM also calls this itself, for the context of some draft models."""
-        tokens, slots = key.shape[0], slot_mapping.shape[0]
-        if tokens > slots:  # Either may be padded.
-            key, value = key[:slots], value[:slots]
-        elif tokens < slots:
-            slot_mapping = slot_mapping[:tokens]
-        foveal.append(key, value, *self._pools(kv_cache), slot_mapping, **self._scales(layer))
+        store(key, value, self._pools(kv_cache), slot_mapping, self._scales(layer))
 
     def forward(
         self,

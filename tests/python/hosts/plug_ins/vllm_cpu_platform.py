@@ -1,5 +1,8 @@
 """vLLM's CPU platform, without the compiled operators that only its CPU wheel has."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import torch
 from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import DeviceCapability
@@ -19,7 +22,9 @@ class Platform(CpuPlatform):
         vllm_config.parallel_config.worker_cls = "vllm_cpu_worker.Worker"
         model = vllm_config.model_config
         cascades = not getattr(model, "disable_cascade_attn", True)
-        super().check_and_update_config(vllm_config)
+        # A CPU's latent attention has neither chunked prefill nor prefix caching.
+        with mock.patch.object(type(model), "use_mla", False) if model else nullcontext():
+            super().check_and_update_config(vllm_config)
         if cascades:
             model.disable_cascade_attn = False
 

@@ -1,9 +1,11 @@
+import vllm_cpu_latent
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 
 class Worker(CPUWorker):
     def init_device(self):
         super().init_device()
+        vllm_cpu_latent.install()
         # It runs samplers that Triton cannot interpret, and no attention.
         self.model_runner.warming_up_model = lambda: None
         if not getattr(self.model_config, "disable_cascade_attn", True):
