@@ -24,9 +24,10 @@ foreach(source bindings/openvino/extension/extension.cpp bindings/openvino/exten
 endforeach()
 
 if(FOVEAL_BUILD_TESTS)
-  # Never built: it gives clang-tidy a command.
+  # Never built: it gives clang-tidy a command for each source.
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  add_library(openvino_extension OBJECT EXCLUDE_FROM_ALL bindings/openvino/extension/extension.cpp)
-  target_include_directories(openvino_extension PRIVATE include)
-  target_include_directories(openvino_extension SYSTEM PRIVATE ${Python_SITEARCH}/openvino/include)
+  add_library(openvino_lint OBJECT EXCLUDE_FROM_ALL
+              ${openvino_sources} bindings/openvino/extension/extension.cpp)
+  target_include_directories(openvino_lint PRIVATE include)
+  target_include_directories(openvino_lint SYSTEM PRIVATE ${Python_SITEARCH}/openvino/include)
 endif()

@@ -53,6 +53,10 @@ def heads_in_batch(q, k, v, mask):
     return ops.reshape(out, ops.concat([ints(-1, HEADS), last_two(out)], 0), False)
 
 
+def doubled(x):
+    return ops.multiply(x, np.float32(2))
+
+
 def last_two(x):
     return ops.concat([ops.gather(ops.shape_of(x), ints(-2), 0), ints(DIM)], 0)
 
@@ -87,18 +91,21 @@ def test_a_model_without_beams():
 
 
 def test_an_inference_precision_of_f16():
-    """The plug-in converts a model in this way, on processors that have f16."""
-    model, inputs = fused(decoder(shapes=False)), step(np.random.default_rng(0), 70, [0, 1])
-    # `evaluate` cannot run OpenVINO's own attention.
-    marker = next(node for node in model.get_ops() if node.friendly_name == "foveal.marker")
-    marker.output(0).replace(marker.input_value(0))
+    """The plug-in converts a model in this way, but only on processors that have f16."""
+    model = fused(decoder(kv_heads=HEADS, attend=lambda *x: sdpa(*x[:3])))
     passes = ov.passes.Manager()
     passes.register_pass(ov.passes.ConvertFP32ToFP16())
     passes.run_passes(model)
-    out = ov.Tensor(ov.Type.f16, inputs[0].shape)
-    halves = [*(x.astype(np.float16) for x in inputs[:3]), inputs[3]]
-    assert model.evaluate([out], [ov.Tensor(x) for x in halves])
-    np.testing.assert_allclose(out.data, Reference().infer(inputs), atol=5e-3)
+    (node,) = (x for x in model.get_ops() if x.get_type_name() == "FovealAttention")
+    rng, reference = np.random.default_rng(0), Reference()
+    states = [ov.Tensor(ov.Type.i32, shape) for shape in ([0], [0, 0])]
+    for beam_idx in [0, 1], [1, 0], [1, 1], [0, 1, 1]:
+        inputs = step(rng, 1, beam_idx, HEADS)
+        arrays = [inputs[3], *(x.astype(np.float16) for x in (*inputs[:3], np.zeros((1, 1, 1))))]
+        outputs = ov.TensorVector([ov.Tensor(x.element_type, [0]) for x in node.outputs()])
+        assert node.evaluate(outputs, ov.TensorVector([*states, *map(ov.Tensor, arrays)]))
+        out, *states = outputs
+        np.testing.assert_allclose(out.data, reference.infer(inputs), atol=5e-3)
 
 
 def test_a_step_writes_only_the_newest_tokens(compiled):
@@ -175,8 +182,9 @@ def test_requests_run_at_once_with_their_own_states(streams):
         assert len(list(pool.map(search, range(4)))) == 4
 
 
-def test_a_causal_node_over_a_state_is_left_because_openvino_has_two_meanings_for_it():
-    model = decoder(kv_heads=HEADS, attend=lambda *x: sdpa(*x[:3], causal=True))
+@pytest.mark.parametrize("between", [lambda x: x, doubled])
+def test_a_causal_node_over_a_state_is_left_because_openvino_has_two_meanings_for_it(between):
+    model = decoder(attend=lambda *x: sdpa(*map(between, x[:3]), causal=True))
     (outcome,) = fuse(model)
     assert not outcome.fused and "causal over a state" in outcome.note
 
@@ -187,6 +195,7 @@ def test_a_causal_node_over_a_state_is_left_because_openvino_has_two_meanings_fo
         ({"start": 2}, "it may not start empty"),
         ({"attend": lambda *x: ops.add(sdpa(*x), ops.reduce_max(x[1], 2, True))}, "other nodes"),
         ({"order": (0, 2, 3, 1)}, "its heads and channels"),
+        ({"attend": lambda *x: sdpa(*map(doubled, x))}, "a Multiply lies between"),
     ],
 )
 def test_states_that_are_not_a_plain_cache_stay(options, reason):

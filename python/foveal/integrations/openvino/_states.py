@@ -27,13 +27,18 @@ class State(NamedTuple):
 
 
 def is_stateful(value: ov.Output) -> bool:
-    """Whether the value is a state with something joined to it."""
-    if kind(value) != "Concat":
-        return False
-    past = value.get_node().input_value(0)
-    while kind(past := chain_to(past).source) in ("Gather", "Convert"):
-        past = past.get_node().input_value(0)
-    return kind(past) == "ReadValue"
+    """Whether the value comes from a state with something joined to it, by no projection."""
+    waiting, seen = [(value, False)], set()
+    while waiting:
+        value, is_joined = place = waiting.pop()
+        if place in seen or not value.get_element_type().is_real() or kind(value) == "MatMul":
+            continue
+        if kind(value) == "ReadValue" and is_joined:
+            return True
+        seen.add(place)
+        is_joined = is_joined or kind(value) == "Concat"
+        waiting += [(earlier, is_joined) for earlier in value.get_node().input_values()]
+    return False
 
 
 def match_states(k: Chain, v: Chain, graph: Graph) -> tuple[State, State]:
@@ -49,7 +54,9 @@ def match_states(k: Chain, v: Chain, graph: Graph) -> tuple[State, State]:
 
 def _match_state(chain: Chain, graph: Graph) -> State:
     concat = chain.source.get_node()
-    if not is_stateful(chain.source) or concat.get_input_size() != 2 or rank(chain.source) != 4:
+    if kind(concat) != "Concat":
+        raise Unsupported(f"a {kind(concat)} lies between it and the attention")
+    if concat.get_input_size() != 2 or rank(chain.source) != 4:
         raise Unsupported("it is not a past and new tokens, of 4 axes")
     length_axis, batch_axis = concat.get_attributes()["axis"] % 4, 0
     read, gather = concat.input_value(0).get_node(), None
