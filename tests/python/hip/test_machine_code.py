@@ -149,7 +149,8 @@ def test_listed_keys():
 def test_the_builds_of_the_conformance_sweep(variant):
     mirror = Mirror(HostMemory)
     call = {name: mirror.put(value) for name, value in draw_call(variant, 0).items()}
-    checked_builds(*(call.pop(name) for name in "qkv"), **call)
+    arrays = [call.pop(name) for name in "qkv"]
+    checked_builds(*arrays, **call)
 
 
 @full

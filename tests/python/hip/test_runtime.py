@@ -165,7 +165,9 @@ def test_the_real_runtime_has_every_function_and_says_that_there_is_no_gpu():
     if Path("/dev/kfd").exists():
         pytest.skip("this machine has an AMD GPU")
     library = Path(os.environ["HIP_TOOLS"], "rocm/lib/libamdhip64.so.6")
-    _, said = run("-c", "import foveal; foveal.device_model('hip')", FOVEAL_HIP=str(library))
+    # It needs conda's libstdc++, and foveal has to find it on the loader's path.
+    found = {"FOVEAL_HIP": "", "LD_LIBRARY_PATH": str(library.parent)}
+    _, said = run("-c", "import foveal; foveal.device_model('hip')", **found)
     assert "the HIP runtime sees no GPU" in said
 
 
