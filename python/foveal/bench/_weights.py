@@ -127,7 +127,7 @@ class WeightCase(Case):
             w = w - 8 if s.b_dtype == "int4" else w
             own_scale = None if scale is None else scale.view(-1, *scale.shape[-2:])[group].mT
             # In slices, so that a large weight is never held in float64.
-            slices = torch.arange(s.n, device=self.device).split(_SLICE)
+            slices = torch.split(torch.arange(s.n, device=self.device), _SLICE)
             out[own] = torch.cat(
                 [x[own] @ _true(w, own_scale, block, part).mT for part in slices], 1
             )

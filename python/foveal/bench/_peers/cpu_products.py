@@ -19,7 +19,7 @@ from foveal.bench._timing import Inputs
 _GROUP = 128
 
 
-def _model(node: str, x: Tensor, constants: list[Tensor], **attributes: int) -> bytes:
+def _model(node: str, x: Tensor, constants: list[Tensor], **attributes: Any) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
     stored = [numpy_helper.from_array(one.numpy(), f"w{i}") for i, one in enumerate(constants)]
@@ -29,7 +29,7 @@ def _model(node: str, x: Tensor, constants: list[Tensor], **attributes: int) -> 
             helper.make_node(
                 node, ["x", *(one.name for one in stored)], ["y"], domain=domain, **attributes
             )
-        ],  # type: ignore[arg-type]
+        ],
         "product",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
@@ -79,7 +79,9 @@ def for_floats(sets: list[Inputs]) -> Peers:
     def model() -> bytes:
         return _model("MatMul", sets[0]["x"], [sets[0]["w"].mT.float().contiguous()])
 
-    precision = {"INFERENCE_PRECISION_HINT": "f32"} if sets[0]["x"].dtype == torch.float32 else {}
+    precision: dict[str, Any] = (
+        {"INFERENCE_PRECISION_HINT": "f32"} if sets[0]["x"].dtype == torch.float32 else {}
+    )
     return {
         "onnxruntime": partial(_entrant, _onnxruntime, model, sets),
         "openvino": partial(_entrant, partial(_openvino, **precision), model, sets),

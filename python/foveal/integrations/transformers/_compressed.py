@@ -24,6 +24,9 @@ def _spread(scale: Tensor, axis: int, block: int, size: int) -> Tensor:
 class _Inputs(nn.Module):
     """Quantises a layer's inputs as the checkpoint's scheme says."""
 
+    scale: Any
+    zero: Any
+
     def __init__(self, args: Any, stored: dict[str, Tensor]) -> None:
         super().__init__()
         if args.strategy not in ("token", "tensor", "group") or args.num_bits != 8:
@@ -90,9 +93,13 @@ class CompressedTensors:
         args, inputs = scheme.weights, scheme.input_activations
         if (form := scheme.format or self.format) not in _FORMATS:
             raise ValueError(f"its format is {form!r}; expected one of {', '.join(_FORMATS)}")
-        others = {"bias": stored.get("bias"), "quantiser": inputs and _Inputs(inputs, stored)}
+        others: dict[str, Any] = {
+            "bias": stored.get("bias"),
+            "quantiser": inputs and _Inputs(inputs, stored),
+        }
         weight = stored["weight_packed" if "weight_packed" in stored else "weight"]
-        scales = torch.atleast_2d(stored["weight_scale"])
+        scales = stored["weight_scale"]
+        scales = scales.view(1, 1) if scales.numel() == 1 else scales
         across, along = args.block_structure or (1, args.group_size or depth)
 
         if args.type == "float":

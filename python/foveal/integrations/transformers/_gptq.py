@@ -73,7 +73,9 @@ class Awq(_Packed):
 
     def layer(self, name: str, stored: dict[str, Tensor], depth: int) -> QuantisedLinear:
         codes, zeros = (
-            _fields(stored[key], 4).unflatten(1, (-1, 8))[..., _AWQ_FIELD_OF_COLUMN].flatten(1)
+            torch.unflatten(_fields(stored[key], 4), 1, (-1, 8))[..., _AWQ_FIELD_OF_COLUMN].flatten(
+                1
+            )
             for key in ("qweight", "qzeros")
         )
         return layer_of_codes(
