@@ -30,6 +30,7 @@ nav:
       - LMCache: docs/lmcache.md
       - Several devices: docs/distributed.md
   - How to:
+      - Train: docs/training.md
       - Keep a KV cache: docs/caches.md
       - Move cached keys: docs/rope.md
       - Prepare masks: docs/masks.md
@@ -62,6 +63,7 @@ nav:
       - Mixed batches: src/kernels/attention/mixed/README.md
       - Shared prefixes: src/kernels/attention/prefixed/README.md
       - Ampere attention: src/kernels/attention/ampere/README.md
+      - Ampere backward: src/kernels/attention/ampere_backward/README.md
       - CPU attention: src/kernels/attention/cpu/README.md
       - SYCL attention: src/kernels/attention/sycl/README.md
       - CDNA attention: src/kernels/attention/cdna/README.md

@@ -1,4 +1,4 @@
-"""Fused attention and matrix products for inference, on GPUs and CPUs."""
+"""Fused attention and matrix products, on GPUs and CPUs."""
 
 import importlib as _importlib
 import typing as _typing

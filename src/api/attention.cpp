@@ -1,5 +1,6 @@
 #include "foveal/attention.h"
 
+#include "api/attention.h"
 #include "api/faults.h"
 #include "api/host_indices.h"
 #include "api/prepared.h"
@@ -39,14 +40,14 @@ struct api::Operation<AttentionProblem> {
        {"beam_table", &P::beam_table}}};
 };
 
-namespace {
-
-using PreparedAttention = api::Prepared<AttentionProblem>;
-
-void check_indices(AttentionProblem problem, const AttentionOptions& options, Device device,
-                   void* stream) {
-  api::HostIndices host(device, stream);
-  for (const auto& field : api::Operation<AttentionProblem>::kIndices) {
+void api::check_indices(const AttentionProblem& given, const AttentionOptions& options,
+                        Device device, void* stream) {
+  const bool indexed =
+      !given.uniform() || given.page_table || given.beam_table || given.key_indices;
+  if (!indexed || !checks_indices(device)) return;
+  AttentionProblem problem = given;
+  HostIndices host(device, stream);
+  for (const auto& field : Operation<AttentionProblem>::kIndices) {
     portable::Indices& indices = problem.*field.member;
     const bool bounds = &indices == &problem.cu_seqlens_q || &indices == &problem.cu_seqlens_k;
     host.fetch(indices, problem.batch + (bounds ? 1 : 0));
@@ -58,14 +59,14 @@ void check_indices(AttentionProblem problem, const AttentionOptions& options, De
   core::check_indices(problem, options);
 }
 
+namespace {
+
+using PreparedAttention = api::Prepared<AttentionProblem>;
+
 void check_data(const AttentionProblem& problem, const AttentionArgs& args,
                 const AttentionOptions& options, const Context& context) {
   core::check_addresses(args);
-  const bool indexed =
-      !problem.uniform() || problem.page_table || problem.beam_table || problem.key_indices;
-  if (indexed && api::checks_indices(args.q.device)) {
-    check_indices(problem, options, args.q.device, context.stream);
-  }
+  api::check_indices(problem, options, args.q.device, context.stream);
 }
 
 void launch(const PreparedAttention& prepared, AttentionProblem& problem, const AttentionArgs& args,

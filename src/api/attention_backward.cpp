@@ -1,34 +1,56 @@
 #include "foveal/attention_backward.h"
 
+#include "api/attention.h"
 #include "api/backends.h"
+#include "api/faults.h"
 #include "api/workspace.h"
+#include "kernels/attention/ampere_backward/plan.h"
 #include "kernels/attention/cpu/backward.h"
 #include "kernels/select.h"
-#include "ops/attention/indices.h"
 #include "ops/attention/validate_gradients.h"
 #include "runtime/cpu/parallel.h"
 
 namespace foveal {
+namespace {
+
+constexpr const core::Checks& check = core::kBackwardChecks;
+
+void check_device(const portable::AttentionProblem& problem, Device device, BackendKind forced) {
+  const bool on_cuda = device.kind == DeviceKind::cuda;
+  if (!on_cuda && device.kind != DeviceKind::cpu) {
+    check.fail("q is on ", device, ", which has no backward kernel; expected cpu or cuda");
+  }
+  const bool suits = on_cuda ? forced == BackendKind::cuda || forced == BackendKind::hopper
+                             : forced == BackendKind::cpu;
+  if (forced != BackendKind::automatic && !suits) {
+    check.fail("backend is '", to_string(forced), "', which cannot run on ", device);
+  }
+  if (const char* lacking = on_cuda ? cuda::backward_lacks(problem) : nullptr) {
+    check.fail("only the CPU's backward kernel takes ", lacking, ", and q is on ", device);
+  }
+}
+
+}  // namespace
 
 void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients,
                         const AttentionOptions& options, const Context& context) {
-  const core::Checks& check = core::kBackwardChecks;
-  const portable::GradientProblem problem = core::validate(args, gradients, options);
+  portable::GradientProblem problem = core::validate(args, gradients, options);
+  const Device device = args.q.device;
   planner::check_options(check, options.plan);
-  if (args.q.device.kind != DeviceKind::cpu) {
-    check.fail("q is on ", args.q.device, "; expected cpu, the only device with a backward kernel");
-  }
-  if (const BackendKind forced = options.plan.backend;
-      forced != BackendKind::automatic && forced != BackendKind::cpu) {
-    check.fail("backend is '", to_string(forced), "'; expected 'cpu'");
-  }
-  core::check_indices(problem.forward, options);
+  check_device(problem.forward, device, options.plan.backend);
+  const planner::Backend& backend = api::backend_for(device);
+  api::check_indices(problem.forward, options, device, context.stream);
 
-  const int threads = cpu::thread_count(context);
-  const auto plan = cpu::plan_backward(problem, options.plan, threads);
-  const api::Workspace workspace(check, core::named_arrays(args, gradients),
-                                 api::backend_for(args.q.device), plan.workspace_bytes, context);
-  plan.run(problem, {0, workspace.context(), {}});
+  const auto plan = device.kind == DeviceKind::cpu
+                        ? cpu::plan_backward(problem, options.plan, cpu::thread_count(context))
+                        : cuda::plan_backward(problem, backend.usable_model(device.index));
+  std::vector<void*> loaded;
+  loaded.reserve(plan.builds.size());
+  for (const auto& build : plan.builds) loaded.push_back(backend.load(build, device.index));
+  problem.forward.faults = api::raise_faults(device, context.stream);
+  const api::Workspace workspace(check, core::named_arrays(args, gradients), backend,
+                                 plan.workspace_bytes, context);
+  plan.run(problem, {device.index, workspace.context(), loaded});
 }
 
 }  // namespace foveal

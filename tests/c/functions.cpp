@@ -6,7 +6,7 @@
 #include <deque>
 #include <limits>
 
-#include "foveal/attention.h"
+#include "foveal/attention_backward.h"
 #include "foveal/matmul.h"
 #include "foveal/rope.h"
 #include "support/host_arrays.h"
@@ -33,6 +33,8 @@ static_assert(offsetof(FovealContext, workspace_bytes) == 24);
 static_assert(offsetof(FovealPlanOptions, compute_units) == 64);
 static_assert(offsetof(FovealAttentionArgs, clear_unowned_lse) == 176);
 static_assert(offsetof(FovealAttentionOptions, shared_prefix) == 168);
+static_assert(offsetof(FovealAttentionOptions, seed) == 192);
+static_assert(offsetof(FovealAttentionGradients, sinks) == 56);
 static_assert(offsetof(FovealMatmulArgs, bias) == 40);
 static_assert(offsetof(FovealMatmulArgs, clear_unowned_out) == 88);
 static_assert(offsetof(FovealMatmulOptions, activation) == 48);
@@ -94,6 +96,37 @@ class CApi : public ::testing::Test {
   FovealAttentionOptions options{.size = sizeof options, .layout = FOVEAL_BHSD};
   FovealMessage message{"left over"};
 };
+
+TEST_F(CApi, DropoutAndTheBackwardPassGiveTheCppResults) {
+  args.lse = tensor(cpp.lse = arrays.normal({2, 4, 5}));
+  args.sinks = tensor(cpp.sinks = arrays.normal({4}));
+  args.seed = tensor(arrays.indices({7}));
+  options.dropout = 0.5;
+  const AttentionOptions dropping{.layout = Layout::bhsd, .dropout = 0.5, .seed = 7};
+  attention(cpp, dropping);
+  expect_ok(foveal_attention(&args, &options, nullptr, &message));
+  EXPECT_EQ(numbers(actual), numbers(cpp.out));
+
+  const auto like = [&](const TensorView& view) {
+    return arrays.normal({view.sizes().begin(), view.sizes().end()});
+  };
+  const AttentionGradients expected{
+      like(cpp.out), like(cpp.lse), like(cpp.q), like(cpp.k), like(cpp.v), {}, like(cpp.sinks)};
+  const AttentionGradients found{{},          {}, like(cpp.q),    like(cpp.k),
+                                 like(cpp.v), {}, like(cpp.sinks)};
+  attention_backward(cpp, expected, dropping);
+  const FovealAttentionGradients gradients{
+      sizeof gradients, tensor(expected.out), tensor(expected.lse),
+      tensor(found.q),  tensor(found.k),      tensor(found.v),
+      nullptr,          tensor(found.sinks)};
+  expect_ok(foveal_attention_backward(&args, &gradients, &options, nullptr, &message));
+  using G = AttentionGradients;
+  for (const auto one : {&G::q, &G::k, &G::v, &G::sinks})
+    EXPECT_EQ(numbers(found.*one), numbers(expected.*one));
+  EXPECT_EQ(foveal_attention_backward(&args, nullptr, &options, nullptr, &message),
+            FOVEAL_INVALID_ARGUMENT);
+  EXPECT_STREQ(message.text, "attention_backward: gradients is null");
+}
 
 TEST_F(CApi, AttentionAndItsPlanGiveTheCppResults) {
   args.sinks = tensor(cpp.sinks = arrays.normal({4}));

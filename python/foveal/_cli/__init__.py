@@ -24,7 +24,7 @@ _EXTRAS |= dict.fromkeys(("onnx", "onnx_ir", "onnxruntime"), "onnx")
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The program's, and each subcommand's."""
     parser = argparse.ArgumentParser(
-        prog="foveal", description="Fused attention and matrix products for inference."
+        prog="foveal", description="Fused attention and matrix products."
     )
     parser.add_argument("--version", action="version", version=f"foveal {foveal.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -110,7 +110,8 @@ def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
         return [name for name in _suites.CPU_SUITES if not (args.regret and "backward" in name)]
     if args.regret:
         return _suites.RANDOM_SUITES
-    return [name for name in _suites.suite_names() if name not in _suites.CPU_ONLY_SUITES]
+    left_out = ("cpu-", "weight", *(() if device.startswith("cuda") else ("backward",)))
+    return [name for name in _suites.suite_names() if not name.startswith(left_out)]
 
 
 def _suite_names(args: argparse.Namespace, default: Sequence[str]) -> Sequence[str]:

@@ -9,7 +9,6 @@ from foveal.bench._shape_files import read_shapes
 from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
 
 CPU_SUITES = ("cpu-prefill", "cpu-decode", "cpu-backward")
-CPU_ONLY_SUITES = (*CPU_SUITES, "cpu-matmul", "cpu-weight", "weight")
 RANDOM_SUITES = ("random", "random-matmul")
 HOST = "host"  # It has no shapes: it times the host.
 LONG_PREFILL = "long-prefill"

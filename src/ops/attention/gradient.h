@@ -10,23 +10,6 @@
 
 namespace foveal::portable {
 
-/// Sizes of a gradient's axes. Where one is 1, the gradient is summed over the call's axis.
-struct GradientSizes {
-  i32 batch = 1;
-  i32 heads = 1;
-  i32 queries = 1;
-  i32 keys = 1;
-};
-
-/// A validated backward call. Each gradient is indexed as its array is.
-struct GradientProblem {
-  AttentionProblem forward;  ///< Its out and lse are read.
-  Array out, lse;            ///< The gradients that are read. The LSE's may be absent.
-  Array q, k, v;             ///< Those that are written,
-  Array mask, sinks;         ///< and these too, unless they are absent.
-  GradientSizes mask_sizes, sinks_sizes;
-};
-
 /// The queries that causal, the window and chunks let see at least one of the valid keys first to
 /// last. With the two exchanged, those that see them all.
 FOVEAL_INLINE constexpr Range queries_seeing_any(const AttentionProblem& p, const Sequence& s,
@@ -78,6 +61,11 @@ FOVEAL_INLINE T weight_exponent(const RowGradient& row, T score) {
   return exponent > 0.0F ? T{} : exponent;
 }
 
+template <class Math = PreciseMath>
+FOVEAL_INLINE float weight_of(const RowGradient& row, float score) {
+  return Math::exp2(weight_exponent(row, score) * kLog2E) * row.factor;
+}
+
 /// Of the score as the softmax saw it, and so of an additive mask. `pull` is grad_out . v, times
 /// what dropout multiplied the weight by.
 template <class T>
@@ -90,12 +78,6 @@ template <class T>
 FOVEAL_INLINE T cap_slope(T capped, float inverse_cap) {
   const T ratio = capped * inverse_cap;
   return 1.0F - ratio * ratio;
-}
-
-/// One row's share.
-FOVEAL_INLINE float sink_gradient(const RowGradient& row, float sink) {
-  const float weight = PreciseMath::exp2(weight_exponent(row, sink) * kLog2E) * row.factor;
-  return score_gradient(row, weight, 0.0F);
 }
 
 }  // namespace foveal::portable

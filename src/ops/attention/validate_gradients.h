@@ -5,7 +5,7 @@
 
 #include "base/checks.h"
 #include "foveal/attention_backward.h"
-#include "ops/attention/gradient.h"
+#include "ops/attention/gradient_problem.h"
 
 namespace foveal::core {
 

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import scaled_dot_product_attention as torch_sdpa
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -11,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 import foveal
 from foveal.integrations import HandBackWarning, flash_attn
 from foveal.integrations.torch import attention, route_sdpa
+from foveal.integrations.torch._gradients import why_no_gradient
+from foveal.integrations.torch._hand_back import obstacle
 
 
 @pytest.fixture(autouse=True)
@@ -198,6 +201,18 @@ def test_what_has_no_gradient_is_refused_at_the_forward_call():
         attention(x, x, x, alibi=slopes)
     with pytest.raises(ValueError, match="key_indices has no backward pass"):
         attention(x, x, x, key_indices=torch.zeros(1, 3, 1, dtype=torch.int32))
+
+
+@pytest.mark.parametrize(
+    ("head_dim", "options", "words"),
+    [(64, {}, None), (264, {}, "a head size above 256"), (64, {"page_table": 0}, "page_table")],
+)
+def test_what_a_gpus_kernel_lacks_is_known_at_the_forward_call(head_dim, options, words):
+    with FakeTensorMode():
+        x = torch.ones(1, 3, 1, head_dim, device="cuda").requires_grad_()
+        reason = why_no_gradient({"q": x, "k": x, "v": x} | options)
+        assert "the host's backward pass" in obstacle(x, x, x, 0.0)
+    assert reason == (words and f"q requires grad, and {words} has no backward pass on cuda:0")
 
 
 def test_a_device_with_no_backward_kernel(without_backward, calls):

@@ -1,5 +1,7 @@
 """Attention's gradients in float64, and the check that holds a back end to them."""
 
+import re
+
 import numpy as np
 
 import foveal
@@ -77,7 +79,7 @@ def assert_gradients_close(actual, expected, dtype, context=""):
 
 
 def backward(backend, grad_out, q, k, v, out, lse, *, storage="contiguous", **options):
-    """The gradients start as NaN, and the call may change no other byte."""
+    """The gradients and the workspace start as NaN, and the call may change no other byte."""
     mask = getattr(options.get("mask"), "mask", options.get("mask"))
     arrays = {"q": q, "k": k, "v": v, "mask": mask, "sinks": options.get("sinks")}
     rng = np.random.default_rng(0)
@@ -88,15 +90,21 @@ def backward(backend, grad_out, q, k, v, out, lse, *, storage="contiguous", **op
     }
     mirror = Mirror(backend.memory)
     named = options | {f"grad_{name}": x for name, x in results.items()}
-    try:
+
+    def call(workspace):
         foveal.attention_backward(
             *map(mirror.put, (grad_out, q, k, v, out, lse)),
-            **{name: mirror.put(x) for name, x in named.items()},
+            **{name: mirror.put(x) for name, x in (named | {"workspace": workspace}).items()},
         )
-    except (TypeError, ValueError):
+        mirror.fetch(workspace, *results.values())
+
+    try:
+        call(unwritten(1, np.uint8))
+    except ValueError as error:
         mirror.fetch()
-        raise
-    mirror.fetch(*results.values())
+        if not (needed := re.search(r"workspace has 1 bytes; expected at least (\d+)", str(error))):
+            raise
+        call(unwritten(int(needed[1]), np.uint8))
     return results
 
 

@@ -9,12 +9,27 @@ from torch.utils._pytree import tree_leaves
 Arguments = dict[str, Any]
 
 DIFFERENTIABLE = ("q", "k", "v", "mask", "sinks")
+_ONLY_ON_THE_CPU = ("page_table", "beam_table", "score_mod", "mask_mod")
+_LARGEST_HEAD_ON_A_GPU = 256
 _LIST = "_arrays"  # How the name of a list of tensors ends: those that a function captures.
 
 
 def has_backward(tensor: Tensor) -> bool:
     """Whether its device has a backward kernel."""
-    return tensor.is_cpu
+    return tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)
+
+
+def _lacking(given: Arguments) -> str | None:
+    """What attention_backward would refuse, so that the forward call can say so."""
+    names = ("key_indices",) if given["q"].is_cpu else ("key_indices", *_ONLY_ON_THE_CPU)
+    if name := next((one for one in names if given.get(one) is not None), None):
+        return name
+    if given["q"].is_cpu:
+        return None
+    if given["k"].itemsize == 1:
+        return "an 8-bit cache"
+    too_wide = max(given[one].shape[-1] for one in "qv") > _LARGEST_HEAD_ON_A_GPU
+    return f"a head size above {_LARGEST_HEAD_ON_A_GPU}" if too_wide else None
 
 
 def _requires_grad(value: Any) -> bool:
@@ -36,8 +51,10 @@ def why_no_gradient(given: Arguments) -> str | None:
             return f"{name} requires grad, and foveal has no backward pass on {given['q'].device}"
         if name not in DIFFERENTIABLE or tree_leaves(value)[0].itemsize == 1:
             return f"{name} requires grad; only q, k, v, mask and sinks can, in 16 or 32 bits"
-        if given.get("key_indices") is not None:
-            return f"{name} requires grad, and key_indices has no backward pass"
+        if lacking := _lacking(given):
+            return (
+                f"{name} requires grad, and {lacking} has no backward pass on {given['q'].device}"
+            )
     return None
 
 

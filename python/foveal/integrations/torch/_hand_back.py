@@ -90,6 +90,8 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | 
     """Why the host should run a call itself; None if foveal should."""
     if reason := refusal(q, k, v, dropout, *others):
         return reason
+    if not q.is_cpu and needs_gradient(q, k, v, *others) and not is_exporting():
+        return "a gradient is needed, and on a GPU the host's backward pass is the tuned one"
     if reason := _missing(q.device):
         return f"foveal has no kernels for {q.device}: {reason}"
     if not is_compiling() and torch._C._are_functorch_transforms_active():

@@ -18,18 +18,10 @@ namespace {
 
 using portable::ceil_div;
 using portable::GradientSizes;
+using portable::in_block;
+using portable::summed;
 using Kind = GradientTask::Kind;
 using Use = GradientBlock::Use;
-
-/// What an entry of a gradient is summed over: all of the call's axis, if its own has size 1.
-Range summed(i32 index, i32 size, i32 all) {
-  return size == 1 ? Range{0, all} : Range{index, index + 1};
-}
-
-i64 mask_tiles(const GradientSizes& mask) {
-  return i64{mask.batch} * mask.heads * ceil_div(mask.queries, kBlockQueries) *
-         ceil_div(mask.keys, kBlockKeys);
-}
 
 class Worker {
  public:
@@ -68,18 +60,9 @@ class Worker {
     }
   }
 
-  /// One block of grad_mask. Heads and sequences that share it would race in the other tasks.
   void run_mask(i64 index) {
     const GradientSizes& own = g_.mask_sizes;
-    const auto next = [&](i32 count) {
-      return static_cast<i32>(std::exchange(index, index / count) % count);
-    };
-    const Range columns = in_block({0, own.keys}, next(ceil_div(own.keys, kBlockKeys)), kBlockKeys);
-    const Range rows =
-        in_block({0, own.queries}, next(ceil_div(own.queries, kBlockQueries)), kBlockQueries);
-    const i32 head = next(own.heads);
-    const i32 batch = next(own.batch);
-
+    const auto [batch, head, rows, columns] = mask_tile(own, kBlockQueries, kBlockKeys, index);
     std::fill_n(mask_sums_, i64{rows.size()} * kBlockKeys, 0.0);
     const Range batches = summed(batch, own.batch, p_.batch);
     const Range heads = summed(head, own.heads, p_.heads);
@@ -99,29 +82,13 @@ class Worker {
     }
   }
 
-  /// One entry of grad_sinks.
-  void run_sink(i64 index) {
-    const GradientSizes& own = g_.sinks_sizes;
-    const auto batch = static_cast<i32>(index / own.heads);
-    const auto head = static_cast<i32>(index % own.heads);
-    const Range batches = summed(batch, own.batch, p_.batch);
-    const Range heads = summed(head, own.heads, p_.heads);
-    double sum = 0;
-    for (i32 b = batches.begin; b < batches.end; ++b) {
-      const Sequence s = sequence_of(p_, b);
-      for (i32 h = heads.begin; h < heads.end; ++h) {
-        const float sink = sink_of(p_, s, h);
-        for (const RowGradient& row : std::span(terms_of(s, h), s.q_len))
-          sum += sink_gradient(row, sink);
-      }
-    }
-    store(g_.sinks, g_.sinks.offset(batch, head, 0), static_cast<float>(sum));
+  void run_sink(i64 entry) {
+    store_sink(g_, entry, static_cast<float>(share_of_sink<double>(g_, terms_, entry, 0, 1)));
   }
 
  private:
   [[nodiscard]] RowGradient* terms_of(const Sequence& s, i32 head) const {
-    const i64 row = p_.cu_seqlens_q ? head : i64{s.batch} * p_.heads + head;
-    return terms_ + row * p_.q_extent + s.q_base;
+    return terms_ + first_term(p_, s, head);
   }
   [[nodiscard]] i32 query_blocks(const Sequence& s) const {
     return ceil_div(s.q_len, kBlockQueries);
@@ -235,7 +202,6 @@ class Worker {
   double* mask_sums_;
 };
 
-/// Zeroes a gradient whose axes have these sizes; `keys` is the last.
 void clear(const portable::Array& array, GradientSizes sizes, const Context& context) {
   static constexpr std::array<float, internal::kMaxHeadDim> kZeros{};
   if (!array || sizes.keys == 0) return;
@@ -258,11 +224,11 @@ void clear_unwritten(GradientProblem& g, const planner::Call& call) {
   const AttentionProblem& p = g.forward;
   const bool empty = core::is_empty(p);
   if (empty || p.cu_seqlens_q) {
-    clear(g.q, {p.cu_seqlens_q ? 1 : p.batch, p.heads, p.q_extent, p.head_dim}, call.context);
+    clear(g.q, sizes_of_queries(p, p.head_dim), call.context);
   }
   if (empty || !p.uniform() || keys_in_use(p, uniform_sequence(p, 0)).size() < p.kv_extent) {
-    clear(g.k, {p.kv_rows, p.kv_heads, p.kv_extent, p.head_dim}, call.context);
-    clear(g.v, {p.kv_rows, p.kv_heads, p.kv_extent, p.v_dim}, call.context);
+    clear(g.k, sizes_of_keys(p, p.head_dim), call.context);
+    clear(g.v, sizes_of_keys(p, p.v_dim), call.context);
   }
   if (!empty) return;
   clear(g.mask, g.mask_sizes, call.context);
@@ -280,7 +246,7 @@ planner::Plan<GradientProblem> plan_backward(const GradientProblem& problem,
 
   threads = std::min(threads, options.compute_units.value_or(threads));
   const auto tasks = std::make_shared<const GradientTasks>(p, options.schedule, threads);
-  const i64 of_mask = problem.mask ? mask_tiles(problem.mask_sizes) : 0;
+  const i64 of_mask = problem.mask ? mask_tiles(problem.mask_sizes, kBlockQueries, kBlockKeys) : 0;
   const i64 of_sinks =
       problem.sinks ? i64{problem.sinks_sizes.batch} * problem.sinks_sizes.heads : 0;
   threads = static_cast<int>(std::clamp<i64>(std::ssize(tasks->list) + of_mask, 1, threads));
@@ -290,8 +256,7 @@ planner::Plan<GradientProblem> plan_backward(const GradientProblem& problem,
   const Worker laid_out(counted, problem, tasks->query_blocks, nullptr, unused);
   const std::size_t scratch_bytes = counted.used();
   const std::size_t scratch = plan.reserve(scratch_bytes * threads);
-  const std::size_t terms =
-      plan.reserve(sizeof(RowGradient) * (p.cu_seqlens_q ? 1 : p.batch) * p.heads * p.q_extent);
+  const std::size_t terms = plan.reserve(sizeof(RowGradient) * count_of_terms(p));
 
   plan.launches.emplace_back([=](const GradientProblem& g, const planner::Call& call) {
     Interruption interruption;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "foveal/plan.h"
-#include "ops/attention/gradient.h"
+#include "ops/attention/gradient_problem.h"
 #include "runtime/plan.h"
 
 namespace foveal::cpu {

@@ -11,7 +11,7 @@
 
 #include "kernels/attention/cpu/cache_reader.h"
 #include "kernels/attention/cpu/tile_functions.h"
-#include "ops/attention/gradient.h"
+#include "ops/attention/gradient_problem.h"
 
 namespace foveal::cpu {
 
@@ -24,10 +24,6 @@ using portable::Sequence;
 /// slower.
 inline constexpr i32 kBlockQueries = 96;
 inline constexpr i32 kBlockKeys = 288;
-
-constexpr Range overlap(Range a, Range b) {
-  return {portable::greater(a.begin, b.begin), portable::lesser(a.end, b.end)};
-}
 
 class GradientBlock {
  public:

@@ -25,13 +25,10 @@ struct GradientTask {
   i32 block;
 };
 
-/// The blocks that hold some of `range`, and one block's share of it.
+/// The blocks that hold some of `range`.
 constexpr Range blocks_of(Range range, i32 size) {
   if (range.size() == 0) return {};
   return {range.begin / size, portable::ceil_div(range.end, size)};
-}
-constexpr Range in_block(Range range, i32 block, i32 size) {
-  return overlap(range, {block * size, (block + 1) * size});
 }
 
 /// The keys that any of the sequence's queries sees. The others may not be read.
