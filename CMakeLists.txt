@@ -25,7 +25,7 @@ target_include_directories(foveal_objects PUBLIC include src)
 target_link_libraries(foveal_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # Left to cmake/parts/: SYCL's kernels, x86's, and the tests' float64 references.
-list(FILTER sources EXCLUDE REGEX "/sycl/device/[^/]*$|/simd/x86/[^/]*$|/reference\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(sycl|xe)/device/[^/]*$|/simd/x86/[^/]*$|/reference\\.cpp$")
 target_sources(foveal_objects PRIVATE ${sources})
 
 add_library(foveal SHARED)

@@ -65,11 +65,13 @@ nav:
       - Ampere attention: src/kernels/attention/ampere/README.md
       - Ampere backward: src/kernels/attention/ampere_backward/README.md
       - CPU attention: src/kernels/attention/cpu/README.md
+      - Xe attention: src/kernels/attention/xe/README.md
       - SYCL attention: src/kernels/attention/sycl/README.md
       - CDNA attention: src/kernels/attention/cdna/README.md
       - Hopper matmul: src/kernels/matmul/hopper/README.md
       - Ampere matmul: src/kernels/matmul/ampere/README.md
       - CPU matmul: src/kernels/matmul/cpu/README.md
+      - Xe matmul: src/kernels/matmul/xe/README.md
       - SYCL matmul: src/kernels/matmul/sycl/README.md
       - CDNA matmul: src/kernels/matmul/cdna/README.md
       - Transfer and merge: src/kernels/transfer/README.md

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.22)
 include(${CMAKE_CURRENT_LIST_DIR}/included_headers.cmake)
 file(GLOB kernels RELATIVE ${ROOT} ${ROOT}/kernels/*/*/device/*.h)
-list(FILTER kernels EXCLUDE REGEX "/sycl/")
+list(FILTER kernels EXCLUDE REGEX "/(sycl|xe)/")
 foveal_included_headers(names ${ROOT} ${kernels})
 
 set(entries "")

@@ -75,7 +75,9 @@ def main() -> int:
         for path in sorted((ROOT / folder).rglob("*"))
         if path.suffix in (".h", ".cpp")
     ]
-    cuda_kernels = [name for name in names if "device" in name.parts and "sycl" not in name.parts]
+    cuda_kernels = [
+        name for name in names if "device" in name.parts and not {"sycl", "xe"} & {*name.parts}
+    ]
     faults = [fault for name in names for fault in faults_in(name)]
     faults += standard_headers_in(cuda_kernels)
     print("\n".join(faults) or "Every include points down.")

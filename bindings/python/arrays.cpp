@@ -321,7 +321,8 @@ void Call::run_unlocked(const std::function<void(const Context&)>& work) {
 
 void* Call::allocate_scratch(std::size_t bytes, const Unlocked& unlocked) {
   auto size = static_cast<std::int64_t>(bytes);
-  if (first_type_.exchange == nullptr) {
+  // torch's allocator would find a oneAPI device from a data pointer, and here there is none.
+  if (first_type_.exchange == nullptr || device_.kind == DeviceKind::sycl) {
     const Unlocked::Pause locked(unlocked);
     TensorView view(nullptr, DType::i8, {size});
     kept_.push_back(allocate(view));

@@ -2,6 +2,7 @@
 # which a second compiler builds and the core opens at run time.
 set(FOVEAL_SYCL_COMPILER "$ENV{FOVEAL_SYCL_COMPILER}"
     CACHE STRING "Intel's icpx, to build the SYCL library; empty to leave it out")
+option(FOVEAL_SYCL_STAND_INS "Also build the tests' SYCL libraries, which imitate DPAS" OFF)
 
 # The halves pass structs to each other, so each carries a hash of the headers that define them.
 foveal_included_headers(sycl_shared_headers ${PROJECT_SOURCE_DIR}/src runtime/sycl/interface.h)
@@ -24,7 +25,7 @@ find_program(icpx ${FOVEAL_SYCL_COMPILER} REQUIRED NO_CACHE)
 get_filename_component(sycl_runtime_folder ${icpx}/../../lib ABSOLUTE)
 
 # Kernels are shipped as SPIR-V, each apart: a device then compiles only those that run, and one
-# that needs float64 or matrix units keeps no other from running. icpx's default is fast math,
+# that needs float64 or DPAS keeps no other from running. icpx's default is fast math,
 # which would lose infinities and NaN.
 set(sycl_flags -fsycl -fsycl-device-code-split=per_kernel -O2 -fp-model=precise -fPIC)
 # Both halves must be built for the same C++ runtime.
@@ -34,33 +35,56 @@ if(libgcc MATCHES "^(.*)/libgcc\\.a$")
   list(APPEND sycl_flags --gcc-install-dir=${CMAKE_MATCH_1})
 endif()
 
-file(GLOB sycl_device_sources CONFIGURE_DEPENDS src/runtime/sycl/device/*.cpp
-     src/kernels/*/sycl/device/*.cpp)
-file(GLOB_RECURSE sycl_device_headers CONFIGURE_DEPENDS src/*.h)
-set(sycl_objects)
-foreach(source IN LISTS sycl_device_sources)
-  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/src ${source})
-  string(MAKE_C_IDENTIFIER ${name} name)
+# Compiles sources under src/ into the objects NAME_*.o, with further FLAGS, and lists them in `out`.
+function(foveal_sycl_objects out name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;FLAGS")
+  set(objects)
+  foreach(source IN LISTS arg_SOURCES)
+    string(MAKE_C_IDENTIFIER ${name}_${source} stem)
+    # Each object's kernels are finished here, so that several libraries can share the work.
+    add_custom_command(
+      OUTPUT ${stem}.o ${stem}_kernels.o
+      COMMAND ${icpx} ${sycl_flags} ${arg_FLAGS} -std=c++20 -DNDEBUG -fvisibility=hidden -Wall -Wextra
+              -Wno-missing-field-initializers -Wno-psabi -I${PROJECT_SOURCE_DIR}/include
+              -I${PROJECT_SOURCE_DIR}/src -D${sycl_digest_definition} -MMD -MF ${stem}.d
+              -c ${PROJECT_SOURCE_DIR}/src/${source} -o ${stem}.o
+      COMMAND ${icpx} ${sycl_flags} -fsycl-link ${stem}.o -o ${stem}_kernels.o -Xspirv-translator
+              -spirv-ext=+SPV_INTEL_2d_block_io,+SPV_INTEL_subgroup_matrix_multiply_accumulate
+      DEPENDS src/${source}
+      DEPFILE ${stem}.d
+      COMMENT "Building ${name} object ${source}"
+      VERBATIM)
+    list(APPEND objects ${stem}.o ${stem}_kernels.o)
+  endforeach()
+  set(${out} ${objects} PARENT_SCOPE)
+endfunction()
+
+function(foveal_sycl_library file)
   add_custom_command(
-    OUTPUT sycl_${name}.o
-    COMMAND ${icpx} ${sycl_flags} -std=c++20 -DNDEBUG -D${sycl_digest_definition}
-            -fvisibility=hidden -Wall -Wextra -Wno-missing-field-initializers
-            -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -c ${source} -o sycl_${name}.o
-    DEPENDS ${source} ${sycl_device_headers}
-    COMMENT "Building SYCL object ${name}"
+    OUTPUT ${file}
+    COMMAND ${CMAKE_CXX_COMPILER} -shared ${ARGN} -L${sycl_runtime_folder} -lsycl
+            -Wl,-rpath,${sycl_runtime_folder} -o ${file}
+    DEPENDS ${ARGN}
+    COMMENT "Linking ${file}"
     VERBATIM)
-  list(APPEND sycl_objects sycl_${name}.o)
-endforeach()
+endfunction()
+
+file(GLOB sycl_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+     src/runtime/sycl/device/*.cpp src/kernels/*/sycl/device/*.cpp src/kernels/*/xe/device/*.cpp)
+# Those that use the instructions of tile/xe/instructions.h.
+set(dpas_sources ${sycl_sources})
+list(FILTER dpas_sources INCLUDE REGEX "/xe[/_]")
+list(FILTER dpas_sources EXCLUDE REGEX "/items\\.cpp$")
+list(REMOVE_ITEM sycl_sources ${dpas_sources})
+foveal_sycl_objects(sycl_objects sycl SOURCES ${sycl_sources})
+foveal_sycl_objects(dpas_objects sycl SOURCES ${dpas_sources})
 
 set(sycl_library ${PROJECT_BINARY_DIR}/libfoveal_sycl.so)
-add_custom_command(
-  OUTPUT ${sycl_library}
-  COMMAND ${icpx} ${sycl_flags} -shared ${sycl_objects} -Wl,-rpath,${sycl_runtime_folder}
-          -o ${sycl_library}
-  DEPENDS ${sycl_objects}
-  COMMENT "Linking libfoveal_sycl.so"
-  VERBATIM)
+foveal_sycl_library(${sycl_library} ${sycl_objects} ${dpas_objects})
 add_custom_target(foveal_sycl ALL DEPENDS ${sycl_library})
+if(FOVEAL_SYCL_STAND_INS)
+  include(tests/tile/xe/stand_ins.cmake)
+endif()
 
 if(SKBUILD)
   install(FILES ${sycl_library} DESTINATION foveal COMPONENT python)

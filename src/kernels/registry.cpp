@@ -25,6 +25,7 @@ std::span<const Registered<portable::AttentionProblem>> registry(
       FOVEAL_KERNEL(cuda, kDecode),
       FOVEAL_KERNEL(cuda, kAmpereAttention),
       FOVEAL_KERNEL(cpu, kCpuAttention),
+      FOVEAL_KERNEL(sycl, kXeAttention),
       FOVEAL_KERNEL(sycl, kSyclAttention),
       FOVEAL_KERNEL(hip, kCdnaAttention),
   };
@@ -36,8 +37,8 @@ std::span<const Registered<portable::MatmulProblem>> registry(
   using Problem = portable::MatmulProblem;
   static const Registered<Problem> kKernels[] = {
       FOVEAL_KERNEL(hopper, kHopperMatmul), FOVEAL_KERNEL(cuda, kAmpereMatmul),
-      FOVEAL_KERNEL(cpu, kCpuMatmul),       FOVEAL_KERNEL(sycl, kSyclMatmul),
-      FOVEAL_KERNEL(hip, kCdnaMatmul),
+      FOVEAL_KERNEL(cpu, kCpuMatmul),       FOVEAL_KERNEL(sycl, kXeMatmul),
+      FOVEAL_KERNEL(sycl, kSyclMatmul),     FOVEAL_KERNEL(hip, kCdnaMatmul),
   };
   return kKernels;
 }

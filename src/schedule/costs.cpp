@@ -122,8 +122,11 @@ const Costs& planner::costs_on(const DeviceModel& device) {
 }
 
 DeviceModel planner::with_tuned_costs(DeviceModel device) {
-  const bool tunable = device.backend == BackendKind::hopper ||
-                       device.backend == BackendKind::cuda || device.backend == BackendKind::hip;
+  // Of SYCL's kernels, only those on matrix units have constants.
+  const bool tunable =
+      device.backend == BackendKind::sycl
+          ? device.matrix_tflops > device.vector_tflops
+          : device.backend != BackendKind::cpu && device.backend != BackendKind::automatic;
   if (device.costs || !tunable || tuned_devices().empty()) return device;
   const auto tuned = std::ranges::find(tuned_devices(), device.name, &TunedDevice::name);
   if (tuned != tuned_devices().end()) {

@@ -4,6 +4,7 @@
 
 #include "tile/cdna/config.h"
 #include "tile/sm80/warp.h"
+#include "tile/xe/layout.h"
 
 namespace foveal::portable {
 namespace {
@@ -54,6 +55,10 @@ TEST(Dies, EachHasOneRunOfTheWorkers) {
       }
     }
   }
+}
+
+TEST(FragmentLayout, AnIntelSubGroupHoldsEachElementOnce) {
+  EXPECT_TRUE(holds_each_element_once<XeBlock>());
 }
 
 }  // namespace

@@ -13,11 +13,12 @@ import foveal
 from foveal._cli._terminal import warn
 from foveal._frameworks import dtype_name
 
-BACKENDS = ("cpu", "hopper", "cuda", "hip")
+BACKENDS = ("cpu", "hopper", "cuda", "hip", "sycl")
+_KINDS = "cpu, cuda[:N], hip[:N] or sycl[:N]"
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda[:N] or hip[:N] (default: the best present)")
+    parser.add_argument("--device", help=f"{_KINDS} (default: the best present)")
 
 
 def _as_torch_names(gpu: str) -> str:
@@ -27,9 +28,16 @@ def _as_torch_names(gpu: str) -> str:
     is_amd = foveal.device_model(gpu).backend == "hip"
     import torch
 
-    if not torch.cuda.is_available() or is_amd != bool(torch.version.hip):
+    kind, _, number = gpu.partition(":")
+    index = int(number or 0)
+    if kind == "sycl":
+        # torch's devices are Level Zero's GPUs, which SYCL lists first.
+        name, usable = "xpu", index < torch.xpu.device_count()
+    else:
+        name, usable = "cuda", torch.cuda.is_available() and is_amd == bool(torch.version.hip)
+    if not usable:
         raise RuntimeError(f"torch {torch.__version__} cannot use {gpu}")
-    return f"cuda:{gpu.partition(':')[2] or 0}"
+    return f"{name}:{index}"
 
 
 def first_gpu() -> str | None:
@@ -55,8 +63,8 @@ def pick_device(asked: str | None, backend: str | None = None) -> str:
         if backend in (None, "auto"):
             return _best_device()
         asked = "cuda" if backend == "hopper" else str(backend)
-    if not re.fullmatch(r"cpu|(cuda|hip)(:[0-9]+)?", asked):
-        raise ValueError(f"--device is {asked!r}; expected cpu, cuda[:N] or hip[:N]")
+    if not re.fullmatch(r"cpu|(cuda|hip|sycl)(:[0-9]+)?", asked):
+        raise ValueError(f"--device is {asked!r}; expected {_KINDS}")
     if asked == "cpu":
         return asked
     foveal.device_model(asked)  # Says what is missing, if it is.
@@ -86,4 +94,4 @@ def wait_for(device: str) -> None:
     if device != "cpu":
         import torch
 
-        torch.cuda.synchronize(device)
+        torch.accelerator.synchronize(device)

@@ -99,8 +99,8 @@ def _check_flags(args: argparse.Namespace, device: str) -> None:
         raise ValueError(f"--peers takes one of {', '.join(_PEER_MODES)}, or peers' names")
     if args.plot and peers == ["none"]:
         raise ValueError("--plot draws speed-ups over peers, so it takes no --peers none")
-    if device == "cpu" and args.regime:
-        raise ValueError("--regime is for a GPU")
+    if not device.startswith("cuda") and args.regime:
+        raise ValueError("--regime is for a GPU of NVIDIA's or AMD's")
     if device == "cpu" and _suites.HOST in (args.suite or ()):
         raise ValueError(f"the suite {_suites.HOST} is for a GPU")
 

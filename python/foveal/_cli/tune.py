@@ -24,6 +24,8 @@ from foveal.bench._explainer import gpu_model
 from foveal.bench._stored import Run, read_run, to_json
 
 _DEFAULTS = {"count": 90, "seed": 1000, "replays": 5}
+# The rest are the plain SYCL kernels', which are slow to time and have no constants.
+_XPU_CANDIDATES = 16
 _MEASURING = ("device", "operation", "save_timings", *_DEFAULTS)
 _HELD_OUT_EVERY = 3
 
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timings", type=Path, nargs="+", metavar="FILE", help="fit to these, and measure nothing"
     )
     add = parser.add_argument_group("measuring").add_argument
-    add("--device", help="cuda[:N] or hip[:N] (default: the first GPU)")
+    add("--device", help="cuda[:N], hip[:N] or sycl[:N] (default: the first GPU)")
     add("--operation", choices=("attention", "matmul"), help="default: both")
     add("--count", **SIZE, help="shapes of each operation (default: {count})".format(**_DEFAULTS))
     add("--seed", type=int, help="of the shapes (default: {seed})".format(**_DEFAULTS))
@@ -56,7 +58,8 @@ def _measure(args: argparse.Namespace) -> Run:
 
     operations = [args.operation] if args.operation else ["attention", "matmul"]
     shapes = [shape for name in operations for shape in _suites.drawn(name, count, seed)]
-    method = _run.Method(device=device, replays=replays, regret=True)
+    top = _XPU_CANDIDATES if device.startswith("xpu") else None
+    method = _run.Method(device=device, replays=replays, regret=True, top=top)
     found = _run.empty_run(method, seed)
     try:
         _run.measure(shapes, method, found)

@@ -23,7 +23,7 @@ def model_figures(model: DeviceModel) -> dict[str, Any]:
 
 def gpu_model(figures: dict[str, Any]) -> DeviceModel:
     """The GPU that `model_figures` described."""
-    alike = {90: "h100", 942: "mi300x", 950: "mi355x"}
+    alike = {0: "max1550", 90: "h100", 942: "mi300x", 950: "mi355x"}
     model = foveal.device_model(alike.get(figures["architecture"], "a100"))
     for name in _FIGURES:
         setattr(model, name, figures[name])

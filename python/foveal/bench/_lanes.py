@@ -84,7 +84,8 @@ class _Lane:
 
 
 def lane_count(device: str) -> int:
-    fitting = int(torch.cuda.get_device_properties(device).total_memory / _LANE_BYTES)
+    properties = torch.get_device_module(device).get_device_properties(device)
+    fitting = int(properties.total_memory / _LANE_BYTES)
     return max(min(core_count(), fitting), 1)
 
 

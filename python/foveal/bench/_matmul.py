@@ -53,6 +53,8 @@ class MatmulCase(Case):
     def peers(self) -> Peers:
         if self.device.type == "cpu":
             return {"torch": lambda: _product, **cpu_products.for_floats(self.sets)}
+        if self.device.type != "cuda":
+            return {"torch": lambda: _product}
         return {
             "cublas": lambda: _product_by("cublas"),
             "cublas:lt": lambda: _product_by("cublaslt"),

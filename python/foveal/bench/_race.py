@@ -123,8 +123,8 @@ class _Starters:
 
     def _raise_any_fault(self) -> None:
         """After a kernel's fault nothing can run in this process, so it is no mere refusal."""
-        if self._case.device.type == "cuda":
-            torch.cuda.synchronize(self._case.device)
+        if self._case.device.type != "cpu":
+            torch.accelerator.synchronize(self._case.device)
 
     def enter_ours(self, name: str, entrant: Entrant) -> None:
         try:
@@ -269,7 +269,7 @@ def host_times(device: str = "cuda") -> dict[str, float]:
     q = torch.randn(_HOST_SHAPE.q_size, dtype=torch.bfloat16, device=device)
 
     def burst(call: Callable[..., object]) -> float:
-        torch.cuda.synchronize(device)
+        torch.accelerator.synchronize(device)
         begin = time.perf_counter()
         for _ in range(_HOST_CALLS):
             call(q, q, q)

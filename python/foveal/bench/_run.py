@@ -38,6 +38,8 @@ def empty_run(method: Method, seed: int) -> Run:
     }
     if method.device == "cpu":
         setting |= {"threads": torch.get_num_threads(), "regime": None}
+    elif method.device.startswith("xpu"):
+        setting |= {"model": model_figures(model), "regime": None}
     else:
         setting["cudnn"] = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
         setting |= {"model": model_figures(model), "regime": method.regime}

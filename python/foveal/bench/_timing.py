@@ -20,7 +20,7 @@ _LEAST_CALLS = 4
 _PAUSE_CYCLES = 2_000_000  # A millisecond, at 2 GHz.
 _SUSTAINED_US = 4e5
 _LONGEST_REST_SECONDS = 1.0
-_CPU_TURN_SECONDS = 0.02
+_HOST_TURN_SECONDS = 0.02
 
 
 def rotated(inputs: Inputs) -> list[Inputs]:
@@ -113,15 +113,21 @@ def _gpu_times(
     return [(us - spacers_us) / len(calls) for us in times]
 
 
-def _cpu_times(entrants: Sequence[Call], sets: Sequence[Inputs], replays: int) -> list[float]:
+def _host_clock_times(
+    entrants: Sequence[Call], sets: Sequence[Inputs], replays: int, wait: Callable[[], None] | None
+) -> list[float]:
+    """A device that must be waited for gets its calls in batches, each as many as all before."""
     used = 0
 
     def turn(entrant: Call) -> float:
         nonlocal used
         calls, begin = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - begin) < _CPU_TURN_SECONDS or calls == 0:
-            entrant(sets[(used + calls) % len(sets)])
-            calls += 1
+        while (elapsed := time.perf_counter() - begin) < _HOST_TURN_SECONDS or calls == 0:
+            for _ in range(max(calls, 1) if wait else 1):
+                entrant(sets[(used + calls) % len(sets)])
+                calls += 1
+            if wait:
+                wait()
         used += calls
         return 1e6 * elapsed / calls
 
@@ -135,11 +141,12 @@ def time_calls(
     regime: str = "apart",
     replays: int = REPLAYS,
 ) -> dict[Key, float]:
-    """The microseconds of each entrant's call on one of `sets`. Only a GPU has regimes."""
+    """The microseconds of each entrant's call on one of `sets`. Only CUDA has regimes."""
     device, calls = next(iter(sets[0].values())).device, list(entrants.values())
     if device.type == "cuda":
         with torch.cuda.device(device):
             times = _gpu_times(calls, sets, device, regime, replays)
     else:
-        times = _cpu_times(calls, sets, replays)
+        wait = functools.partial(torch.xpu.synchronize, device) if device.type == "xpu" else None
+        times = _host_clock_times(calls, sets, replays, wait)
     return dict(zip(entrants, times, strict=True))

@@ -67,8 +67,8 @@ Rescale rescale_of(const Transfer& t, i32 width) {
 
 /// SYCL's builds are compiled ahead of time, so it has two widths at most.
 i32 sycl_width_of(const Transfer& t) {
-  const bool wide = has_wide_sycl_transfer(t.keys.from.dtype, t.keys.in_place);
-  return wide && width_of(t) == kMaxPackWidth ? kMaxPackWidth : 1;
+  const i32 wide = sycl_transfer_width(t.keys.from.dtype, t.keys.to.dtype, t.keys.in_place);
+  return width_of(t) == wide ? wide : 1;
 }
 
 }  // namespace

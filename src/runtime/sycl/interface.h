@@ -1,5 +1,5 @@
 // What libfoveal_sycl.so offers to the core, which any compiler builds and which makes every
-// decision. The library is the SYCL device/ folders, which a SYCL compiler builds.
+// decision. The library is the device/ folders under sycl/ and xe/, which a SYCL compiler builds.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 #include "ops/attention/mask_scan.h"
 #include "ops/merge/problem.h"
-#include "tile/sycl/config.h"
+#include "tile/xe/config.h"
 
 namespace foveal::oneapi {
 
@@ -17,8 +17,8 @@ struct DeviceFacts {
   std::string name;
   std::string lacks;  ///< What the kernels need and it does not have; empty if nothing.
   bool is_gpu = false;
-  bool lists_matrix_shape = false;  ///< 8 x 16 x 16, in both f16 and bf16.
-  int cores = 0;                    ///< Each has local memory of its own.
+  bool has_dpas = false;  ///< Of 16 lanes, with block loads.
+  int cores = 0;          ///< Each has local memory of its own.
   int clock_mhz = 0;
   std::int64_t local_bytes = 0;
   std::int64_t cache_bytes = 0;
@@ -30,15 +30,17 @@ struct Stream {
   void* queue = nullptr;
 };
 
-/// One work-group's product of two small row-major matrices.
+/// Two small matrices of f16 or bf16, and the products that one sub-group makes of them.
 struct TileSample {
-  static constexpr int kRows = 32;
-  static constexpr int kDepth = 32;
-  static constexpr int kColumns = portable::kSyclPanel;
+  static constexpr int kSide = 32;
+  /// b's surface ends here, so its last lines must load as zeros.
+  static constexpr int kLinesOfB = 29;
+  /// How the operands are loaded. By columns, each is taken to be its transpose.
+  enum Form { by_rows, by_columns, from_local_memory, forms };
 
-  float a[kRows * kDepth];
-  float b[kDepth * kColumns];
-  float product[kRows * kColumns];
+  portable::u16 a[kSide][kSide];
+  portable::u16 b[kSide][kSide];
+  float products[forms][kSide][kSide];
 };
 
 /// Each call runs after all that its queue holds. A failure is one of foveal's errors.
@@ -57,11 +59,13 @@ class Runtime {
   virtual void release(Stream stream, void* memory) const = 0;
   virtual void copy(Stream stream, void* to, const void* from, std::size_t bytes) const = 0;
   /// `sample` is on the host.
-  virtual void multiply(Stream stream, portable::SyclProduct form, TileSample& sample) const = 0;
+  virtual void multiply(Stream stream, portable::Scalar dtype, TileSample& sample) const = 0;
 
   virtual void clear(Stream stream, void* memory, std::size_t bytes) const = 0;
   virtual void attention(Stream stream, const portable::SyclAttentionParams& params) const = 0;
   virtual void matmul(Stream stream, const portable::SyclMatmulParams& params) const = 0;
+  virtual void xe_attention(Stream stream, const portable::XeAttentionParams& params) const = 0;
+  virtual void xe_matmul(Stream stream, const portable::XeMatmulParams& params) const = 0;
   virtual void scan_mask(Stream stream, const portable::MaskScan& scan) const = 0;
   /// `constants` is on the host.
   virtual void transfer(Stream stream, const portable::TransferConfig& build,

@@ -1,4 +1,4 @@
-// The launch of either SYCL kernel, and the layout of its workspace.
+// The launch of a SYCL kernel that takes its own items, and the layout of its workspace.
 #pragma once
 
 #include "runtime/plan.h"
@@ -7,20 +7,28 @@
 
 namespace foveal::oneapi {
 
-/// `params` lacks its problem and its work. If the parts `accumulate`, those of a tile share one
-/// slot, which starts as zeros.
+/// Where the parts of split tiles go.
+struct Slots {
+  std::size_t floats = 0;    ///< In one.
+  bool accumulate = false;   ///< If so, a tile's parts share one slot, which starts as zeros.
+  std::size_t in_group = 1;  ///< How many slots and counters a work-group has for one item.
+};
+
+/// Reserves the workspace in `plan`. `params` lacks its problem and its work.
 template <class Params, class Problem>
-void add_launch(void (Runtime::*kernel)(Stream, const Params&) const, Params params,
-                std::size_t slot_floats, bool accumulate, const planner::Choice<Problem>& choice,
-                planner::Plan<Problem>& plan) {
+typename planner::Plan<Problem>::Launch launch_of(void (Runtime::*kernel)(Stream, const Params&)
+                                                      const,
+                                                  Params params, const Slots& slots,
+                                                  const planner::Choice<Problem>& choice,
+                                                  planner::Plan<Problem>& plan) {
   params.work = {choice.partition, choice.dealt_on_demand ? 1 : 0};
   const bool counts = choice.counters() > 0 || choice.dealt_on_demand;
   const std::size_t counters =
-      plan.reserve(counts ? sizeof(portable::u32) * (1 + choice.counters()) : 0);
-  const std::size_t parts =
-      plan.reserve(sizeof(float) * slot_floats * (accumulate ? choice.counters() : choice.slots()));
-  const std::size_t cleared_bytes = (accumulate ? plan.workspace_bytes : parts) - counters;
-  plan.launches.push_back([=](const Problem& problem, const planner::Call& call) {
+      plan.reserve(counts ? sizeof(portable::u32) * (1 + choice.counters() * slots.in_group) : 0);
+  const std::size_t parts = plan.reserve(sizeof(float) * slots.floats * slots.in_group *
+                                         (slots.accumulate ? choice.counters() : choice.slots()));
+  const std::size_t cleared_bytes = (slots.accumulate ? plan.workspace_bytes : parts) - counters;
+  return [=](const Problem& problem, const planner::Call& call) {
     const Stream stream{call.device, call.context.stream};
     Params filled = params;
     filled.problem = problem;
@@ -30,7 +38,7 @@ void add_launch(void (Runtime::*kernel)(Stream, const Params&) const, Params par
       runtime().clear(stream, filled.work.counters, cleared_bytes);
     }
     (runtime().*kernel)(stream, filled);
-  });
+  };
 }
 
 }  // namespace foveal::oneapi

@@ -44,9 +44,9 @@ DeviceModel model_of(const DeviceFacts& facts, const MultiplyTile& multiply) {
     return model;
   }
   model.backend = BackendKind::sycl;
-  if (!facts.lists_matrix_shape) return model;
-  if (const std::string fault = fault_of_matrix_forms(multiply); !fault.empty()) {
-    model.name += core::join(" (joint_matrix failed its self-check: ", fault, ")");
+  if (!facts.has_dpas) return model;
+  if (const std::string fault = fault_of_dpas(multiply); !fault.empty()) {
+    model.name += core::join(" (DPAS failed its self-check: ", fault, ")");
   } else {
     model.matrix_tflops *= kMatrixGain;
   }

@@ -6,8 +6,8 @@
 
 namespace foveal::oneapi {
 
-/// It has a matrix rate above its vector rate only if the device lists the tile product's shape
-/// and then passes the self-check. Its name says what the device lacks, or how it failed.
+/// It has a matrix rate above its vector rate only if the device has DPAS and passes
+/// the self-check. Its name says what the device lacks, or how it failed.
 DeviceModel model_of(const DeviceFacts& facts, const MultiplyTile& multiply);
 
 }  // namespace foveal::oneapi

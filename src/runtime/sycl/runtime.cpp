@@ -22,8 +22,8 @@ class SyclBackend final : public BackendKernels {
   [[nodiscard]] const DeviceModel& model(int device) const override {
     const std::scoped_lock lock(mutex_);
     if (const auto known = models_.find(device); known != models_.end()) return known->second;
-    const auto multiply = [&](portable::SyclProduct form, TileSample& sample) {
-      runtime().multiply({device}, form, sample);
+    const auto multiply = [&](portable::Scalar dtype, TileSample& sample) {
+      runtime().multiply({device}, dtype, sample);
     };
     return models_.emplace(device, model_of(runtime().facts(device), multiply)).first->second;
   }

@@ -1,4 +1,4 @@
-// The test that joint_matrix must pass on a device before any kernel uses it there.
+// The test that DPAS and the block loads must pass on a device before any kernel uses them there.
 #pragma once
 
 #include <functional>
@@ -8,9 +8,13 @@
 
 namespace foveal::oneapi {
 
-using MultiplyTile = std::function<void(portable::SyclProduct, TileSample&)>;
+using MultiplyTile = std::function<void(portable::Scalar, TileSample&)>;
 
-/// How the tile product's matrix forms fail to match its FMA form; empty if they do match.
-std::string fault_of_matrix_forms(const MultiplyTile& multiply);
+/// One element of what a right device gives.
+float expected_product(const TileSample& sample, portable::Scalar dtype, int form, int row,
+                       int column);
+
+/// How the device's products differ from those; empty if they do not.
+std::string fault_of_dpas(const MultiplyTile& multiply);
 
 }  // namespace foveal::oneapi

@@ -1,7 +1,6 @@
-// The SYCL kernels' builds, local-memory layouts and parameters.
+// The plain SYCL kernels' builds, local-memory layouts and parameters.
 //
-// They are compiled ahead of time, so a build fixes only what registers and the matrix units need.
-// Dtypes, sizes and options are run-time values.
+// A build fixes only what its registers need. Dtypes, sizes and options are run-time values.
 #pragma once
 
 #include "ops/attention/tiles.h"
@@ -18,9 +17,6 @@ inline constexpr i32 kSyclPanel = 64;
 /// The largest work-group.
 inline constexpr i32 kSyclMaxItems = 256;
 
-/// The form of the tile product.
-enum class SyclProduct : i32 { fma, matrix_f16, matrix_bf16 };
-
 /// The sums in a lane's registers: so many rows of one column of each panel.
 struct SyclSums {
   i32 rows = 0;
@@ -34,19 +30,14 @@ inline constexpr SyclSums kSyclAttentionSums[] = {{8, 8}, {16, 4}};
 inline constexpr SyclSums kSyclMatmulSums[] = {{8, 1}, {32, 2}};
 
 struct SyclTile {
-  SyclProduct product = SyclProduct::fma;
   SyclSums sums;
   i32 rows = 0;  ///< A power of two, and a multiple of sums.rows.
 
   [[nodiscard]] constexpr i32 items() const { return rows / sums.rows * kSyclPanel; }
-  [[nodiscard]] constexpr i32 operand_bytes() const { return product == SyclProduct::fma ? 4 : 2; }
-  /// Of an operand in local memory. The padding spreads a column over the banks, and keeps the
-  /// matrix units' rows aligned to 16 bytes.
-  [[nodiscard]] constexpr i32 pitch(i32 columns) const {
-    return columns + (product == SyclProduct::fma ? 1 : 8);
-  }
-  [[nodiscard]] constexpr i32 bytes_of_operand(i32 height, i32 columns) const {
-    return round_up(height * pitch(columns) * operand_bytes(), 64);
+  /// Of an operand in local memory. The padding spreads a column over the banks.
+  [[nodiscard]] static constexpr i32 pitch(i32 columns) { return columns + 1; }
+  [[nodiscard]] static constexpr i32 bytes_of_operand(i32 height, i32 columns) {
+    return round_up(height * pitch(columns) * 4, 64);
   }
   /// One panel of sums, on its way out of the registers.
   [[nodiscard]] constexpr i32 panel_bytes() const { return rows * kSyclPanel * 4; }
@@ -75,10 +66,10 @@ struct SyclAttentionConfig {
   // Local memory holds the scores, Q, one panel of K or V, and the notes.
   [[nodiscard]] constexpr i32 q_offset() const { return tile.panel_bytes(); }
   [[nodiscard]] constexpr i32 kv_offset() const {
-    return q_offset() + tile.bytes_of_operand(tile.rows, q_columns);
+    return q_offset() + SyclTile::bytes_of_operand(tile.rows, q_columns);
   }
   [[nodiscard]] constexpr i32 keys_offset() const {
-    return kv_offset() + tile.bytes_of_operand(kKeys, kSyclPanel);
+    return kv_offset() + SyclTile::bytes_of_operand(kKeys, kSyclPanel);
   }
   [[nodiscard]] constexpr i32 rows_offset() const {
     return keys_offset() + kKeys * i32{sizeof(SyclKeyNote)};
@@ -95,9 +86,11 @@ struct SyclMatmulConfig {
 
   [[nodiscard]] constexpr i32 columns() const { return tile.sums.panels * kSyclPanel; }
   // Local memory holds a step of A and of B, and afterwards one panel of the result.
-  [[nodiscard]] constexpr i32 b_offset() const { return tile.bytes_of_operand(tile.rows, kDepth); }
+  [[nodiscard]] constexpr i32 b_offset() const {
+    return SyclTile::bytes_of_operand(tile.rows, kDepth);
+  }
   [[nodiscard]] constexpr i32 local_bytes() const {
-    return greater(b_offset() + tile.bytes_of_operand(kDepth, columns()), tile.panel_bytes());
+    return greater(b_offset() + SyclTile::bytes_of_operand(kDepth, columns()), tile.panel_bytes());
   }
 };
 
@@ -124,10 +117,11 @@ struct SyclMatmulParams {
   SyclMatmulConfig config;
 };
 
-/// Every transfer has a build for single elements. Only a move of 16-bit keys, which goes over a
-/// whole cache, also has one for packs of kMaxPackWidth.
-constexpr bool has_wide_sycl_transfer(Scalar dtype, i32 in_place) {
-  return in_place != 0 && bytes_of(dtype) == 2;
+/// Every transfer has a build for single elements. A move, which goes over a whole cache, also has
+/// one for the widest packs, as has what takes 16-bit keys to the same dtype.
+constexpr i32 sycl_transfer_width(Scalar from, Scalar to, i32 in_place) {
+  const bool wide = from == to && (in_place != 0 ? from != Scalar::f64 : bytes_of(from) == 2);
+  return wide ? lesser(kAccessBytes / bytes_of(from), kMaxPackWidth) : 1;
 }
 
 /// The build that runs a transfer with these properties.

@@ -1,25 +1,13 @@
-// What the SYCL kernels' cost models share. None of it is fitted: it follows from nominal rates.
+// What the plain SYCL kernels' cost models share. None of it is fitted: it follows from nominal
+// rates.
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "schedule/search.h"
 #include "tile/sycl/config.h"
 
 namespace foveal::planner {
-
-/// A model has a matrix rate above its vector rate only if joint_matrix may run there.
-inline std::vector<portable::SyclProduct> sycl_products(const DeviceModel& device,
-                                                        portable::Scalar dtype) {
-  using enum portable::SyclProduct;
-  if (dtype == portable::Scalar::f32 || device.matrix_tflops <= device.vector_tflops) return {fma};
-  return {dtype == portable::Scalar::f16 ? matrix_f16 : matrix_bf16, fma};
-}
-
-inline const char* name_of(portable::SyclProduct product) {
-  return product == portable::SyclProduct::fma ? "sub-group FMA" : "joint_matrix";
-}
 
 struct SyclStep {
   double operations = 0;
@@ -34,9 +22,8 @@ bool fit_sycl_build(Choice& build, const Config& config, const DeviceModel& devi
   constexpr int kItemRegisters = 128;
   constexpr int kMostGroups = 8;
   constexpr double kLatencyUs = 0.7;
-  // The share of each peak that operands from local memory allow.
+  // The share of the peak that operands from local memory allow.
   constexpr double kFmaEfficiency = 0.7;
-  constexpr double kMatrixEfficiency = 0.25;
   // In operations of the vector units.
   constexpr double kElementCost = 16;
   constexpr double kScoreCost = 60;
@@ -50,11 +37,8 @@ bool fit_sycl_build(Choice& build, const Config& config, const DeviceModel& devi
   const auto time_us = [&](double operations, double tflops) {
     return operations * device.compute_units / (tflops * 1e6);
   };
-  const double product_tflops = tile.product == portable::SyclProduct::fma
-                                    ? kFmaEfficiency * device.vector_tflops
-                                    : kMatrixEfficiency * device.matrix_tflops;
   const double busy_us =
-      time_us(step.operations, product_tflops) +
+      time_us(step.operations, kFmaEfficiency * device.vector_tflops) +
       time_us(kElementCost * step.staged + kScoreCost * step.scores, device.vector_tflops);
   const double result_us = time_us(groups * kElementCost * results, device.vector_tflops);
 

@@ -57,9 +57,9 @@ FOVEAL_INLINE void read_run(Scalar dtype, const char* address, float* values) {
 }
 
 /// The whole group calls it, and meets before `to` is read. line_at(index) gives a Line.
-template <class Operand, class LineAt>
+template <class LineAt>
 FOVEAL_INLINE void stage(const Group& group, const Array& array, const Region& region,
-                         LocalMatrix<Operand> to, LineAt line_at) {
+                         LocalMatrix to, LineAt line_at) {
   // Neighbouring work-items read neighbouring addresses.
   const bool down = runs_down(array);
   const i32 bytes = bytes_of(array.dtype);
@@ -78,8 +78,7 @@ FOVEAL_INLINE void stage(const Group& group, const Array& array, const Region& r
     const i64 offset = line.offset + (region.channels.begin + first) * array.dim;
     const char* address = static_cast<const char*>(array.data) + offset * bytes;
     const auto put = [&](i32 i, float value) {
-      to.data[index * line_step + (first + i) * channel_step] =
-          to_operand<Operand>(value * line.scale);
+      to.data[index * line_step + (first + i) * channel_step] = value * line.scale;
     };
     const bool aligned = (reinterpret_cast<u64>(address) & (kRun * bytes - 1)) == 0;
     if (array.dim == 1 && count >= kRun && aligned) {

@@ -9,7 +9,7 @@ namespace foveal::oneapi {
 template <i32 kRows>
 FOVEAL_INLINE void set_down(const Column<kRows>& column, float* panel) {
   const auto block =
-      LocalMatrix<float>{panel, kSyclPanel}.from(Group::first_row(kRows), Group::first_column());
+      LocalMatrix{panel, kSyclPanel}.from(Group::first_row(kRows), Group::first_column());
 #pragma unroll
   for (i32 row = 0; row < kRows; ++row) block(row, SubGroup::index()) = column.rows[row];
 }

@@ -107,3 +107,13 @@ def test_a_gpu_is_tuned(tmp_path):
         pytest.skip(reason)
     assert main(["tune", "--operation=matmul", "--count=3", "-o", str(tmp_path / "costs")]) == 0
     assert foveal.device_model("cuda").name in (tmp_path / "costs").read_text()
+
+
+def test_an_intel_gpu_is_tuned_by_its_own_constants(tmp_path):
+    device = foveal.device_model("max1550")
+    truth = device.with_costs({"matmul/xe.store_part_us": 6.0, "matmul/xe.product_weight": 2.5})
+    setting = {"device": device.name, "torch": "", "regime": None, "model": model_figures(device)}
+    timings, costs = tmp_path / "timings.json", tmp_path / "max1550.costs"
+    timings.write_text(to_json(Run(setting, timed_on(truth, 9), regret=True)))
+    assert main(["tune", "--timings", str(timings), "-o", str(costs)]) == 0
+    assert float(re.search(r"matmul/xe.product_weight (\S+)", costs.read_text())[1]) > 2

@@ -17,6 +17,8 @@ def _from_torch(s: AttentionShape, inputs: Inputs) -> Peers:
     if s.page_size or s.first_kv_len or s.min_kv_len or s.prefill_seqs or s.kv_dtype in QUANTISED:
         return {}
     sdpa = partial(torch_attention.sdpa, s, device)
+    if device.type == "xpu":
+        return {} if s.softcap else {"sdpa": partial(sdpa, SDPBackend.OVERRIDEABLE)}
     if device.type == "cpu" or s.dtype == "f32":
         on_cpu = device.type == "cpu"
         backend = SDPBackend.FLASH_ATTENTION if on_cpu else SDPBackend.EFFICIENT_ATTENTION

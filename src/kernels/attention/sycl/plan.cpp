@@ -1,4 +1,4 @@
-// The builds of the SYCL attention kernel, which runs any problem where it lies.
+// The builds of the plain SYCL attention kernel, which runs any problem where it lies.
 #include <array>
 
 #include "base/text.h"
@@ -26,12 +26,6 @@ portable::SyclSums sums_for(int rows, int v_dim) {
   return best;
 }
 
-int largest_pack(int group, int rows) {
-  int pack = std::min(group, rows);
-  while (group % pack != 0) --pack;
-  return pack;
-}
-
 void add_launches(const Config& config, const AttentionProblem& problem,
                   const AttentionChoice& choice, Plan<AttentionProblem>& plan) {
   const portable::SyclAttentionParams params{
@@ -40,25 +34,25 @@ void add_launches(const Config& config, const AttentionProblem& problem,
       .pack = portable::Divisor(choice.tiling.pack),
       .page_size = portable::Divisor(std::max(problem.kv_extent, 1))};
   // Each row keeps its maximum and its sum beside its values.
-  oneapi::add_launch(&oneapi::Runtime::attention, params, config.tile.rows * (problem.v_dim + 2),
-                     /*accumulate=*/false, choice, plan);
+  const std::size_t floats = static_cast<std::size_t>(config.tile.rows) * (problem.v_dim + 2);
+  plan.launches.push_back(
+      oneapi::launch_of(&oneapi::Runtime::attention, params, {floats}, choice, plan));
 }
 
-bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows) {
+bool offer_tile(AttentionSearch& search, int rows, bool listed) {
   const AttentionProblem& p = search.problem;
-  const Config config{{product, sums_for(rows, p.v_dim), rows},
-                      portable::round_up(p.head_dim, kSyclPanel)};
+  const Config config{{sums_for(rows, p.v_dim), rows}, portable::round_up(p.head_dim, kSyclPanel)};
   if (config.tile.items() > portable::kSyclMaxItems) return false;
 
-  const int pack = largest_pack(p.group(), rows);
+  const int pack = best_pack(p, rows);
   AttentionChoice build{
       .summary = {.kernel = kKernel,
-                  .variant = core::join(name_of(product), ", ", pack,
-                                        pack == 1 ? " head" : " heads", " to a tile"),
+                  .variant = core::join(pack, pack == 1 ? " head" : " heads", " to a tile"),
                   .tile = {rows, Config::kKeys}},
       .tiling = portable::tile_attention(p, pack, rows / pack, Config::kKeys,
                                          section_width(p, search.device, pack)),
-      .costs = {.floor_us = memory_floor_us(p, search.device)}};
+      .costs = {.floor_us = memory_floor_us(p, search.device)},
+      .listed = listed};
   const double channels = config.q_columns + portable::round_up(p.v_dim, kSyclPanel);
   const SyclStep step{.operations = 2 * channels * rows * Config::kKeys,
                       .staged = channels * Config::kKeys,
@@ -71,15 +65,11 @@ bool offer_tile(AttentionSearch& search, portable::SyclProduct product, int rows
 
 void offer_sycl_attention(AttentionSearch& search) {
   bool fits = false;
-  const AttentionProblem& p = search.problem;
-  // V is staged with its scales, for which f16 has no room.
-  const bool widened = p.q.dtype == portable::Scalar::f16 && p.v_scale;
+  // Where DPAS has offered, these run only if they are asked for.
+  const bool listed = search.choices.empty();
   // The first that fits is the one for batch_invariant.
-  for (const auto product :
-       sycl_products(search.device, widened ? portable::Scalar::f32 : p.q.dtype)) {
-    for (const int rows : has_few_queries(search.problem) ? kShortFirst : kTallFirst) {
-      fits |= offer_tile(search, product, rows);
-    }
+  for (const int rows : has_few_queries(search.problem) ? kShortFirst : kTallFirst) {
+    fits |= offer_tile(search, rows, listed);
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits local memory"));
 }

@@ -52,11 +52,17 @@ void launch(sycl::queue& queue, const Grid& grid, const Body& body) {
 
 void launch_attention(sycl::queue& queue, const SyclAttentionParams& params);
 void launch_matmul(sycl::queue& queue, const SyclMatmulParams& params);
-/// `sample` is on the device.
-void launch_tile_sample(sycl::queue& queue, SyclProduct form, TileSample* sample);
 void launch_mask_scan(sycl::queue& queue, const MaskScan& scan);
 void launch_transfer(sycl::queue& queue, const TransferConfig& build, const Transfer& transfer,
                      const TransferGrid& grid, std::span<const u64> constants);
 void launch_merge(sycl::queue& queue, const MergeConfig& build, const MergeParams& params);
+
+namespace xe {
+bool runs_on(const sycl::device& device);
+/// `sample` is on the device.
+void launch_sample(sycl::queue& queue, Scalar dtype, TileSample* sample);
+void launch_attention(sycl::queue& queue, const XeAttentionParams& params);
+void launch_matmul(sycl::queue& queue, const XeMatmulParams& params);
+}  // namespace xe
 
 }  // namespace foveal::oneapi

@@ -8,13 +8,11 @@
 #include <vector>
 
 #include "runtime/sycl/device/launch.h"
-#include "tile/sycl/product.h"
 
 namespace foveal::oneapi {
 namespace {
 
 namespace info = sycl::info::device;
-namespace matrix = sycl::ext::oneapi::experimental::matrix;
 
 template <class Call>
 auto translated(const char* doing, Call call) {
@@ -36,20 +34,6 @@ std::string what_it_lacks(const sycl::device& device) {
   return device.has(sycl::aspect::fp16) ? "" : "float16";
 }
 
-bool lists_matrix_shape(const sycl::device& device, matrix::matrix_type operand) {
-  if (!device.has(sycl::aspect::ext_intel_matrix)) return false;
-  using Combinations = sycl::ext::oneapi::experimental::info::device::matrix_combinations;
-  // A size is listed either exactly or by its maximum.
-  const auto allows = [](std::size_t exact, std::size_t most, std::size_t size) {
-    return exact == 0 ? size <= most : size == exact;
-  };
-  return std::ranges::any_of(device.get_info<Combinations>(), [&](const matrix::combination& c) {
-    return c.atype == operand && c.btype == operand && c.ctype == matrix::matrix_type::fp32 &&
-           c.dtype == matrix::matrix_type::fp32 && allows(c.msize, c.max_msize, kMatrixRows) &&
-           allows(c.nsize, c.max_nsize, kMatrixSide) && allows(c.ksize, c.max_ksize, kMatrixSide);
-  });
-}
-
 /// An Intel GPU reports its vector engines as compute units; several share one local memory.
 int cores_of(const sycl::device& device) {
   const auto units = device.get_info<info::max_compute_units>();
@@ -69,8 +53,7 @@ class SyclRuntime final : public Runtime {
           .name = device.get_info<info::name>(),
           .lacks = what_it_lacks(device),
           .is_gpu = device.is_gpu(),
-          .lists_matrix_shape = lists_matrix_shape(device, matrix::matrix_type::fp16) &&
-                                lists_matrix_shape(device, matrix::matrix_type::bf16),
+          .has_dpas = xe::runs_on(device),
           .cores = cores_of(device),
           .clock_mhz = static_cast<int>(device.get_info<info::max_clock_frequency>()),
           .local_bytes = static_cast<std::int64_t>(device.get_info<info::local_mem_size>()),
@@ -114,12 +97,12 @@ class SyclRuntime final : public Runtime {
     on(stream, "copy", [&](sycl::queue& queue) { queue.memcpy(to, from, bytes).wait_and_throw(); });
   }
 
-  void multiply(Stream stream, SyclProduct form, TileSample& sample) const override {
+  void multiply(Stream stream, Scalar dtype, TileSample& sample) const override {
     const auto free = [&](void* memory) { release(stream, memory); };
     const std::unique_ptr<void, decltype(free)> memory(allocate(stream, sizeof sample), free);
     copy(stream, memory.get(), &sample, sizeof sample);
     on(stream, "multiply a tile", [&](sycl::queue& queue) {
-      launch_tile_sample(queue, form, static_cast<TileSample*>(memory.get()));
+      xe::launch_sample(queue, dtype, static_cast<TileSample*>(memory.get()));
     });
     copy(stream, &sample, memory.get(), sizeof sample);
   }
@@ -134,6 +117,14 @@ class SyclRuntime final : public Runtime {
 
   void matmul(Stream stream, const SyclMatmulParams& params) const override {
     on(stream, "run matmul", [&](sycl::queue& queue) { launch_matmul(queue, params); });
+  }
+
+  void xe_attention(Stream stream, const XeAttentionParams& params) const override {
+    on(stream, "run attention", [&](sycl::queue& queue) { xe::launch_attention(queue, params); });
+  }
+
+  void xe_matmul(Stream stream, const XeMatmulParams& params) const override {
+    on(stream, "run matmul", [&](sycl::queue& queue) { xe::launch_matmul(queue, params); });
   }
 
   void scan_mask(Stream stream, const MaskScan& scan) const override {

@@ -15,7 +15,7 @@
 namespace foveal::oneapi {
 namespace {
 
-template <class Product, SyclSums kSums>
+template <SyclSums kSums>
 class AttentionItem {
  public:
   FOVEAL_INLINE AttentionItem(const Group& group, const AttentionRows& rows)
@@ -38,28 +38,24 @@ class AttentionItem {
       set_down(queries_by_keys(), products().data);
       group_.meet();
       const Step step{first_key, (flags & kChangesSome) != 0, key_notes()};
-      weigh(group_, rows_, step, products(), weights(), row_notes());
+      weigh(group_, rows_, step, products(), row_notes());
       add_values();
     }
     AttentionResult(group_, rows_, item).write(values_, row_notes(), products().data);
   }
 
  private:
-  using Operand = typename Product::Operand;
   static constexpr i32 kKeys = SyclAttentionConfig::kKeys;
   static constexpr i32 kRows = kSums.rows;
 
-  [[nodiscard]] FOVEAL_INLINE LocalMatrix<float> products() const {
+  [[nodiscard]] FOVEAL_INLINE LocalMatrix products() const {
     return {group_.local<float>(), kKeys};
   }
-  [[nodiscard]] FOVEAL_INLINE LocalMatrix<Operand> weights() const {
-    return {group_.local<Operand>(), kKeys * i32{sizeof(float) / sizeof(Operand)}};
+  [[nodiscard]] FOVEAL_INLINE LocalMatrix queries() const {
+    return {group_.local<float>(config_.q_offset()), SyclTile::pitch(config_.q_columns)};
   }
-  [[nodiscard]] FOVEAL_INLINE LocalMatrix<Operand> queries() const {
-    return {group_.local<Operand>(config_.q_offset()), config_.tile.pitch(config_.q_columns)};
-  }
-  [[nodiscard]] FOVEAL_INLINE LocalMatrix<Operand> panel() const {
-    return {group_.local<Operand>(config_.kv_offset()), config_.tile.pitch(kSyclPanel)};
+  [[nodiscard]] FOVEAL_INLINE LocalMatrix panel() const {
+    return {group_.local<float>(config_.kv_offset()), SyclTile::pitch(kSyclPanel)};
   }
   [[nodiscard]] FOVEAL_INLINE SyclKeyNote* key_notes() const {
     return group_.local<SyclKeyNote>(config_.keys_offset());
@@ -69,12 +65,10 @@ class AttentionItem {
   }
 
   /// This sub-group's block of left x panel().
-  [[nodiscard]] FOVEAL_INLINE Column<kRows> times_panel(LocalMatrix<Operand> left,
-                                                        i32 depth) const {
+  [[nodiscard]] FOVEAL_INLINE Column<kRows> times_panel(LocalMatrix left, i32 depth) const {
     const i32 row = Group::first_row(kRows);
     if (row >= rows_.count()) return {};
-    return Product::template multiply<kRows>(left.from(row, 0),
-                                             panel().from(0, Group::first_column()), depth);
+    return multiply<kRows>(left.from(row, 0), panel().from(0, Group::first_column()), depth);
   }
 
   FOVEAL_INLINE void load_queries() const {
@@ -140,7 +134,7 @@ class AttentionItem {
       });
       group_.meet();
       const auto kept = [&](i32 row) { return row_notes()[row].factor; };
-      values_.update(index, kept, times_panel(weights(), kKeys));
+      values_.update(index, kept, times_panel(products(), kKeys));
       group_.meet();
     }
   }
@@ -153,7 +147,7 @@ class AttentionItem {
   Sums<kSums> values_;
 };
 
-template <class Product, SyclSums kSums>
+template <SyclSums kSums>
 struct Attention {
   SyclAttentionParams params;
 
@@ -161,7 +155,7 @@ struct Attention {
     const AttentionTiles tiles(params.problem, params.tiling);
     for_each_item(group, params.work, tiles, [&](const WorkItem& item) {
       const AttentionRows rows{params, tiles.at(item.tile)};
-      if (rows.count() > 0) AttentionItem<Product, kSums>(group, rows).run(item);
+      if (rows.count() > 0) AttentionItem<kSums>(group, rows).run(item);
     });
     do_upkeep<SubGroup>(params.problem, group.worker() * group.sub_groups() + Group::sub_group(),
                         params.work.partition.workers * group.sub_groups());
@@ -173,10 +167,8 @@ struct Attention {
 void launch_attention(sycl::queue& queue, const SyclAttentionParams& params) {
   const SyclTile& tile = params.config.tile;
   const Grid grid{params.work.partition.workers, tile.items(), params.config.local_bytes()};
-  with_product(tile.product, [&]<class Product>(Product) {
-    with_build<kSyclAttentionSums>(
-        tile.sums, [&]<SyclSums kSums> { launch(queue, grid, Attention<Product, kSums>{params}); });
-  });
+  with_build<kSyclAttentionSums>(
+      tile.sums, [&]<SyclSums kSums> { launch(queue, grid, Attention<kSums>{params}); });
 }
 
 }  // namespace foveal::oneapi

@@ -51,11 +51,9 @@ class RowScores {
   RowTerms terms_;
 };
 
-/// A row of `weights` may lie over the same row of `products`.
-template <class Operand>
+/// The weights replace the products.
 FOVEAL_INLINE void weigh(const Group& group, const AttentionRows& rows, const Step& step,
-                         LocalMatrix<float> products, LocalMatrix<Operand> weights,
-                         SyclRowNote* notes) {
+                         LocalMatrix products, SyclRowNote* notes) {
   constexpr i32 kOwnKeys = SyclAttentionConfig::kKeys / kSubGroupSize;
   const i32 lane = SubGroup::index();
   for (i32 row = Group::sub_group(); row < rows.count(); row += group.sub_groups()) {
@@ -75,7 +73,7 @@ FOVEAL_INLINE void weigh(const Group& group, const AttentionRows& rows, const St
 #pragma unroll
     for (i32 i = 0; i < kOwnKeys; ++i) {
       const float weight = PreciseMath::exp2((scores[i] - base) * kLog2E);
-      weights(row, i * kSubGroupSize + lane) = to_operand<Operand>(weight);
+      products(row, i * kSubGroupSize + lane) = weight;
       after.sum += weight;
     }
     const float kept = rebased(before.base, after.base);

@@ -12,7 +12,7 @@
 namespace foveal::oneapi {
 namespace {
 
-template <class Product, SyclSums kSums>
+template <SyclSums kSums>
 class MatmulItem {
  public:
   FOVEAL_INLINE MatmulItem(const Group& group, const SyclMatmulParams& params, const WorkItem& item)
@@ -26,9 +26,8 @@ class MatmulItem {
 
   FOVEAL_INLINE void run() const {
     const SyclMatmulConfig& config = params_.config;
-    const LocalMatrix<Operand> a{group_.local<Operand>(), config.tile.pitch(kDepth)};
-    const LocalMatrix<Operand> b{group_.local<Operand>(config.b_offset()),
-                                 config.tile.pitch(kColumns)};
+    const LocalMatrix a{group_.local<float>(), SyclTile::pitch(kDepth)};
+    const LocalMatrix b{group_.local<float>(config.b_offset()), SyclTile::pitch(kColumns)};
     const i32 first_row = Group::first_row(kSums.rows);
     Sums<kSums> sums;
     for (i32 step = item_.steps.begin; step < item_.steps.end; ++step) {
@@ -37,8 +36,7 @@ class MatmulItem {
       group_.meet();
       for (i32 panel = 0; panel * kSyclPanel < columns_ && first_row < rows_; ++panel) {
         const auto right = b.from(0, panel * kSyclPanel + Group::first_column());
-        sums.add(panel,
-                 Product::template multiply<kSums.rows>(a.from(first_row, 0), right, kDepth));
+        sums.add(panel, multiply<kSums.rows>(a.from(first_row, 0), right, kDepth));
       }
       group_.meet();
     }
@@ -56,7 +54,6 @@ class MatmulItem {
   }
 
  private:
-  using Operand = typename Product::Operand;
   using AtomicSum = sycl::atomic_ref<float, sycl::memory_order::relaxed, sycl::memory_scope::device,
                                      sycl::access::address_space::global_space>;
   static constexpr i32 kDepth = SyclMatmulConfig::kDepth;
@@ -66,7 +63,7 @@ class MatmulItem {
 
   /// The ranges run from the block's corner to the matrix's end. Lines follow the shorter stride.
   FOVEAL_INLINE void load_block(Array matrix, Range rows, i32 height, Range columns, i32 width,
-                                LocalMatrix<Operand> to) const {
+                                LocalMatrix to) const {
     Region region{height, width, columns};
     if (runs_down(matrix)) {
       std::swap(matrix.seq, matrix.dim);
@@ -110,14 +107,13 @@ class MatmulItem {
   i32 columns_;
 };
 
-template <class Product, SyclSums kSums>
+template <SyclSums kSums>
 struct Matmul {
   SyclMatmulParams params;
 
   FOVEAL_INLINE void operator()(const Group& group) const {
-    for_each_item(group, params.work, MatmulTiles(params.tiling), [&](const WorkItem& item) {
-      MatmulItem<Product, kSums>(group, params, item).run();
-    });
+    for_each_item(group, params.work, MatmulTiles(params.tiling),
+                  [&](const WorkItem& item) { MatmulItem<kSums>(group, params, item).run(); });
   }
 };
 
@@ -126,10 +122,8 @@ struct Matmul {
 void launch_matmul(sycl::queue& queue, const SyclMatmulParams& params) {
   const SyclTile& tile = params.config.tile;
   const Grid grid{params.work.partition.workers, tile.items(), params.config.local_bytes()};
-  with_product(tile.product, [&]<class Product>(Product) {
-    with_build<kSyclMatmulSums>(
-        tile.sums, [&]<SyclSums kSums> { launch(queue, grid, Matmul<Product, kSums>{params}); });
-  });
+  with_build<kSyclMatmulSums>(tile.sums,
+                              [&]<SyclSums kSums> { launch(queue, grid, Matmul<kSums>{params}); });
 }
 
 }  // namespace foveal::oneapi

@@ -15,9 +15,10 @@ constexpr void list_transfers(Add add) {
   using enum Scalar;
   const auto add_widths = [&](Scalar from, Scalar to, int in_place) {
     add(sycl_transfer_build({.from = from, .to = to, .in_place = in_place}));
-    if (!has_wide_sycl_transfer(from, in_place)) return;
+    const int width = sycl_transfer_width(from, to, in_place);
+    if (width == 1) return;
     for (const int interleaved : {0, 1}) {
-      add(sycl_transfer_build({from, to, none, kMaxPackWidth, 1, interleaved, in_place}));
+      add(sycl_transfer_build({from, to, none, width, 1, interleaved, in_place}));
     }
   };
   for (const Scalar from : {f16, bf16, f32, f64, e4m3, i8}) {
