@@ -10,8 +10,6 @@ from support.arrays import BF16, F16, F32, FP8, normals
 from support.checks import SCHEDULES, check_attention, every_plan
 from support.reference import assert_same_bits
 
-pytestmark = pytest.mark.backends("cpu", "hopper", "cuda", "hip")
-
 # The CPU takes one way up to 12 heads for each KV head, and another above.
 GROUPS = pytest.mark.parametrize("heads", [4, 32], ids="{}heads".format)
 
@@ -157,7 +155,7 @@ def test_a_bad_table_entry_of_a_listed_key(backend, monkeypatch):
     check_fault(backend, monkeypatch, "page_table", *arrays, **options)
 
 
-@pytest.mark.backends("cpu", "cuda", "hip")
+@pytest.mark.backends("cpu", "cuda", "hip", "sycl")
 def test_batch_invariance(backend):
     q, k, v = normals(BF16, (3, 20, 16, 64), *[(3, 500, 2, 64)] * 2)
     listed, starts = lists((3, 20, 300), 500, 9), np.array([9, 9, 9])

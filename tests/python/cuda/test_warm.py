@@ -162,7 +162,7 @@ _X = ArraySpec((64, 64))
         (LLAMA, {"calls": ["prefill"]}, "expected a list of dense"),
         (LLAMA, {"threads": 0}, "threads is 0"),
         (LLAMA, {"page_size": 1.5}, "page_size is 1.5"),
-        (LLAMA, {"device": "cpu"}, "expected an NVIDIA GPU"),
+        (LLAMA, {"device": "cpu"}, "expected an NVIDIA or AMD GPU"),
         (foveal.Layer(8, 8, 64), {"calls": ["linear"]}, "needs a config"),
         ([partial(print)], {}, "expected one of foveal.attention"),
         (partial(foveal.matmul, _X, _X, tile=(64, 64)), {}, "hold for one length"),

@@ -194,7 +194,7 @@ def test_a_device_with_no_kernels_goes_to_torch(kind, monkeypatch):
     q = FakeTensor(FakeTensorMode(), torch.empty(1, 2, 5, 8, device="meta"), torch.device("cpu"))
     q.fake_device = torch.device(kind, 99)
     with pytest.warns(HandBackWarning, match=f"no kernels for {kind}:99"):
-        assert _sdpa._run_or_hand_back(q, q, q) == "torch's result"
+        assert _sdpa._routed(q, q, q) == "torch's result"
 
 
 def test_bad_arguments():

@@ -8,7 +8,7 @@ from foveal.bench._matmul import MatmulCase
 
 
 def race_with_exits(shape, judge):
-    peers = _race.make_case(shape, "cpu").peers()
+    peers = {"torch": _race.make_case(shape, "cpu").peers()["torch"]}
     if shape.m == 1:
         peers = {"quitter": lambda: os._exit(3)} | peers
     with mock.patch.object(MatmulCase, "peers", return_value=peers):

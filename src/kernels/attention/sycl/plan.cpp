@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "kernels/registry.h"
+#include "ops/attention/key_list.h"
 #include "runtime/sycl/launch.h"
 #include "tile/sycl/costs.h"
 
@@ -49,7 +50,7 @@ bool offer_tile(AttentionSearch& search, int rows, bool listed) {
       .summary = {.kernel = kKernel,
                   .variant = core::join(pack, pack == 1 ? " head" : " heads", " to a tile"),
                   .tile = {rows, Config::kKeys}},
-      .tiling = portable::tile_attention(p, pack, rows / pack, Config::kKeys,
+      .tiling = portable::tile_attention(p, pack, p.tile_queries(rows / pack), Config::kKeys,
                                          section_width(p, search.device, pack)),
       .costs = {.floor_us = memory_floor_us(p, search.device)},
       .listed = listed};
@@ -64,11 +65,14 @@ bool offer_tile(AttentionSearch& search, int rows, bool listed) {
 }
 
 void offer_sycl_attention(AttentionSearch& search) {
+  const AttentionProblem& p = search.problem;
+  if (const char* reason = portable::refusal_of_places(p))
+    return search.refuse(core::join(kKernel, ": ", reason));
   bool fits = false;
   // Where DPAS has offered, these run only if they are asked for.
   const bool listed = search.choices.empty();
   // The first that fits is the one for batch_invariant.
-  for (const int rows : has_few_queries(search.problem) ? kShortFirst : kTallFirst) {
+  for (const int rows : has_few_queries(p) || p.key_indices ? kShortFirst : kTallFirst) {
     fits |= offer_tile(search, rows, listed);
   }
   if (!fits) search.refuse(core::join(kKernel, ": no tile of this head size fits local memory"));
@@ -76,6 +80,7 @@ void offer_sycl_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kSyclAttention{offer_sycl_attention};
+extern const AttentionKernel kSyclAttention{.offer = offer_sycl_attention,
+                                            .takes_key_indices = true};
 
 }  // namespace foveal::planner

@@ -6,6 +6,7 @@
 // they lie. Every branch around a barrier depends on the item alone.
 #include "kernels/attention/sycl/device/result.h"
 #include "kernels/attention/sycl/device/softmax.h"
+#include "ops/attention/key_list.h"
 #include "ops/attention/mask_blocks.h"
 #include "ops/attention/upkeep.h"
 #include "runtime/sycl/device/launch.h"
@@ -88,14 +89,20 @@ class AttentionItem {
                       {first_key, lesser(first_key + kKeys, tile.sequence.keys.end)});
   }
 
+  /// A place is a key's own number, unless the query lists its keys.
+  [[nodiscard]] FOVEAL_INLINE KeySlot slot_in_place(i32 place) const {
+    const AttentionTile& tile = rows_.tile;
+    const Divisor& page_size = rows_.params.page_size;
+    if (!tile.keys.contains(place)) return {};
+    if (p_.key_indices) return listed_slot(p_, tile.sequence, tile.queries.begin, place, page_size);
+    const KeySlot slot = slot_of(p_, tile.sequence, place, page_size);
+    if (slot.row < 0) report_bad_entry(p_, tile.sequence);
+    return slot;
+  }
+
   FOVEAL_INLINE void note_keys(i32 first_key) const {
     if (group_.item() >= kKeys) return;
-    const Sequence& sequence = rows_.tile.sequence;
-    const i32 key = first_key + group_.item();
-    const KeySlot slot = rows_.tile.keys.contains(key)
-                             ? slot_of(p_, sequence, key, rows_.params.page_size)
-                             : KeySlot{};
-    if (slot.row < 0 && rows_.tile.keys.contains(key)) report_bad_entry(p_, sequence);
+    const KeySlot slot = slot_in_place(first_key + group_.item());
     const auto scale_in = [&](const Array& scales) {
       return scales && slot.row >= 0 ? load(scales, offset_of(slot, scales)) : 1.0F;
     };

@@ -30,7 +30,8 @@ class RowScores {
     const i32 key = step.first_key + column;
     const SyclKeyNote& note = step.notes[column];
     if (!seen_.contains(key) || note.slot.row < 0) return -infinity();
-    if (p_.draft_mask && !draft_admits(p_, sequence_, query_, key)) return -infinity();
+    if (p_.draft_mask && !p_.key_indices && !draft_admits(p_, sequence_, query_, key))
+      return -infinity();
     const RowTerms terms{terms_.scale * note.k_scale, terms_.slope};
     const auto distance = static_cast<float>(terms_.position - key);
     if (!step.reads_mask) return rule_.score(terms, product, distance);
