@@ -156,23 +156,25 @@ void bind_kv_cache(nb::module_& module) {
                         step.positions.shape[0], step.max_seqlen_q);
     });
   });
-  define<6>(type, "append", [](Cache& self, handle k, handle v, handle counts, handle sequences,
-                               handle positions, handle rope) {
-    self.change([&](Call& call) {
-      const Views keys = views_of(call, &Call::read, k, "k", 5);
-      return [keys, values = v.is_none() ? Views{} : views_of(call, &Call::read, v, "v", 5),
-              step = self.step_of(counts, sequences, positions, keys.empty() ? TensorView{} : keys[0]),
-              rotation = OptionalRope(call, rope)](KVCache& c, const Context& context) {
-        c.append(step.view(), keys, values, rotation.get(), context);
-      };
-    });
-  });
+  define<6>(type, "append",
+            [](Cache& self, handle k, handle v, handle counts, handle sequences, handle positions,
+               handle rope) {
+              self.change([&](Call& call) {
+                const Views keys = views_of(call, &Call::read, k, "k", 5);
+                return
+                    [keys, values = v.is_none() ? Views{} : views_of(call, &Call::read, v, "v", 5),
+                     step = self.step_of(counts, sequences, positions,
+                                         keys.empty() ? TensorView{} : keys[0]),
+                     rotation = OptionalRope(call, rope)](KVCache& c, const Context& context) {
+                      c.append(step.view(), keys, values, rotation.get(), context);
+                    };
+              });
+            });
   define<3>(type, "extend", [](Cache& self, handle counts, handle sequences, handle positions) {
     if (counts.is_none()) Cache::argument("counts", counts).wrong_type("integers");
     self.change([&](Call&) {
-      return [step = self.step_of(counts, sequences, positions)](KVCache& c, const Context& context) {
-        c.extend(step.view(), context);
-      };
+      return [step = self.step_of(counts, sequences, positions)](
+                 KVCache& c, const Context& context) { c.extend(step.view(), context); };
     });
   });
   define<1>(type, "accept", [](Cache& self, handle paths) {

@@ -67,12 +67,13 @@ struct KVStepArgs {
 /// A batch of sequences in pages, which they share until one of them writes.
 ///
 /// No array ever changes its address, so a captured graph stays valid. With no max_length, a wider
-/// page table is made if a sequence outgrows the first. A member that throws InvalidArgument or OutOfMemory has changed nothing. Work is queued on the context's stream:
-/// order the calls on one cache, and what reads it, as you would for one array.
+/// page table is made if a sequence outgrows the first. A member that throws InvalidArgument or
+/// OutOfMemory has changed nothing. Work is queued on the context's stream: order the calls on one
+/// cache, and what reads it, as you would for one array.
 class FOVEAL_API KVCache {
  public:
-  /// Returns a row-major array on the cache's device, which outlives the cache. The cache keeps this
-  /// function, and extend() calls it if it needs another page table.
+  /// Returns a row-major array on the cache's device, which outlives the cache. The cache keeps
+  /// this function, and extend() calls it if it needs another page table.
   using ArrayAllocator =
       std::function<void*(std::string_view name, DType dtype, std::span<const std::int64_t> shape)>;
 
@@ -92,8 +93,8 @@ class FOVEAL_API KVCache {
   /// The same for the sequences of the last change, an extend(), in that step's order.
   [[nodiscard]] KVStepArgs step_args(std::int64_t layer = 0) const;
 
-  /// extend(), and then write() for every layer. `k` and `v` have one array for each; a latent cache
-  /// takes no `v`.
+  /// extend(), and then write() for every layer. `k` and `v` have one array for each; a latent
+  /// cache takes no `v`.
   void append(const KVStep& step, std::span<const TensorView> k, std::span<const TensorView> v,
               const Rope* rope = nullptr, const Context& context = {});
   void append(std::span<const std::int64_t> counts, std::span<const TensorView> k,

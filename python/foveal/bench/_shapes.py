@@ -503,5 +503,13 @@ class FunctionShape(_Named):
         return self.unmasked.bytes
 
 
-Shape = AttentionShape | MatmulShape | WeightShape | RopeShape | LayerShape | BackwardShape | FunctionShape
+Shape = (
+    AttentionShape
+    | MatmulShape
+    | WeightShape
+    | RopeShape
+    | LayerShape
+    | BackwardShape
+    | FunctionShape
+)
 SHAPE_KINDS: tuple[type[Shape], ...] = get_args(Shape)

@@ -14,10 +14,8 @@ TensorView DeviceArrays::make(const std::string& name, DType dtype, core::Shape 
   if (allocate_) {
     view.data = allocate_(name, dtype, shape);
   } else {
-    const auto release = [&backend = backend_, device = device_.index,
-                          stream = context.stream](void* memory) {
-      backend.release(memory, device, stream);
-    };
+    const auto release = [&backend = backend_, device = device_.index, stream = context.stream](
+                             void* memory) { backend.release(memory, device, stream); };
     std::shared_ptr<void> memory(
         backend_.allocate(view.elements() * size_of(dtype), device_.index, context.stream),
         release);

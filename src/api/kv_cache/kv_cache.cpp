@@ -80,9 +80,10 @@ class KVCache::Impl {
       : config(complete),
         arrays(config.device, allocate),
         store(arrays, config, context),
-        book(static_cast<std::int32_t>(config.sequences), static_cast<std::int32_t>(config.pages),
-             static_cast<std::int32_t>(config.page_size),
-             static_cast<std::int32_t>(config.max_length.value_or(config.pages * config.page_size))),
+        book(
+            static_cast<std::int32_t>(config.sequences), static_cast<std::int32_t>(config.pages),
+            static_cast<std::int32_t>(config.page_size),
+            static_cast<std::int32_t>(config.max_length.value_or(config.pages * config.page_size))),
         table(arrays, "", config.sequences, first_columns(config, store.bytes()), context),
         everyone(config.sequences),
         bounds_array(arrays.make("cu_seqlens_q", DType::i32, {config.sequences + 1}, context)) {
@@ -108,8 +109,8 @@ class KVCache::Impl {
 
   [[nodiscard]] Checked check_step(const KVStep& given) const {
     const auto sequences = given.sequences.value_or(everyone);
-    Checked checked{{{sequences.begin(), sequences.end()}, {given.counts.begin(), given.counts.end()}},
-                    {}};
+    Checked checked{
+        {{sequences.begin(), sequences.end()}, {given.counts.begin(), given.counts.end()}}, {}};
     checked.columns = book.check_extend(checked.step);
     checked.is_subset = given.sequences.has_value();
     checked.positions = book.next_positions(checked.step);
@@ -291,7 +292,8 @@ KVStepArgs KVCache::step_args(std::int64_t layer) const {
 void KVCache::append(const KVStep& step, std::span<const TensorView> k,
                      std::span<const TensorView> v, const Rope* rope, const Context& context) {
   const KVCacheConfig& config = impl_->config;
-  if (std::ssize(k) != config.layers || (std::ssize(v) != config.layers && !(config.latent && v.empty()))) {
+  if (std::ssize(k) != config.layers ||
+      (std::ssize(v) != config.layers && !(config.latent && v.empty()))) {
     check.fail("k has ", k.size(), " layers and v has ", v.size(), "; expected ", config.layers);
   }
   const Impl::Checked checked = impl_->check_step(step);

@@ -17,7 +17,8 @@ constexpr Checks check("KVCache");
 
 void require_one_each(const char* name, std::size_t entries, std::size_t sequences) {
   if (entries == sequences) return;
-  check.fail(name, " has ", entries, " entries; expected one for each of ", sequences, " sequences");
+  check.fail(name, " has ", entries, " entries; expected one for each of ", sequences,
+             " sequences");
 }
 
 }  // namespace
@@ -58,7 +59,8 @@ std::vector<std::int64_t> PageBook::next_positions(const Step& step) const {
   std::vector<std::int64_t> positions;
   for (std::size_t i = 0; i < step.counts.size(); ++i) {
     const std::int64_t first = next_position(step.sequences[i]);
-    for (std::int64_t token = 0; token < step.counts[i]; ++token) positions.push_back(first + token);
+    for (std::int64_t token = 0; token < step.counts[i]; ++token)
+      positions.push_back(first + token);
   }
   return positions;
 }
@@ -103,7 +105,8 @@ PlacedTokens PageBook::accept(const Step& step, std::span<const std::vector<std:
       const std::size_t round = free_from[place];
       free_from[token] = round + 1;
       if (placed.copies.size() == round) placed.copies.emplace_back();
-      copy(slot_of(sequence, first + token), slot_of(sequence, first + place), placed.copies[round]);
+      copy(slot_of(sequence, first + token), slot_of(sequence, first + place),
+           placed.copies[round]);
     }
     crop(step.sequences[i], first + std::ssize(paths[i]));
   }

@@ -75,7 +75,8 @@ void PageStore::place(const core::PlacedTokens& placed, std::int64_t shift,
   for (std::size_t i = 0; i < placed.slots.size(); ++i) {
     rows.insert(rows.end(), {placed.slots[i], placed.positions[i], placed.positions[i] + shift});
   }
-  for (std::size_t i = placed.slots.size(); i < live_rows_; ++i) rows.insert(rows.end(), {-1, 0, 0});
+  for (std::size_t i = placed.slots.size(); i < live_rows_; ++i)
+    rows.insert(rows.end(), {-1, 0, 0});
   arrays_.upload(indices_, 0, rows, context);
   live_rows_ = placed.slots.size();
 }

@@ -71,7 +71,8 @@ void PageTable::upload(const TensorView& table, std::span<const Change> changes,
       const std::int64_t from = next % columns;
       const std::int64_t to = std::min(columns, from + end - next);
       if (from < std::ssize(held)) {
-        run.insert(run.end(), held.begin() + from, held.begin() + std::min<std::int64_t>(to, std::ssize(held)));
+        run.insert(run.end(), held.begin() + from,
+                   held.begin() + std::min<std::int64_t>(to, std::ssize(held)));
       }
       next += to - from;
       run.resize(next - first);

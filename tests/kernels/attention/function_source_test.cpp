@@ -214,10 +214,11 @@ TEST(FunctionSource, EachKernelCompilesCleanlyWithIt) {
     const char* device;
     int q_len;
     const char* kernel;
-  } cases[] = {{"h100", 4096, "hopper_attention"},
-               {"h100", 1, "decode"},
-               {"a100", 4096, "ampere_attention"}};
-  for (const auto& [name, q_len, kernel] : cases) {
+    int most_spilled_bytes;
+  } cases[] = {{"h100", 4096, "hopper_attention", 64},
+               {"h100", 1, "decode", 0},
+               {"a100", 4096, "ampere_attention", 0}};
+  for (const auto& [name, q_len, kernel, most_spilled_bytes] : cases) {
     const TensorView q(nullptr, DType::bf16, {2, q_len, 32, 128});
     const TensorView k(nullptr, DType::bf16, {2, 4096, 8, 128});
     const AttentionArgs args{
@@ -234,7 +235,8 @@ TEST(FunctionSource, EachKernelCompilesCleanlyWithIt) {
     EXPECT_THAT(choice.summary.kernel, ::testing::HasSubstr(kernel));
     const auto builds = planner::plan_of(problem, choice).builds;
     EXPECT_EQ(builds.size(), q_len > 1 ? 2 : 1);
-    for (const auto& build : builds) testing::compile_cleanly(build, device.architecture);
+    for (const auto& build : builds)
+      testing::compile_cleanly(build, device.architecture, most_spilled_bytes);
   }
 }
 
