@@ -21,7 +21,8 @@ _UNOWNED = {"out": 0, "lse": -np.inf}
 
 def _split(operation: str, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays, and the options, which are constants of the program."""
-    arrays, options = {}, dict(given)
+    arrays: dict[str, Any] = {}
+    options = dict(given)
     for name, kind, is_option in _core.PARAMETERS[operation]:
         value = given.get(name)
         if is_option or value is None or (kind == "Input" and isinstance(value, int)):

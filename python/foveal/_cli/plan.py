@@ -265,7 +265,8 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError("--layer needs --config")
         shape = _shape(args)
         if isinstance(shape, FunctionShape):
-            shape, options = shape.unmasked, options | functions_of(shape)
+            options |= functions_of(shape)
+            shape = shape.unmasked
         _show_call(shape, explainer(shape), args, options)
         return 0
 

@@ -73,7 +73,9 @@ def _writable_folder(cache: str | None) -> Path:
         if os.access(cache, os.W_OK):
             return Path(cache)
     folder, owner = tempfile.mkdtemp(prefix="foveal-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(
+        lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None
+    )
     return Path(folder)
 
 
