@@ -29,7 +29,14 @@ typedef enum {
   kDLCUDAManaged = 13,
   kDLOneAPI = 14
 } DLDeviceType;
-enum { kDLInt = 0, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6, kDLFloat8_e4m3fn = 10 };
+enum {
+  kDLInt = 0,
+  kDLFloat = 2,
+  kDLBfloat = 4,
+  kDLBool = 6,
+  kDLFloat8_e4m3fn = 10,
+  kDLFloat8_e5m2 = 12
+};
 typedef struct {
   DLDeviceType device_type;
   int32_t device_id;

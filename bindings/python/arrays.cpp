@@ -233,8 +233,8 @@ TensorView Call::view_of(const Argument& array, Access access) {
   if (dtype == DType::none) {
     const nb::str name(nb::getattr(array.value, "dtype", nb::str("unknown")));
     throw InvalidType(array.title() + " has dtype " + name.c_str() +
-                      "; expected float16, bfloat16, " +
-                      "float32, float8_e4m3fn, int8, int32, int64 or bool, as the argument needs");
+                      "; expected float16, bfloat16, float32, float8_e4m3fn, " +
+                      "float8_e5m2, int8, int32, int64 or bool, as the argument needs");
   }
   const TensorView view = to_view(array, tensor, dtype);
   if (first) device_ = view.device;

@@ -46,7 +46,7 @@ struct Torch {
   nb::object direct_cpu = if_present({"_C", "_dynamo", "guards", "_empty_strided_cpu"});
   nb::object direct_cuda = if_present({"_C", "_dynamo", "guards", "_empty_strided_cuda"});
   nb::object current_gpu = if_present({"_C", "_cuda_getDevice"});
-  std::array<nb::object, static_cast<std::size_t>(DType::boolean) + 1> dtypes;
+  std::array<nb::object, internal::kDTypeCount> dtypes;
 };
 
 const Torch& torch() {

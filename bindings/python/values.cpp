@@ -26,7 +26,7 @@ std::string_view text_of(nb::handle value) {
 }
 
 DType dtype_named(std::string_view name) {
-  for (int index = 0; index <= static_cast<int>(DType::boolean); ++index) {
+  for (int index = 0; index < internal::kDTypeCount; ++index) {
     if (to_string(static_cast<DType>(index)) == name) return static_cast<DType>(index);
   }
   return DType::none;

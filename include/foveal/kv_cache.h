@@ -41,7 +41,7 @@ struct KVCacheConfig {
   std::int64_t head_dim = 0;
   std::optional<std::int64_t> v_dim{};       ///< By default head_dim.
   std::optional<std::int64_t> max_length{};  ///< Of one sequence. By default all the slots.
-  /// With e4m3 or i8, each head of each token has a float32 scale of its own.
+  /// With 8 bits, each head of each token has a float32 scale of its own.
   DType dtype = DType::bf16;
   Device device{};
   /// Only keys are stored, and a value is its key's first v_dim channels, as in latent attention.

@@ -13,7 +13,11 @@
 
 namespace foveal {
 
-enum class DType : std::int32_t { none, f16, bf16, f32, f64, e4m3, i8, i32, i64, boolean };
+enum class DType : std::int32_t { none, f16, bf16, f32, f64, e4m3, i8, i32, i64, boolean, e5m2 };
+
+namespace internal {
+inline constexpr int kDTypeCount = static_cast<int>(DType::e5m2) + 1;
+}
 
 FOVEAL_API std::size_t size_of(DType dtype);
 FOVEAL_API std::string_view to_string(DType dtype);

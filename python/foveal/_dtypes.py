@@ -12,11 +12,12 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "i8": np.dtype(np.int8),
     "bool": np.dtype(np.bool_),
 }
 FLOATS = ("bf16", "f16", "f32")
-QUANTISED = ("e4m3", "i8")
+QUANTISED = ("e4m3", "e5m2", "i8")
 
 _SPELLINGS = {dtype.name: short for short, dtype in DTYPES.items()}
 _SPELLINGS |= {"fp32": "f32", "fp16": "f16", "fp8": "e4m3"}

@@ -22,6 +22,7 @@ _DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}
 _STAND_INS: dict[np.dtype[Any], type[np.generic]] = {
     np.dtype(ml_dtypes.bfloat16): np.uint16,
     np.dtype(ml_dtypes.float8_e4m3fn): np.uint8,
+    np.dtype(ml_dtypes.float8_e5m2): np.uint8,
 }
 
 

@@ -38,7 +38,7 @@ void require_gpu(const DeviceModel& device) {
 void check_cache_dtypes(DType dtype, DType cache_dtype) {
   const bool floating = dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
   if (!floating ||
-      (cache_dtype != dtype && cache_dtype != DType::e4m3 && cache_dtype != DType::i8)) {
+      (cache_dtype != dtype && !is_quantised(static_cast<portable::Scalar>(cache_dtype)))) {
     check.fail<InvalidType>("dtype is ", dtype, " and cache_dtype is ", cache_dtype,
                             "; expected float16, bfloat16 or float32, and the same or 8 bits");
   }

@@ -26,7 +26,7 @@ void Checks::required(Named array) const {
 void Checks::view(Named array) const {
   const auto& [name, view] = array;
   if (!view) return;
-  if (view.dtype < DType::none || view.dtype > DType::boolean) {
+  if (view.dtype < DType::none || static_cast<int>(view.dtype) >= internal::kDTypeCount) {
     fail<InvalidType>(name, " has an unknown dtype");
   }
   if (view.device.kind < DeviceKind::cpu || view.device.kind > DeviceKind::hip ||

@@ -17,7 +17,12 @@ inline constexpr u32 kSignBit = 0x80000000U;
 inline constexpr u32 kInfinityBits = 0x7F800000U;
 inline constexpr u32 kNanBits = 0x7FC00000U;
 inline constexpr float kLargestE4m3 = 448;
+inline constexpr float kLargestE5m2 = 57344;
 inline constexpr float kLargestI8 = 127;
+
+FOVEAL_INLINE constexpr float largest_quantised(Scalar type) {
+  return type == Scalar::i8 ? kLargestI8 : type == Scalar::e5m2 ? kLargestE5m2 : kLargestE4m3;
+}
 
 FOVEAL_INLINE float infinity() { return float_of(kInfinityBits); }
 
@@ -117,6 +122,17 @@ FOVEAL_INLINE u8 to_e4m3(float value) {
 #endif
 }
 
+/// e5m2 is the upper byte of an f16.
+FOVEAL_INLINE float from_e5m2(u8 stored) { return from_f16(static_cast<u16>(stored << 8U)); }
+
+/// Saturates at 57,344, infinities too. NaN stays NaN.
+FOVEAL_INLINE u8 to_e5m2(float value) {
+  const u32 wide = bits_of(value) & ~kSignBit;
+  const u32 magnitude =
+      wide > kInfinityBits ? 0x7FU : narrow_magnitude<2, 15>(lesser(wide, bits_of(kLargestE5m2)));
+  return static_cast<u8>(magnitude | (bits_of(value) & kSignBit) >> 24U);
+}
+
 /// Saturates at -128 and 127. NaN becomes 0.
 FOVEAL_INLINE i8 to_i8(float value) {
   if ((bits_of(value) & ~kSignBit) > kInfinityBits) return 0;
@@ -146,7 +162,7 @@ FOVEAL_INLINE void write_element(void* data, i64 index, T value) {
 #endif
 }
 
-/// `type` is f16, bf16, f32, e4m3, i8 or boolean (which gives 0 or 1).
+/// `type` is f16, bf16, f32, quantised or boolean (which gives 0 or 1).
 FOVEAL_INLINE float load(const void* data, Scalar type, i64 index) {
   switch (type) {
     case Scalar::f16:
@@ -155,6 +171,8 @@ FOVEAL_INLINE float load(const void* data, Scalar type, i64 index) {
       return from_bf16(read_element<u16>(data, index));
     case Scalar::e4m3:
       return from_e4m3(read_element<u8>(data, index));
+    case Scalar::e5m2:
+      return from_e5m2(read_element<u8>(data, index));
     case Scalar::i8:
       return static_cast<float>(read_element<i8>(data, index));
     case Scalar::boolean:
@@ -164,7 +182,7 @@ FOVEAL_INLINE float load(const void* data, Scalar type, i64 index) {
   }
 }
 
-/// `type` is f16, bf16, f32, e4m3 or i8.
+/// `type` is f16, bf16, f32 or quantised.
 FOVEAL_INLINE void store(void* data, Scalar type, i64 index, float value) {
   switch (type) {
     case Scalar::f16:
@@ -173,6 +191,8 @@ FOVEAL_INLINE void store(void* data, Scalar type, i64 index, float value) {
       return write_element(data, index, to_bf16(value));
     case Scalar::e4m3:
       return write_element(data, index, to_e4m3(value));
+    case Scalar::e5m2:
+      return write_element(data, index, to_e5m2(value));
     case Scalar::i8:
       return write_element(data, index, to_i8(value));
     default:

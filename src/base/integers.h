@@ -20,7 +20,7 @@ using u64 = unsigned long;
 static_assert(sizeof(i64) == 8);
 
 /// The values of foveal::DType.
-enum class Scalar : i32 { none, f16, bf16, f32, f64, e4m3, i8, i32, i64, boolean };
+enum class Scalar : i32 { none, f16, bf16, f32, f64, e4m3, i8, i32, i64, boolean, e5m2 };
 
 FOVEAL_INLINE constexpr i32 bytes_of(Scalar type) {
   switch (type) {
@@ -38,6 +38,11 @@ FOVEAL_INLINE constexpr i32 bytes_of(Scalar type) {
     default:
       return 1;
   }
+}
+
+/// The types that a cache stores under a scale.
+FOVEAL_INLINE constexpr bool is_quantised(Scalar type) {
+  return type == Scalar::e4m3 || type == Scalar::e5m2 || type == Scalar::i8;
 }
 
 inline constexpr float kLog2E = 1.4426950408889634F;

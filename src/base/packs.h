@@ -41,6 +41,14 @@ struct Element<Scalar::e4m3> {
 };
 
 template <>
+struct Element<Scalar::e5m2> {
+  using Stored = u8;
+  using Real = float;
+  static FOVEAL_INLINE float widen(u8 stored) { return from_e5m2(stored); }
+  static FOVEAL_INLINE u8 narrow(float value) { return to_e5m2(value); }
+};
+
+template <>
 struct Element<Scalar::i8> {
   using Stored = i8;
   using Real = float;

@@ -8,16 +8,16 @@
 
 namespace foveal {
 
-static_assert(static_cast<int>(DType::boolean) == static_cast<int>(portable::Scalar::boolean));
+static_assert(static_cast<int>(DType::e5m2) == static_cast<int>(portable::Scalar::e5m2));
 
 std::size_t size_of(DType dtype) {
   return static_cast<std::size_t>(portable::bytes_of(static_cast<portable::Scalar>(dtype)));
 }
 
 std::string_view to_string(DType dtype) {
-  static constexpr std::array<std::string_view, 10> kNames = {
-      "none",          "float16", "bfloat16", "float32", "float64",
-      "float8_e4m3fn", "int8",    "int32",    "int64",   "bool"};
+  static constexpr std::array<std::string_view, internal::kDTypeCount> kNames = {
+      "none", "float16", "bfloat16", "float32", "float64",    "float8_e4m3fn",
+      "int8", "int32",   "int64",    "bool",    "float8_e5m2"};
   const auto index = static_cast<std::size_t>(dtype);
   return index < kNames.size() ? kNames[index] : "unknown";
 }

@@ -43,6 +43,8 @@ double element(const TensorView& view, const Index& index) {
       return decode(load<std::uint16_t>(view.data, offset), 8, 7, true);
     case DType::e4m3:
       return decode(load<std::uint8_t>(view.data, offset), 4, 3, false);
+    case DType::e5m2:
+      return decode(load<std::uint8_t>(view.data, offset), 5, 2, true);
     case DType::f32:
       return load<float>(view.data, offset);
     case DType::f64:

@@ -28,7 +28,8 @@ struct Format {
 TEST(Convert, EveryFiniteValueAndEveryMidpoint) {
   const Format formats[] = {{10, 15, 0x7BFF, 0x8000, from_f16, to_f16},
                             {7, 127, 0x7F7F, 0x8000, from_bf16, to_bf16},
-                            {3, 7, 0x7E, 0x80, from_e4m3, to_e4m3}};
+                            {3, 7, 0x7E, 0x80, from_e4m3, to_e4m3},
+                            {2, 15, 0x7B, 0x80, from_e5m2, to_e5m2}};
   for (const Format& format : formats) {
     for (u32 code = 0; code <= format.largest; ++code) {
       const float value = format.by_definition(code);
@@ -55,6 +56,8 @@ TEST(Convert, SixteenBitsOverflowAndEightSaturate) {
   EXPECT_EQ(from_bf16(to_bf16(3.4e38F)), infinity());
   EXPECT_EQ(from_e4m3(to_e4m3(480.0F)), 448.0F);
   EXPECT_EQ(from_e4m3(to_e4m3(-infinity())), -448.0F);
+  EXPECT_EQ(from_e5m2(to_e5m2(65000.0F)), 57344.0F);
+  EXPECT_EQ(from_e5m2(to_e5m2(-infinity())), -57344.0F);
   EXPECT_EQ(to_i8(127.6F), 127);
   EXPECT_EQ(to_i8(-infinity()), -128);
   EXPECT_EQ(to_i8(float_of(kNanBits)), 0);

@@ -25,6 +25,8 @@ inline DType dtype_of(DLDataType type) {
       return sized(16, DType::bf16);
     case kDLFloat8_e4m3fn:
       return sized(8, DType::e4m3);
+    case kDLFloat8_e5m2:
+      return sized(8, DType::e5m2);
     case kDLBool:
       return sized(8, DType::boolean);
     default:

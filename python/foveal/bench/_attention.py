@@ -16,7 +16,7 @@ from foveal.bench._shapes import TOLERANCES, AttentionShape
 from foveal.bench._timing import Inputs
 
 # A stored unit, such that standard normal values use the type's range.
-_SCALES = {"e4m3": 1 / 64, "i8": 1 / 24}
+_SCALES = {"e4m3": 1 / 64, "e5m2": 1 / 64, "i8": 1 / 24}
 _SAMPLED_HEADS = 3
 
 
@@ -149,7 +149,7 @@ class AttentionCase(Case):
         stored = self._arrays(self.inputs)[name]
         stored = stored.flatten(0, -3) if name == "q" else stored
         # Not every device can index float8.
-        bits = stored.view(torch.int8) if stored.dtype == torch.float8_e4m3fn else stored
+        bits = stored.view(torch.int8) if stored.itemsize == 1 else stored
         values: torch.Tensor = bits[index].view(stored.dtype).double()
         scale = self.inputs.get(f"{name}_scale")
         return values if scale is None else values * scale.double().reshape(())

@@ -107,7 +107,9 @@ class AttentionShape(_Named):
         super().__post_init__()
         self._require("kv_heads", self.heads % self.kv_heads == 0, "a divisor of heads")
         self._require("softcap", 0 <= self.softcap < math.inf, "0 for none, or a positive number")
-        self._require("kv_dtype", self.kv_dtype in (self.dtype, *QUANTISED), "dtype, e4m3 or i8")
+        self._require(
+            "kv_dtype", self.kv_dtype in (self.dtype, *QUANTISED), "dtype, e4m3, e5m2 or i8"
+        )
         self._require("beams", self.batch % (self.beams or 1) == 0, "a divisor of batch")
         self._require("beams", not (self.beams and self.page_size), "0 with a page_size")
         self._require("bias", not (self.bias and self.page_size), "0 with a page_size")
@@ -261,8 +263,8 @@ class WeightShape(_Named):
     def __post_init__(self) -> None:
         object.__setattr__(self, "a_dtype", self.a_dtype or self.dtype)
         super().__post_init__()
-        self._require("a_dtype", self.a_dtype in (self.dtype, *QUANTISED), "dtype, e4m3 or i8")
-        known = (self.a_dtype, *QUANTISED, "int4")
+        self._require("a_dtype", self.a_dtype in (self.dtype, "e4m3", "i8"), "dtype, e4m3 or i8")
+        known = (self.a_dtype, "e4m3", "i8", "int4")
         self._require("b_dtype", self.b_dtype in known, "a_dtype, e4m3, i8 or int4")
         for name in ("a_scale", "b_scale"):
             fits = re.fullmatch("none|tensor|row|column|(1|32|64|128)x(1|128)", getattr(self, name))

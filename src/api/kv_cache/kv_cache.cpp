@@ -43,7 +43,7 @@ KVCacheConfig completed(KVCacheConfig c) {
   size("layers x kv_heads", size("layers", c.layers) * c.kv_heads);
   in_range("layers x pages x page_size", c.layers * slots, 1, core::kMaxCount / 2);
   if (c.dtype != DType::f16 && c.dtype != DType::bf16 && c.dtype != DType::f32 &&
-      c.dtype != DType::e4m3 && c.dtype != DType::i8) {
+      !is_quantised(static_cast<portable::Scalar>(c.dtype))) {
     check.fail<InvalidType>("dtype is ", c.dtype, "; expected a 16- or 32-bit float, fp8 or int8");
   }
   return c;

@@ -20,8 +20,6 @@ using portable::OffsetRule;
 /// The most batch x heads x queries, so that tiles of any size can be counted in an i32.
 constexpr std::int32_t kMaxRows = 1 << 30;
 
-bool is_quantised(DType dtype) { return dtype == DType::e4m3 || dtype == DType::i8; }
-
 /// How q, k and v lay out their axes.
 struct Frame {
   Frame(const Checks& check, const AttentionArgs& args, Layout layout)
@@ -111,7 +109,8 @@ class Validator {
   void check_dtypes() const {
     const DType q = args_.q.dtype;
     check_.dtype({"q", args_.q}, {DType::f16, DType::bf16, DType::f32, DType::e4m3});
-    check_.dtype({"k", args_.k}, {q, DType::e4m3, q == DType::e4m3 ? q : DType::i8});
+    if (q == DType::e4m3) check_.dtype({"k", args_.k}, {q});
+    check_.dtype({"k", args_.k}, {q, DType::e4m3, DType::e5m2, DType::i8});
     check_.dtype({"v", args_.v}, {args_.k.dtype});
   }
 
@@ -215,8 +214,8 @@ class Validator {
 
   [[nodiscard]] portable::Array scale(Named array, Named of, Axes axes) const {
     if (!array.view) return {};
-    if (!is_quantised(of.view.dtype)) {
-      check_.fail(array.name, " is for float8_e4m3fn or int8, but ", of.name, " has dtype ",
+    if (!is_quantised(static_cast<portable::Scalar>(of.view.dtype))) {
+      check_.fail(array.name, " is for float8 or int8, but ", of.name, " has dtype ",
                   of.view.dtype);
     }
     check_.floating(array);

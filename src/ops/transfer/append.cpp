@@ -13,12 +13,13 @@ portable::Rows check_half(const Checks& check, const Half& half, Layout layout) 
   const DType dtype = half.tokens.view.dtype;
   const Tokens from(check, half.tokens, layout);
   const Tokens to(check, half.cache, layout);
-  check.dtype(half.tokens,
-              {DType::f16, DType::bf16, DType::f32, DType::f64, DType::e4m3, DType::i8});
+  check.dtype(half.tokens, {DType::f16, DType::bf16, DType::f32, DType::f64, DType::e4m3,
+                            DType::e5m2, DType::i8});
   if (dtype == DType::f64 || size_of(dtype) == 1) {
     check.dtype(half.cache, {dtype});
   } else {
-    check.dtype(half.cache, {DType::f16, DType::bf16, DType::f32, DType::e4m3, DType::i8});
+    check.dtype(half.cache,
+                {DType::f16, DType::bf16, DType::f32, DType::e4m3, DType::e5m2, DType::i8});
   }
   if (size_of(dtype) == 1 && half.scale.view) {
     check.fail<InvalidType>(half.tokens.name, " is already quantised; expected no ",

@@ -139,8 +139,7 @@ FOVEAL_INLINE u32 magnitude_bits(float value) { return bits_of(value) & ~kSignBi
 FOVEAL_INLINE float scale_for(const Rows& rows, float largest) {
   if (largest == 0) return 1;
   constexpr float kSmallestNormal = 0x1p-126F;
-  const float limit = rows.to.dtype == Scalar::i8 ? kLargestI8 : kLargestE4m3;
-  const float wanted = greater(largest / limit, kSmallestNormal);
+  const float wanted = greater(largest / largest_quantised(rows.to.dtype), kSmallestNormal);
   if (rows.scale.dtype == Scalar::f32) return wanted;
   const bool half = rows.scale.dtype == Scalar::f16;
   const u16 nearest = half ? to_f16(wanted) : to_bf16(wanted);

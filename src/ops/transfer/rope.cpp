@@ -137,7 +137,8 @@ CheckedTransfer check_move(const Checks& check, const MoveArgs& args, const Rope
   const std::int32_t alignment = check_alike(check, "keys", args.keys);
   check.views(arrays);
   check.addresses(arrays);
-  check.dtype(arrays[0], {DType::f16, DType::bf16, DType::f32, DType::f64, DType::e4m3, DType::i8});
+  check.dtype(arrays[0], {DType::f16, DType::bf16, DType::f32, DType::f64, DType::e4m3, DType::e5m2,
+                          DType::i8});
   const Tokens keys(check, arrays[0], layout);
   check.writable(arrays[0]);
   check_layers_apart(check, "keys", args.keys);

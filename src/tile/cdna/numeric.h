@@ -35,6 +35,8 @@ FOVEAL_INLINE Halves halves_from(u32 word) {
     // Below the byte 0x64, a byte b reads as 1024 + b.
     const u32 biased = pick_bytes(word ^ 0x80808080, 0x64, kHigh ? 0x04030402 : 0x04010400);
     return bits_as<Halves>(biased) - _Float16{1024 + 128};
+  } else if constexpr (kStored == Scalar::e5m2) {
+    return bits_as<Halves>(pick_bytes(word, 0, kHigh ? 0x030C020C : 0x010C000C));
   } else {
 #ifdef __gfx950__
     return bits_as<Halves>(__builtin_amdgcn_cvt_scalef32_pk_f16_fp8(word, 1.0F, kHigh));
@@ -71,7 +73,7 @@ FOVEAL_INLINE u32 widened_pair(u32 word) {
   return high_halves(bits[0], bits[1]);
 }
 
-/// Every e4m3 or int8 value is one of kType's.
+/// Every fp8 or int8 value is one of kType's.
 template <Scalar kType, Scalar kStored, int kWords>
 FOVEAL_INLINE auto widened(Words<kWords> stored) {
   if constexpr (kType == kStored) {

@@ -100,6 +100,8 @@ FOVEAL_INLINE void with_type(Scalar type, const Visit& visit) {
       return visit.template operator()<Scalar::bf16>();
     case Scalar::e4m3:
       return visit.template operator()<Scalar::e4m3>();
+    case Scalar::e5m2:
+      return visit.template operator()<Scalar::e5m2>();
     case Scalar::i8:
       return visit.template operator()<Scalar::i8>();
     default:

@@ -49,6 +49,8 @@ FOVEAL_INLINE void read_run(Scalar dtype, const char* address, float* values) {
       return read_run<Scalar::bf16, u64>(address, values);
     case Scalar::e4m3:
       return read_run<Scalar::e4m3, u32>(address, values);
+    case Scalar::e5m2:
+      return read_run<Scalar::e5m2, u32>(address, values);
     case Scalar::i8:
       return read_run<Scalar::i8, u32>(address, values);
     default:

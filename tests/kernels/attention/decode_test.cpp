@@ -20,6 +20,7 @@ TEST(DecodeKernel, CompilesForHopper) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
   compile_decode(decode_problem({.batch = 1}), 90);
   compile_decode(with_pages(decode_problem({.batch = 32, .cache = Scalar::e4m3}), 16), 90);
+  compile_decode(with_pages(decode_problem({.batch = 32, .cache = Scalar::e5m2}), 16), 80);
   compile_decode(decode_problem({.heads = 16, .kv_heads = 1, .head_dim = 576, .v_dim = 512}), 90);
   compile_decode(
       with_pages(

@@ -196,8 +196,10 @@ TEST(HopperAttention, CommonBuildsCompileWithoutSpills) {
   testing::compile_planned(prefill(4096, 256), device, whole);
   testing::compile_planned(testing::with_pages(prefill(4096, 128), 16), device, whole);
   AttentionProblem quantised = testing::with_pages(prefill(4096, 128), 1);
-  quantised.k.dtype = quantised.v.dtype = Scalar::e4m3;
-  testing::compile_planned(quantised, device, whole);
+  for (const Scalar cache : {Scalar::e4m3, Scalar::e5m2}) {
+    quantised.k.dtype = quantised.v.dtype = cache;
+    testing::compile_planned(quantised, device, whole);
+  }
   testing::compile_planned(testing::decode_problem({512, 12, 12, 64, 64, 64, 64}), device);
   testing::compile_planned(with_mask(prefill(512, 64), Scalar::bf16), device, whole);
   testing::compile_planned(testing::decode_problem({1, 8, 1, 64, 8192}), device);

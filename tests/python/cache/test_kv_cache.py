@@ -43,7 +43,12 @@ class Model:
 
     def __init__(self, device, dtype, page_size):
         self.device, self.page_size, self.random = device, page_size, random.Random(page_size)
-        self.rounding = {torch.float32: 2e-6, torch.int8: 0.03, torch.float8_e4m3fn: 0.25}[dtype]
+        self.rounding = {
+            torch.float32: 2e-6,
+            torch.int8: 0.03,
+            torch.float8_e4m3fn: 0.25,
+            torch.float8_e5m2: 0.5,
+        }[dtype]
         self.lists = [[] for _ in range(SEQUENCES)]
         self.cache = KVCache(
             torch.empty(0, device=device),
@@ -143,7 +148,13 @@ class Model:
 
 @pytest.mark.parametrize(
     ("dtype", "page_size"),
-    [(torch.float32, 1), (torch.float32, 4), (torch.int8, 3), (torch.float8_e4m3fn, 2)],
+    [
+        (torch.float32, 1),
+        (torch.float32, 4),
+        (torch.int8, 3),
+        (torch.float8_e4m3fn, 2),
+        (torch.float8_e5m2, 4),
+    ],
 )
 def test_agrees_with_plain_lists(device, dtype, page_size):
     model, done = Model(device, dtype, page_size), Counter()

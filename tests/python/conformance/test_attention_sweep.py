@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.arrays import BF16, DTYPES, F16, FP8, INT8, normals
+from support.arrays import BF16, DTYPES, E5M2, F16, F32, FP8, normals
 from support.cases import draw_call, variants
 from support.checks import SCHEDULES, check_attention, every_plan
 from support.reference import assert_same_bits
@@ -69,6 +69,21 @@ def test_fp8_sums_of_one_sign_do_not_shrink(backend):
 
 
 @pytest.mark.parametrize("q_len", [70, 1], ids=["prefill", "decode"])
+@pytest.mark.parametrize("scales", [(), (2, 300, 2)], ids=["tensor", "tokens"])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_e5m2_up_to_its_largest_value(backend, dtype, scales, q_len):
+    """That is near float16's own, so no scale may raise it on the way to a product."""
+    (q,) = normals(DTYPES[dtype], (2, q_len, 4, 64))
+    k, v = (
+        (2**15 * x).clip(-57344, 57344).astype(E5M2) for x in normals(F32, *[(2, 300, 2, 64)] * 2)
+    )
+    k[1, 200:], v[1, 200:] = np.inf, np.nan
+    scale = np.asarray(np.random.default_rng(0).uniform(1, 1.99, scales) / 2**15, F32)
+    options = {"k_scale": scale, "v_scale": scale, "kv_lens": np.array([300, 200])}
+    check_attention(backend, q, k, v, **options, plans=({}, *SCHEDULES))
+
+
+@pytest.mark.parametrize("q_len", [70, 1], ids=["prefill", "decode"])
 @pytest.mark.parametrize("head_dim", [512, 576], ids=["d512", "latent"])
 def test_large_heads(backend, head_dim, q_len):
     q, k, v = normals(BF16, (2, q_len, 16, head_dim), (2, 300, 1, head_dim), (2, 300, 1, 512))
@@ -78,14 +93,14 @@ def test_large_heads(backend, head_dim, q_len):
 
 
 @pytest.mark.parametrize("page_size", [1, 16, 24, 256], ids="page{}".format)
-@pytest.mark.parametrize("kv_dtype", ["bf16", "fp8", "int8"])
+@pytest.mark.parametrize("kv_dtype", ["bf16", "fp8", "e5m2", "int8"])
 def test_one_call_mixes_prefill_and_decode(backend, kv_dtype, page_size):
     q_lens, kv_lens = [1, 150, 0, 1, 4], np.array([700, 300, 9, 1, 256], np.int32)
     columns = -(-700 // page_size)
     pool_shape = (5 * columns, page_size, 2, 2, 128)
     q, pool = normals(BF16, (sum(q_lens), 8, 128), pool_shape)
     scales = {}
-    if DTYPES[kv_dtype] in (FP8, INT8):
+    if kv_dtype != "bf16":
         pool = np.clip(pool.astype(np.float32) * 32, -127, 127).astype(DTYPES[kv_dtype])
         scales = dict.fromkeys(["k_scale", "v_scale"], np.full(2, 1 / 32, np.float32))
     check_attention(

@@ -6,7 +6,7 @@ import pytest
 
 import foveal
 from support import reference
-from support.arrays import BF16, F16, F32, FP8, INT8, normals
+from support.arrays import BF16, E5M2, F16, F32, FP8, INT8, normals
 from support.checks import SCHEDULES, check_attention, every_plan
 from support.memory import Mirror, RawArray
 from support.reference import assert_close, assert_same_bits
@@ -109,7 +109,7 @@ def test_scores_near_the_largest_float(backend, wide, scale, scores, q_len):
 @PHASES
 @pytest.mark.parametrize("size", [1e3, 1e-7])
 @pytest.mark.parametrize("per_token", [True, False], ids=["tokens", "tensor"])
-@pytest.mark.parametrize("stored", [INT8, FP8], ids=["int8", "fp8"])
+@pytest.mark.parametrize("stored", [INT8, FP8, E5M2], ids=["int8", "fp8", "e5m2"])
 def test_f16_queries_over_scales_that_f16_cannot_hold(backend, stored, per_token, size, q_len):
     rng = np.random.default_rng(0)
     (q,) = normals(F16, (2, q_len, 4, 64))

@@ -23,15 +23,17 @@ LATENT_PROMPTS = [TOKENS[:5], TOKENS[5:] + TOKENS[:40], TOKENS[30:90]]
 LATENT_PROMPTS += [TOKENS[5:69] + TOKENS[:40], TOKENS[5:69] + TOKENS[1:4]]
 LATENT_CHUNK = 96
 
+FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 
-class E4m3Cache(transformers.DynamicCache):
-    def __init__(self, scales):
+
+class Fp8Cache(transformers.DynamicCache):
+    def __init__(self, dtype, scales):
         super().__init__()
-        self.scales = scales
+        self.stored, self.scales = dtype, scales
 
     def update(self, keys, values, *layer, **settings):
         pairs = zip((keys, values), self.scales, strict=True)
-        rounded = [(one / scale).to(torch.float8_e4m3fn).float() * scale for one, scale in pairs]
+        rounded = [(one / scale).to(self.stored).float() * scale for one, scale in pairs]
         return super().update(*rounded, *layer, **settings)
 
 
@@ -42,13 +44,14 @@ def form_of(call):
     return "new keys" if call.get("causal") else "cached keys"
 
 
-def scorer(model, e4m3=False, scales=(K_SCALE, V_SCALE)):
+def scorer(model, fp8=None, scales=(K_SCALE, V_SCALE)):
     """A function from tokens to the log-probabilities of what follows each, by eager attention."""
     auto = transformers.AutoModelForCausalLM
     eager = auto.from_pretrained(model, attn_implementation="eager", dtype=torch.float32)
 
     def score(tokens):
-        answer = eager(torch.tensor([tokens]), past_key_values=E4m3Cache(scales) if e4m3 else None)
+        cache = fp8 and Fp8Cache(FP8[fp8], scales)
+        answer = eager(torch.tensor([tokens]), past_key_values=cache)
         return answer.logits[0].detach().log_softmax(-1)
 
     return score

@@ -139,14 +139,15 @@ def test_sinks_and_a_pool_for_windows(random_model, calls, graphs):
     assert calls()[0]["sinks"] == [4]
 
 
-def test_an_e4m3_cache_keeps_its_scales(random_model, calls, e4m3_as_on_a_gpu, monkeypatch):
+@pytest.mark.parametrize("fp8", ["e4m3", "e5m2"])
+def test_an_fp8_cache_keeps_its_scales(random_model, calls, e4m3_as_on_a_gpu, monkeypatch, fp8):
     def start(backend, runner, build=_backend.FovealBackend.build_kernels):
         for layer, _ in _backend.layers_of(runner.model):
             layer.k_scale, layer.v_scale = torch.tensor(K_SCALE), torch.tensor(V_SCALE)
         build(backend, runner)
 
     monkeypatch.setattr(_backend.FovealBackend, "build_kernels", start)
-    assert_as_transformers(random_model(), tolerance=0.02, kv_cache_dtype="fp8_e4m3")
+    assert_as_transformers(random_model(), tolerance=0.02, kv_cache_dtype=f"fp8_{fp8}")
     assert "k_scale" in calls()[0]
 
 

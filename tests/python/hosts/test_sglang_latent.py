@@ -62,7 +62,7 @@ def test_an_e4m3_cache_has_no_scale(model, calls, e4m3_as_on_a_gpu, monkeypatch)
     prompts = [TOKENS[:1], *LATENT_PROMPTS[1:4]]
     tokens, scores, _ = generate(model, prompts=prompts, **settings)
     # A prefill sees its new keys before they are rounded.
-    assert_greedy(scorer(model, e4m3=True, scales=(1, 1)), prompts, tokens, scores, 0.3)
+    assert_greedy(scorer(model, "e4m3", scales=(1, 1)), prompts, tokens, scores, 0.3)
     assert {"decode", "cached keys"} <= set(map(form_of, calls()))
 
 

@@ -135,7 +135,8 @@ def test_sinks(random_model, calls, monkeypatch):
     assert calls()[0]["sinks"] == [4]
 
 
-def test_an_e4m3_cache_keeps_its_scales(random_model, calls):
+@pytest.mark.parametrize("fp8", ["e4m3", "e5m2"])
+def test_an_fp8_cache_keeps_its_scales(random_model, calls, fp8):
     def set_scales(model):
         for layer in model.modules():
             if isinstance(layer, Attention):
@@ -143,11 +144,11 @@ def test_an_e4m3_cache_keeps_its_scales(random_model, calls):
                 layer._v_scale.fill_(V_SCALE)
 
     model = random_model()
-    with engine(model, kv_cache_dtype="fp8") as llm:
+    with engine(model, kv_cache_dtype=f"fp8_{fp8}") as llm:
         llm.apply_model(set_scales)
-        # A key near the middle of two e4m3 values may go to either.
+        # A key near the middle of two fp8 values may go to either.
         tolerance = 0.2 if ON_GPU else 0.02
-        assert_greedy(scorer(model, e4m3=True), PROMPTS, *generate(llm, PROMPTS), tolerance)
+        assert_greedy(scorer(model, fp8), PROMPTS, *generate(llm, PROMPTS), tolerance)
 
 
 @pytest.mark.skipif(
@@ -238,7 +239,7 @@ def test_the_command_line_takes_the_name():
 @pytest.mark.parametrize(
     ("changes", "settings", "reason"),
     [
-        ({}, {"kv_cache_dtype": "fp8_e5m2"}, "kv_cache_dtype not supported"),
+        ({}, {"kv_cache_dtype": "int8_per_token_head"}, "kv_cache_dtype not supported"),
         ({"head_dim": 20}, {}, "head_size not supported"),
         ({"head_dim": 24}, {"kv_cache_dtype": "fp8"}, "divisible by 16"),
     ],

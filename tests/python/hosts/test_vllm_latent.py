@@ -80,7 +80,7 @@ def test_an_e4m3_cache_keeps_its_scale(model, calls):
                 layer._k_scale.fill_(K_SCALE)
                 layer._k_scale_float = K_SCALE
 
-    score, short = scorer(model, e4m3=True, scales=(K_SCALE, K_SCALE)), [TOKENS[:20]]
+    score, short = scorer(model, "e4m3", scales=(K_SCALE, K_SCALE)), [TOKENS[:20]]
     with engine(model, kv_cache_dtype="fp8", dtype="float16", **STEPS) as llm:
         llm.apply_model(set_scales)
         assert_greedy(score, short, *generate(llm, short), 0.2 if ON_GPU else 0.05)
@@ -92,7 +92,7 @@ def test_an_e4m3_cache_keeps_its_scale(model, calls):
 @pytest.mark.parametrize("rotary", [64, 0])
 def test_padded_tokens_and_slots_are_not_stored(rotary):
     impl, device = object.__new__(_latent.LatentImpl), "cuda" if ON_GPU else "cpu"
-    impl.qk_rope_head_dim, impl._is_e4m3 = rotary, True
+    impl.qk_rope_head_dim, impl._fp8 = rotary, torch.float8_e4m3fn
     keys = torch.randn(4, 512 + rotary, dtype=torch.float16, device=device)
     cache = torch.zeros(2, 16, 512 + rotary, dtype=torch.uint8, device=device)
     slots, scale = torch.tensor([17, -1, 3], device=device), torch.tensor(0.5, device=device)

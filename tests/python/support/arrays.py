@@ -6,8 +6,8 @@ import numpy as np
 from support.backends import unwritten
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
-FP8, INT8 = ml_dtypes.float8_e4m3fn, np.int8
-DTYPES = {"f16": F16, "bf16": BF16, "f32": F32, "fp8": FP8, "int8": INT8}
+FP8, E5M2, INT8 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.int8
+DTYPES = {"f16": F16, "bf16": BF16, "f32": F32, "fp8": FP8, "e5m2": E5M2, "int8": INT8}
 STORAGES = ("contiguous", "permuted", "transposed", "padded", "unaligned", "stepped", "reversed")
 
 

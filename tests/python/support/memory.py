@@ -144,7 +144,15 @@ class _ManagedTensor(ctypes.Structure):
     )
 
 
-_TYPE_CODES = {"int": 0, "uint": 1, "float8_e4m3fn": 10, "float": 2, "bfloat": 4, "bool": 6}
+_TYPE_CODES = {
+    "int": 0,
+    "uint": 1,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+    "float": 2,
+    "bfloat": 4,
+    "bool": 6,
+}
 _CAPSULE_NAME = b"dltensor"
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)

@@ -3,8 +3,8 @@
 import torch
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-QUANTISED = [torch.float8_e4m3fn, torch.int8]
-LARGEST = {torch.float8_e4m3fn: 448, torch.int8: 127}
+QUANTISED = [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8]
+LARGEST = {torch.float8_e4m3fn: 448, torch.float8_e5m2: 57344, torch.int8: 127}
 # The error allowed, over a pair's length: one rounding, and for the wide types their arithmetic.
 TOLERANCE = {
     torch.float16: 2**-11 * 1.01,
@@ -70,9 +70,13 @@ def assert_rotated(actual, expected, rope):
 
 def assert_quantised(stored, scale, expected):
     """Each value is the stored type's nearest to `expected` under that scale, or saturated."""
-    low = -128 if stored.dtype == torch.int8 else -448
-    wanted = (expected / exact(scale)[..., None]).clamp(low, LARGEST[stored.dtype])
-    step = 1.0 if stored.dtype == torch.int8 else (wanted.abs() / 8).clamp(min=2**-9)
+    largest = LARGEST[stored.dtype]
+    wanted = expected / exact(scale)[..., None]
+    if stored.dtype == torch.int8:
+        wanted, step = wanted.clamp(-128, largest), 1.0
+    else:
+        wanted, limits = wanted.clamp(-largest, largest), torch.finfo(stored.dtype)
+        step = wanted.abs().clamp(min=limits.smallest_normal) * limits.eps
     assert ((exact(stored) - wanted).abs() <= step / 2 + 1e-4).all()
 
 

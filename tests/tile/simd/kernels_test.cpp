@@ -92,7 +92,7 @@ double tolerance(DType dtype) {
 TEST_F(CpuKernels, AttentionMatchesFloat64) {
   for (int trial = 0; trial < 80; ++trial) {
     const DType dtype = pick({DType::f32, DType::f16, DType::bf16, DType::bf16});
-    const DType cache = sometimes() ? pick({DType::e4m3, DType::i8}) : dtype;
+    const DType cache = sometimes() ? pick({DType::e4m3, DType::e5m2, DType::i8}) : dtype;
     const int kv_heads = pick({1, 2}), heads = kv_heads * pick({1, 2, 3});
     const int q_len = pick({1, 2, 19}), kv_len = pick({1, 33, 70});
     const int dim = pick({1, 16, 35}), v_dim = pick({3, 32, 65});
@@ -226,7 +226,7 @@ TEST_F(CpuKernels, MatmulMatchesFloat64) {
 }
 
 TEST_F(CpuKernels, VectorsWidenEveryStoredValue) {
-  for (const Scalar type : {Scalar::f16, Scalar::bf16, Scalar::e4m3, Scalar::i8}) {
+  for (const Scalar type : {Scalar::f16, Scalar::bf16, Scalar::e4m3, Scalar::e5m2, Scalar::i8}) {
     const int bytes = portable::bytes_of(type);
     const int count = 1 << (8 * bytes);
     std::vector<char> stored;

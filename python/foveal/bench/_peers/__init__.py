@@ -35,7 +35,7 @@ def _from_torch(s: AttentionShape, inputs: Inputs) -> Peers:
 
 def attention_peers(s: AttentionShape, inputs: Inputs) -> Peers:
     """Peers make their plans from `inputs`, before they are timed."""
-    if s.mask or s.beams or s.kv_dtype == "i8":
+    if s.mask or s.beams or s.kv_dtype in ("e5m2", "i8"):
         return {}
     peers = _from_torch(s, inputs)
     if inputs["q"].is_cuda and not torch.version.hip and s.dtype != "f32" and not s.bias:

@@ -159,7 +159,7 @@ class FovealBackend(AttentionBackend):
 
     def _scales(self, layer: Any, pool: torch.Tensor) -> dict[str, Any]:
         # A latent model writes and reads its cache too, with no scale.
-        if pool.dtype != torch.float8_e4m3fn or self._is_latent:
+        if pool.itemsize > 1 or self._is_latent:
             return {}
         return {"k_scale": layer.k_scale, "v_scale": layer.v_scale}
 

@@ -50,7 +50,7 @@ def refuse_unsupported(runner: Any) -> None:
         "a sharded KV cache": get_kv_shard_pool(runner.token_to_kv_pool) is not None,
         "unified memory": runner.runner_ids.is_translating,
         f"a KV cache of {runner.kv_cache_dtype_str}": runner.kv_cache_dtype_str == "mxfp8"
-        or cache not in (runner.dtype, torch.float8_e4m3fn),
+        or cache not in (runner.dtype, torch.float8_e4m3fn, torch.float8_e5m2),
         # With rows that are not aligned to 16 bytes, a call might copy the whole cache.
         f"head sizes {sorted(heads)}": any(
             size > largest or size * cache.itemsize % 16 for size in heads

@@ -12,7 +12,7 @@ from foveal.integrations._serving import LARGEST_HEAD
 from foveal.integrations.vllm import NAME
 from foveal.integrations.vllm._builder import FovealBuilder
 from foveal.integrations.vllm._latent import LatentBuilder, LatentImpl
-from foveal.integrations.vllm._layer import E4M3_CACHES, FovealImpl
+from foveal.integrations.vllm._layer import FP8_CACHES, FovealImpl
 
 
 def __getattr__(name: str) -> Any:
@@ -27,7 +27,7 @@ class _Claims(AttentionBackend):
     """vLLM refuses at start-up whatever is not claimed here or in a subclass."""
 
     supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
-    supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *E4M3_CACHES]
+    supported_kv_cache_dtypes: ClassVar = ["auto", "float16", "bfloat16", *FP8_CACHES]
 
     @staticmethod
     def get_name() -> str:
@@ -46,10 +46,10 @@ class _Claims(AttentionBackend):
     def supports_combination(
         cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *_: Any, **__: Any
     ) -> str | None:
-        if kv_cache_dtype in E4M3_CACHES:
+        if kv_cache_dtype in FP8_CACHES:
             return "an fp8 cache needs a head size divisible by 16" if head_size % 16 else None
         if kv_cache_dtype not in (None, "auto", str(dtype).removeprefix("torch.")):
-            return f"kv_cache_dtype is {kv_cache_dtype}; expected the model's dtype or fp8_e4m3"
+            return f"kv_cache_dtype is {kv_cache_dtype}; expected the model's dtype or fp8"
         return None
 
 

@@ -16,7 +16,7 @@ import foveal
 from foveal.integrations._serving import MOST_ABSORBED_QUERIES, build_kernels, coarse_bound
 from foveal.integrations.vllm import register_prefill
 from foveal.integrations.vllm._builder import LOG, clamp_lengths, refuse_unasked
-from foveal.integrations.vllm._layer import E4M3_CACHES, store
+from foveal.integrations.vllm._layer import FP8_CACHES, store
 
 
 @dataclass
@@ -34,7 +34,7 @@ class LatentImpl(mla.MLACommonImpl):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.supports_quant_query_input = False
-        self._is_e4m3 = self.kv_cache_dtype in E4M3_CACHES
+        self._fp8 = FP8_CACHES.get(self.kv_cache_dtype)
         # The layer reads this next. So one name selects both halves, unless the user names two.
         config = get_current_vllm_config().attention_config
         config.mla_prefill_backend = config.mla_prefill_backend or register_prefill()
@@ -89,11 +89,11 @@ class LatentImpl(mla.MLACommonImpl):
         )
 
     def _scales(self, scale: torch.Tensor) -> dict[str, Any]:
-        return {"k_scale": scale, "v_scale": scale} if self._is_e4m3 else {}
+        return {"k_scale": scale, "v_scale": scale} if self._fp8 else {}
 
     def _pool(self, kv_cache: torch.Tensor) -> Any:
         """One KV head, out of [pages, page_size, head_size]."""
-        return (kv_cache.view(torch.float8_e4m3fn) if self._is_e4m3 else kv_cache).unsqueeze(2)
+        return (kv_cache.view(self._fp8) if self._fp8 else kv_cache).unsqueeze(2)
 
 
 class LatentBuilder(mla.MLACommonMetadataBuilder):

@@ -10,7 +10,11 @@ from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 import foveal
 
-E4M3_CACHES = ("fp8", "fp8_e4m3")
+FP8_CACHES = {
+    "fp8": torch.float8_e4m3fn,
+    "fp8_e4m3": torch.float8_e4m3fn,
+    "fp8_e5m2": torch.float8_e5m2,
+}
 
 
 @dataclass
@@ -76,7 +80,7 @@ class FovealImpl(AttentionImpl):
 
         self._is_encoder = attn_type in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
         self._appends = not self._is_encoder and kv_sharing_target_layer_name is None
-        self._is_e4m3 = kv_cache_dtype in E4M3_CACHES
+        self._fp8 = FP8_CACHES.get(kv_cache_dtype)
         self._options: dict[str, Any] = {"scale": self.scale}
         if sliding_window is not None:
             # Causal attention closes the right side; without it, vLLM's windows reach both ways.
@@ -159,7 +163,7 @@ class FovealImpl(AttentionImpl):
         )
 
     def _scales(self, layer: Any) -> dict[str, Any]:
-        return {"k_scale": layer._k_scale, "v_scale": layer._v_scale} if self._is_e4m3 else {}
+        return {"k_scale": layer._k_scale, "v_scale": layer._v_scale} if self._fp8 else {}
 
     def _pools(self, kv_cache: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """K and V, out of [pages, kv_heads, page_size, 2 * head_size].
@@ -170,7 +174,7 @@ class FovealImpl(AttentionImpl):
         pools: tuple[torch.Tensor, torch.Tensor] | None = getattr(kv_cache, "_foveal_pools", None)
         if pools is None:
             pages = kv_cache.detach().transpose(1, 2)
-            if self._is_e4m3:
-                pages = pages.view(torch.float8_e4m3fn)
+            if self._fp8:
+                pages = pages.view(self._fp8)
             pools = kv_cache._foveal_pools = pages.split(self.head_size, dim=-1)
         return pools

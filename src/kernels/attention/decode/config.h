@@ -80,7 +80,7 @@ struct DecodeConfig {
     return 32 * (warps + (wgmma() ? 4 : stages + 1));
   }
   [[nodiscard]] FOVEAL_INLINE constexpr bool quantised() const { return bytes_of(cache) == 1; }
-  /// What the tensor cores multiply. f16 holds every e4m3 and int8 value, and is the cheapest to
+  /// What the tensor cores multiply. f16 holds every fp8 and int8 value, and is the cheapest to
   /// convert them to.
   [[nodiscard]] FOVEAL_INLINE constexpr Scalar operand() const {
     return quantised() ? Scalar::f16 : cache;

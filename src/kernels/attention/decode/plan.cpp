@@ -54,11 +54,11 @@ std::optional<std::string> obstacle(const AttentionProblem& p) {
   if (const char* reason = portable::refusal_of_places(p)) return reason;
   if (p.tile_queries(with_assumed_lengths(p).q_len) > kMostDecodeQueries)
     return "is for a few queries in each sequence";
-  const bool quantised = p.k.dtype == Scalar::e4m3 || p.k.dtype == Scalar::i8;
+  const bool quantised = is_quantised(p.k.dtype);
   const bool types_suit = quantised ? is_half(p.q.dtype) || p.q.dtype == Scalar::e4m3
                                     : is_half(p.q.dtype) && p.k.dtype == p.q.dtype;
   if (!types_suit || p.v.dtype != p.k.dtype) {
-    return "needs k and v of one type: q's f16 or bf16, or e4m3 or int8";
+    return "needs k and v of one type: q's f16 or bf16, or fp8 or int8";
   }
   const int multiple = 16 / bytes_of(p.k.dtype);
   const auto suits = [&](int size, int most) {

@@ -27,6 +27,7 @@ bool has_aligned_packs(const Array& x) {
 const char* refusal_of(const AttentionProblem& p) {
   const bool quantised = bytes_of(p.k.dtype) == 1;
   if (p.q.dtype == Scalar::f32) return "does not take float32";
+  if (p.k.dtype == Scalar::e5m2) return "does not take e5m2";
   if (p.k.dtype != p.v.dtype ||
       (!quantised && (p.k.dtype != p.q.dtype || p.k_scale || p.v_scale))) {
     return "takes k and v of one 8-bit dtype, or of q's with no scales";

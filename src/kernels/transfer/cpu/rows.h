@@ -33,6 +33,8 @@ FOVEAL_INLINE void with_layout(const Row& row, Action action) {
       return with_stride.template operator()<Scalar::bf16>();
     case Scalar::e4m3:
       return with_stride.template operator()<Scalar::e4m3>();
+    case Scalar::e5m2:
+      return with_stride.template operator()<Scalar::e5m2>();
     case Scalar::i8:
       return with_stride.template operator()<Scalar::i8>();
     case Scalar::f64:

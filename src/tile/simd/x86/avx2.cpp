@@ -46,6 +46,8 @@ struct Avx2 {
       return (Floats)_mm256_shuffle_epi8(twice, (__m256i)order);
     } else if constexpr (kType == Scalar::i8) {
       return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+    } else if constexpr (kType == Scalar::e5m2) {
+      return _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), _mm_loadu_si64(from)));
     } else {
       const auto extended = (Halves)_mm_cvtepi8_epi16(_mm_loadu_si64(from));
       return _mm256_cvtph_ps((__m128i)e4m3_as_f16(extended)) * kE4m3OverF16;

@@ -118,6 +118,7 @@ struct Avx512Vectors {
   FOVEAL_INLINE static Floats widen_bytes(__m128i stored) {
     if constexpr (kType == Scalar::i8) return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(stored));
     const auto extended = (Halves)_mm256_cvtepi8_epi16(stored);
+    if constexpr (kType == Scalar::e5m2) return _mm512_cvtph_ps((__m256i)(extended << 8U));
     return _mm512_cvtph_ps((__m256i)e4m3_as_f16(extended)) * kE4m3OverF16;
   }
 };

@@ -1,4 +1,4 @@
-// Exact conversions of four e4m3 or int8 values to 16 bits, for compute capability 8.0 and up.
+// Exact conversions of four fp8 or int8 values to 16 bits, for compute capability 8.0 and up.
 #pragma once
 
 #include "tile/sm80/ptx/numeric.h"
@@ -38,6 +38,9 @@ FOVEAL_INLINE WidePairs widen(u32 bytes) {
         : "=&r"(pairs.first), "=r"(pairs.second)
         : "r"(__byte_perm(biased, 0x64, kFirst)), "r"(__byte_perm(biased, 0x64, kSecond)),
           "r"(kOffset));
+  } else if constexpr (kType == Scalar::e5m2) {
+    pairs = {__byte_perm(bytes, 0, kInterleaved ? 0x2404 : 0x1404),
+             __byte_perm(bytes, 0, kInterleaved ? 0x3414 : 0x3424)};
   } else {
     static_assert(kType == Scalar::e4m3);
 #if __CUDA_ARCH__ >= 890
@@ -79,9 +82,12 @@ FOVEAL_INLINE WidePairs widen_to_bf16(u32 bytes) {
 }
 
 /// f16 has no room for most scales. So 8-bit rows are widened with their scales over this unit: a
-/// power of two that leaves the warp's largest scale below 128, and the largest value below 2^16.
+/// power of two that leaves the warp's largest scale below 128 (1 for e5m2), and so the largest
+/// value below 2^16.
+template <Scalar kStored>
 FOVEAL_INLINE float widening_unit(float lane_peak) {
   const u32 exponent = __reduce_max_sync(kFullWarp, bits_of(lane_peak)) >> 23U;
+  if constexpr (kStored == Scalar::e5m2) return float_of((lesser(exponent, 251U) + 1) << 23U);
   return float_of((clamped(exponent, 7U, 254U) - 6) << 23U);
 }
 

@@ -90,7 +90,7 @@ class AttentionKeys {
     for (int key = 0; key < kKeys; key += 32) {
       peak = fmaxf(peak, fabsf(notes(step)[lesser(key + lane_index(), kKeys - 1)].v_scale));
     }
-    return fmaxf(before, widening_unit(peak));
+    return fmaxf(before, widening_unit<kConfig.kv>(peak));
   }
 
  private:

@@ -69,7 +69,7 @@ FOVEAL_INLINE float unit_for(const float* scales) {
   for (int key = 0; key < kConfig.keys; key += 32) {
     peak = fmaxf(peak, fabsf(scales[key + lane_index()]));
   }
-  return widening_unit(peak);
+  return widening_unit<kConfig.kv_dtype>(peak);
 }
 
 template <Config kConfig>

@@ -21,11 +21,11 @@ constexpr void list_transfers(Add add) {
       add(sycl_transfer_build({from, to, none, width, 1, interleaved, in_place}));
     }
   };
-  for (const Scalar from : {f16, bf16, f32, f64, e4m3, i8}) {
+  for (const Scalar from : {f16, bf16, f32, f64, e4m3, e5m2, i8}) {
     add_widths(from, from, 1);
     add_widths(from, from, 0);
     if (from == f64 || bytes_of(from) == 1) continue;
-    for (const Scalar to : {f16, bf16, f32, e4m3, i8}) {
+    for (const Scalar to : {f16, bf16, f32, e4m3, e5m2, i8}) {
       if (to != from) add_widths(from, to, 0);
     }
   }
