@@ -70,6 +70,7 @@ nav:
       - CDNA attention: src/kernels/attention/cdna/README.md
       - Hopper matmul: src/kernels/matmul/hopper/README.md
       - Ampere matmul: src/kernels/matmul/ampere/README.md
+      - Ampere weights: src/kernels/matmul/ampere_weights/README.md
       - CPU matmul: src/kernels/matmul/cpu/README.md
       - Xe matmul: src/kernels/matmul/xe/README.md
       - SYCL matmul: src/kernels/matmul/sycl/README.md

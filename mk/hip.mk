@@ -59,7 +59,7 @@ $(HIP_BUILD)/%.stamp:
 	flock $(@D) micromamba create --quiet --yes --prefix $(@D)/$* --channel conda-forge $(PACKAGES)
 	touch $@
 
-$(HIP_BUILD)/libamdhip64.so: $(addprefix tests/hip/,runtime.cpp machine.cpp machine.h)
+$(HIP_BUILD)/libamdhip64.so: $(addprefix tests/hip/,runtime.cpp machine.cpp machine.h) tests/support/fibre.h
 	$(HIP_CXX) -O2 -march=x86-64-v3 -ffp-contract=fast -shared -fPIC $(filter %.cpp,$^) -o $@
 
 # The kernel cache cannot see that the shim has changed.

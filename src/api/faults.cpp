@@ -15,9 +15,12 @@ portable::FaultWords api::raise_faults(Device device, void* stream) {
     const std::atomic_ref word(faults.words[fault]);
     const int after = word.load(std::memory_order_relaxed) == 0 ? 0 : word.exchange(0);
     if (after == 0) continue;
-    const bool of_token = static_cast<portable::Fault>(fault) >= portable::Fault::slots;
-    found += core::join(found.empty() ? "" : " and ", portable::kFaultNames[fault],
-                        of_token ? " at token " : " for sequence ", after - 1);
+    const auto kind = static_cast<portable::Fault>(fault);
+    const char* const place = kind == portable::Fault::offsets ? " at entry "
+                              : kind >= portable::Fault::slots ? " at token "
+                                                               : " for sequence ";
+    found +=
+        core::join(found.empty() ? "" : " and ", portable::kFaultNames[fault], place, after - 1);
   }
   if (found.empty()) return faults;
   throw InvalidArgument(core::join(

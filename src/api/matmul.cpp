@@ -1,5 +1,6 @@
 #include "foveal/matmul.h"
 
+#include "api/faults.h"
 #include "api/host_indices.h"
 #include "api/prepared.h"
 
@@ -39,6 +40,7 @@ void check_data(const MatmulProblem& problem, const MatmulArgs& args, const Cont
 void launch(const PreparedMatmul& prepared, core::MatmulCall& call, const MatmulArgs& args,
             const Context& context) {
   call.problem.clears_out = args.offsets && args.clear_unowned_out;
+  if (args.offsets) call.problem.faults = api::raise_faults(args.a.device, context.stream);
   prepared.run(core::named_arrays(args), context, call.launches(),
                [&](std::int64_t index) { return call.launch(index); });
 }

@@ -148,7 +148,8 @@ Int4Weights pack_weights_results(const Int4Weights& weights) {
   check.required(scales);
   check.views(std::array{codes, scales, zeros});
   if (codes.view.device.kind != DeviceKind::cpu) {
-    check.fail("codes is on ", codes.view.device, "; expected cpu, which alone has 4-bit weights");
+    check.fail("codes is on ", codes.view.device,
+               "; expected cpu: pack there, and move the result");
   }
   check.dtype(codes, {DType::i8, DType::i32, DType::i64});
   check.dtype(zeros, {DType::i8, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32});

@@ -37,8 +37,9 @@ std::span<const Registered<portable::MatmulProblem>> registry(
   using Problem = portable::MatmulProblem;
   static const Registered<Problem> kKernels[] = {
       FOVEAL_KERNEL(hopper, kHopperMatmul), FOVEAL_KERNEL(cuda, kAmpereMatmul),
-      FOVEAL_KERNEL(cpu, kCpuMatmul),       FOVEAL_KERNEL(sycl, kXeMatmul),
-      FOVEAL_KERNEL(sycl, kSyclMatmul),     FOVEAL_KERNEL(hip, kCdnaMatmul),
+      FOVEAL_KERNEL(cuda, kAmpereWeights),  FOVEAL_KERNEL(cpu, kCpuMatmul),
+      FOVEAL_KERNEL(sycl, kXeMatmul),       FOVEAL_KERNEL(sycl, kSyclMatmul),
+      FOVEAL_KERNEL(hip, kCdnaMatmul),
   };
   return kKernels;
 }

@@ -22,6 +22,9 @@ struct Kernel {
   bool takes_key_indices = false;
   /// Whether it applies a score_mod and a mask_mod. If not, it is not asked about such a call.
   bool takes_functions = false;
+  bool takes_dropout = false;
+  /// The same for what core::special_form() names of a matmul.
+  bool takes_special_forms = false;
 };
 
 template <class Problem>

@@ -31,23 +31,11 @@ constexpr core::Checks checks_for(const MatmulProblem& /*p*/) { return core::Che
 /// An argument of the call that the kernel does not take, or null.
 const char* untaken(const AttentionKernel& kernel, const AttentionProblem& p) {
   if (p.key_indices && !kernel.takes_key_indices) return "key_indices";
+  if (p.drop_below != 0 && !kernel.takes_dropout) return "dropout";
   return p.functions && !kernel.takes_functions ? "score_mod or mask_mod" : nullptr;
 }
-const char* untaken(const MatmulKernel& /*kernel*/, const MatmulProblem& /*p*/) { return nullptr; }
-
-/// Refuses, for all of a device's kernels at once, what only the CPU's can do.
-void check_features(const AttentionProblem& p, const DeviceModel& device) {
-  if (device.backend == BackendKind::cpu) return;
-  if (p.drop_below != 0) {
-    checks_for(p).fail("dropout is positive, and only the CPU's kernels have it, not ", device.name,
-                       "'s");
-  }
-}
-void check_features(const MatmulProblem& p, const DeviceModel& device) {
-  const char* form = core::special_form(p);
-  if (form == nullptr || device.backend == BackendKind::cpu) return;
-  checks_for(p).fail("no kernel can run this call on ", device.name, ":\n  only the CPU takes ",
-                     form);
+const char* untaken(const MatmulKernel& kernel, const MatmulProblem& p) {
+  return kernel.takes_special_forms ? nullptr : core::special_form(p);
 }
 
 template <class Problem>
@@ -119,7 +107,6 @@ std::vector<Choice<Problem>> ranked(const Problem& problem, const DeviceModel& d
                                     const PlanOptions& options, bool only_the_chosen) {
   const core::Checks check = checks_for(problem);
   check_options(check, options);
-  check_features(problem, device);
   const DeviceModel allowed = as_planned_for(device, options);
 
   Search<Problem> search{problem, allowed, options, only_the_chosen};
@@ -229,7 +216,6 @@ Choice<Problem> select(const Problem& problem, const DeviceModel& device,
 template <class Problem>
 std::vector<cuda::KernelSource> list_builds(const Problem& problem, const DeviceModel& device,
                                             const PlanOptions& options) {
-  check_features(problem, device);
   const DeviceModel allowed = as_planned_for(device, options);
   std::vector<cuda::KernelSource> builds;
   for (const BackendKind backend : backends_for(checks_for(problem), allowed, options.backend)) {
@@ -246,6 +232,7 @@ std::vector<cuda::KernelSource> list_builds(const Problem& problem, const Device
       }
     }
   }
+  if (builds.empty()) select(problem, device, options);  // It throws if no kernel runs the call.
   return builds;
 }
 

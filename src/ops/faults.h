@@ -21,19 +21,21 @@ enum class Fault : i32 {
   key_indices,
   slots,
   positions,
+  offsets,
 };
 
-inline constexpr i32 kFaults = static_cast<i32>(Fault::positions) + 1;
+inline constexpr i32 kFaults = static_cast<i32>(Fault::offsets) + 1;
 
 #ifndef __CUDACC__
 /// In the order of Fault.
 inline constexpr const char* kFaultNames[kFaults] = {
     "cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k", "kv_starts",
     "kv_lens",      "q_offset",     "page_table",   "beam_table",   "shared_prefix",
-    "key_indices",  "slots",        "positions"};
+    "key_indices",  "slots",        "positions",    "offsets"};
 #endif
 
-/// One word for each Fault: 0, or one more than the sequence or token at which it was last seen.
+/// One word for each Fault: 0, or one more than the sequence, token or entry at which it was last
+/// seen.
 struct FaultWords {
   i32* words = nullptr;  ///< Null where the host has checked the indices.
 

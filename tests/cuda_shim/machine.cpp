@@ -1,66 +1,68 @@
-// A stand-in for NVRTC and the CUDA driver, which builds a kernel's real source for the host and
-// runs it. Device memory is the host's. tests/python/cuda/mock_driver.c supplies the other calls.
-//
-// Each thread is a fibre. A warp runs to the next barrier before the next warp starts, which is the
-// most skew that hardware could give, and shared memory starts as NaN. It cannot see code
-// generation, or the order in which global memory becomes visible.
+// Each thread is a fibre. A warp runs as far as it can before the next one does, which is the most
+// skew that hardware could give. Their order turns round with each block, blocks run from the last
+// to the first, and shared memory starts as NaN.
 #include "machine.h"
 
-#include <dlfcn.h>
-#include <ucontext.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
-#include <string>
+#include <deque>
 #include <utility>
-#include <vector>
 
-namespace foveal::cuda {
-alignas(1024) char shared[228 << 10];
-}  // namespace foveal::cuda
+#include "../support/fibre.h"
 
 namespace shim {
 
-Index thread_index, block_index, grid_size;
+Index thread_index, block_index, block_size, grid_size;
 
 namespace {
 
-using Entry = void (*)(const void* params);
-
 constexpr unsigned kLanes = 32;
-constexpr unsigned kMostThreads = 512;
 
-struct Copy {
-  char* to;
-  const void* from;
-  int bytes;
-  int source_bytes;
+/// What a thread's copy engine has yet to do, in order.
+struct Pending {
+  enum class Kind { copy, commit, arrival } kind;
+  unsigned address = 0;
+  const void* from = nullptr;
+  int bytes = 0;
+  int source_bytes = 0;
 };
 
-struct Fibre {
-  enum class State { ready, in_warp, at_barrier, ended };
-  ucontext_t context;
-  State state;
-  const char* instruction;
-  Offer offer;
-  std::vector<Copy> copies;
-  std::size_t committed;
-  std::array<char, 128 << 10> stack;
+struct Thread {
+  void* stack;
+  bool ended;
+  std::deque<Pending> pending;
 };
 
-std::array<Fibre, kMostThreads> fibres;
-std::array<Offer, kLanes> offers;
-ucontext_t scheduler;
-Entry entry;
+/// `round` counts the meetings that are over. A party can be only one ahead of the slowest.
+struct Meeting {
+  unsigned arrived;
+  unsigned round;
+  bool votes[2];
+};
+
+struct Warp {
+  Meeting meeting;
+  char instruction;
+  Offer offers[2][kLanes];
+};
+
+struct Mbarrier {
+  std::uint16_t arrivals;
+  std::uint16_t missing;
+  std::uint32_t phase;
+};
+
+Thread threads[kMostFibres];
+Warp warps[kMostFibres / kLanes];
+Meeting barriers[16];
+void* scheduler;
+Kernel kernel;
 const void* params;
 unsigned shared_bytes;
-bool votes;
-bool last_votes;
+bool progressed;
 
 void require(bool holds, const char* fault) {
   if (holds) return;
@@ -68,156 +70,153 @@ void require(bool holds, const char* fault) {
   std::abort();
 }
 
-Fibre& own() { return fibres[thread_index.x]; }
+Thread& own() { return threads[thread_index.x]; }
 
-void pause(Fibre::State state) {
-  own().state = state;
-  swapcontext(&own().context, &scheduler);
+template <class Condition>
+void wait_until(Condition holds) {
+  while (!holds()) switch_fibre(&own().stack, scheduler);
+  progressed = true;
+}
+
+/// Gives the round that was joined.
+unsigned join(Meeting& meeting, unsigned parties, bool vote, bool waits) {
+  const unsigned round = meeting.round;
+  progressed = true;
+  meeting.votes[round % 2] = vote || (meeting.arrived > 0 && meeting.votes[round % 2]);
+  if (++meeting.arrived == parties) meeting.arrived = 0, ++meeting.round;
+  if (waits) wait_until([&] { return meeting.round != round; });
+  return round;
+}
+
+Mbarrier& mbarrier_at(unsigned address) {
+  return *reinterpret_cast<Mbarrier*>(shared_at(address, sizeof(Mbarrier)));
+}
+
+long count(const Thread& thread, Pending::Kind kind) {
+  return std::ranges::count(thread.pending, kind, &Pending::kind);
+}
+
+void finish_through_first(Thread& thread, Pending::Kind last) {
+  for (bool done = false; !done; thread.pending.pop_front()) {
+    const Pending& next = thread.pending.front();
+    done = next.kind == last;
+    if (next.kind == Pending::Kind::arrival) arrive(next.address);
+    if (next.kind != Pending::Kind::copy) continue;
+    std::memset(kernel.shared + next.address, 0, next.bytes);
+    if (next.source_bytes > 0)
+      std::memcpy(kernel.shared + next.address, next.from, next.source_bytes);
+  }
 }
 
 void run_thread() {
-  entry(params);
-  require(own().copies.empty(), "it ended with copies under way");
-  pause(Fibre::State::ended);
+  kernel.run(params);
+  own().ended = progressed = true;
+  switch_fibre(&own().stack, scheduler);
 }
 
-Fibre::State run_warp(unsigned first) {
-  for (;;) {
-    for (thread_index.x = first; thread_index.x < first + kLanes; ++thread_index.x) {
-      swapcontext(&scheduler, &own().context);
-      require(own().state == fibres[first].state,
-              "a warp's lanes parted at an instruction for all");
-    }
-    if (fibres[first].state != Fibre::State::in_warp) return fibres[first].state;
+/// Whether it did anything.
+bool run_warp(unsigned warp) {
+  bool any = false;
+  do {
+    any |= std::exchange(progressed, false);
     for (unsigned lane = 0; lane < kLanes; ++lane) {
-      require(std::strcmp(fibres[first + lane].instruction, fibres[first].instruction) == 0,
-              "a warp's lanes met at different instructions");
-      offers[lane] = fibres[first + lane].offer;
+      thread_index.x = warp * kLanes + lane;
+      if (!own().ended) switch_fibre(&scheduler, own().stack);
     }
-  }
+  } while (progressed);
+  return any;
 }
 
-void run_block(unsigned threads) {
-  std::memset(foveal::cuda::shared, 0xFF, sizeof foveal::cuda::shared);
-  for (unsigned thread = 0; thread < threads; ++thread) {
-    Fibre& fibre = fibres[thread];
-    getcontext(&fibre.context);
-    fibre.context.uc_stack = {.ss_sp = fibre.stack.data(), .ss_size = fibre.stack.size()};
-    makecontext(&fibre.context, run_thread, 0);
+void run_block() {
+  std::memset(kernel.shared, 0xFF, kSharedBytes);
+  std::ranges::fill(barriers, Meeting{});
+  Thread* const end = threads + block_size.x;
+  for (unsigned index = 0; index < block_size.x; ++index) {
+    threads[index] = {new_fibre(index, run_thread)};
   }
-  const unsigned warps = threads / kLanes;
-  for (unsigned ended = 0; ended == 0; last_votes = std::exchange(votes, false)) {
-    for (unsigned turn = 0; turn < warps; ++turn) {
-      const unsigned warp = block_index.x % 2 == 0 ? turn : warps - 1 - turn;
-      ended += run_warp(warp * kLanes) == Fibre::State::ended ? 1 : 0;
+  const unsigned count_of_warps = block_size.x / kLanes;
+  while (!std::all_of(threads, end, [](const Thread& thread) { return thread.ended; })) {
+    bool moved = progressed = false;
+    for (unsigned turn = 0; turn < count_of_warps; ++turn) {
+      moved |= run_warp(block_index.x % 2 == 0 ? turn : count_of_warps - 1 - turn);
     }
-    require(ended == 0 || ended == warps, "only some warps came to a barrier");
+    if (moved) continue;
+    for (Thread* thread = threads; thread != end; ++thread) {
+      if (count(*thread, Pending::Kind::arrival) == 0) continue;
+      finish_through_first(*thread, Pending::Kind::arrival);
+      moved = true;
+    }
+    require(moved, "every thread waits for another");
   }
-  require(std::all_of(foveal::cuda::shared + shared_bytes, std::end(foveal::cuda::shared),
+  require(std::all_of(kernel.shared + shared_bytes, kernel.shared + kSharedBytes,
                       [](char byte) { return byte == '\xFF'; }),
           "it wrote past its shared memory");
 }
 
 }  // namespace
 
-const Offer* meet(const char* instruction, const Offer& offer) {
-  own().instruction = instruction;
-  own().offer = offer;
-  pause(Fibre::State::in_warp);
-  return offers.data();
+const Offer* meet(char instruction, const Offer& offer) {
+  Warp& warp = warps[thread_index.x / kLanes];
+  if (warp.meeting.arrived == 0) warp.instruction = instruction;
+  require(warp.instruction == instruction, "a warp's lanes met at different instructions");
+  warp.offers[warp.meeting.round % 2][thread_index.x % kLanes] = offer;
+  return warp.offers[join(warp.meeting, kLanes, false, true) % 2];
 }
 
-bool barrier(bool vote) {
-  votes |= vote;
-  pause(Fibre::State::at_barrier);
-  return last_votes;
+bool barrier(unsigned number, unsigned parties, bool vote, bool waits) {
+  return barriers[number].votes[join(barriers[number], parties, vote, waits) % 2];
+}
+
+void init_mbarrier(unsigned address, unsigned arrivals) {
+  const auto expected = static_cast<std::uint16_t>(arrivals);
+  mbarrier_at(address) = {expected, expected, 0};
+}
+
+void arrive(unsigned address) {
+  Mbarrier& barrier = mbarrier_at(address);
+  progressed = true;
+  if (--barrier.missing == 0) barrier = {barrier.arrivals, barrier.arrivals, barrier.phase ^ 1U};
+}
+
+void wait_for_phase(unsigned address, unsigned parity) {
+  wait_until([&] { return mbarrier_at(address).phase != parity; });
 }
 
 char* shared_at(unsigned address, unsigned bytes) {
   require(address % bytes == 0 && address + bytes <= shared_bytes, "a bad shared address");
-  return foveal::cuda::shared + address;
+  return kernel.shared + address;
 }
 
 void start_copy(unsigned to, const void* from, int bytes, int source_bytes) {
   require(source_bytes == 0 || reinterpret_cast<std::uintptr_t>(from) % bytes == 0,
           "an unaligned copy");
-  own().copies.push_back({shared_at(to, bytes), from, bytes, source_bytes});
-  std::memset(own().copies.back().to, 0xFF, bytes);
+  std::memset(shared_at(to, bytes), 0xFF, bytes);
+  own().pending.push_back({Pending::Kind::copy, to, from, bytes, source_bytes});
 }
 
-void commit_copies() { own().committed = own().copies.size(); }
+void commit_copies() { own().pending.push_back({Pending::Kind::commit}); }
 
-void wait_for_copies() {
-  std::vector<Copy>& copies = own().copies;
-  const auto end = copies.begin() + static_cast<long>(std::exchange(own().committed, 0));
-  std::for_each(copies.begin(), end, [](const Copy& copy) {
-    std::memset(copy.to, 0, copy.bytes);
-    if (copy.source_bytes > 0) std::memcpy(copy.to, copy.from, copy.source_bytes);
-  });
-  copies.erase(copies.begin(), end);
+void wait_for_copies(unsigned pending_groups) {
+  while (count(own(), Pending::Kind::commit) > pending_groups) {
+    finish_through_first(own(), Pending::Kind::commit);
+  }
+}
+
+void arrive_after_copies(unsigned address) {
+  own().pending.push_back({Pending::Kind::arrival, address});
+}
+
+void launch(const Kernel& given, unsigned blocks, unsigned block_threads, unsigned bytes,
+            const void* given_params) {
+  require(blocks > 0 && block_threads % kLanes == 0 && block_threads <= kMostFibres &&
+              bytes <= kSharedBytes,
+          "a bad launch");
+  kernel = given;
+  params = given_params;
+  shared_bytes = bytes;
+  block_size.x = block_threads;
+  grid_size.x = blocks;
+  for (block_index.x = blocks; block_index.x-- > 0;) run_block();
 }
 
 }  // namespace shim
-
-namespace {
-
-struct Program {
-  std::string text;
-  std::string name;
-  std::string library;  ///< Its path stands for the machine code.
-};
-
-struct LaunchConfig {
-  unsigned blocks[3];
-  unsigned threads[3];
-  unsigned shared_bytes;
-};
-
-}  // namespace
-
-extern "C" {
-
-int nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, 0; }
-const char* nvrtcGetErrorString(int /*result*/) { return "the host's compiler failed"; }
-int nvrtcCreateProgram(Program** program, const char* text, const char* name) {
-  return *program = new Program{text, {name, std::strchr(name, '.')}}, 0;
-}
-int nvrtcDestroyProgram(Program** program) { return delete *program, 0; }
-int nvrtcGetProgramLogSize(Program* /*program*/, std::size_t* size) { return *size = 0, 0; }
-int nvrtcGetProgramLog() { return 0; }
-int nvrtcGetCUBINSize(Program* program, std::size_t* size) {
-  return *size = program->library.size() + 1, 0;
-}
-int nvrtcGetCUBIN(Program* program, char* cubin) {
-  return std::memcpy(cubin, program->library.c_str(), program->library.size() + 1), 0;
-}
-
-/// SHIM_BUILD is a command that builds the file $SOURCE into $SOURCE.so; it runs in this folder.
-int nvrtcCompileProgram(Program* program) {
-  const std::string source = std::to_string(std::hash<std::string>()(program->text)) + ".cpp";
-  std::ofstream(source) << program->text << "extern \"C\" void shim_entry(const void* params) {"
-                        << " shim::call(foveal::" << program->name << ", params); }\n";
-  program->library = "./" + source + ".so";
-  return std::system(("SOURCE=" + source + "; eval \"$SHIM_BUILD\"").c_str());
-}
-
-int cuModuleLoadData(void** module, const char* path) {
-  return (*module = dlopen(path, RTLD_NOW)) == nullptr ? 1 : 0;
-}
-int cuModuleGetFunction(void** function, void* module) {
-  return *function = dlsym(module, "shim_entry"), 0;
-}
-
-int cuLaunchKernelEx(const LaunchConfig* config, shim::Entry function, void** params) {
-  const unsigned threads = config->threads[0];
-  shim::require(threads <= shim::kMostThreads && config->blocks[0] > 0, "a bad launch");
-  shim::entry = function;
-  shim::params = params[0];
-  shim::shared_bytes = config->shared_bytes;
-  shim::grid_size.x = config->blocks[0];
-  for (shim::block_index.x = config->blocks[0]; shim::block_index.x-- > 0;)
-    shim::run_block(threads);
-  return 0;
-}
-
-}  // extern "C"

@@ -9,26 +9,13 @@
 #include <bit>
 #include <cstdint>
 
-/// Saves the stack pointer in `from`, and goes on where `to` was saved.
-extern "C" void switch_fibre(void** from, void* to);
-asm(R"(
-  .text
-  .hidden switch_fibre
-switch_fibre:
-  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  ret
-)");
+#include "../support/fibre.h"
 
 namespace stand_in {
 namespace {
 
 constexpr int kLanes = 64;
 constexpr unsigned kMostThreads = 512;
-/// Not a power of two, so that the stacks' tops fall in different sets of the cache.
-constexpr std::size_t kStackBytes = (128 << 10) + 1088;
 
 using LaneSet = std::uint64_t;
 constexpr LaneSet kAll = ~LaneSet{0};
@@ -140,14 +127,10 @@ const char* hold_meeting(Wave& wave) {
 }
 
 const char* run_block(bool backwards) {
-  static char* const stacks = new char[kMostThreads * kStackBytes];
   if (running->lds_begin != nullptr) std::fill(running->lds_begin, running->lds_end, '\xFF');
   const unsigned count = machine.threads / kLanes;
   for (unsigned thread = 0; thread < machine.threads; ++thread) {
-    // Six registers, the address to return to, and a word that aligns the stack as a call would.
-    auto* const top = reinterpret_cast<void**>(stacks + (thread + 1) * kStackBytes) - 8;
-    top[6] = reinterpret_cast<void*>(run_lane);
-    waves[thread / kLanes].stacks[thread % kLanes] = top;
+    waves[thread / kLanes].stacks[thread % kLanes] = new_fibre(thread, run_lane);
     waves[thread / kLanes].living = kAll;
   }
   for (;;) {

@@ -110,7 +110,7 @@ def _default_suites(args: argparse.Namespace, device: str) -> Sequence[str]:
         return [name for name in _suites.CPU_SUITES if not (args.regret and "backward" in name)]
     if args.regret:
         return _suites.RANDOM_SUITES
-    left_out = ("cpu-", "weight", *(() if device.startswith("cuda") else ("backward",)))
+    left_out = "cpu-" if device.startswith("cuda") else ("cpu-", "weight", "backward", "function")
     return [name for name in _suites.suite_names() if not name.startswith(left_out)]
 
 

@@ -47,4 +47,10 @@ FOVEAL_INLINE constexpr auto dropout_draw(const DropoutRow<RowWord>& row, KeyWor
   return (mixed ^ mixed >> 15U ^ row.second) * 0x846CA68BU;
 }
 
+/// For one weight. `key` is numbered as Sequence numbers it.
+FOVEAL_INLINE bool dropout_keeps(const AttentionProblem& p, const Sequence& s,
+                                 const DropoutRow<u32>& row, i32 key) {
+  return dropout_draw(row, dropout_key(static_cast<u32>(key - s.keys.begin))) >= p.drop_below;
+}
+
 }  // namespace foveal::portable

@@ -18,6 +18,7 @@ struct ScoreFeatures {
   i32 lists_keys = 0;    ///< 1 if there are key_indices.
   i32 score_mod = 0;     ///< 1 if the caller gave one. Its source is then part of the build.
   i32 mask_mod = 0;
+  i32 dropout = 0;
 };
 
 /// The features for a kernel that can defer a factor. It must be positive, so that the largest
@@ -34,7 +35,8 @@ FOVEAL_INLINE constexpr ScoreFeatures score_features(const AttentionProblem& p, 
           p.chunked != 0 || p.draft_mask ? 1 : 0,
           p.key_indices ? 1 : 0,
           p.functions.score_mod ? 1 : 0,
-          p.functions.mask_mod ? 1 : 0};
+          p.functions.mask_mod ? 1 : 0,
+          p.drop_below != 0 ? 1 : 0};
 }
 
 /// The problem for a build's key ranges. The compiler drops the tests of what it lacks.

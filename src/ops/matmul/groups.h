@@ -64,4 +64,30 @@ class GroupTiles {
   const MatmulTiling& t_;
 };
 
+/// For a kernel that takes problems with and without offsets.
+class BatchOrGroupTiles {
+ public:
+  FOVEAL_INLINE BatchOrGroupTiles(const MatmulProblem& p, const MatmulTiling& tiling)
+      : p_(p), rows_(tiling.rows), batch_(tiling), groups_(p, tiling) {}
+
+  [[nodiscard]] FOVEAL_INLINE i32 count() const { return batch_.count(); }
+  [[nodiscard]] FOVEAL_INLINE Divisor run_length() const {
+    return p_.offsets ? groups_.run_length() : batch_.run_length();
+  }
+  [[nodiscard]] FOVEAL_INLINE i32 steps(i32 index) const {
+    return p_.offsets ? groups_.steps(index) : batch_.steps(index);
+  }
+  [[nodiscard]] FOVEAL_INLINE GroupTile at(i32 index) const {
+    if (p_.offsets) return groups_.at(index);
+    const MatmulTile tile = batch_.at(index);
+    return {tile, lesser(rows_, p_.m - tile.row)};
+  }
+
+ private:
+  const MatmulProblem& p_;
+  i32 rows_;
+  MatmulTiles batch_;
+  GroupTiles groups_;
+};
+
 }  // namespace foveal::portable

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arrays.h"
+#include "ops/faults.h"
 
 namespace foveal::portable {
 
@@ -45,6 +46,7 @@ struct MatmulProblem {
   i32 b_packing = 0;  ///< If not 0, b is i32 words of 4-bit codes. See weights.h.
   i32 groups = 0;
   i32 clears_out = 0;  ///< Whether rows of no group get zeros. It is set for each launch.
+  FaultWords faults;   ///< Likewise, with offsets.
 };
 
 FOVEAL_INLINE constexpr i32 result_columns(const MatmulProblem& p) {

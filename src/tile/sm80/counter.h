@@ -1,6 +1,7 @@
 // A stamped counter on an NVIDIA GPU.
 #pragma once
 
+#include "tile/sm80/ptx/atomics.h"
 #include "tile/sm80/ptx/numeric.h"
 #include "tile/stamp.h"
 
@@ -24,19 +25,12 @@ class Counter {
   /// Whether this is the last of `total` arrivals. One thread calls it for a warp or block, with a
   /// barrier on either side; the last then sees what all the others wrote before they arrived.
   FOVEAL_INLINE bool arrive(i32 total) const {
-    u64 found;
-    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;"
-                 : "=l"(found)
-                 : "l"(word_)
-                 : "memory");
-    return settle(found, total) == total - 1;
+    return settle(increment_in_order(word_), total) == total - 1;
   }
 
   /// Arrives only if all the others have, and says whether: the last need not store its part.
   FOVEAL_INLINE bool arrive_if_last(i32 total) const {
-    u64 found;
-    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(found) : "l"(word_) : "memory");
-    return settle(found, total) == total - 1;
+    return settle(acquire(word_), total) == total - 1;
   }
 
  private:

@@ -34,7 +34,7 @@ FOVEAL_INLINE void for_each_item(const SharedWork& work, const Tiles& tiles, Run
     SnakeDealer snake;
   };
   static_assert(sizeof(State) < kAmpereStaticBytes);
-  __shared__ alignas(16) char storage[sizeof(State)];
+  alignas(16) __shared__ char storage[sizeof(State)];
   auto& state = *reinterpret_cast<State*>(storage);
 
   const auto worker = static_cast<i32>(blockIdx.x);

@@ -113,7 +113,22 @@ def test_out_may_not_overlap_a_scale():
         foveal.matmul(**GOOD[foveal.matmul], b_scale=out[:1], out=out)
 
 
-@pytest.mark.parametrize("device", foveal.device_model_names())
+@pytest.mark.parametrize("device", ["h100", "a100"])
+def test_what_an_nvidia_gpu_refuses(device):
+    a, b = ones(3, 256, dtype=BF16), ones(256, 6, dtype=INT8)
+    fractions = foveal.pack_weights(b, scales=ones(2, 6), zeros=ones(2, 6))
+    for words, changes in {
+        "no float32 a": {"a": ones(3, 256)},
+        "changes along k only by blocks": {"b_scale": ones(256, 1)},
+        "along k only by blocks": {"a_scale": ones(1, 256)},
+        "only integer zeros": {"b": fractions},
+        "each half is a multiple of 16": {"b": packed(), "activation": "swiglu"},
+    }.items():
+        with pytest.raises(ValueError, match=words):
+            foveal.explain_matmul(**{"a": a, "b": b} | changes, device=device)
+
+
+@pytest.mark.parametrize("device", ["mi300x", "max1550"])
 def test_other_devices_refuse_with_the_reason(device):
     a, b = ones(3, 256, dtype=BF16), ones(256, 6, dtype=BF16)
     for form, changes in {
@@ -123,7 +138,7 @@ def test_other_devices_refuse_with_the_reason(device):
         "b_scale": {"b_scale": ones(1, 6)},
         "activation": {"activation": "swiglu"},
     }.items():
-        with pytest.raises(ValueError, match=f"only the CPU takes {form}"):
+        with pytest.raises(ValueError, match=f"do not take {form}"):
             foveal.explain_matmul(**{"a": a, "b": b} | changes, device=device)
-    with pytest.raises(ValueError, match="only the CPU takes grouped_matmul"):
+    with pytest.raises(ValueError, match="do not take grouped_matmul"):
         foveal.explain_grouped_matmul(a, b[None], np.array([0, 3]), device=device)

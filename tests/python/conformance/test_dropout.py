@@ -1,5 +1,7 @@
 """Dropout: its pattern, and what it refuses."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -10,18 +12,19 @@ from support.checks import SCHEDULES, check_attention, every_plan
 from support.reference import assert_same_bits, dropout_factors
 
 
-@pytest.mark.backends("cpu")
+@pytest.mark.backends("cpu", "cuda")
 @pytest.mark.parametrize("variant", list(variants(range(14))), ids=str)
 def test_with_every_other_option(backend, variant):
     check_attention(backend, **draw_call(variant, 0), dropout=0.3, seed=variant.seed - 5)
 
 
-@pytest.mark.backends("cpu")
+@pytest.mark.backends("cpu", "cuda")
 @pytest.mark.parametrize("q_len", [70, 1])
 def test_the_pattern_is_the_same_for_every_tile_and_schedule(backend, q_len):
     q, k, v = normals(BF16, (2, q_len, 4, 16), *[(2, 300, 2, 16)] * 2)
     options = {"causal": True, "dropout": 0.5, "seed": 2**62 + 1}
-    plans = [*every_plan(backend, q, k, v, **options), *SCHEDULES, {"tile": (2, 40)}]
+    plans = [*every_plan(backend, q, k, v, **options), *SCHEDULES]
+    plans += [{"tile": (2, 40)}] * backend.is_cpu
     check_attention(backend, q, k, v, **options, plans=plans)
 
 
@@ -67,9 +70,13 @@ def test_bad_arguments(error, words, options):
 
 
 @pytest.mark.parametrize("device", foveal.device_model_names())
-def test_a_gpu_refuses_it(device):
-    if foveal.device_model(device).backend == "cpu":
-        pytest.skip("a CPU")
-    x = foveal.ArraySpec((1, 64, 2, 64))
-    with pytest.raises(ValueError, match=r"dropout .* only the CPU"):
-        foveal.explain_attention(x, x, x, device=device, dropout=0.1, seed=0)
+def test_only_the_kernels_that_have_it_are_planned(device):
+    x, backend = foveal.ArraySpec((1, 64, 2, 64)), foveal.device_model(device).backend
+    explain = functools.partial(
+        foveal.explain_attention, x, x, x, device=device, dropout=0.1, seed=0
+    )
+    if backend in ("hopper", "cuda"):
+        assert {one.kernel for one in explain().candidates} == {"ampere_attention"}
+    else:
+        with pytest.raises(ValueError, match="do not take dropout"):
+            explain()

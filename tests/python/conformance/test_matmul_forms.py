@@ -10,18 +10,23 @@ from support import reference
 from support.arrays import BF16, DTYPES, F16, F32, FP8, INT8, STORAGES, normal, pick, stored
 from support.backends import unwritten
 from support.checks import SCHEDULES
+from support.memory import Mirror
 
-pytestmark = pytest.mark.backends("cpu")
+pytestmark = pytest.mark.backends("cpu", "cuda")
 
 FORMS = ("float", "int8", "fp8", "int4", "int8 both", "fp8 both")
 ACTIVATIONS = (None, "relu", "gelu", "gelu_tanh", "silu", "swiglu", "swiglu")
-PLANS = (
-    {},
-    *SCHEDULES,
-    {"schedule": "stream_k", "deterministic": False, "compute_units": 7},
-    {"schedule": "stream_k", "tile": (5, 27), "compute_units": 5},
-    {"schedule": "split_k", "splits": 2, "tile": (19, 41)},
-)
+
+
+def plans_for(backend):
+    tiles = ((5, 27), (19, 41)) if backend.is_cpu else (None, None)
+    return (
+        {},
+        *SCHEDULES,
+        {"schedule": "stream_k", "deterministic": False, "compute_units": 7},
+        {"schedule": "stream_k", "tile": tiles[0], "compute_units": 5},
+        {"schedule": "split_k", "splits": 2, "tile": tiles[1]},
+    )
 
 
 def values(rng, shape, dtype):
@@ -30,7 +35,7 @@ def values(rng, shape, dtype):
     return normal(rng, shape, dtype)
 
 
-def draw_scale(rng, operand):
+def draw_scale(rng, operand, never_whole):
     """Absent, with no axes, or with each axis whole, shared or in blocks."""
     size = 1 / 64 if operand.dtype == INT8 else 1.0
     kind = rng.integers(8)
@@ -38,11 +43,13 @@ def draw_scale(rng, operand):
         return None if kind == 0 and size == 1 else np.array(0.75 * size, F32)
     shape = [pick(rng, (1, whole)) for whole in operand.shape[:-2]]
     shape += [pick(rng, (1, whole, *[-(-whole // 128)] * 2)) for whole in operand.shape[-2:]]
+    if never_whole is not None:
+        shape[never_whole] = min(shape[never_whole], -(-operand.shape[never_whole] // 128))
     scale = (size * rng.uniform(0.5, 2, shape)).astype(pick(rng, (F32, F32, BF16, F16)))
     return stored(rng, scale, pick(rng, STORAGES))
 
 
-def draw_nibbles(rng, shape):
+def draw_nibbles(rng, shape, on_cpu):
     """The packed weights, and their true values."""
     *batch, k, n = shape
     group = pick(rng, (32, 64, 128, max(k, 1)))
@@ -50,6 +57,8 @@ def draw_nibbles(rng, shape):
     codes = rng.integers(0, 16, shape, pick(rng, (np.uint8, np.int8, np.int16, np.int32, np.int64)))
     scales = rng.uniform(0.1, 0.4, groups).astype(pick(rng, (F32, BF16, F16)))
     zeros = pick(rng, (None, rng.integers(0, 17, groups), rng.uniform(6, 9, groups).astype(F16)))
+    if not on_cpu and zeros is not None:
+        zeros = zeros.astype(np.int32)
     given = [None if x is None else stored(rng, x, pick(rng, STORAGES)) for x in (scales, zeros)]
     codes_given = codes.mT.copy().mT if rng.integers(2) else codes
     packed = foveal.pack_weights(codes_given, scales=given[0], zeros=given[1])
@@ -59,28 +68,30 @@ def draw_nibbles(rng, shape):
     return packed, (codes - offset) * scales.astype(np.float64)[..., rows, :]
 
 
-def draw_call(rng, form, a_shape, b_shape):
-    """The arguments, and those of the reference."""
-    floats = pick(rng, (BF16, BF16, F16, F32))
+def draw_call(rng, form, a_shape, b_shape, on_cpu):
+    """The arguments, and those of the reference. On a GPU they keep within its kernel's limits."""
+    floats = pick(rng, (BF16, BF16, F16, F32 if on_cpu else F16))
     b_dtype = DTYPES.get(form.split()[0], floats)
     a = values(rng, a_shape, b_dtype if "both" in form else floats)
     call = {"a": stored(rng, a, pick(rng, ("contiguous", "padded", *STORAGES)))}
     if a.itemsize == 1 or rng.integers(3) == 0:
-        call["a_scale"] = draw_scale(rng, a)
+        call["a_scale"] = draw_scale(rng, a, None if on_cpu else -1)
     if form != "int4":
         b = values(rng, b_shape, b_dtype)
         by_columns = b.mT.copy().mT if b.ndim > 1 else b
         call["b"] = pick(rng, (b, by_columns, by_columns, stored(rng, b, pick(rng, STORAGES))))
-        call["b_scale"] = draw_scale(rng, b)
+        call["b_scale"] = draw_scale(rng, b, None if on_cpu else -min(b.ndim, 2))
     call["alpha"] = pick(rng, (1, -2)) * max(a_shape[-1], 1) ** -0.5
     if form != "int4":
         return call, dict(call)
-    packed, true = draw_nibbles(rng, b_shape)
+    packed, true = draw_nibbles(rng, b_shape, on_cpu)
     return call | {"b": packed}, call | {"b": true}
 
 
-def draw_sizes(rng, form, activation):
-    n = pick(rng, (1, 7, 16, 37, 135, 270)) * (2 if activation == "swiglu" else 1)
+def draw_sizes(rng, form, activation, on_cpu):
+    n = pick(rng, (1, 7, 16, 37, 135, 270))
+    if activation == "swiglu":
+        n = 2 * (n + -n % 16 if form == "int4" and not on_cpu else n)
     depths = (32, 96, 160, 384, 2208) if form == "int4" else (1, 33, 128, 300, 515, 2301)
     return n, pick(rng, depths)
 
@@ -92,9 +103,12 @@ def result_for(rng, a, shape):
 
 def check_sweep(backend, seed):
     rng, form, activation = np.random.default_rng(seed), FORMS[seed % 6], ACTIVATIONS[seed % 7]
-    m, (n, k) = pick(rng, (1, 2, 3, 4, 7, 12, 13, 50, 131, 197)), draw_sizes(rng, form, activation)
+    m, (n, k) = (
+        pick(rng, (1, 2, 3, 4, 7, 12, 13, 50, 131, 197)),
+        draw_sizes(rng, form, activation, backend.is_cpu),
+    )
     a_batch, b_batch = pick(rng, (((), ()), ((), ()), ((2,), ()), ((2,), (2,)), ((2, 1), (3,))))
-    call, meaning = draw_call(rng, form, (*a_batch, m, k), (*b_batch, k, n))
+    call, meaning = draw_call(rng, form, (*a_batch, m, k), (*b_batch, k, n), backend.is_cpu)
     terms = {"activation": activation}
     if rng.integers(2):
         terms["bias"] = normal(rng, n, BF16)
@@ -102,7 +116,7 @@ def check_sweep(backend, seed):
         terms |= {"c": normal(rng, (m, n), F16), "beta": 0.5}
     expected = reference.matmul(**meaning, **terms)
     out = result_for(rng, call["a"], expected.shape)
-    for plan in PLANS:
+    for plan in plans_for(backend):
         out[...] = np.nan
         backend.matmul(**call, **terms, **plan, out=out)
         reference.assert_close(out, expected, out.dtype, backend.describe_last_plan())
@@ -112,14 +126,17 @@ def check_groups(backend, seed):
     rng, form, activation = np.random.default_rng(seed), FORMS[seed % 6], ACTIVATIONS[seed % 7]
     sizes = rng.choice((0, 0, 1, 3, 13, 70), pick(rng, (1, 2, 5, 9)))
     offsets = np.cumsum([pick(rng, (0, 0, 3)), *sizes]).astype(pick(rng, (np.int32, np.int64)))
-    m, (n, k) = offsets[-1] + pick(rng, (0, 0, 2)), draw_sizes(rng, form, activation)
-    call, meaning = draw_call(rng, form, (m, k), (len(sizes), k, n))
+    m, (n, k) = (
+        offsets[-1] + pick(rng, (0, 0, 2)),
+        draw_sizes(rng, form, activation, backend.is_cpu),
+    )
+    call, meaning = draw_call(rng, form, (m, k), (len(sizes), k, n), backend.is_cpu)
     terms = {"offsets": stored(rng, offsets, pick(rng, STORAGES)), "activation": activation}
     if rng.integers(2):
         terms["bias"] = normal(rng, (len(sizes), n), F32)
     expected = reference.grouped_matmul(**meaning, **terms)
     out = result_for(rng, call["a"], expected.shape)
-    for plan in PLANS:
+    for plan in plans_for(backend):
         out[...] = np.nan
         backend.grouped_matmul(**call, **terms, **plan, out=out)
         reference.assert_close(out, expected, out.dtype, backend.describe_last_plan())
@@ -135,6 +152,7 @@ def test_sweep(backend, check, first):
 
 
 @pytest.mark.full
+@pytest.mark.backends("cpu")
 @pytest.mark.parametrize("check", [check_sweep, check_groups])
 @pytest.mark.parametrize("first", range(42, 882, 42))
 def test_long_sweep(backend, check, first):
@@ -148,12 +166,13 @@ def test_long_sweep(backend, check, first):
 )
 def test_vectors_and_empty_axes(backend, form, a, b):
     for seed in range(0 if form == "int4" and len(b) == 1 else 6):
-        call, meaning = draw_call(np.random.default_rng(seed), form, a, b)
-        actual = foveal.matmul(**call)
-        assert actual.dtype == (BF16 if "both" in form else call["a"].dtype)
+        call, meaning = draw_call(np.random.default_rng(seed), form, a, b, backend.is_cpu)
+        actual = backend.matmul(**call)
+        assert foveal.matmul(**call).dtype == actual.dtype
         reference.assert_close(actual, reference.matmul(**meaning), actual.dtype)
 
 
+@pytest.mark.backends("cpu")
 @pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])
 def test_an_activation_is_accurate_in_its_tails(backend, activation):
     x = np.array([[*np.linspace(-8, 8, 999), 1e-20, -1e-20, 1e30, -1e30, np.inf, np.nan]], F32)
@@ -204,6 +223,46 @@ def test_an_extreme_row_stays_in_its_own_result(bits, value):
             reference.assert_close(row, wanted, BF16)
         else:
             assert not np.isfinite(row.astype(F32)).any()
+
+
+@pytest.mark.parametrize("rows", [8, 16, 32, 64])
+@pytest.mark.parametrize("form", ["float by rows", "float", "fp8 both", "int4"])
+def test_each_tile_over_weights_as_models_store_them(backend, form, rows):
+    rng = np.random.default_rng(0)
+    a, w = normal(rng, (70, 640), BF16), normal(rng, (3, 160, 640), BF16)
+    call = meaning = {"a": a, "b": w.mT.copy() if "rows" in form else w.mT}
+    if form == "int4":
+        packed, true = draw_nibbles(rng, w.mT.shape, on_cpu=False)
+        call, meaning = call | {"b": packed}, call | {"b": true}
+    elif form == "fp8 both":
+        scales = {"a_scale": normal(rng, (70, 5)), "b_scale": normal(rng, (3, 5, 2))}
+        call = meaning = {"a": a.astype(FP8), "b": w.astype(FP8).mT, **scales}
+    terms = {"offsets": np.array([0, 3, 3, 70]), "activation": "swiglu", "alpha": 0.04}
+    out = unwritten((70, 80), BF16)
+    backend.grouped_matmul(**call, **terms, tile=(rows, 64), out=out)
+    reference.assert_close(out, reference.grouped_matmul(**meaning, **terms), BF16)
+
+
+@pytest.mark.backends("cuda")
+def test_a_gpu_reports_bad_offsets(backend, monkeypatch):
+    monkeypatch.delenv("FOVEAL_CHECK", raising=False)
+    a, b = np.ones((9, 64), BF16), np.ones((2, 64, 8), BF16)
+    for offsets, entry in (([0, 7, 3], 2), ([-1, 2, 9], 0), ([0, 5, 2**40], 2)):
+        mirror, out = Mirror(backend.memory), unwritten((9, 8), BF16)
+        with pytest.raises(ValueError, match=f"offsets at entry {entry}"):
+            arrays = map(mirror.put, (a, b, np.array(offsets)))
+            foveal.grouped_matmul(*arrays, out=mirror.put(out), schedule="data_parallel")
+        mirror.fetch(out)
+
+
+@pytest.mark.backends("cuda")
+def test_a_gpu_clears_the_rows_of_no_group(backend, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    a, b = (torch.ones(shape, device="cuda").half() for shape in ((9, 64), (2, 64, 8)))
+    torch.full((9, 8), torch.nan, device="cuda").half()  # The result will get its memory.
+    out = foveal.grouped_matmul(a, b, torch.tensor([2, 4, 7], device="cuda"))
+    assert out[:, 0].tolist() == [0, 0, 64, 64, 64, 64, 64, 0, 0]
 
 
 def test_a_plan_runs_with_new_offsets():

@@ -1,84 +1,118 @@
-"""The CUDA backward kernel: on a GPU, and built for the host under tests/cuda_shim."""
+"""The CUDA backward kernel, on a GPU or under `make test-cuda-shim`."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
+import numpy as np
 import pytest
 
 import foveal
 from foveal.integrations.torch import attention
-from support.backward_cases import QUICK, SLOW
+from support.arrays import BF16, F16, F32, INT8, normals, stored
+from support.gradients import backward, check_gradients
 
-HERE = Path(__file__).parent
-ROOT = HERE.parents[2]
-SHIM = ROOT / "tests/cuda_shim"
-CXX = os.environ.get("CXX", "c++")
+pytestmark = pytest.mark.backends("cuda")
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpu")
-    replaced = [
-        f"-D{x}=mock_{x}" for x in ("cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernelEx")
-    ]
-    for command in (
-        [os.environ.get("CC", "cc"), "-fPIC", "-c", *replaced, HERE / "mock_driver.c", "-omock.o"],
-        [
-            CXX,
-            "-std=c++20",
-            "-O1",
-            "-fPIC",
-            "-shared",
-            SHIM / "machine.cpp",
-            "mock.o",
-            "-ldl",
-            "-olibcuda.so.1",
-        ],
-    ):
-        subprocess.run(command, cwd=folder, check=True)
-    environment = {n: value for n, value in os.environ.items() if not n.startswith("FOVEAL_")} | {
-        "LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}",
-        "PYTHONPATH": f"{HERE.parent}:{Path(foveal.__file__).parents[1]}",
-        "FOVEAL_NVRTC": str(folder / "libcuda.so.1"),
-        "FOVEAL_CACHE_DIR": str(folder / "cache"),
-        "SHIM": str(SHIM),
-        "SHIM_BUILD": f'{CXX} -std=c++20 -O1 -fno-strict-aliasing -fPIC -shared -I"$SHIM" '
-        '-I"$SHIM/../../src" -include builtins.h $SOURCE libcuda.so.1 -o $SOURCE.so',
+def inputs(dtype, q_len, kv_len, head_dim, v_dim=None, batch=1, heads=2, kv_heads=1):
+    keys = (batch, kv_len, kv_heads)
+    return normals(
+        dtype, (batch, q_len, heads, head_dim), (*keys, head_dim), (*keys, v_dim or head_dim)
+    )
+
+
+def test_positions(backend):
+    """One pair of builds serves them all."""
+    q, k, v = inputs(BF16, 70, 135, 64, batch=2)
+    check_gradients(backend, q, k, v, causal=True, with_lse=True)
+    k[0, :3] = k[1, 40:] = v[1, 40:] = np.nan
+    lengths = {"kv_starts": np.array([3, 0]), "kv_lens": np.array([132, 40], np.int32)}
+    check_gradients(backend, q, k, v, window=(20, 3), **lengths)
+
+
+def test_packed(backend):
+    q, k, v = (x[0] for x in inputs(BF16, 150, 200, 64, heads=4, kv_heads=2))
+    q[:2] = q[140:] = k[190:] = v[190:] = np.nan
+    bounds = {
+        "cu_seqlens_q": np.array([2, 5, 5, 100, 140]),
+        "cu_seqlens_k": np.array([0, 70, 80, 190, 190]),
     }
+    for longest in ({}, {"max_seqlen_q": 95, "max_seqlen_k": 110}):
+        check_gradients(
+            backend, q, k, v, causal=True, q_offset=np.array([0, 0, -9, 4]), **bounds, **longest
+        )
 
-    def run(*cases):
-        command = [
-            sys.executable,
-            "-m",
-            "support.backward_cases",
-            *(case.__name__ for case in cases),
+
+def test_layouts(backend):
+    """Arrays that need a copy, a float32 grad_out, and gradients with any strides."""
+    rng = np.random.default_rng(0)
+    for storage in ("unaligned", "transposed", "reversed"):
+        arrays = [
+            stored(rng, x.swapaxes(1, 2), storage) for x in inputs(F16, 20, 70, 7, 10, batch=2)
         ]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-
-    return run
+        out = np.empty((2, 2, 20, 10), F32)
+        check_gradients(backend, *arrays, out=out, layout="bhsd", storage=storage, scale=-0.4)
 
 
-def test_on_the_stand_in(stand_in):
-    stand_in(*QUICK)
+def test_empty(backend):
+    for q_len, kv_len in ((0, 3), (3, 0)):
+        q, k, v = inputs(BF16, q_len, kv_len, 64)
+        out, lse = backend.attention(q, k, v)
+        assert not any(x.any() for x in backward(backend, q, q, k, v, out, lse).values())
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("case", SLOW)
-def test_more_on_the_stand_in(stand_in, case):
-    stand_in(case)
+def test_biases(backend):
+    q, k, v = inputs(F16, 70, 90, 32, batch=2)
+    options = {"softcap": 2.0, "alibi": np.array([0.01, 0.1], F32), "causal": True}
+    for shape in ((2, 2, 70, 90), (70, 90), (2, 1, 90), (70, 1)):
+        mask, sinks = normals(F32, shape, shape[:2] if len(shape) == 4 else 2)
+        check_gradients(backend, q, k, v, mask=mask, sinks=sinks, with_lse=True, **options)
 
 
-@pytest.mark.backends("cuda")
-@pytest.mark.parametrize("case", QUICK + SLOW)
-def test_on_the_gpu(backend, case):
-    case(backend)
+def test_rows_with_no_key_and_with_the_lowest_float(backend):
+    q, k, v = inputs(BF16, 20, 100, 16)
+    mask = np.zeros((20, 100), BF16)
+    mask[3], mask[17] = -3.38e38, -np.inf
+    assert not check_gradients(backend, q, k, v, mask=mask)["q"][0, 17].any()
 
 
-@pytest.mark.backends("cuda")
+def test_chunks_drafts_and_a_bool_mask(backend):
+    rng = np.random.default_rng(0)
+    mask = foveal.prepare_mask(rng.random((70, 100)) < 0.7)
+    drafts = rng.random((1, 70, 70)) < 0.7
+    check_gradients(backend, *inputs(BF16, 70, 100, 40), mask=mask, draft_mask=drafts, chunk=45)
+
+
+def test_dropout(backend):
+    q, k, v = inputs(BF16, 70, 100, 32, batch=2)
+    options = {"dropout": 0.3, "seed": 5, "kv_starts": np.array([7, 0]), "causal": True}
+    check_gradients(backend, q, k, v, mask=normals(F32, (70, 100))[0], **options)
+
+
+def test_head_sizes(backend):
+    for sizes in ((128, 128), (192, 128), (256, 256)):
+        check_gradients(backend, *inputs(BF16, 70, 70, *sizes, heads=1), causal=True)
+
+
+def test_float32(backend):
+    for size in (24, 256):
+        check_gradients(backend, *inputs(F32, 35, 40, size, heads=1), causal=True)
+
+
+def test_refusals(backend):
+    q, k, v = inputs(F16, 2, 2, 8)
+    calls = {
+        "page_table or": ((q, k, v), {"page_table": np.zeros((1, 1), np.int32)}),
+        "8-bit": ((q, k.astype(INT8), v.astype(INT8)), {}),
+        "a head size above 256": (inputs(F16, 2, 2, 264), {}),
+        "score_mod": ((q, k, v), {"score_mod": lambda score, *_: 2 * score}),
+    }
+    for words, (arrays, options) in calls.items():
+        lse = np.zeros((1, 2, 2), F32)
+        with pytest.raises(ValueError, match=f"only the CPU's backward kernel takes {words}"):
+            backward(backend, arrays[0], *arrays, arrays[0], lse, **options)
+
+
 def test_autograd_repeats_its_bits_on_a_busy_gpu(backend, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
     q, k, v = (
         torch.randn(2, 1500, heads, 128, device="cuda").bfloat16().requires_grad_()
         for heads in (8, 2, 2)

@@ -74,11 +74,11 @@ def test_a_quantised_layer_is_stored_with_its_format():
         )
 
 
-def test_a_quantised_layer_changes_dtype_but_not_device():
+def test_a_quantised_layer_changes_dtype_and_refuses_a_device_with_no_kernel():
     w, x = torch.randn(64, 20).to(torch.float8_e4m3fn), torch.randn(3, 64).bfloat16()
     layer = QuantisedLinear(w, scale=torch.full((1, 20), 0.5)).bfloat16()
     assert_close(layer(x), x.float() @ w.float() / 2, 5e-3)
-    with pytest.raises(ValueError, match="only the CPU takes float8_e4m3fn weights"):
+    with pytest.raises(ValueError, match="only CPUs and NVIDIA GPUs take float8_e4m3fn weights"):
         layer.to("meta")
     with pytest.raises(ValueError, match="b_scale has shape"):
         QuantisedLinear(w, scale=torch.ones(20))

@@ -75,10 +75,11 @@ class Backend:
 
     def matmul(self, a, b, *, out=None, out_dtype=None, **options):
         if out is None:
+            own = ml_dtypes.bfloat16 if a.itemsize == 1 else a.dtype
             rows = a.shape[-2:-1]
-            columns = b.shape[-1:] if b.ndim > 1 else ()
+            columns = b.shape[-1:] if len(b.shape) > 1 else ()
             batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-            out = unwritten((*batch, *rows, *columns), out_dtype or a.dtype)
+            out = unwritten((*batch, *rows, *columns), out_dtype or own)
         self._run(foveal.plan_matmul, (a, b), {"out": out}, options)
         return out
 

@@ -28,8 +28,11 @@ def is_recorded(tensor: Tensor) -> bool:
 def refusal(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> str | None:
     """Why foveal cannot run a call that is valid for the host; None if it can."""
     tensors = (q, k, v, *others)
-    if dropout and not (q.is_cpu and 0 < dropout < 1 and not is_exporting()):
-        return f"dropout is {dropout}; foveal has it below 1, on the CPU, and outside an export"
+    if dropout and not (has_backward(q) and 0 < dropout < 1 and not is_exporting()):
+        return (
+            f"dropout is {dropout}; foveal has it below 1, on CPUs and NVIDIA GPUs, and outside "
+            "an export"
+        )
     if not has_backward(q) and needs_gradient(*tensors) and not is_exporting():
         return (
             f"a gradient is needed, and foveal has no backward pass on {q.device} "
@@ -90,8 +93,8 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | 
     """Why the host should run a call itself; None if foveal should."""
     if reason := refusal(q, k, v, dropout, *others):
         return reason
-    if not q.is_cpu and needs_gradient(q, k, v, *others) and not is_exporting():
-        return "a gradient is needed, and on a GPU the host's backward pass is the tuned one"
+    if not q.is_cpu and (dropout or needs_gradient(q, k, v, *others)) and not is_exporting():
+        return "a gradient or dropout is needed, and on a GPU the host's kernels are the tuned ones"
     if reason := _missing(q.device):
         return f"foveal has no kernels for {q.device}: {reason}"
     if not is_compiling() and torch._C._are_functorch_transforms_active():

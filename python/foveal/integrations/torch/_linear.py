@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 import foveal
 from foveal import ArraySpec, PackedWeights
+from foveal._frameworks import cuda_is_hip
 from foveal.integrations.torch import _recorded
 from foveal.integrations.torch._autocast import FLOATS, autocast
 from foveal.integrations.torch._functions import matmul
@@ -126,9 +127,10 @@ class QuantisedLinear(nn.Module):
             self.register_buffer(name, None if buffer is None else torch.as_tensor(buffer).detach())
 
     def _check_device(self, device: torch.device) -> None:
-        if device.type != "cpu":
+        if device.type != "cpu" and (device.type != "cuda" or cuda_is_hip()):
             raise ValueError(
-                f"QuantisedLinear: only the CPU takes {self.format} weights, not {device}"
+                f"QuantisedLinear: only CPUs and NVIDIA GPUs take {self.format} weights, "
+                f"not {device}"
             )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -138,7 +138,7 @@ def scaled_dot_product_attention(
     """`torch.nn.functional.scaled_dot_product_attention`: causal is top-left.
 
     Raises:
-        ValueError: Also for what only torch can do, such as float64, or dropout on a GPU.
+        ValueError: Also for what only torch can do, such as float64.
     """
     reason = _unusual_tensor(query, key, value, attn_mask)
     if reason := reason or refusal(query, key, value, dropout_p, attn_mask):

@@ -117,8 +117,8 @@ class _Quantiser(HfQuantizer):
         places = device_map.values() if isinstance(device_map, dict) else [device_map or "cpu"]
         if others := sorted({str(place) for place in places} - {"cpu"}):
             raise ValueError(
-                f"load_quantised: device_map has {others[0]}, "
-                "and only the CPU takes quantised weights"
+                f"load_quantised: device_map has {others[0]}; expected cpu, where the weights are "
+                "packed. Move the model afterwards"
             )
 
     def _process_model_before_weight_loading(self, model: PreTrainedModel, **kwargs: Any) -> None:

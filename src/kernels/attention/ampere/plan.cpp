@@ -185,7 +185,9 @@ void offer_ampere_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kAmpereAttention{
-    .offer = offer_ampere_attention, .takes_key_indices = true, .takes_functions = true};
+extern const AttentionKernel kAmpereAttention{.offer = offer_ampere_attention,
+                                              .takes_key_indices = true,
+                                              .takes_functions = true,
+                                              .takes_dropout = true};
 
 }  // namespace foveal::planner

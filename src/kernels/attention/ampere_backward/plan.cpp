@@ -30,8 +30,8 @@ constexpr portable::BackwardChoreConfig kChore;
 int thread_registers(const BackwardConfig& c) {
   const int channels = c.depth() + (c.pass == BackwardPass::keys ? c.width() : 0);
   const int sums = c.pass == BackwardPass::mask ? c.step / 2 : channels / c.column_warps / 2;
-  const bool biased =
-      c.mask != Scalar::none || c.scores.alibi || c.scores.softcap || c.scores.narrows_keys != 0;
+  const bool biased = c.mask != Scalar::none || c.scores.alibi || c.scores.softcap ||
+                      c.scores.narrows_keys != 0 || c.scores.dropout != 0;
   return sums + c.step + 80 + (c.dtype == Scalar::f32 ? 56 : 0) + (biased ? c.step + 8 : 0);
 }
 
@@ -128,7 +128,6 @@ const char* backward_lacks(const AttentionProblem& p) {
   if (p.page_table || p.beam_table) return "page_table or beam_table";
   if (bytes_of(p.k.dtype) == 1) return "8-bit q, k or v";
   if (std::max(p.head_dim, p.v_dim) > kLargestHead) return "a head size above 256";
-  if (p.drop_below != 0) return "dropout";
   if (p.functions) return "score_mod or mask_mod";
   return nullptr;
 }

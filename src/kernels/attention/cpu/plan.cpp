@@ -189,7 +189,9 @@ void offer_cpu_attention(AttentionSearch& search) {
 
 }  // namespace
 
-extern const AttentionKernel kCpuAttention{
-    .offer = offer_cpu_attention, .takes_key_indices = true, .takes_functions = true};
+extern const AttentionKernel kCpuAttention{.offer = offer_cpu_attention,
+                                           .takes_key_indices = true,
+                                           .takes_functions = true,
+                                           .takes_dropout = true};
 
 }  // namespace foveal::planner

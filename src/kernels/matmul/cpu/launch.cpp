@@ -19,31 +19,7 @@ using portable::Activation;
 using portable::Packing;
 using portable::WorkItem;
 
-/// The tiles of a batch, or of groups.
-class Tiles {
- public:
-  Tiles(const MatmulProblem& p, const portable::MatmulTiling& tiling)
-      : p_(p), rows_(tiling.rows), batch_(tiling), groups_(p, tiling) {}
-
-  [[nodiscard]] i32 count() const { return batch_.count(); }
-  [[nodiscard]] portable::Divisor run_length() const {
-    return p_.offsets ? groups_.run_length() : batch_.run_length();
-  }
-  [[nodiscard]] i32 steps(i32 index) const {
-    return p_.offsets ? groups_.steps(index) : batch_.steps(index);
-  }
-  [[nodiscard]] portable::GroupTile at(i32 index) const {
-    if (p_.offsets) return groups_.at(index);
-    const MatmulTile tile = batch_.at(index);
-    return {tile, std::min(rows_, p_.m - tile.row)};
-  }
-
- private:
-  const MatmulProblem& p_;
-  i32 rows_;
-  portable::MatmulTiles batch_;
-  portable::GroupTiles groups_;
-};
+using Tiles = portable::BatchOrGroupTiles;
 
 class MatmulWorker {
  public:

@@ -130,6 +130,6 @@ void offer_cpu_matmul(MatmulSearch& search) {
 
 }  // namespace
 
-extern const MatmulKernel kCpuMatmul{offer_cpu_matmul};
+extern const MatmulKernel kCpuMatmul{.offer = offer_cpu_matmul, .takes_special_forms = true};
 
 }  // namespace foveal::planner

@@ -55,6 +55,19 @@ FOVEAL_INLINE u32 pinned(u32 x) {
 /// ptxas moves no arithmetic across this. It only counts an event for a profiler.
 FOVEAL_INLINE void keep_order() { asm volatile("pmevent 0;"); }
 
+/// One instruction, which the compiler would regroup into several of 64 bits.
+FOVEAL_INLINE const char* rows_on(const char* start, i32 rows, i32 pitch) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(rows), "r"(pitch));
+  return start;
+}
+
+/// (word & mask) | base, which the compiler makes two instructions of if both are constants.
+FOVEAL_INLINE u32 masked_into(u32 base, u32 word, u32 mask) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(base));
+  return result;
+}
+
 /// Rounds two values to f16 or bf16; `low` goes to the lower address.
 template <Scalar kType>
 FOVEAL_INLINE u32 pack_pair(float low, float high) {
@@ -90,6 +103,25 @@ FOVEAL_INLINE float2 unpack_pair(u32 pair) {
     values = {__uint_as_float(pair << 16U), __uint_as_float(pair & 0xFFFF0000U)};
   }
   return values;
+}
+
+template <Scalar kType>
+FOVEAL_INLINE u32 subtract_pairs(u32 left, u32 right) {
+  u32 pair;
+  if constexpr (kType == Scalar::f16) {
+    asm("sub.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(left), "r"(right));
+  } else {
+    // Before Hopper, this is the only sum that bf16 has.
+    constexpr u32 kMinusOnes = 0xBF80BF80;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(right), "r"(kMinusOnes), "r"(left));
+  }
+  return pair;
+}
+
+FOVEAL_INLINE u32 multiply_f16_pairs(u32 left, u32 right) {
+  u32 pair;
+  asm("mul.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(left), "r"(right));
+  return pair;
 }
 
 }  // namespace foveal::cuda

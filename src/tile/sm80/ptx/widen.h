@@ -18,9 +18,7 @@ FOVEAL_INLINE u32 widen_e4m3_by_bits(u32 spread) {
   // Only NaN, which is all ones, carries into the exponent's top bit.
   const u32 nan = (magnitude + 0x00800080) & 0x40004000;
   const u32 bits = magnitude | nan | ((spread << 8U) & 0x80008000);
-  u32 pair;
-  asm("mul.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(bits), "r"(kBiasGap));
-  return pair;
+  return multiply_f16_pairs(bits, kBiasGap);
 }
 
 /// The pairs are bytes (0, 1) and (2, 3); or, if kInterleaved, (0, 2) and (1, 3).
@@ -34,10 +32,8 @@ FOVEAL_INLINE WidePairs widen(u32 bytes) {
     // Below the byte 0x64, a byte b reads as the f16 value 1024 + b.
     constexpr u32 kOffset = 0x64806480;  // 1024 + 128, twice.
     const u32 biased = bytes ^ 0x80808080;
-    asm("sub.f16x2 %0, %2, %4; sub.f16x2 %1, %3, %4;"
-        : "=&r"(pairs.first), "=r"(pairs.second)
-        : "r"(__byte_perm(biased, 0x64, kFirst)), "r"(__byte_perm(biased, 0x64, kSecond)),
-          "r"(kOffset));
+    pairs = {subtract_pairs<Scalar::f16>(__byte_perm(biased, 0x64, kFirst), kOffset),
+             subtract_pairs<Scalar::f16>(__byte_perm(biased, 0x64, kSecond), kOffset)};
   } else if constexpr (kType == Scalar::e5m2) {
     pairs = {__byte_perm(bytes, 0, kInterleaved ? 0x2404 : 0x1404),
              __byte_perm(bytes, 0, kInterleaved ? 0x3414 : 0x3424)};
@@ -56,19 +52,15 @@ FOVEAL_INLINE WidePairs widen(u32 bytes) {
   return pairs;
 }
 
-/// The pairs are bytes (0, 1) and (2, 3). Compute capability 9.0 and up.
+/// The pairs are bytes (0, 1) and (2, 3).
 template <Scalar kType>
 FOVEAL_INLINE WidePairs widen_to_bf16(u32 bytes) {
   if constexpr (kType == Scalar::i8) {
     // Over these bits, the low seven read as 128 more than they are, and the sign as 128 or 256.
     const auto of = [](u32 spread) {
       constexpr u32 k128 = 0x43004300;
-      u32 pair;
-      asm("{.reg .b32 low, sign; lop3.b32 low, %1, 0x007F007F, %2, 0xEA;"
-          " lop3.b32 sign, %1, 0x00800080, %2, 0xEA; sub.bf16x2 %0, low, sign;}"
-          : "=r"(pair)
-          : "r"(spread), "r"(k128));
-      return pair;
+      return subtract_pairs<Scalar::bf16>(masked_into(k128, spread, 0x007F007F),
+                                          masked_into(k128, spread, 0x00800080));
     };
     return {of(__byte_perm(bytes, 0, 0x4140)), of(__byte_perm(bytes, 0, 0x4342))};
   } else {

@@ -72,9 +72,17 @@ struct Barrier {
   }
 
   /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
-  /// With FOVEAL_BOUNDED_WAITS defined, a deadlock traps.
+  /// With FOVEAL_BOUNDED_WAITS defined, a deadlock traps on Hopper.
   FOVEAL_INLINE void wait(u32 parity) const {
-#ifdef FOVEAL_BOUNDED_WAITS
+#if __CUDA_ARCH__ < 900
+    // test_wait does not block, so the warp sleeps to leave its issue slots to others.
+    asm volatile(
+        "{.reg .pred p;\n"
+        "again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @p bra done;\n"
+        "nanosleep.u32 20; bra again; done:}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+#elif defined(FOVEAL_BOUNDED_WAITS)
     asm volatile(
         "{.reg .pred p; .reg .u64 start, now; mov.u64 start, %%globaltimer;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra.uni done;\n"

@@ -80,6 +80,8 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       result.softmax[block].weigh_under(scores[block], unit, shift[block]);
+      if constexpr (kConfig.scores.dropout != 0)
+        rules.drop(scores[block], block, keys.first_key(step));
     }
 #pragma unroll
     for (int depth = 0; depth < kConfig.keys / Queries::Tile::kStepDepth; ++depth) {
@@ -94,6 +96,7 @@ FOVEAL_INLINE void attend(AttentionResult<kConfig>& result, const AttentionRows<
     step = next;
   } while (steps.has(step));
   if constexpr (AttentionKeys<kConfig>::kHasUnits) scale_values(value_unit);
+  if constexpr (kConfig.scores.dropout != 0) scale_values(rows.params.problem.kept_factor);
 #pragma unroll
   for (int block = 0; block < kBlocks; ++block) result.softmax[block].finish();
 }

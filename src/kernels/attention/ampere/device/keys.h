@@ -116,12 +116,6 @@ class AttentionKeys {
            kBytes * array.offset(sequence.batch, kv_head(), sequence.kv_base);
   }
 
-  /// One instruction, which the compiler would regroup into several of 64 bits.
-  FOVEAL_INLINE static const char* rows_on(const char* start, i32 rows, i32 pitch) {
-    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(rows), "r"(pitch));
-    return start;
-  }
-
   /// A key that is not valid loads as zeros, whatever bits its slot holds.
   template <int kDim, class To>
   FOVEAL_INLINE void load_rows(To to, const Array& array, const char* origin, Step step) const {

@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "kernels/attention/ampere/device/rows.h"
+#include "ops/attention/dropout.h"
 #include "ops/attention/function_calls.h"
 
 namespace foveal::cuda {
@@ -24,6 +25,9 @@ class AttentionScores {
       const int row = rows.of_lane(i / 2, i % 2);
       terms_[i] = row_terms(kConfig.scores, p_, sequence_, rows.head(row), rows.query(row),
                             kConfig.q == Scalar::e4m3);
+      if constexpr (kConfig.scores.dropout != 0) {
+        hashes_[i] = dropout_row(p_, sequence_, rows.head(row), rows.query(row));
+      }
     }
   }
 
@@ -40,6 +44,15 @@ class AttentionScores {
 #pragma unroll
     for (int block = 0; block < kConfig.row_blocks; ++block) {
       hide_unseen(scores[block], block, lane_key);
+    }
+  }
+
+  /// Zeroes the weights that dropout does not keep. f16 has no room to scale the others.
+  FOVEAL_INLINE void drop(Block& weights, int block, int first_key) const {
+#pragma unroll
+    for (int i = 0; i < Block::kSize; ++i) {
+      const int key = first_key + lane_column() + column_of(i);
+      if (!dropout_keeps(p_, sequence_, hashes_[2 * block + half_of(i)], key)) weights.r[i] = 0;
     }
   }
 
@@ -142,6 +155,7 @@ class AttentionScores {
   const Sequence& sequence_;
   Range unmasked_;
   RowTerms terms_[2 * kConfig.row_blocks];
+  DropoutRow<u32> hashes_[2 * kConfig.row_blocks];
 };
 
 }  // namespace foveal::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/ampere_backward/device/sweep.h"
+#include "ops/attention/dropout.h"
 
 namespace foveal::cuda {
 
@@ -35,6 +36,7 @@ class LanePairs {
     bool admitted;
     float score;
     float slope;  ///< Of the cap.
+    float kept;   ///< What dropout multiplies the weight by.
   };
 
   /// Calls visit(i, scored) for each register of a step's products.
@@ -57,7 +59,8 @@ class LanePairs {
       visit(i, Scored{admitted,
                       bias.score({1, slope}, capped, distance,
                                  mask_at(step.head, query, key, admitted)),
-                      kConfig.scores.softcap ? cap_slope(capped, p_.inverse_softcap) : 1.0F});
+                      kConfig.scores.softcap ? cap_slope(capped, p_.inverse_softcap) : 1.0F,
+                      kept_at(step.head, query, key)});
     }
   }
 
@@ -70,13 +73,19 @@ class LanePairs {
       const RowGradient row = terms_of(i);
       const float weight = weight_of<Math>(row, scored.score);
       const float slope = kConfig.pass == BackwardPass::mask ? 1.0F : scored.slope;
-      products.r[i] = scored.admitted ? weight : 0;
-      pulls.r[i] = scored.admitted ? score_gradient(row, weight, pulls.r[i]) * slope : 0;
+      products.r[i] = scored.admitted ? weight * scored.kept : 0;
+      pulls.r[i] =
+          scored.admitted ? score_gradient(row, weight, pulls.r[i] * scored.kept) * slope : 0;
     });
   }
 
  private:
   static constexpr bool kOwnsKeys = Sweep<kConfig>::kOwnsKeys;
+
+  FOVEAL_INLINE float kept_at(int head, int query, int key) const {
+    if constexpr (kConfig.scores.dropout == 0) return 1;
+    return dropout_keeps(p_, s_, dropout_row(p_, s_, head, query), key) ? p_.kept_factor : 0;
+  }
 
   FOVEAL_INLINE auto mask_at(int head, int query, int key, bool admitted) const {
     if constexpr (kConfig.mask == Scalar::none) {

@@ -16,33 +16,16 @@ FOVEAL_INLINE T* shared_at(i32 offset) {
 
 FOVEAL_INLINE u32 shared_address(i32 offset) { return address_in_shared(shared_memory) + offset; }
 
-/// A pipeline with a third barrier in each stage, and waits that devices before Hopper have too.
+/// A pipeline with a third barrier in each stage.
 template <u32 kStages>
 struct Ring : Pipeline<kStages> {
   static constexpr u32 kBytes = 3 * kStages * Barrier::kBytes;
 
   FOVEAL_INLINE Ring(i32 offset, u32 index) : Pipeline<kStages>{shared_address(offset), index} {}
 
-  FOVEAL_INLINE void wait_filled() const { wait(this->filled(), this->parity); }
-  FOVEAL_INLINE void wait_emptied() const { wait(this->emptied(), this->parity ^ 1U); }
-
  protected:
   FOVEAL_INLINE Barrier third() const {
     return {this->filled().address + Pipeline<kStages>::kBytes};
-  }
-
-  FOVEAL_INLINE static void wait(Barrier barrier, u32 parity) {
-#if __CUDA_ARCH__ >= 900
-    barrier.wait(parity);
-#else
-    // test_wait does not block, so the warp sleeps to leave its issue slots to others.
-    asm volatile(
-        "{.reg .pred p;\n"
-        "again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @p bra done;\n"
-        "nanosleep.u32 20; bra again; done:}" ::"r"(barrier.address),
-        "r"(parity)
-        : "memory");
-#endif
   }
 };
 
@@ -54,7 +37,7 @@ struct Stage : Ring<kConfig.stages> {
   FOVEAL_INLINE explicit Stage(u32 index = 0) : Ring<kConfig.stages>(kAt.barriers, index) {}
 
   FOVEAL_INLINE Barrier values_landed() const { return this->third(); }
-  FOVEAL_INLINE void wait_for_values() const { this->wait(values_landed(), this->parity); }
+  FOVEAL_INLINE void wait_for_values() const { values_landed().wait(this->parity); }
 
   FOVEAL_INLINE i32 start() const { return this->stage * kAt.stage_bytes; }
   FOVEAL_INLINE u32 keys() const { return shared_address(start()); }
@@ -83,7 +66,7 @@ struct ItemSlot : Ring<kConfig.item_slots> {
       : Ring<kConfig.item_slots>(kAt.barriers + Ring<kConfig.stages>::kBytes, index) {}
 
   FOVEAL_INLINE Barrier posted() const { return this->third(); }
-  FOVEAL_INLINE void wait_posted() const { this->wait(posted(), this->parity); }
+  FOVEAL_INLINE void wait_posted() const { posted().wait(this->parity); }
 
   FOVEAL_INLINE i32 start() const { return kAt.slots + this->stage * kAt.slot_bytes; }
   FOVEAL_INLINE u32 queries() const { return shared_address(start()); }

@@ -4,21 +4,31 @@
 
 namespace foveal::cuda {
 
+struct L2Policy {
+  static L2Policy evict_first() { return {}; }
+  static L2Policy evict_normal() { return {}; }
+};
+
 template <int kBytes = 16>
 void copy_async(unsigned to, const void* from, int source_bytes = kBytes) {
   shim::start_copy(to, from, kBytes, source_bytes);
 }
 
-inline void copy_async_or_zero(unsigned to, const void* from, bool present) {
+inline void copy_async_or_zero(unsigned to, const void* from, bool present, L2Policy = {}) {
   copy_async(to, from, present ? 16 : 0);
 }
 
+inline unsigned as_lane_address(unsigned address) { return address; }
+
+using shim::arrive_after_copies;
 using shim::commit_copies;
 
 template <int kPending>
 void wait_for_copies() {
-  static_assert(kPending == 0);
-  shim::wait_for_copies();
+  shim::wait_for_copies(kPending);
 }
+
+inline void prefetch_to_l2(const void* /*address*/) {}
+inline void fetch_to_l1(const void* /*address*/) {}
 
 }  // namespace foveal::cuda
