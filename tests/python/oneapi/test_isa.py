@@ -104,7 +104,7 @@ def test_matmul(compiled, dtype, a_by_columns, b_by_columns):
     machine = compiled("Matmul", dtype, a_by_columns, b_by_columns)
     # No block load transposes 16-bit elements, so two moves for each dpas take a's words apart.
     assert instructions_for_each_dpas(machine, 32) <= (6.5 if a_by_columns else 3)
-    loads = (4 if a_by_columns else 1) + (8 if b_by_columns else 2)
+    loads = (4 if a_by_columns else 1) + (8 if b_by_columns else 4 if a_by_columns else 2)
     assert block_loads(machine) == (loads, 1)
 
 

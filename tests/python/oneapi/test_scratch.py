@@ -40,10 +40,12 @@ def _view(array, tensor):
 _API = ExchangeApi(version=(1, 2), allocate=_Allocator(lambda *_: -1), view=_Viewer(_view))
 
 
-def test_scratch_does_not_come_from_the_exchange_api(backend, torch):
+def test_scratch_does_not_come_from_the_exchange_api(backend, torch, monkeypatch):
     if not sycl_queue().sycl_device.is_cpu:
         pytest.skip("this test lends host memory, which only a CPU device can reach")
     from support.lending import Lent
+
+    monkeypatch.setattr(Lent, "memory_type", backend.memory)
 
     class LikeXpu(Lent):
         __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_API), _NAME, None)

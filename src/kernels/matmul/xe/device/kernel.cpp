@@ -73,6 +73,8 @@ class MatmulItem {
     Piece piece = own_piece(a, b, item_.steps.begin + kLead);
     for (i32 step = item_.steps.begin; step < item_.steps.end; ++step) {
       const i32 depth = step * kDepth;
+      prefetch_lines<16>(piece.from, piece.corner[0], piece.corner[1]);
+      piece.corner += piece.stride;
       if constexpr (kBuild.a_by_columns) {
         // Taking a's words apart needs registers, so this goes half as deep at a time.
         FOVEAL_UNROLL
@@ -87,8 +89,6 @@ class MatmulItem {
         load_left_from_rows<kDown>(a, tile_.row, depth, left);
         add_products<2>(left, b, depth);
       }
-      prefetch_lines<16>(piece.from, piece.corner[0], piece.corner[1]);
-      piece.corner += piece.stride;
     }
   }
 
