@@ -67,3 +67,11 @@ def backend(request):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gpu_torch(torch, backend):
+    """torch, if it reaches the back end's device: a stand-in GPU is none to it."""
+    if not backend.is_cpu and not torch.cuda.is_available():
+        pytest.skip("this torch reaches no GPU")
+    return torch

@@ -125,9 +125,8 @@ def test_wild_lengths_stay_in_bounds(backend, q_len):
 
 
 @pytest.mark.backends("cuda")
-def test_a_later_call_raises_a_replayed_graphs_fault(backend):
-    import torch
-
+def test_a_later_call_raises_a_replayed_graphs_fault(gpu_torch):
+    torch = gpu_torch
     q = torch.ones(2, 1, 2, 64, dtype=torch.bfloat16, device="cuda")
     pool = torch.ones(4, 16, 2, 64, dtype=torch.bfloat16, device="cuda")
     table = torch.zeros(2, 3, dtype=torch.int32, device="cuda")
@@ -146,11 +145,10 @@ def test_a_later_call_raises_a_replayed_graphs_fault(backend):
 
 
 @pytest.mark.backends("cuda")
-def test_flash_attn_with_no_room_for_the_new_key(backend):
-    import torch
-
+def test_flash_attn_with_no_room_for_the_new_key(gpu_torch):
     from foveal.integrations.flash_attn import flash_attn_with_kvcache
 
+    torch = gpu_torch
     q = torch.ones(2, 1, 2, 64, dtype=torch.bfloat16, device="cuda")
     caches = torch.ones(2, 2, 16, 2, 64, dtype=torch.bfloat16, device="cuda")
     lengths = torch.tensor([16, 3], dtype=torch.int32, device="cuda")

@@ -256,9 +256,8 @@ def test_a_gpu_reports_bad_offsets(backend, monkeypatch):
 
 
 @pytest.mark.backends("cuda")
-def test_a_gpu_clears_the_rows_of_no_group(backend, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
+def test_a_gpu_clears_the_rows_of_no_group(gpu_torch):
+    torch = gpu_torch
     a, b = (torch.ones(shape, device="cuda").half() for shape in ((9, 64), (2, 64, 8)))
     torch.full((9, 8), torch.nan, device="cuda").half()  # The result will get its memory.
     out = foveal.grouped_matmul(a, b, torch.tensor([2, 4, 7], device="cuda"))

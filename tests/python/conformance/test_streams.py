@@ -13,13 +13,11 @@ PHASES = pytest.mark.parametrize("q_len", [200, 1], ids=["prefill", "decode"])
 
 
 @pytest.fixture
-def tensors(torch, backend):
-    if backend.name == "hip" and not torch.version.hip:
-        pytest.skip("this torch has no ROCm; hip/test_runtime.py has streams and graphs without it")
-
+def tensors(gpu_torch, backend):
     def make(*shapes, seed=0):
         return [
-            torch.from_numpy(x).to(backend.torch_device) for x in normals(F16, *shapes, seed=seed)
+            gpu_torch.from_numpy(x).to(backend.torch_device)
+            for x in normals(F16, *shapes, seed=seed)
         ]
 
     return make

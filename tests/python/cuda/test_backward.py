@@ -110,9 +110,8 @@ def test_refusals(backend):
             backward(backend, arrays[0], *arrays, arrays[0], lse, **options)
 
 
-def test_autograd_repeats_its_bits_on_a_busy_gpu(backend, torch):
-    if not torch.cuda.is_available():
-        pytest.skip("this torch has no CUDA")
+def test_autograd_repeats_its_bits_on_a_busy_gpu(gpu_torch):
+    torch = gpu_torch
     q, k, v = (
         torch.randn(2, 1500, heads, 128, device="cuda").bfloat16().requires_grad_()
         for heads in (8, 2, 2)
