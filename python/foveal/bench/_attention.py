@@ -73,6 +73,8 @@ class AttentionCase(Case):
         if s.draft:
             size = (s.batch, s.q_len, s.q_len)
             inputs["draft_mask"] = torch.ones(size, dtype=torch.bool, device=self.device).tril()
+        if s.top_k:
+            inputs["key_indices"] = self._key_lists
         if s.bias:
             inputs["mask"] = self._normal(s.result_dtype, 1, s.heads, s.q_len, slots)
         return inputs
@@ -80,6 +82,15 @@ class AttentionCase(Case):
     @functools.cached_property
     def _query_starts(self) -> list[int]:
         return [0, *itertools.accumulate(sequence.queries for sequence in self.shape.sequences)]
+
+    @functools.cached_property
+    def _key_lists(self) -> torch.Tensor:
+        """One for all sets of inputs. A query with too few keys before it has -1 for the rest."""
+        s = self.shape
+        size = (s.batch, s.q_len, s.kv_len)
+        draws = torch.rand(size, device=self.device, generator=self._generator) + 1
+        best = draws.tril_(s.kv_len - s.q_len).topk(s.top_k)
+        return best.indices.masked_fill(best.values == 0, -1).int()
 
     @functools.cached_property
     def _mask(self) -> dict[str, Any]:
@@ -113,7 +124,7 @@ class AttentionCase(Case):
 
     def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
         whole_words = all(array.nbytes % 4 == 0 for array in self._cache(self.inputs))
-        if self.device.type != "cpu" or self.shape.q_len > 1 or not whole_words:
+        if self.device.type != "cpu" or self.shape.q_len > 1 or self.shape.top_k or not whole_words:
             return {}
         return {"read": lambda x: [a.flatten().view(torch.float32).amax() for a in self._cache(x)]}
 
@@ -138,6 +149,10 @@ class AttentionCase(Case):
 
     def _seen(self, batch: int) -> torch.Tensor:
         queries, keys = self.shape.sequences[batch]
+        if self.shape.top_k:
+            lists = self._key_lists[batch, self._rows(batch)].long()
+            listed = lists.new_zeros(len(lists), 1 + keys, dtype=torch.bool)
+            return listed.scatter_(1, lists + 1, True)[:, 1:]
         positions = self._rows(batch)[:, None] + (keys - queries)
         return admitted(self.shape, positions, torch.arange(keys, device=self.device))
 

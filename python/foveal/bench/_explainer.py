@@ -48,6 +48,8 @@ def _attention(s: AttentionShape) -> Callable[..., PlanReport]:
         options["cu_seqlens_q"] = ArraySpec((batch + 1,), "int32")
     if s.draft:
         options["draft_mask"] = ArraySpec((batch, s.q_len, s.q_len), "bool")
+    if s.top_k:
+        options["key_indices"] = ArraySpec((batch, s.q_len, s.top_k), "int32")
     if s.bias:
         options["mask"] = ArraySpec((1, s.heads, s.q_len, capacity), DTYPES[s.result_dtype])
     if s.mask:

@@ -91,6 +91,7 @@ class AttentionShape(_Named):
     prefill_seqs: int = 0  # So many more sequences follow the batch, and all queries are packed.
     prefill_q_len: int = 0
     prefill_kv_len: int = 0
+    top_k: int = 0  # Each query lists so many distinct random keys, none after its own.
 
     def __post_init__(self) -> None:
         ragged = self.first_kv_len or self.min_kv_len or self.prefill_seqs
@@ -129,6 +130,10 @@ class AttentionShape(_Named):
         self._require("draft", not self.draft or (self.causal and self.cached), "a causal cache")
         in_pages = self.page_size > 0 and self.shared_prefix % self.page_size == 0
         self._require("shared_prefix", in_pages or not self.shared_prefix, "whole pages")
+        if self.top_k:
+            plain = not (self.cached or self.window or self.bias or self.mask or self.beams)
+            self._require("top_k", self.causal and plain, "0 unless the shape is plain and causal")
+            self._require("top_k", self.top_k <= self.kv_len, "kv_len at most")
 
     def describe(self) -> str:
         return (
@@ -195,8 +200,9 @@ class AttentionShape(_Named):
             positions = np.arange(kv_len - q_len, kv_len)
             first = np.clip(positions - left, 0, kv_len)
             end = np.clip(positions + right + 1, 0, kv_len)
-            pairs += count * int((end - first).sum())
-            keys += count * int(end[-1] - max(first[0], self.shared_prefix))
+            own = int((end - first).clip(max=self.top_k or None).sum())
+            pairs += count * own
+            keys += count * min(int(end[-1] - max(first[0], self.shared_prefix)), own)
         return pairs, keys + self.shared_prefix
 
     @property

@@ -7,7 +7,7 @@ import foveal
 from foveal._cli import main
 from foveal.bench import _lanes, _layer, _race
 from foveal.bench._shape_files import read_shapes
-from foveal.bench._shapes import LayerShape, MatmulShape, RopeShape
+from foveal.bench._shapes import AttentionShape, LayerShape, MatmulShape, RopeShape
 from support import backends
 from support.exiting_peer import race_with_exits
 
@@ -113,6 +113,13 @@ e4m3,e4m3,1x128,128x128,9,130,260,3
         assert 0 < result.ours.error < 5e-3
         assert not result.skipped_peers
         assert bool(result.peers) == (shape.experts == 0)
+
+
+def test_listed_keys_are_checked_and_counted():
+    sizes = {"batch": 2, "heads": 4, "kv_heads": 1, "q_len": 30, "kv_len": 40, "head_dim": 32}
+    shape = AttentionShape(**sizes, causal=True, top_k=16)
+    assert 0 < _race.race(shape, device="cpu", replays=1).ours.error < 5e-3
+    assert shape.flops == 2 * 4 * 64 * 2 * (11 + 12 + 13 + 14 + 15 + 25 * 16)
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):

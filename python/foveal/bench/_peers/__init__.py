@@ -37,8 +37,11 @@ def attention_peers(s: AttentionShape, inputs: Inputs) -> Peers:
     """Peers make their plans from `inputs`, before they are timed."""
     if s.mask or s.beams or s.kv_dtype in ("e5m2", "i8"):
         return {}
+    with_libraries = inputs["q"].is_cuda and not torch.version.hip and s.dtype != "f32"
+    if s.top_k:
+        return flashmla.sparse_variants(s, inputs) if with_libraries else {}
     peers = _from_torch(s, inputs)
-    if inputs["q"].is_cuda and not torch.version.hip and s.dtype != "f32" and not s.bias:
+    if with_libraries and not s.bias:
         for library in (flash3, flashinfer, flashmla):
             peers |= library.variants(s, inputs)
     return peers
