@@ -200,7 +200,7 @@ class AttentionShape(_Named):
             positions = np.arange(kv_len - q_len, kv_len)
             first = np.clip(positions - left, 0, kv_len)
             end = np.clip(positions + right + 1, 0, kv_len)
-            own = int((end - first).clip(max=self.top_k or None).sum())
+            own = int((end - first).clip(max=self.top_k or kv_len).sum())
             pairs += count * own
             keys += count * min(int(end[-1] - max(first[0], self.shared_prefix)), own)
         return pairs, keys + self.shared_prefix

@@ -28,7 +28,7 @@ def self_check():
     return {code for code in code_objects(kernels) if code.name.startswith("cdna")}
 
 
-def checked_builds(*arrays, **options):
+def checked_builds(*arrays, unused_scratch=0, **options):
     """The code of each tile on offer."""
     is_attention = len(arrays) == 3
     explain = foveal.explain_attention if is_attention else foveal.explain_matmul
@@ -43,7 +43,7 @@ def checked_builds(*arrays, **options):
         for code in named - self_check() or named:
             planned = one.capacity // MODEL.compute_units
             fitting = code.blocks_that_fit(MODEL.shared_memory_bytes)
-            if code.scratch_bytes > 0 or fitting < planned:
+            if code.scratch_bytes > unused_scratch or code.touches_scratch or fitting < planned:
                 faults.append(
                     f"{one.tile}: {code.scratch_bytes} bytes of scratch, {fitting} of {planned} fit"
                 )
@@ -135,7 +135,9 @@ def test_every_feature_at_once(dtype, head_dim):
     options |= dict.fromkeys(("k_scale", "v_scale"), ArraySpec(k.shape[:-1], "float32"))
     options |= {"softcap": 30.0, "chunk": 512, "alibi": ArraySpec((32,), "float32")}
     mask = foveal.PreparedMask(ArraySpec((16, 4096), "float32"), ArraySpec((1, 64), "int8"))
-    checked_builds(q, k, v, **options, mask=mask, draft_mask=ArraySpec((2, 16, 16), "bool"))
+    options |= {"mask": mask, "draft_mask": ArraySpec((2, 16, 16), "bool")}
+    # hipRTC 6.3 keeps the slots of scalars that it meant to spill, and then loaded again instead.
+    checked_builds(q, k, v, **options, unused_scratch=68 if TARGET == "gfx942" else 0)
 
 
 @full

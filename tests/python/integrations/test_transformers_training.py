@@ -114,13 +114,6 @@ def test_fine_tuning_follows_sdpas_loss_curve(calls):
 
     expected, sdpas_bytes = fine_tune("sdpa")
     actual, our_bytes = fine_tune("foveal")
-    print(
-        expected[:10].mean(),
-        expected[-10:].mean(),
-        (actual / expected - 1).abs().max(),
-        our_bytes,
-        sdpas_bytes,
-    )
     assert len(calls) == layers * (steps + 1)
     assert expected[-10:].mean() < expected[:10].mean() / 2
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=0)

@@ -38,6 +38,11 @@ class CodeObject:
         assert self.notes["uses_dynamic_stack"] == "false"
         return int(self.notes["private_segment_fixed_size"])
 
+    @property
+    def touches_scratch(self):
+        text = _tool("objdump", self.image, "--disassemble")
+        return bool(re.search(r"^\s+(scratch|buffer)_(load|store)", text, re.MULTILINE))
+
     def blocks_that_fit(self, lds_bytes):
         """In a compute unit with that much LDS."""
         registers = -(-int(self.notes["vgpr_count"]) // 8) * 8
