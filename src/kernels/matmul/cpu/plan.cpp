@@ -59,7 +59,11 @@ void offer_tile(MatmulSearch& search, Tile tile) {
                            : tile_matmul(p, tile.rows, tile.columns, depth, kBand);
 
   // The costs are means over the tiles, empty ones included. Groups are taken to be even.
-  const double rows = static_cast<double>(p.m) / build.tiling.row_blocks;
+  // But if the last, lower tiles are too few to go round, some worker has only full ones.
+  const int last_tiles = build.tiling.count / build.tiling.row_blocks;
+  const double rows = !p.offsets && last_tiles < search.device.compute_units
+                          ? std::min(tile.rows, p.m)
+                          : static_cast<double>(p.m) / build.tiling.row_blocks;
   const double used = std::min(rows, 1.0);
   const double columns =
       static_cast<double>(round_up(p.n, core.lanes())) / column_blocks(build.tiling);
