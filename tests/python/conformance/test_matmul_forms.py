@@ -49,10 +49,10 @@ def draw_scale(rng, operand, never_whole):
     return stored(rng, scale, pick(rng, STORAGES))
 
 
-def draw_nibbles(rng, shape, on_cpu):
+def draw_nibbles(rng, shape, on_cpu, group=None):
     """The packed weights, and their true values."""
     *batch, k, n = shape
-    group = pick(rng, (32, 64, 128, max(k, 1)))
+    group = group or pick(rng, (32, 64, 128, max(k, 1)))
     groups = (*batch, -(-k // group), n)
     codes = rng.integers(0, 16, shape, pick(rng, (np.uint8, np.int8, np.int16, np.int32, np.int64)))
     scales = rng.uniform(0.1, 0.4, groups).astype(pick(rng, (F32, BF16, F16)))
@@ -232,7 +232,7 @@ def test_each_tile_over_weights_as_models_store_them(backend, form, rows):
     a, w = normal(rng, (70, 640), BF16), normal(rng, (3, 160, 640), BF16)
     call = meaning = {"a": a, "b": w.mT.copy() if "rows" in form else w.mT}
     if form == "int4":
-        packed, true = draw_nibbles(rng, w.mT.shape, on_cpu=False)
+        packed, true = draw_nibbles(rng, w.mT.shape, on_cpu=False, group=64)
         call, meaning = call | {"b": packed}, call | {"b": true}
     elif form == "fp8 both":
         scales = {"a_scale": normal(rng, (70, 5)), "b_scale": normal(rng, (3, 5, 2))}
