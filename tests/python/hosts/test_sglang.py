@@ -12,7 +12,7 @@ import sglang
 import sglang.srt.managers.scheduler
 import sglang.srt.models.registry
 import torch
-from sglang.srt.mem_cache import kv_cache_configurator
+from sglang.srt.mem_cache import kv_cache_configurator, kv_cache_dtype
 from sglang.srt.model_executor.model_runner import ModelRunner
 
 from foveal.integrations.sglang import _backend, _steps
@@ -69,10 +69,11 @@ def graphs(monkeypatch):
 
 
 @pytest.fixture
-def e4m3_as_on_a_gpu(monkeypatch):
-    """SGLang keeps a CPU's e4m3 cache for a back end of its own."""
+def fp8_as_on_a_gpu(monkeypatch):
+    """SGLang keeps a CPU's fp8 cache for a back end of its own, which has only e4m3."""
     platform = mock.Mock(wraps=kv_cache_configurator.current_platform, is_cpu=lambda: False)
-    monkeypatch.setattr(kv_cache_configurator, "current_platform", platform)
+    for module in (kv_cache_configurator, kv_cache_dtype):
+        monkeypatch.setattr(module, "current_platform", platform)
 
 
 @contextlib.contextmanager
@@ -105,7 +106,8 @@ def assert_agree(model, **settings):
 def assert_as_transformers(model, prompts=PROMPTS, tolerance=1e-3, **settings):
     """For what SGLang's torch back end lacks. Returns the tokens."""
     tokens, scores, _ = generate(model, prompts=prompts, **settings)
-    assert_greedy(scorer(model, "kv_cache_dtype" in settings), prompts, tokens, scores, tolerance)
+    fp8 = settings.get("kv_cache_dtype", "").removeprefix("fp8_") or None
+    assert_greedy(scorer(model, fp8), prompts, tokens, scores, tolerance)
     return tokens
 
 
@@ -140,7 +142,7 @@ def test_sinks_and_a_pool_for_windows(random_model, calls, graphs):
 
 
 @pytest.mark.parametrize("fp8", ["e4m3", "e5m2"])
-def test_an_fp8_cache_keeps_its_scales(random_model, calls, e4m3_as_on_a_gpu, monkeypatch, fp8):
+def test_an_fp8_cache_keeps_its_scales(random_model, calls, fp8_as_on_a_gpu, monkeypatch, fp8):
     def start(backend, runner, build=_backend.FovealBackend.build_kernels):
         for layer, _ in _backend.layers_of(runner.model):
             layer.k_scale, layer.v_scale = torch.tensor(K_SCALE), torch.tensor(V_SCALE)

@@ -22,7 +22,7 @@ from hosts.test_sglang import assert_as_transformers, assert_refused, generate
 
 pytestmark = pytest.mark.full
 
-fork, graphs, e4m3_as_on_a_gpu = test_sglang.fork, test_sglang.graphs, test_sglang.e4m3_as_on_a_gpu
+fork, graphs, fp8_as_on_a_gpu = test_sglang.fork, test_sglang.graphs, test_sglang.fp8_as_on_a_gpu
 STEPS = {"chunked_prefill_size": LATENT_CHUNK}
 
 
@@ -49,7 +49,7 @@ def test_graphs_hold_the_absorbed_form(model, calls, graphs, monkeypatch):
     assert all("page_table" in call for call in calls())
 
 
-def test_an_e4m3_cache_has_no_scale(model, calls, e4m3_as_on_a_gpu, monkeypatch):
+def test_an_e4m3_cache_has_no_scale(model, calls, fp8_as_on_a_gpu, monkeypatch):
     """The model writes and reads the cache too, and leaves a checkpoint's scales out."""
 
     def start(backend, runner, build=_backend.FovealBackend.build_kernels):

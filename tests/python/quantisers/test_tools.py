@@ -127,7 +127,8 @@ def test_each_compressed_tensors_scheme(tmp_path, scheme):
     ],
     ids=["gptq-4", "gptq-8", "awq"],
 )
-def test_gptqmodel(tmp_path, tokenizer, settings):
+def test_gptqmodel(tmp_path, tokenizer, settings, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # It writes logs where it runs.
     gptqmodel = pytest.importorskip("gptqmodel")
     source, folder = str(tmp_path / "source"), str(tmp_path / "quantised")
     tiny_llama(len(tokenizer)).half().save_pretrained(source)
