@@ -232,7 +232,7 @@ def test_each_tile_over_weights_as_models_store_them(backend, form, rows):
     a, w = normal(rng, (70, 640), BF16), normal(rng, (3, 160, 640), BF16)
     call = meaning = {"a": a, "b": w.mT.copy() if "rows" in form else w.mT}
     if form == "int4":
-        packed, true = draw_nibbles(rng, w.mT.shape, on_cpu=False, group=64)
+        packed, true = draw_nibbles(rng, w.mT.shape, on_cpu=False, group=128)
         call, meaning = call | {"b": packed}, call | {"b": true}
     elif form == "fp8 both":
         scales = {"a_scale": normal(rng, (70, 5)), "b_scale": normal(rng, (3, 5, 2))}

@@ -211,7 +211,7 @@ def test_what_a_gpus_kernel_lacks_is_known_at_the_forward_call(head_dim, options
     with FakeTensorMode():
         x = torch.ones(1, 3, 1, head_dim, device="cuda").requires_grad_()
         reason = why_no_gradient({"q": x, "k": x, "v": x} | options)
-        assert "the host's backward pass" in obstacle(x, x, x, 0.0)
+        assert "the host's kernels are the tuned" in obstacle(x, x, x, 0.0)
     assert reason == (words and f"q requires grad, and {words} has no backward pass on cuda:0")
 
 

@@ -134,7 +134,9 @@ def test_sparse_attention(calls):
     assert_same_generation(*pair_of("deepseek_v32"), batch())
     assert len(calls) == 12
     steps = [call for call in calls if call["q"].shape[1] == 1]
-    assert steps and all("key_indices" in call and "mask" not in call for call in steps)
+    host_masks = hasattr(transformers.masking_utils, "build_attention_mask_from_topk")
+    wanted = {"mask"} if host_masks else {"key_indices"}
+    assert steps and all(call.keys() & {"mask", "key_indices"} == wanted for call in steps)
     with pytest.raises(ValueError, match=r"indices has shape \(1,\)"):
         pair_of("llama")[1](**batch(), indices=torch.zeros(1))
 

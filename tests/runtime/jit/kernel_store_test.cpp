@@ -108,8 +108,8 @@ TEST(KernelKey, FollowsIncludes) {
   for (const auto& header : headers_included_by("#include \"ops/matmul/problem.h\"")) {
     names.emplace_back(header.name);
   }
-  EXPECT_THAT(names,
-              ::testing::ElementsAre("ops/matmul/problem.h", "base/arrays.h", "base/integers.h"));
+  EXPECT_THAT(names, ::testing::ElementsAre("ops/matmul/problem.h", "base/arrays.h",
+                                            "base/integers.h", "ops/faults.h"));
 }
 
 TEST_F(Store, CompilesOnceIntoAPrivateFolder) {

@@ -67,7 +67,7 @@ Config features_of(const MatmulProblem& p) {
 /// Takes the most stages with which two blocks fit; failing that, one. False if none does.
 bool fit(Config& c, const Multiprocessor& unit) {
   // The sums, and what ptxas was seen to need beside them.
-  const int registers = c.part_floats() * (c.scales_groups() ? 2 : 1) + 106 + 6 * c.groups();
+  const int registers = c.part_floats() * (c.scales_groups() ? 2 : 1) + 112;
   for (const int least_blocks : {2, 1}) {
     for (c.stages = 4; c.stages >= 2; --c.stages) {
       c.blocks_per_unit = unit.blocks(c.threads(), registers, c.shared_bytes());
@@ -130,7 +130,8 @@ void offer_ampere_weights(MatmulSearch& search) {
   Config c = features_of(p);
   for (const int rows : {8, 16, 32, 64}) {
     c.rows = rows;
-    if (!fit(c, unit)) continue;
+    const bool spills = rows == 64 && c.groups() > 1;
+    if (spills || !fit(c, unit)) continue;
     const int columns = c.result_columns();
     MatmulChoice build{.summary = {.kernel = kKernel,
                                    .variant = variant_of(c),

@@ -98,14 +98,14 @@ class Weights {
     const i32 half = p_.n / 2;
     Source from;
     if constexpr (kConfig.packed()) {
-      from = {start_ + depth / Packing::kRows * b.seq,
-              Tile::kPassLines / kStripLines * b.dim,
-              half / Packing::kColumns * b.dim,
-              1,
-              columns_,
-              left};
+      from = Source{start_ + depth / Packing::kRows * b.seq,
+                    Tile::kPassLines / kStripLines * b.dim,
+                    half / Packing::kColumns * b.dim,
+                    1,
+                    columns_,
+                    left};
     } else if constexpr (kAcross) {
-      from = {start_ + depth * b.seq, Tile::kPassLines * b.seq, 0, 1, left, columns_};
+      from = Source{start_ + depth * b.seq, Tile::kPassLines * b.seq, 0, 1, left, columns_};
     } else {
       const i64 stride = kConfig.b_loads == OperandLoads::by_elements ? b.seq : 1;
       from = {
