@@ -89,7 +89,7 @@ BAD_ATTENTION = [
     (ValueError, "mask cannot go with cu_seqlens_q", PACKED | {"mask": zeros(1)}),
     (ValueError, "always [tokens, heads, dim]", PACKED | PACKED_KEYS | {"layout": "bhsd"}),
     (ValueError, "give the lengths as kv_lens", PACKED_KEYS | {"page_table": TABLE}),
-    (ValueError, "k_scale is for float8_e4m3fn or int8", {"k_scale": 0.5}),
+    (ValueError, "k_scale is for float8 or int8", {"k_scale": 0.5}),
     (ValueError, "v_scale has shape [5]", QUANTISED | {"v_scale": zeros(5)}),
     (ValueError, "schedule is 'fast'", {"schedule": "fast"}),
     (ValueError, "splits", {"splits": 2}),
