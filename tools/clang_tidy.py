@@ -1,4 +1,4 @@
-"""Runs clang-tidy once on each source that CMake builds, the tests included."""
+"""Runs clang-tidy once on each source that it can parse, the tests included."""
 
 import argparse
 import json
@@ -10,6 +10,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDERS = ("src", "bindings", "examples", "tests")
+# The Makefile builds these itself. Its other sources need the headers of SYCL or HIP.
+OUTSIDE_CMAKE = ("cuda_shim/*.cpp", "fuzz/*.cpp", "hip/compiler.cpp", "hip/machine.cpp")
+FLAGS = ("-std=c++20", "-Iinclude", "-Isrc", "-Ibindings/onnxruntime", '-DCLANG=""', '-DSOURCES=""')
 
 
 def main() -> int:
@@ -20,8 +23,13 @@ def main() -> int:
     args = parser.parse_args()
 
     # A source that is built for several instruction sets is checked for the first.
-    commands: dict[str, dict[str, str]] = {}
-    for command in json.loads((args.build / "compile_commands.json").read_text()):
+    commands: dict[str, dict[str, object]] = {}
+    others = [
+        {"directory": str(ROOT), "file": str(path), "arguments": ["c++", *FLAGS, str(path)]}
+        for pattern in OUTSIDE_CMAKE
+        for path in (ROOT / "tests").glob(pattern)
+    ]
+    for command in json.loads((args.build / "compile_commands.json").read_text()) + others:
         if any(Path(command["file"]).is_relative_to(ROOT / name) for name in args.only):
             commands.setdefault(command["file"], command)
 

@@ -38,9 +38,8 @@ std::string contents(const fs::path& path) {
 }
 
 void run(std::vector<std::string> command, const fs::path& log) {
-  std::vector<char*> words;
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
+  std::vector<char*> words(command.size() + 1);
+  for (std::size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
