@@ -88,4 +88,25 @@ FOVEAL_INLINE bool arrives_last(const SharedWork& work, const WorkItem& item) {
   return __syncthreads_or(last) != 0;
 }
 
+/// For a split tile whose parts add up. Stores the block's part and, if it is the last, replaces
+/// it with the whole and gives true. Its own part is read back with the others, so that the order
+/// is fixed. `patch` has a Slot, clear() and for_own_pairs(visit(index, pair)).
+template <class Patch>
+FOVEAL_INLINE bool add_up_parts(const SharedWork& work, const WorkItem& item, Patch& patch) {
+  const typename Patch::Slot own(work, item.slot(item.part));
+  patch.for_own_pairs([&](int index, float* pair) { own.put(index, {pair[0], pair[1]}); });
+  if (!arrives_last(work, item)) return false;
+  patch.clear();
+#pragma unroll 1
+  for (int index = 0; index < item.parts; ++index) {
+    const typename Patch::Slot part(work, item.slot(index));
+    patch.for_own_pairs([&](int at, float* pair) {
+      const float2 other = part.get(at);
+      pair[0] += other.x;
+      pair[1] += other.y;
+    });
+  }
+  return true;
+}
+
 }  // namespace foveal::cuda

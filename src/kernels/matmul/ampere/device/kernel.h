@@ -36,8 +36,10 @@ struct MatmulOperand {
 template <AmpereMatmulConfig kConfig>
 class MatmulPatch {
  public:
+  using Slot = Part<kConfig.threads(), kConfig.part_floats()>;
+
   FOVEAL_INLINE MatmulPatch(const AmpereMatmulParams& params, const MatmulTile& tile, char* shared)
-      : p_(params.problem), work_(params.work), tile_(tile), shared_(shared) {}
+      : p_(params.problem), tile_(tile), shared_(shared) {}
 
   FOVEAL_INLINE void multiply(Range steps) {
     const A a{start_of(p_.a, tile_.row, 0), kBytes * (kConfig.a_transposed ? p_.a.dim : p_.a.seq),
@@ -67,23 +69,21 @@ class MatmulPatch {
     }
   }
 
-  FOVEAL_INLINE void store_part(i32 slot) {
-    const Slot part(work_, slot);
-    for_own_pairs([&](int index, float* pair) { part.put(index, {pair[0], pair[1]}); });
-  }
-
-  /// Reads its own part back with the others, so that the order is fixed.
-  FOVEAL_INLINE void merge_parts(const WorkItem& item) {
+  FOVEAL_INLINE void clear() {
 #pragma unroll
     for (Sums& block : sums_) block.fill(0);
-#pragma unroll 1
-    for (int index = 0; index < item.parts; ++index) {
-      const Slot part(work_, item.slot(index));
-      for_own_pairs([&](int at, float* pair) {
-        const float2 other = part.get(at);
-        pair[0] += other.x;
-        pair[1] += other.y;
-      });
+  }
+
+  /// Those in rows that the matrix has.
+  template <class Visit>
+  FOVEAL_INLINE void for_own_pairs(Visit visit) {
+#pragma unroll
+    for (int row = 0; row < 2 * kBlocks; ++row) {
+      if (tile_.row + first_row(row / 2) + lane_row(row % 2) >= p_.m) break;
+#pragma unroll
+      for (int i = row % 2 * 2; i < Sums::kSize; i += 4) {
+        visit(row / 2 * Sums::kSize + i, sums_[row / 2].r + i);
+      }
     }
   }
 
@@ -110,7 +110,6 @@ class MatmulPatch {
   using Sums = Accumulator<kConfig.columns / kConfig.column_warps>;
   using A = MatmulOperand<kConfig, kConfig.rows, kConfig.a_transposed != 0>;
   using B = MatmulOperand<kConfig, kConfig.columns, kConfig.b_transposed != 0>;
-  using Slot = Part<kConfig.threads(), kConfig.part_floats()>;
 
   FOVEAL_INLINE static int first_row(int block) {
     return 16 * (static_cast<int>(threadIdx.x / 32 / kConfig.column_warps) * kBlocks + block);
@@ -147,19 +146,6 @@ class MatmulPatch {
     }
   }
 
-  /// Those in rows that the matrix has.
-  template <class Visit>
-  FOVEAL_INLINE void for_own_pairs(Visit visit) {
-#pragma unroll
-    for (int row = 0; row < 2 * kBlocks; ++row) {
-      if (tile_.row + first_row(row / 2) + lane_row(row % 2) >= p_.m) break;
-#pragma unroll
-      for (int i = row % 2 * 2; i < Sums::kSize; i += 4) {
-        visit(row / 2 * Sums::kSize + i, sums_[row / 2].r + i);
-      }
-    }
-  }
-
   FOVEAL_INLINE void finish(int row, int column, int count, float* values) const {
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
@@ -168,7 +154,6 @@ class MatmulPatch {
   }
 
   const MatmulProblem& p_;
-  const SharedWork& work_;
   const MatmulTile& tile_;
   char* shared_;
   Sums sums_[kBlocks] = {};
@@ -181,11 +166,7 @@ FOVEAL_INLINE void ampere_matmul(const AmpereMatmulParams& params) {
   for_each_item(params.work, tiles, [&](const WorkItem& item, const MatmulTile& tile) {
     MatmulPatch<kConfig> patch(params, tile, shared);
     patch.multiply(item.steps);
-    if (item.parts > 1) {
-      patch.store_part(item.slot(item.part));
-      if (!arrives_last(params.work, item)) return;
-      patch.merge_parts(item);
-    }
+    if (item.parts > 1 && !add_up_parts(params.work, item, patch)) return;
     __syncthreads();
     patch.write();
   });

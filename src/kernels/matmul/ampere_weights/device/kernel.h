@@ -14,8 +14,10 @@ namespace weights {
 template <Config kConfig>
 class Patch {
  public:
+  using Slot = Part<Config::kThreads, kConfig.part_floats()>;
+
   FOVEAL_INLINE Patch(const AmpereWeightsParams& params, const GroupTile& at, char* shared)
-      : p_(params.problem), work_(params.work), at_(at), shared_(shared) {}
+      : p_(params.problem), at_(at), shared_(shared) {}
 
   FOVEAL_INLINE void multiply(Range steps) {
     if (steps.size() == 0) return;
@@ -50,22 +52,14 @@ class Patch {
     }
   }
 
-  FOVEAL_INLINE void store_part(i32 slot) {
-    const Slot part(work_, slot);
-    for_own_pairs([&](int index, float* pair) { part.put(index, {pair[0], pair[1]}); });
-  }
+  FOVEAL_INLINE void clear() { sums_ = {}; }
 
-  /// Reads its own part back with the others, so that the order is fixed.
-  FOVEAL_INLINE void merge_parts(const WorkItem& item) {
-    sums_ = {};
-#pragma unroll 1
-    for (int index = 0; index < item.parts; ++index) {
-      const Slot part(work_, item.slot(index));
-      for_own_pairs([&](int at, float* pair) {
-        const float2 other = part.get(at);
-        pair[0] += other.x;
-        pair[1] += other.y;
-      });
+  /// Those of the blocks that have rows.
+  template <class Visit>
+  FOVEAL_INLINE void for_own_pairs(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 8 * kBlocks; i += 2) {
+      if (i / 8 * 8 < at_.rows) visit(i, sums_.r[i / 8][i / 4 % 2] + i % 4);
     }
   }
 
@@ -82,7 +76,6 @@ class Patch {
  private:
   static constexpr int kDepth = kConfig.depth();
   static constexpr int kBlocks = kConfig.rows / 8;
-  using Slot = Part<Config::kThreads, kConfig.part_floats()>;
 
   /// By block of 8 rows, and by strip.
   struct Sums {
@@ -108,15 +101,6 @@ class Patch {
   FOVEAL_INLINE static void for_each_sum(Visit visit) {
 #pragma unroll
     for (int i = 0; i < 8 * kBlocks; ++i) visit(i / 4 % 2, i / 8, i % 4);
-  }
-
-  /// Those of the blocks that have rows.
-  template <class Visit>
-  FOVEAL_INLINE void for_own_pairs(Visit visit) {
-#pragma unroll
-    for (int i = 0; i < 8 * kBlocks; i += 2) {
-      if (i / 8 * 8 < at_.rows) visit(i, sums_.r[i / 8][i / 4 % 2] + i % 4);
-    }
   }
 
   /// The stored values are multiplied exactly, and the scales go on the group's sums.
@@ -168,7 +152,6 @@ class Patch {
   }
 
   const MatmulProblem& p_;
-  const SharedWork& work_;
   const GroupTile& at_;
   char* shared_;
   Sums sums_{};
@@ -184,11 +167,7 @@ FOVEAL_INLINE void ampere_weights(const AmpereWeightsParams& params) {
     if (at.rows == 0) return;
     weights::Patch<kConfig> patch(params, at, shared);
     patch.multiply(item.steps);
-    if (item.parts > 1) {
-      patch.store_part(item.slot(item.part));
-      if (!arrives_last(params.work, item)) return;
-      patch.merge_parts(item);
-    }
+    if (item.parts > 1 && !add_up_parts(params.work, item, patch)) return;
     __syncthreads();
     patch.write();
   });
