@@ -153,6 +153,7 @@ typedef struct {
   const DLTensor* key_indices;
   const DLTensor* seed; /* One integer, in place of the option. */
   const FovealFunction *score_mod, *mask_mod;
+  const DLTensor *q_rope, *k_rope;
 } FovealAttentionArgs;
 
 typedef struct {

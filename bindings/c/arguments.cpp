@@ -151,7 +151,7 @@ AttentionArgs to_cpp(const FovealAttentionArgs* given) {
   VIEW(mask), VIEW(mask_blocks), VIEW(alibi), VIEW(sinks), VIEW(q_offset);
   VIEW(cu_seqlens_q), VIEW(cu_seqlens_k), VIEW(kv_lens), VIEW(kv_starts);
   VIEW(page_table), VIEW(beam_table), VIEW(q_scale), VIEW(k_scale), VIEW(v_scale);
-  VIEW(draft_mask), VIEW(key_indices), VIEW(seed);
+  VIEW(draft_mask), VIEW(key_indices), VIEW(seed), VIEW(q_rope), VIEW(k_rope);
   result.score_mod = to_function("score_mod", c.score_mod);
   result.mask_mod = to_function("mask_mod", c.mask_mod);
   result.clear_unowned_out = c.clear_unowned_out != 0;

@@ -82,6 +82,8 @@ Parameters<AttentionCall> attention_parameters() {
   p.option<&Options::seed>("seed");
   p.array("score_mod", "Function", read_into<&Args::score_mod>);
   p.array("mask_mod", "Function", read_into<&Args::mask_mod>);
+  p.input<&Args::q_rope>("q_rope");
+  p.input<&Args::k_rope>("k_rope");
   return p;
 }
 

@@ -47,6 +47,8 @@ struct AttentionArgs {
   TensorView seed{};  ///< One integer, in place of AttentionOptions::seed: a plan can then vary it.
   /// A plan takes the same expressions at each run, and their arrays' addresses are free.
   Function score_mod{}, mask_mod{};
+  /// The last channels of q or of k, if they lie apart. They have q's dtype, and no scale.
+  TensorView q_rope{}, k_rope{};
 };
 
 struct AttentionOptions {

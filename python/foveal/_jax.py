@@ -107,8 +107,8 @@ def _attention(arrays: dict[str, Any], options: dict[str, Any]) -> Any:
         }
         if others := wanted.keys() - _DIFFERENTIABLE:
             raise ValueError(f"attention: {min(others)} has no gradient; use jax.lax.stop_gradient")
-        if "key_indices" in given:
-            raise ValueError("attention: key_indices has no backward pass")
+        if lacking := given.keys() & {"key_indices", "q_rope", "k_rope"}:
+            raise ValueError(f"attention: {min(lacking)} has no backward pass")
         done = _forward("attention", given, options | {"return_lse": True})
         shown = done if options.get("return_lse") else {"out": done["out"]}
         return shown, (given, done, wanted)

@@ -35,6 +35,8 @@ class AttentionArrays(TypedDict, total=False):
     seed: Input
     score_mod: Function
     mask_mod: Function
+    q_rope: Input
+    k_rope: Input
 
 class AttentionOptions(AttentionArrays, total=False):
     layout: Literal["bshd", "bhsd"]

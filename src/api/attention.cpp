@@ -14,10 +14,12 @@ template <>
 struct api::Operation<AttentionProblem> {
   using P = AttentionProblem;
   static constexpr const char* kName = "attention";
-  static constexpr std::array<Field<P, portable::Array>, 14> kArrays = {
+  static constexpr std::array<Field<P, portable::Array>, 16> kArrays = {
       {{"q", &P::q},
        {"k", &P::k},
        {"v", &P::v},
+       {"q_rope", &P::q_rope},
+       {"k_rope", &P::k_rope},
        {"out", &P::out},
        {"lse", &P::lse},
        {"mask", &P::mask},

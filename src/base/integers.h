@@ -103,4 +103,8 @@ struct Range {
   [[nodiscard]] FOVEAL_INLINE constexpr bool contains(i32 n) const { return begin <= n && n < end; }
 };
 
+FOVEAL_INLINE constexpr Range intersection(Range a, Range b) {
+  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
+}
+
 }  // namespace foveal::portable

@@ -23,6 +23,7 @@ struct Kernel {
   /// Whether it applies a score_mod and a mask_mod. If not, it is not asked about such a call.
   bool takes_functions = false;
   bool takes_dropout = false;
+  bool takes_pieces = false;  ///< See AttentionProblem::pieces().
   /// The same for what core::special_form() names of a matmul.
   bool takes_special_forms = false;
 };

@@ -32,6 +32,7 @@ constexpr core::Checks checks_for(const MatmulProblem& /*p*/) { return core::Che
 const char* untaken(const AttentionKernel& kernel, const AttentionProblem& p) {
   if (p.key_indices && !kernel.takes_key_indices) return "key_indices";
   if (p.drop_below != 0 && !kernel.takes_dropout) return "dropout";
+  if (p.pieces() != nullptr && !kernel.takes_pieces) return p.pieces();
   return p.functions && !kernel.takes_functions ? "score_mod or mask_mod" : nullptr;
 }
 const char* untaken(const MatmulKernel& kernel, const MatmulProblem& p) {

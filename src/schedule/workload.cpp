@@ -44,7 +44,8 @@ double distinct_keys(const AttentionProblem& p, int in_reach) {
 
 double bytes_per_key(const AttentionProblem& p) {
   const int value_bytes = p.v_within_k != 0 ? 0 : p.v_dim * bytes_of(p.v.dtype);
-  return p.head_dim * bytes_of(p.k.dtype) + value_bytes;
+  return p.channels_of_k() * bytes_of(p.k.dtype) + p.rope_dim * bytes_of(p.k_rope.dtype) +
+         value_bytes;
 }
 
 Workload::Workload(const AttentionProblem& problem, const portable::AttentionTiling& tiling)

@@ -127,6 +127,8 @@ inline bool __all_sync(unsigned mask, bool vote) { return !__any_sync(mask, !vot
 inline int __reduce_add_sync(unsigned /*mask*/, int value) {
   return shim::over_warp('+', value, [](int all, int one, int) { return all + one; });
 }
-inline unsigned __reduce_max_sync(unsigned /*mask*/, unsigned value) {
+template <class T>
+T __reduce_max_sync(unsigned /*mask*/, T value) {
   return shim::over_warp('>', value, [](auto all, auto one, int) { return one > all ? one : all; });
 }
+inline int __reduce_min_sync(unsigned mask, int value) { return ~__reduce_max_sync(mask, ~value); }

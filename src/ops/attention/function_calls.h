@@ -32,6 +32,27 @@ FOVEAL_INLINE float modified_score(const AttentionProblem& p, float score, const
   return kMasked && score == -infinity() ? score : modified;
 }
 
+/// The part of score_mod that is constant along a diagonal: see diagonal_term().
+template <class Math, class F = CallersFunctions>
+FOVEAL_INLINE float term_of_diagonal(const AttentionProblem& p, const ScorePlace& at) {
+  return F::template diagonal_term<Math>(p.functions.arrays, at);
+}
+
+/// score_mod, where that part is known.
+template <class Math, bool kMasked, class F = CallersFunctions>
+FOVEAL_INLINE float modified_score(const AttentionProblem& p, float score, const ScorePlace& at,
+                                   float term) {
+  const float modified = F::template score_mod_given<Math>(p.functions.arrays, score, at, term);
+  return kMasked && score == -infinity() ? score : modified;
+}
+
+/// Its derivative by the score.
+template <class Math, class F = CallersFunctions>
+FOVEAL_INLINE float slope_of_modified(const AttentionProblem& p, float score,
+                                      const ScorePlace& at) {
+  return F::template score_slope<Math>(p.functions.arrays, score, at);
+}
+
 /// mask_mod. The parameter is there so that a kernel's call of it depends on the kernel's config.
 template <auto kConfig, class F = CallersFunctions>
 FOVEAL_INLINE bool function_admits(const AttentionProblem& p, const ScorePlace& at) {

@@ -32,10 +32,11 @@ class Writer {
   Writer(const Program& program, std::int64_t first_array)
       : program_(program), first_array_(first_array), decides_(program.instructions.size()) {}
 
-  /// The statements that return `root`.
-  std::string values(int root) {
-    const std::vector<int> order =
-        program_.needed_for({&root, 1}, [](const Instruction&) { return false; });
+  /// The statements that return `root`. If there is a `term`, its value is in one of that name.
+  std::string values(int root, std::optional<int> term = {}) {
+    const std::vector<int> order = program_.needed_for({&root, 1}, [&](const Instruction& one) {
+      return term && &one == &program_.instructions[*term];
+    });
     for (auto index = order.rbegin(); index != order.rend(); ++index) {
       const Instruction& one = program_.instructions[*index];
       const bool rounds = (one.op >= Opcode::floor && one.op <= Opcode::round) ||
@@ -48,7 +49,10 @@ class Writer {
       const Instruction& one = program_.instructions[index];
       const std::string loose = one.type == Scalar::f32 && !decides_[index] ? loosely(one) : "";
       text += join("    const ", name_of(one.type), " x", index, " = ",
-                   loose.empty() ? exactly(one) : loose, ";\n");
+                   index == term   ? "term"
+                   : loose.empty() ? exactly(one)
+                                   : loose,
+                   ";\n");
     }
     return text + join("    return x", root, ";\n");
   }
@@ -141,8 +145,8 @@ class Writer {
         for (int axis = 0; axis < portable::kMostCapturedAxes; ++axis) {
           indices += axis < one.count ? operand(one, axis) + ", " : "{0, 0}, ";
         }
-        return join("bounds_of_load<", dtype(one), ">(", array(one), ", {", indices, "}, ", range,
-                    ")");
+        return join("bounds_of_load<", dtype(one), ", Readers>(", array(one), ", {", indices, "}, ",
+                    range, ")");
       }
       case Opcode::convert:
         return operands(one);
@@ -160,6 +164,24 @@ class Writer {
 
 }  // namespace
 
+std::optional<int> diagonal_term(const portable::Functions& functions) {
+  const Program* program = functions.score_mod.program;
+  if (program == nullptr) return {};
+  const auto is_term = [](const Instruction& one) {
+    return one.type == Scalar::f32 && one.drift == 0 && one.depends_on(Opcode::key);
+  };
+  const auto cost = [&](int index) {
+    return program->needed_for({&index, 1}, [](const Instruction&) { return false; }).size();
+  };
+  std::optional<int> dearest;
+  for (const int index : program->needed_for({&program->real_result, 1}, is_term)) {
+    if (is_term(program->instructions[index]) && (!dearest || cost(index) > cost(*dearest))) {
+      dearest = index;
+    }
+  }
+  return dearest;
+}
+
 std::string function_source(const portable::Functions& functions) {
   if (!functions) return "";
   std::string text =
@@ -167,11 +189,24 @@ std::string function_source(const portable::Functions& functions) {
       "namespace foveal::portable {\n"
       "struct CallersFunctions {\n";
   if (const Program* program = functions.score_mod.program) {
-    text += join(
-        "  template <class Math>\n"
-        "  FOVEAL_INLINE static float score_mod(const Captured* arrays, float score,\n"
-        "                                       const ScorePlace& at) {\n",
-        Writer(*program, 0).values(program->real_result), "  }\n");
+    for (const auto& [name, root] :
+         {std::pair("score_mod", program->real_result), std::pair("score_slope", program->slope)}) {
+      text += join("  template <class Math>\n  FOVEAL_INLINE static float ", name,
+                   "(const Captured* arrays, float score, const ScorePlace& at) {\n",
+                   Writer(*program, 0).values(root), "  }\n");
+    }
+    if (const std::optional<int> term = diagonal_term(functions)) {
+      Writer writer(*program, 0);  // It remembers whether the term decides anything.
+      text += join(
+          "  template <class Math>\n  FOVEAL_INLINE static float score_mod_given(\n"
+          "      const Captured* arrays, float score, const ScorePlace& at, float term) {\n",
+          writer.values(program->real_result, term), "  }\n");
+      text += join(
+          "  template <class Math>\n"
+          "  FOVEAL_INLINE static float diagonal_term(const Captured* arrays, const ScorePlace& "
+          "at) {\n",
+          writer.values(*term), "  }\n");
+    }
   }
   if (const Program* program = functions.mask_mod.program) {
     Writer writer(*program, functions.first_mask_array);
@@ -179,6 +214,7 @@ std::string function_source(const portable::Functions& functions) {
         "  FOVEAL_INLINE static i32 mask_mod(const Captured* arrays, const ScorePlace& at) {\n",
         writer.values(program->result),
         "  }\n"
+        "  template <class Readers>\n"
         "  FOVEAL_INLINE static Interval mask_bounds(const Captured* arrays, Interval batch,\n"
         "      Interval head, Interval query, Interval key) {\n",
         writer.bounds(), "  }\n");
@@ -187,8 +223,8 @@ std::string function_source(const portable::Functions& functions) {
 }
 
 std::optional<portable::FunctionScan> function_scan_of(const portable::AttentionProblem& p) {
-  constexpr double kSmallBytes = 16 << 20;
-  constexpr double kMostBytesForARow = 64;
+  constexpr double kSmallBytes = 64 << 20;
+  constexpr double kMostBytesForARow = 256;
   // Which steps are skipped would depend on the batch's longest sequence, and changes a row's bits.
   if (!p.functions.mask_mod || p.mask || p.batch_invariant != 0) return {};
   const Program& program = *p.functions.mask_mod.program;
@@ -199,7 +235,7 @@ std::optional<portable::FunctionScan> function_scan_of(const portable::Attention
       .heads = result.depends_on(Opcode::head) ? p.heads : 1};
   const double rows = 1.0 * p.heads * p.q_extent * (p.cu_seqlens_q ? 1 : p.batch);
   const double bytes =
-      1.0 * scan.batches * scan.heads * static_cast<double>(scan.rows() * scan.columns());
+      1.0 * scan.batches * scan.heads * scan.rows() * static_cast<double>(scan.row_bytes());
   if (bytes > std::max(kSmallBytes, kMostBytesForARow * rows)) return {};
   return scan;
 }

@@ -12,6 +12,10 @@ namespace foveal::core {
 /// from checked instructions, and holds no address, size or stride.
 std::string function_source(const portable::Functions& functions);
 
+/// The instruction of score_mod that takes the most work, of the reals that are constant along a
+/// diagonal but not along a row. The source can then compute it apart.
+std::optional<int> diagonal_term(const portable::Functions& functions);
+
 /// What finds the blocks that mask_mod hides, if a GPU should: the call has no other mask, and the
 /// blocks take little memory. They have no place yet.
 std::optional<portable::FunctionScan> function_scan_of(const portable::AttentionProblem& p);

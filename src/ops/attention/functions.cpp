@@ -28,6 +28,11 @@ void check_reach(const Checks& check, const char* name, const Function& function
   }
 }
 
+portable::FunctionRef reference_to(const Program* program) {
+  if (program == nullptr) return {};
+  return {program, {program->digest[0], program->digest[1]}};
+}
+
 portable::FunctionRef read_one(const Checks& check, const char* name, const Function& function,
                                const AttentionProblem& p, portable::Captured* arrays) {
   if (!function) return {};
@@ -45,8 +50,25 @@ portable::FunctionRef read_one(const Checks& check, const char* name, const Func
   }
   if (!has_scores) return {};
   check_reach(check, name, function, p);
-  const Program* program = function.program();
-  return {program, {program->digest[0], program->digest[1]}};
+  return reference_to(function.program());
+}
+
+/// A function's query is its index, so the window is a top-left one. That needs a call in which
+/// nothing else asks for a query's position.
+void take_band_as_window(AttentionProblem& p) {
+  const Program& mask = *p.functions.mask_mod.program;
+  const bool has_positions = p.left != portable::kOpen || p.right != portable::kOpen ||
+                             p.chunked != 0 || p.alibi || p.q_offsets || p.draft_mask;
+  if (!mask.band || has_positions) return;
+  const auto side = [](std::optional<std::int64_t> keys) {
+    return static_cast<std::int32_t>(
+        std::min<std::int64_t>(keys.value_or(portable::kOpen), portable::kOpen));
+  };
+  p.left = side(mask.band.left);
+  p.right = side(mask.band.right);
+  p.offset_rule = portable::OffsetRule::fixed;
+  p.offset = 0;
+  p.functions.mask_mod = reference_to(mask.within_band.get());
 }
 
 }  // namespace
@@ -60,8 +82,7 @@ Named captured(const AttentionArgs& args, std::size_t index) {
   return {"an array of mask_mod", index < masks.size() ? masks[index] : kAbsent};
 }
 
-portable::Functions read_functions(const Checks& check, const AttentionArgs& args,
-                                   const AttentionProblem& p) {
+void read_functions(const Checks& check, const AttentionArgs& args, AttentionProblem& p) {
   if (args.key_indices) check.fail("key_indices cannot go with score_mod or mask_mod");
   const std::size_t first = args.score_mod.arrays().size();
   if (const std::size_t all = first + args.mask_mod.arrays().size(); all > Function::kMaxArrays) {
@@ -78,10 +99,11 @@ portable::Functions read_functions(const Checks& check, const AttentionArgs& arg
       check.fail("mask_mod depends on the score; expected only batch, head, query and key");
     }
   }
-  portable::Functions read{.first_mask_array = static_cast<std::int64_t>(first)};
+  portable::Functions& read = p.functions;
+  read.first_mask_array = static_cast<std::int64_t>(first);
   read.score_mod = read_one(check, "score_mod", args.score_mod, p, read.arrays);
   read.mask_mod = read_one(check, "mask_mod", args.mask_mod, p, read.arrays + first);
-  return read;
+  if (read.mask_mod) take_band_as_window(p);
 }
 
 }  // namespace foveal::core

@@ -30,6 +30,17 @@ FOVEAL_INLINE constexpr GradientSizes sizes_of_keys(const AttentionProblem& p, i
   return {p.kv_rows, p.kv_heads, p.kv_extent, channels};
 }
 
+/// A problem whose queries are this one's stored keys, so that AttentionTiles can list them.
+FOVEAL_INLINE constexpr AttentionProblem keys_as_queries(const AttentionProblem& p) {
+  AttentionProblem turned;
+  turned.cu_seqlens_q = p.cu_seqlens_k;
+  turned.batch = p.batch;
+  turned.heads = turned.kv_heads = p.kv_heads;
+  turned.q_len = p.cu_seqlens_k ? p.kv_len : p.kv_extent;
+  turned.q_extent = p.kv_extent;
+  return turned;
+}
+
 /// A kernel keeps a RowGradient for each entry of the LSE, in row-major order.
 FOVEAL_INLINE constexpr i64 count_of_terms(const AttentionProblem& p) {
   return i64{p.cu_seqlens_q ? 1 : p.batch} * p.heads * p.q_extent;

@@ -13,6 +13,7 @@ inline constexpr i32 kMaxLength = 1 << 28;
 inline constexpr i32 kMaxOffset = 1 << 29;
 /// A window side that hides nothing.
 inline constexpr i32 kOpen = 1 << 30;
+inline constexpr i32 kScaledChannels = 128;
 
 enum class OffsetRule : i32 { bottom_right, fixed, per_sequence };
 
@@ -70,6 +71,20 @@ struct AttentionProblem {
   i64 seed = 0;           ///< No part of a plan: it is set at each launch.
   Indices seeds;          ///< If given, its one entry is the seed.
 
+  Array q_rope, k_rope;  ///< If given, the last `rope_dim` of the head_dim channels.
+  i32 rope_dim = 0;
+  i32 scale_blocks = 0;  ///< 1 if k_scale or v_scale has a last axis, of blocks of kScaledChannels.
+
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 channels_of_q() const {
+    return head_dim - (q_rope ? rope_dim : 0);
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 channels_of_k() const {
+    return head_dim - (k_rope ? rope_dim : 0);
+  }
+  /// The argument that puts a head together from pieces, or null.
+  [[nodiscard]] FOVEAL_INLINE constexpr const char* pieces() const {
+    return q_rope ? "q_rope" : k_rope ? "k_rope" : scale_blocks != 0 ? "scales by block" : nullptr;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 group() const { return heads / kv_heads; }
   /// A bound on how many keys a tile visits.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 most_keys() const {

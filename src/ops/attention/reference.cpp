@@ -58,14 +58,20 @@ class Oracle {
   /// One head of one token, scaled. A packed array has no batch axis to take `row`.
   [[nodiscard]] std::vector<double> channels(const TensorView& array, const TensorView& scale,
                                              std::int64_t row, std::int64_t head,
-                                             std::int64_t token) const {
+                                             std::int64_t token,
+                                             const TensorView& rope = {}) const {
     Index index = heads_first(array) ? Index{row, head, token} : Index{row, token, head};
-    std::vector<double> values(array.sizes().back(), scale ? element(scale, index) : 1);
+    std::vector<double> values(array.sizes().back(), 1);
+    const bool by_block = scale.rank == array.rank;
+    if (scale && !by_block) std::ranges::fill(values, element(scale, index));
     index.push_back(0);
-    for (double& value : values) {
-      value *= element(array, index);
-      ++index.back();
+    for (std::int64_t channel = 0; channel < std::ssize(values); ++channel) {
+      index.back() = channel / 128;
+      if (by_block) values[channel] = element(scale, index);
+      index.back() = channel;
+      values[channel] *= element(array, index);
     }
+    if (rope) std::ranges::copy(channels(rope, {}, row, head, token), std::back_inserter(values));
     return values;
   }
 
@@ -110,8 +116,10 @@ class Oracle {
       return kHidden;
     }
 
-    const auto q = channels(args_.q, args_.q_scale, query.batch, query.head, query.token);
-    const auto k = channels(args_.k, args_.k_scale, key.row, kv_head(query), key.slot);
+    const auto q =
+        channels(args_.q, args_.q_scale, query.batch, query.head, query.token, args_.q_rope);
+    const auto k =
+        channels(args_.k, args_.k_scale, key.row, kv_head(query), key.slot, args_.k_rope);
     double s = std::inner_product(q.begin(), q.end(), k.begin(), 0.0);
     s *= options_.scale.value_or(1 / std::sqrt(q.size()));
     if (options_.softcap) s = *options_.softcap * std::tanh(s / *options_.softcap);

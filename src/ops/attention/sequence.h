@@ -27,6 +27,18 @@ FOVEAL_INLINE constexpr Sequence uniform_sequence(const AttentionProblem& p, i32
   return {batch, 0, p.q_len, 0, {0, p.kv_len}, offset};
 }
 
+/// The problem for a build that reads only some of the index arrays. The compiler then drops the
+/// code for the others, which a short launch has no time to fetch.
+FOVEAL_INLINE AttentionProblem with_only_lengths(AttentionProblem p, bool packed, bool shifted) {
+  if (!packed) p.cu_seqlens_q = p.cu_seqlens_k = {};
+  if (!shifted) {
+    p.kv_starts = p.q_offsets = {};
+    p.offset_rule =
+        p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
+  }
+  return p;
+}
+
 /// An index that lies outside its range.
 struct BadIndex {
   Fault fault;

@@ -73,7 +73,7 @@ class Validator {
     if (args_.draft_mask) read_draft_mask();
     if (args_.key_indices) read_key_indices();
     if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
-    if (args_.score_mod || args_.mask_mod) p_.functions = read_functions(check_, args_, p_);
+    if (args_.score_mod || args_.mask_mod) read_functions(check_, args_, p_);
     return p_;
   }
 
@@ -114,6 +114,17 @@ class Validator {
     check_.dtype({"v", args_.v}, {args_.k.dtype});
   }
 
+  [[nodiscard]] std::int64_t rope_size(Named rope, const TensorView& rest, const char* axes) const {
+    if (!rope.view) return 0;
+    if (args_.q.dtype == DType::e4m3) check_.fail(rope.name, " cannot go with e4m3 queries");
+    check_.dtype(rope, {args_.q.dtype});
+    check_.rank(rope, rest.rank, axes);
+    auto shape = rest.shape;
+    const std::int64_t size = shape[rest.rank - 1] = rope.view.sizes().back();
+    check_.shape(rope, std::span<const std::int64_t>(shape).first(rest.rank), axes);
+    return check_.bounded(rope.name, size, kMaxHeadDim);
+  }
+
   void read_heads() {
     const Axes& kv = frame_.kv;
     p_.heads = check_.bounded("q's head count", args_.q.shape[frame_.q.head], kMaxRows);
@@ -122,11 +133,19 @@ class Validator {
       check_.fail("k has ", p_.kv_heads, " heads; expected a divisor of q's ", p_.heads, ", with ",
                   "axes ", frame_.kv_names);
     }
-    p_.head_dim = check_.bounded("q's head size", args_.q.shape[frame_.q.dim], kMaxHeadDim);
-    p_.v_dim = check_.bounded("v's head size", args_.v.shape[kv.dim], kMaxValueDim);
-    if (args_.k.shape[kv.dim] != p_.head_dim) {
-      check_.fail("k has head size ", args_.k.shape[kv.dim], "; expected q's, ", p_.head_dim);
+    const std::int64_t q_rope = rope_size({"q_rope", args_.q_rope}, args_.q, frame_.q_names);
+    const std::int64_t k_rope = rope_size({"k_rope", args_.k_rope}, args_.k, frame_.kv_names);
+    if (args_.q_rope && args_.k_rope && q_rope != k_rope) {
+      check_.fail("k_rope has head size ", k_rope, "; expected q_rope's, ", q_rope);
     }
+    p_.head_dim =
+        check_.bounded("q's head size", args_.q.shape[frame_.q.dim] + q_rope, kMaxHeadDim);
+    p_.v_dim = check_.bounded("v's head size", args_.v.shape[kv.dim], kMaxValueDim);
+    if (const std::int64_t size = args_.k.shape[kv.dim] + k_rope; size != p_.head_dim) {
+      check_.fail("k has head size ", size, args_.k_rope ? " with k_rope" : "", "; expected q's, ",
+                  p_.head_dim);
+    }
+    p_.rope_dim = static_cast<std::int32_t>(std::max(q_rope, k_rope));
     auto v_shape = args_.k.shape;
     v_shape[kv.dim] = p_.v_dim;
     check_.shape({"v", args_.v}, std::span<const std::int64_t>(v_shape).first(args_.k.rank),
@@ -219,6 +238,15 @@ class Validator {
                   of.view.dtype);
     }
     check_.floating(array);
+    if (array.view.rank == of.view.rank && &of.view != &args_.q) {
+      auto blocks = of.view.shape;
+      blocks[axes.dim] =
+          portable::ceil_div<std::int64_t>(blocks[axes.dim], portable::kScaledChannels);
+      return to_array(
+          check_.broadcast(array, std::span<const std::int64_t>(blocks).first(of.view.rank),
+                           "its array's shape, in blocks of 128 channels"),
+          axes);
+    }
     const Shape rows = of.view.sizes().first(axes.dim);
     axes.dim = -1;
     return to_array(check_.broadcast(array, rows, "its array's shape without the last axis"), axes);
@@ -247,10 +275,16 @@ class Validator {
     p_.q_scale = scale({"q_scale", args_.q_scale}, {"q", args_.q}, frame_.q);
     p_.k_scale = scale({"k_scale", args_.k_scale}, {"k", args_.k}, frame_.kv);
     p_.v_scale = scale({"v_scale", args_.v_scale}, {"v", args_.v}, frame_.kv);
-    const portable::Array& k = p_.k;
-    const portable::Array& v = p_.v;
-    p_.v_within_k = k.data != nullptr && k.data == v.data && p_.v_dim < p_.head_dim &&
-                    k.batch == v.batch && k.head == v.head && k.seq == v.seq && k.dim == v.dim;
+    p_.q_rope = to_array(args_.q_rope, frame_.q);
+    p_.k_rope = to_array(args_.k_rope, frame_.kv);
+    p_.scale_blocks = p_.k_scale.dim != 0 || p_.v_scale.dim != 0;
+    const auto start_alike = [](const portable::Array& a, const portable::Array& b) {
+      return a.data != nullptr && a.data == b.data && a.dtype == b.dtype && a.batch == b.batch &&
+             a.head == b.head && a.seq == b.seq && a.dim == b.dim;
+    };
+    p_.v_within_k = start_alike(p_.k, p_.v) && p_.v_dim < p_.head_dim &&
+                    p_.v_dim <= p_.channels_of_k() &&
+                    (p_.scale_blocks == 0 || start_alike(p_.k_scale, p_.v_scale));
   }
 
   [[nodiscard]] portable::Array per_head(Named array) const {
@@ -409,7 +443,7 @@ class Validator {
 
 }  // namespace
 
-std::array<Named, 22 + Function::kMaxArrays> named_arrays(const AttentionArgs& args) {
+std::array<Named, 24 + Function::kMaxArrays> named_arrays(const AttentionArgs& args) {
   return {{{"q", args.q},
            {"k", args.k},
            {"v", args.v},
@@ -432,6 +466,8 @@ std::array<Named, 22 + Function::kMaxArrays> named_arrays(const AttentionArgs& a
            {"q_scale", args.q_scale},
            {"k_scale", args.k_scale},
            {"v_scale", args.v_scale},
+           {"q_rope", args.q_rope},
+           {"k_rope", args.k_rope},
            captured(args, 0),
            captured(args, 1),
            captured(args, 2),

@@ -9,7 +9,7 @@
 
 namespace foveal::core {
 
-std::array<Named, 22 + Function::kMaxArrays> named_arrays(const AttentionArgs& args);
+std::array<Named, 24 + Function::kMaxArrays> named_arrays(const AttentionArgs& args);
 
 /// Looks at no array's contents, and accepts null addresses.
 portable::AttentionProblem validate(const AttentionArgs& args, const AttentionOptions& options);

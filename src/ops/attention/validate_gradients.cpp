@@ -74,6 +74,8 @@ portable::GradientProblem validate(const AttentionArgs& args, const AttentionGra
   }
   if (args.key_indices) check.fail("key_indices has no backward pass; give the keys as a mask");
   portable::GradientProblem g{.forward = validate(args, options)};
+  if (const char* pieces = g.forward.pieces())
+    check.fail("there is no backward pass with ", pieces);
   g.forward.seed = options.seed.value_or(0);
 
   const std::vector<Named> arrays = named_arrays(args, gradients);

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/checks.h"
 #include "base/digest.h"
 #include "foveal/internal/function.h"
+#include "ops/function/band.h"
 #include "ops/function/builder.h"
 #include "ops/function/operations.h"
 
@@ -58,7 +60,25 @@ class Lowering {
     const Value result = values_.back();
     program_.result_type = result.type;
     program_.result = result.instruction;
-    program_.real_result = build_.convert(result.instruction, Scalar::f32);
+    if (result.type == DType::boolean) set_band_apart();
+    end_with(result.instruction);
+  }
+
+ private:
+  void set_band_apart() {
+    const auto [band, rest] = find_band(program_);
+    if (band && !rest.empty()) {
+      end_with(std::accumulate(rest.begin() + 1, rest.end(), rest.front(), [&](int all, int one) {
+        return build_.operate(Opcode::bitwise_and, {all, one});
+      }));
+      program_.within_band = std::make_shared<Program>(program_);
+    }
+    program_.band = band;
+  }
+
+  void end_with(int result) {
+    program_.result = result;
+    program_.real_result = build_.convert(result, Scalar::f32);
     program_.slope = build_.derivative(program_.real_result);
 
     Hasher hasher;
@@ -74,7 +94,6 @@ class Lowering {
     program_.digest = std::bit_cast<decltype(program_.digest)>(hasher.digest());
   }
 
- private:
   template <class Exception = InvalidArgument, class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
     check_.fail<Exception>("node ", values_.size(), " ", parts...);

@@ -104,37 +104,67 @@ FOVEAL_INLINE Interval bounds_of_where(Interval condition, Interval a, Interval 
   return condition.low == 1 ? a : condition.high == 0 ? b : hull(a, b);
 }
 
+/// Those that share the reading of an array, and then join what they found.
+struct OneReader {
+  static constexpr i32 kCount = 1;
+  FOVEAL_INLINE static i32 index() { return 0; }
+  FOVEAL_INLINE static Interval join(Interval own) { return own; }
+};
+
+/// Of one reader's share of `length` elements that lie `stride` apart.
+template <Scalar kType, class Readers>
+FOVEAL_INLINE Interval bounds_of_run(const void* data, i64 offset, i64 stride, i32 length) {
+  constexpr i32 kInFlight = 8;  // Past the end, the last element counts again.
+  auto low = captured_element<kType>(data, offset);
+  auto high = low;
+  for (i32 first = Readers::index(); first < length; first += kInFlight * Readers::kCount) {
+    for (i32 i = 0; i < kInFlight; ++i) {
+      const i32 index = lesser(first + i * Readers::kCount, length - 1);
+      const auto value = captured_element<kType>(data, offset + index * stride);
+      low = lesser(low, value);
+      high = greater(high, value);
+    }
+  }
+  return {low, high};
+}
+
 /// Of the elements that an array of integers has at these indices, or `otherwise` if they are too
 /// many to read. The indices of axes that it lacks are {0, 0}.
-template <Scalar kType>
+template <Scalar kType, class Readers = OneReader>
 FOVEAL_INLINE Interval bounds_of_load(const Captured& array,
                                       const Interval (&indices)[kMostCapturedAxes],
                                       Interval otherwise) {
-  constexpr i64 kMostRead = 1024;
+  constexpr i64 kMostRead = i64{1024} * Readers::kCount;
+  struct Axis {
+    i32 length;
+    i64 stride;
+  } axes[kMostCapturedAxes];
   i64 corner = 0;
   i64 count = 1;
-  i32 lengths[kMostCapturedAxes];
   for (i32 axis = 0; axis < kMostCapturedAxes; ++axis) {
     const i64 last = greater(array.sizes[axis] - 1, 0);
     const i64 first = clamped<i64>(indices[axis].low, 0, last);
-    lengths[axis] = static_cast<i32>(clamped<i64>(indices[axis].high, 0, last) - first + 1);
-    corner += first * array.strides[axis];
-    count *= lengths[axis];
+    const Axis own{static_cast<i32>(clamped<i64>(indices[axis].high, 0, last) - first + 1),
+                   array.strides[axis]};
+    corner += first * own.stride;
+    count *= own.length;
     if (count > kMostRead) return otherwise;
+    // The longest comes first.
+    const bool leads = axis > 0 && own.length > axes[0].length;
+    axes[axis] = leads ? axes[0] : own;
+    if (leads) axes[0] = own;
   }
   Interval found{kLargestI64, -kLargestI64 - 1};
-  for (i32 d = 0; d < lengths[3]; ++d) {
-    for (i32 c = 0; c < lengths[2]; ++c) {
-      for (i32 b = 0; b < lengths[1]; ++b) {
-        const i64 row = corner + b * array.strides[1] + c * array.strides[2] + d * array.strides[3];
-        for (i32 a = 0; a < lengths[0]; ++a) {
-          const i64 value = captured_element<kType>(array.data, row + a * array.strides[0]);
-          found = hull(found, {value, value});
-        }
+  for (i32 d = 0; d < axes[3].length; ++d) {
+    for (i32 c = 0; c < axes[2].length; ++c) {
+      for (i32 b = 0; b < axes[1].length; ++b) {
+        const i64 run = corner + b * axes[1].stride + c * axes[2].stride + d * axes[3].stride;
+        found = hull(
+            found, bounds_of_run<kType, Readers>(array.data, run, axes[0].stride, axes[0].length));
       }
     }
   }
-  return found;
+  return Readers::join(found);
 }
 
 }  // namespace foveal::portable

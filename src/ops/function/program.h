@@ -43,6 +43,14 @@ struct DirectIndex {
   portable::Opcode input;
 };
 
+/// How far a key may lie before its query's index, and after it. Neither is negative.
+struct Band {
+  std::optional<std::int64_t> left{};
+  std::optional<std::int64_t> right{};
+
+  explicit operator bool() const { return left || right; }
+};
+
 /// Each instruction follows its operands, and no two are the same. Once made it is only read.
 class Program : public std::enable_shared_from_this<Program> {
  public:
@@ -54,6 +62,9 @@ class Program : public std::enable_shared_from_this<Program> {
   int real_result = 0;  ///< The same, as a float.
   int slope = 0;        ///< Its derivative by the score.
   std::array<std::uint64_t, 2> digest{};
+  /// A mask admits only keys in its band. If it has one, `within_band` says which; null for all.
+  Band band;
+  std::shared_ptr<const Program> within_band;
 
   /// `roots`, and all that they need, in order. It does not look behind those that are `given`.
   template <class Given>

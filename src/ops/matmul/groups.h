@@ -5,6 +5,7 @@
 // uses are tiles with no rows and no steps.
 #pragma once
 
+#include "base/convert.h"
 #include "ops/matmul/tiles.h"
 
 namespace foveal::portable {
@@ -89,5 +90,26 @@ class BatchOrGroupTiles {
   MatmulTiles batch_;
   GroupTiles groups_;
 };
+
+/// Reports bad offsets, and clears the rows of no group if asked to. Every worker takes a share.
+template <class Lanes>
+FOVEAL_INLINE void tend_groups(const MatmulProblem& p, i32 worker, i32 workers) {
+  for (i32 index = worker * Lanes::kCount + Lanes::index(); index <= p.groups;
+       index += workers * Lanes::kCount) {
+    const i64 offset = p.offsets.at(index);
+    if (offset < (index == 0 ? 0 : p.offsets.at(index - 1)) || offset > p.m) {
+      p.faults.report(Fault::offsets, index);
+    }
+  }
+  if (p.clears_out == 0) return;
+  const Range unowned[] = {{0, group_start(p, 0)}, {group_start(p, p.groups), p.m}};
+  for (const Range& rows : unowned) {
+    for (i32 row = rows.begin + worker; row < rows.end; row += workers) {
+      for (i32 column = Lanes::index(); column < result_columns(p); column += Lanes::kCount) {
+        store(p.out, p.out.offset(0, 0, row, column), 0);
+      }
+    }
+  }
+}
 
 }  // namespace foveal::portable

@@ -46,4 +46,35 @@ portable::TensorMap encode_tensor_map(const TensorMapLayout& layout, const void*
   return map;
 }
 
+bool loads_by_rows(const portable::Array& array) {
+  const auto fits = [&](std::int64_t stride) {
+    const std::int64_t bytes = stride * portable::bytes_of(array.dtype);
+    return bytes >= 0 && bytes % 16 == 0 && bytes < (std::int64_t{1} << 40);
+  };
+  return array.alignment == 16 && array.dim == 1 && fits(array.seq) && fits(array.head) &&
+         fits(array.batch);
+}
+
+TensorMapLayout layout_of(const portable::TileShape& tile, std::int64_t inner_extent,
+                          const std::array<Axis, 3>& outer) {
+  TensorMapLayout layout{.element_bytes = portable::bytes_of(tile.dtype), .rank = 4};
+  layout.extents[0] = inner_extent;
+  layout.box[0] = tile.panel_columns();
+  for (std::size_t i = 0; i < outer.size(); ++i) {
+    layout.extents[i + 1] = outer[i].extent;
+    layout.strides[i + 1] = outer[i].stride;
+    layout.box[i + 1] = outer[i].box;
+  }
+  return layout;
+}
+
+portable::PanelMaps panel_maps(TensorMapLayout layout, const portable::TileShape& tile,
+                               const portable::Array& array) {
+  portable::PanelMaps maps{};
+  if (tile.reads_whole_map()) maps.whole = encode_tensor_map(layout, array.data);
+  layout.box[0] = tile.last_panel_columns();
+  if (tile.reads_last_map()) maps.last = encode_tensor_map(layout, array.data);
+  return maps;
+}
+
 }  // namespace foveal::cuda

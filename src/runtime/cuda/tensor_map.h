@@ -4,7 +4,9 @@
 #include <array>
 #include <cstdint>
 
+#include "base/arrays.h"
 #include "tile/sm90/tensor_map.h"
+#include "tile/sm90/tile_shape.h"
 
 namespace foveal::cuda {
 
@@ -24,5 +26,21 @@ struct TensorMapLayout {
 
 /// `data` is aligned to 16 bytes, and the device's context is current. Cheap enough for each run.
 portable::TensorMap encode_tensor_map(const TensorMapLayout& layout, const void* data);
+
+/// TMA needs the rows contiguous, and the other strides to be forward multiples of 16 bytes.
+bool loads_by_rows(const portable::Array& array);
+
+struct Axis {
+  std::int64_t extent;
+  std::int64_t stride;
+  std::int32_t box;
+};
+
+/// Of an array with four axes, whose boxes are a tile's panels.
+TensorMapLayout layout_of(const portable::TileShape& tile, std::int64_t inner_extent,
+                          const std::array<Axis, 3>& outer);
+
+portable::PanelMaps panel_maps(TensorMapLayout layout, const portable::TileShape& tile,
+                               const portable::Array& array);
 
 }  // namespace foveal::cuda

@@ -17,6 +17,16 @@ FOVEAL_INLINE constexpr int column_of(int i) {
 FOVEAL_INLINE int lane_row(int half) { return Warp::row(lane_index(), 2 * half); }
 FOVEAL_INLINE int lane_column() { return Warp::column(lane_index(), 0); }
 
+/// Where to keep a value for each column, so that a lane loads its four of each 16 together.
+FOVEAL_INLINE constexpr int in_lane_order(int column) {
+  return column / 16 * 16 + column % 8 / 2 * 4 + column / 8 % 2 * 2 + column % 2;
+}
+/// Register i's value, of those that are kept so.
+FOVEAL_INLINE float column_value(const float* in_order, int i) {
+  const float4 four = reinterpret_cast<const float4*>(in_order)[i / 8 * 4 + lane_index() % 4];
+  return i % 8 < 4 ? (i % 2 == 0 ? four.x : four.y) : (i % 2 == 0 ? four.z : four.w);
+}
+
 template <int kWidth>
 struct Accumulator {
   static constexpr int kColumns = kWidth;

@@ -77,6 +77,39 @@ struct HopefulSoftmax : OnlineSoftmax {
     p.round_from(s);
   }
 
+  /// The same, if only the runs of 16 keys that have a bit in `live` are admitted. It returns
+  /// whether there are factors.
+  FOVEAL_INLINE bool weigh_some(Weights& p, Scores& s, u32 live, float unit, float (&factor)[2]) {
+    constexpr int kInRun = 8;  // A lane's registers.
+    const auto for_live = [&](auto visit) {
+#pragma unroll
+      for (int first = 0; first < Scores::kSize; first += kInRun) {
+        if ((live >> first / kInRun & 1U) == 0) continue;
+#pragma unroll
+        for (int i = first; i < first + kInRun; i += 2) visit(i, half_of(i));
+      }
+    };
+    float peak[2] = {-infinity(), -infinity()};
+    for_live([&](int i, int half) { peak[half] = fmaxf(peak[half], fmaxf(s.r[i], s.r[i + 1])); });
+    float shift[2];
+    bool moves = false;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      shift[half] = base[half] == -infinity() ? 0.0F : base[half] * unit;
+      moves |= outgrown(half, peak[half], unit, kRoom) | !foldable(shift[half]);
+    }
+    moves = __any_sync(kFullWarp, moves);
+    if (moves) move_base(s, peak, unit, factor, shift, kRoom);
+    p = {};
+    for_live([&](int i, int half) {
+      const float first = fast_exp2(fmaf(s.r[i], unit, -shift[half]));
+      const float second = fast_exp2(fmaf(s.r[i + 1], unit, -shift[half]));
+      sum[half] += first + second;
+      p.r[i / 2] = pack_pair<kType>(first, second);
+    });
+    return moves;
+  }
+
  private:
   static constexpr bool kIsE4m3 = kType == Scalar::e4m3;
   static constexpr float kGain = kWeightGain<kType>;

@@ -11,6 +11,11 @@ struct WarpLanes {
   FOVEAL_INLINE static i32 index() { return lane_index(); }
   FOVEAL_INLINE static i32 sum(i32 value) { return __reduce_add_sync(kFullWarp, value); }
 
+  /// From the least begin to the greatest end.
+  FOVEAL_INLINE static Range hull_of(Range own) {
+    return {__reduce_min_sync(kFullWarp, own.begin), __reduce_max_sync(kFullWarp, own.end)};
+  }
+
   FOVEAL_INLINE static i32 running_sum(i32 value) {
 #pragma unroll
     for (int distance = 1; distance < kCount; distance *= 2) {

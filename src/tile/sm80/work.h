@@ -22,6 +22,16 @@ struct BlockDealer {
   }
 };
 
+/// The same for a warp whose lanes all ask together.
+struct WarpDealer {
+  const SharedWork& work;
+  SnakeDealer snake;
+
+  FOVEAL_INLINE i32 operator()() {
+    return warp_uniform(lane_index() == 0 ? BlockDealer{work, snake}() : 0);
+  }
+};
+
 /// Calls run(item, tile) in every thread, after a barrier, for each of the block's items. The next
 /// is drawn only when it can start: drawing one ahead cost long causal attention 10% on the H100.
 template <class Tiles, class Run>

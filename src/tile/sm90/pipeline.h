@@ -52,4 +52,25 @@ struct Pipeline {
   }
 };
 
+/// Hands a ring's stage back, once the whole warp is done with it.
+template <u32 kStages>
+FOVEAL_INLINE void release(Pipeline<kStages>& ring) {
+  __syncwarp();
+  if (elect_one()) ring.emptied().arrive();
+  ring.advance();
+}
+
+/// The same, to each of the kBlocks of a cluster that load into it; kArrivals times to each.
+template <u32 kBlocks, u32 kArrivals = 1, u32 kStages>
+FOVEAL_INLINE void release_in_cluster(Pipeline<kStages>& ring) {
+  const u32 lane = threadIdx.x % 32;
+  __syncwarp();
+  if constexpr (kBlocks > 1) {
+    ring.emptied().arrive_in_if(lane % kBlocks, lane < kArrivals * kBlocks);
+  } else {
+    ring.emptied().arrive_if(lane < kArrivals);
+  }
+  ring.advance();
+}
+
 }  // namespace foveal::cuda

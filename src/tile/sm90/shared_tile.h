@@ -38,6 +38,12 @@ struct SharedTile {
     return {address + first / kPanelColumns * kPanelBytes};
   }
 
+  /// The same elements, for a product that sums over the other axis.
+  FOVEAL_INLINE auto turned() const {
+    return SharedTile<TileShape{kTileShape.dtype, kTileShape.depth, kTileShape.extent,
+                                !kTileShape.transposed}>{address};
+  }
+
   /// Loads one box into each panel, from row `first_row` of the tile on. The rest of the last panel
   /// stays as it is.
   FOVEAL_INLINE void load(const PanelMaps& maps, Coordinates at, Barrier done,
@@ -45,6 +51,17 @@ struct SharedTile {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
       tma_load(row_address(panel, first_row), map_of(maps, panel), at, done, eviction);
+    }
+  }
+
+  /// The same, into every block of a cluster of kBlocks.
+  template <int kBlocks>
+  FOVEAL_INLINE void multicast(const PanelMaps& maps, Coordinates at, Barrier done,
+                               Eviction eviction, int first_row) const {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel, at.x += kPanelColumns) {
+      tma_multicast(row_address(panel, first_row), map_of(maps, panel), at, done,
+                    (1U << kBlocks) - 1, eviction);
     }
   }
 

@@ -27,6 +27,7 @@ namespace {
 using portable::AttentionProblem;
 using portable::Captured;
 using portable::FunctionScan;
+using portable::MaskRegion;
 using portable::ScorePlace;
 
 /// `root` at one place, by the CPU's kernels.
@@ -58,6 +59,12 @@ struct Sample {
             .out = q,
             .score_mod = functions.real(3),
             .mask_mod = functions.boolean(1 + static_cast<int>(seed) % 4)};
+    if (seed % 4 == 1) {
+      args.score_mod =
+          functions.real(2) *
+          Expression::of(
+              "sin", {Expression::of("remainder", {Expression::key() - Expression::query(), 7})});
+    }
     if (seed % 3 == 0) args.kv_starts = arrays.indices({70, 3});
     if (seed % 2 == 0) args.kv_lens = arrays.indices({100, 129});
     problem = core::validate(args, {});
@@ -77,8 +84,24 @@ struct Sample {
   AttentionProblem problem;
   float (*score_mod)(const AttentionProblem&, float, const ScorePlace&) = nullptr;
   bool (*mask_mod)(const AttentionProblem&, const ScorePlace&) = nullptr;
-  unsigned (*flags)(const FunctionScan&, long, bool exact) = nullptr;
+  float (*by_diagonal)(const AttentionProblem&, float, const ScorePlace&, int slide) = nullptr;
+  unsigned (*flags)(const MaskRegion&, const Captured*, bool exact) = nullptr;
 };
+
+constexpr const char* kPrelude = R"(
+#include "ops/attention/function_scan.h"
+#include "schedule/partition.h"
+using namespace foveal::portable;
+template <class F>
+float from_another_place(const AttentionProblem& p, float s, const ScorePlace& at, i32 slide) {
+  if constexpr (requires { F::template diagonal_term<PreciseMath>(nullptr, at); }) {
+    const ScorePlace other{at.batch, at.head, at.query + slide, at.key + slide};
+    return modified_score<PreciseMath, true, F>(p, s, at, term_of_diagonal<PreciseMath, F>(p, other));
+  }
+  return modified_score<PreciseMath, true, F>(p, s, at);
+}
+#define CallersFunctions NAMED(Functions)
+)";
 
 constexpr const char* kEntries = R"(
 extern "C" float NAMED(score_mod)(const AttentionProblem& p, float s, const ScorePlace& at) {
@@ -87,9 +110,12 @@ extern "C" float NAMED(score_mod)(const AttentionProblem& p, float s, const Scor
 extern "C" bool NAMED(mask_mod)(const AttentionProblem& p, const ScorePlace& at) {
   return function_admits<0, CallersFunctions>(p, at);
 }
-extern "C" u32 NAMED(flags)(const FunctionScan& scan, i64 index, bool exact) {
-  return exact ? scan.exact_flags<CallersFunctions, OneLane>(scan.block(index))
-               : scan.bounded_flags<CallersFunctions>(scan.block(index));
+extern "C" float NAMED(by_diagonal)(const AttentionProblem& p, float s, const ScorePlace& at, i32 slide) {
+  return from_another_place<CallersFunctions>(p, s, at, slide);
+}
+extern "C" u32 NAMED(flags)(const MaskRegion& region, const Captured* arrays, bool exact) {
+  return exact ? region.exact_flags<CallersFunctions, OneLane>(arrays)
+               : region.bounded_flags<CallersFunctions>(arrays);
 }
 #undef NAMED
 )";
@@ -103,8 +129,7 @@ std::vector<Sample> compile_samples() {
   }
   const std::string stem = core::join(::testing::TempDir(), "foveal_functions_", getpid());
   std::ofstream file(stem + ".cpp");
-  file << "#include \"ops/attention/function_scan.h\"\n#include \"schedule/partition.h\"\n"
-          "using namespace foveal::portable;\n#define CallersFunctions NAMED(Functions)\n";
+  file << kPrelude;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     file << "#define NAMED(name) name##" << i << "\n"
          << core::function_source(samples[i].problem.functions) << kEntries;
@@ -124,6 +149,7 @@ std::vector<Sample> compile_samples() {
     };
     find(samples[i].score_mod, "score_mod");
     find(samples[i].mask_mod, "mask_mod");
+    find(samples[i].by_diagonal, "by_diagonal");
     find(samples[i].flags, "flags");
   }
   return samples;
@@ -148,54 +174,71 @@ TEST(FunctionSource, GivesWhatTheInterpreterDoes) {
                                              program.real_result, score, at);
       ASSERT_NEAR(sample.score_mod(sample.problem, score, at), expected,
                   1e-5 * (1 + std::abs(expected)));
+      ASSERT_NEAR(sample.by_diagonal(sample.problem, score, at, draw % 16), expected,
+                  1e-5 * (1 + std::abs(expected)));
       ASSERT_EQ(sample.mask_mod(sample.problem, at), sample.admits(at));
       ASSERT_EQ(sample.score_mod(sample.problem, -INFINITY, at), -INFINITY);
     }
   }
 }
 
-TEST(FunctionSource, TheScanFindsEachBlockAsAKernelLooksItUp) {
+TEST(FunctionSource, TheTermOfADiagonalIsAllThatTheDistanceDecides) {
+  const Expression ahead = Expression::key() - Expression::query();
+  const auto operation_of_term =
+      [](const Expression& score_mod) -> std::optional<portable::Opcode> {
+    const Function function(score_mod);
+    const auto term = core::diagonal_term({.score_mod = {function.program()}});
+    return term ? std::optional(function.program()->instructions[*term].op) : std::nullopt;
+  };
+  const Expression score = Expression::score();
+  EXPECT_EQ(operation_of_term(score * ahead + Expression::of("sin", {ahead})),
+            portable::Opcode::sin);
+  EXPECT_EQ(operation_of_term(score + (Expression::key() + Expression::query())), std::nullopt);
+  EXPECT_EQ(operation_of_term(score * Expression::head()), std::nullopt);
+}
+
+unsigned flags_of_each_pair(const Sample& sample, const MaskRegion& at) {
+  unsigned flags = 0;
+  for (int query = at.queries.begin; query < at.queries.end; ++query) {
+    for (int key = at.keys.begin; key < at.keys.end; ++key) {
+      const bool admits =
+          sample.mask_mod(sample.problem, {at.batch, at.head, query, key - at.first_key});
+      flags |= admits ? portable::kAdmitsSome : portable::kChangesSome;
+    }
+  }
+  return flags;
+}
+
+TEST(FunctionSource, BoundsMissNoFlagAndPatchesFindThemExactly) {
   int decided = 0;
   for (const Sample& sample : samples()) {
     SCOPED_TRACE(core::function_source(sample.problem.functions));
-    const AttentionProblem& p = sample.problem;
+    const Captured* arrays = sample.problem.functions.arrays;
     core::MaskBounds host(*sample.args.mask_mod.program(), sample.mask_arrays());
-    FunctionScan scan = core::function_scan_of(p).value();
-    std::vector<portable::u8> blocks(scan.count());
-    scan.blocks = blocks.data();
-    for (long index = 0; index < scan.count(); ++index) {
-      const unsigned bounded = sample.flags(scan, index, /*exact=*/false);
-      const bool open = bounded == (portable::kAdmitsSome | portable::kChangesSome);
-      blocks[index] = open ? sample.flags(scan, index, /*exact=*/true) : bounded;
-      decided += bounded != 0 && !open ? 1 : 0;
-    }
+    const FunctionScan scan = core::function_scan_of(sample.problem).value();
+    for (int index = 0; index < scan.all_rows() * scan.columns(); ++index) {
+      const MaskRegion row = scan.row(index / scan.columns());
+      const int column = index % scan.columns();
+      const MaskRegion block = row.columns(column, portable::kMaskBlock);
+      const unsigned expected = flags_of_each_pair(sample, block);
+      if (expected == 0) continue;
 
-    for (int matrix = 0; matrix < p.batch * p.heads; ++matrix) {
-      const portable::Sequence s = sequence_of(p, matrix / p.heads);
-      const int head = matrix % p.heads;
-      for (int first = 0; first < s.q_len; first += portable::kMaskBlock) {
-        const portable::Range queries{first, std::min(first + portable::kMaskBlock, s.q_len)};
-        for (portable::Range keys{s.keys.begin, 0}; keys.begin < s.keys.end;
-             keys.begin = keys.end) {
-          keys.end = std::min(portable::round_up(keys.begin + 1, portable::kMaskBlock), s.keys.end);
-          unsigned expected = 0;
-          for (int pair = 0; pair < queries.size() * keys.size(); ++pair) {
-            const auto at = ScorePlace::in(s, head, first + pair / keys.size(),
-                                           keys.begin + pair % keys.size());
-            expected |= sample.mask_mod(p, at) ? portable::kAdmitsSome : portable::kChangesSome;
-          }
-          const unsigned found =
-              mask_flags(scan.result(), s.batch, {head, head + 1}, queries, keys);
-          // Shared blocks also cover keys that only longer sequences have.
-          const bool is_exact = scan.batches == p.batch || !p.kv_lens;
-          ASSERT_EQ(is_exact ? found : found & expected, expected);
-          const portable::Interval bounds =
-              host.over(s.batch, {head, head + 1}, queries,
-                        {keys.begin - s.keys.begin, keys.end - s.keys.begin});
-          ASSERT_TRUE(bounds.high == 1 || (expected & portable::kAdmitsSome) == 0);
-          ASSERT_TRUE(bounds.low == 0 || (expected & portable::kChangesSome) == 0);
-        }
+      const unsigned bounded = sample.flags(block, arrays, /*exact=*/false);
+      ASSERT_EQ(bounded & expected, expected);
+      decided += bounded != portable::kUndecided ? 1 : 0;
+      const portable::Interval bounds =
+          host.over(block.batch, {block.head, block.head + 1}, block.queries,
+                    {block.keys.begin - block.first_key, block.keys.end - block.first_key});
+      ASSERT_TRUE(bounds.high == 1 || (expected & portable::kAdmitsSome) == 0);
+      ASSERT_TRUE(bounds.low == 0 || (expected & portable::kChangesSome) == 0);
+
+      unsigned joined = 0;
+      for (int patch = 0; patch < portable::kPatchesInLine * portable::kPatchesInLine; ++patch) {
+        const unsigned exact = sample.flags(row.patch(column, patch), arrays, /*exact=*/true);
+        ASSERT_EQ(exact, flags_of_each_pair(sample, row.patch(column, patch)));
+        joined |= exact;
       }
+      ASSERT_EQ(joined, expected);
     }
   }
   EXPECT_GT(decided, 0);

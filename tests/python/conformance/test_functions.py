@@ -5,7 +5,7 @@ import pytest
 
 import foveal
 from support import cases, reference
-from support.arrays import BF16, normal, normals
+from support.arrays import BF16, F16, F32, normal, normals
 from support.checks import SCHEDULES, check_attention, every_build, every_plan
 from support.functions import RandomFunctions, variants
 from support.gradients import check_gradients
@@ -28,6 +28,69 @@ def test_every_plan(backend, q_len):
     options["mask_mod"] = lambda b, h, q, k: (k // 150 != 2) & (abs(q + 300 - k) < 200 + 50 * h)
     plans = every_plan if backend.is_cpu else every_build
     check_attention(backend, *arrays, **options, plans=plans(backend, *arrays, **options))
+
+
+BANDS = {
+    "causal": (lambda b, h, q, k: q >= k, False),
+    "window": (lambda b, h, q, k: (k <= q + 3) & (q - k < 70) & (-k < 80 - q), False),
+    "both ways": (lambda b, h, q, k: abs(q - k) <= 65, False),
+    "and more": (lambda b, h, q, k: (k // 50 != h) & (q + 2 > k) & (k % 3 != 0), True),
+    "off the diagonal": (lambda b, h, q, k: (q > k) & (abs(q - k - 9) < 5), True),
+    "either": (lambda b, h, q, k: (q >= k) | (k < 9), True),
+    "steeper": (lambda b, h, q, k: q + q >= k, True),
+}
+
+
+@pytest.mark.parametrize("name", BANDS)
+@pytest.mark.parametrize("options", [{}, {"window": (None, 40)}], ids=str)
+def test_limits_on_the_distance(backend, name, options):
+    """They become a window, if the call has none."""
+    mask_mod, has_more = BANDS[name]
+    arrays = normals(BF16, (2, 200, 2, 32), *[(2, 260, 2, 32)] * 2)
+    options = options | {"mask_mod": mask_mod, "kv_starts": np.array([0, 33])}
+    check_attention(backend, *arrays, **options)
+    report = foveal.explain_attention(*arrays, **options, device="h100", tile=(128, 128))
+    assert ("scanned" in report.candidates[0].variant) == (has_more or "window" in options)
+
+
+def _near(b, h, q, k):
+    return (abs(q // 40 - k // 40) <= 2) & (abs(q % 40 - k % 40) <= 3 + h % 2)
+
+
+@pytest.mark.backends("hopper", "cuda")
+@pytest.mark.parametrize("starts", [None, [64, 7]])
+@pytest.mark.parametrize(("heads", "dtype"), [(2, BF16), (6, F16), (8, BF16)])
+def test_patches_that_admit_nothing_are_passed_over(backend, heads, dtype, starts):
+    """The scores rise along the keys, so that rows must move their bases."""
+    q, k, v = normals(dtype, (2, 400, heads, 64), *[(2, 470, 2, 64)] * 2)
+    k = (k * np.linspace(12, 0.5, 470)[:, None, None]).astype(dtype)
+    options = {"mask_mod": _near, "kv_starts": starts and np.array(starts)}
+    plans = every_build(backend, q, k, v, **options) if heads == 6 else [{}]
+    plans += [{"schedule": "split_k", "splits": 3}]
+    check_attention(backend, q, k, v, **options, plans=plans)
+
+
+@pytest.mark.backends("hopper", "cuda")
+def test_a_scan_of_more_blocks_than_it_has_threads(backend):
+    q, k, v = normals(BF16, (1, 130, 1, 16), *[(1, 40_000, 1, 16)] * 2)
+    owner = np.arange(40_000)[None] // 300
+
+    def mask_mod(b, h, q, k):
+        return (owner[b, k] == q + 3) & (k % 7 != 0)
+
+    check_attention(backend, q, k, v, mask_mod=mask_mod, schedule="data_parallel")
+
+
+@pytest.mark.backends("cpu", "hopper")
+@pytest.mark.parametrize("kv_heads", [4, 1])
+def test_a_term_of_the_distance(backend, kv_heads):
+    arrays = normals(BF16, (2, 300, 4, 64), *[(2, 421, kv_heads, 64)] * 2)
+    (table,) = normals(F32, (2, 4, 721))
+    options = {
+        "score_mod": lambda s, b, h, q, k: (s + q % 3) * table[b, h, k - q + 300],
+        "kv_starts": np.array([0, 21]),
+    }
+    check_attention(backend, *arrays, **options, plans=every_build(backend, *arrays, **options))
 
 
 def _sweep(seeds, *marks):

@@ -48,6 +48,13 @@ def unwritten(shape, dtype):
     return array
 
 
+def placed_functions(options, mirror):
+    """A call's functions, traced, with the arrays that they capture in the mirror's memory."""
+    names = [name for name in ("score_mod", "mask_mod") if options.get(name) is not None]
+    traced = {name: trace(name, options[name], None) for name in names}
+    return {name: x._replace(arrays=list(map(mirror.put, x.arrays))) for name, x in traced.items()}
+
+
 class Backend:
     """Results and workspace start as NaN, and a call may change no byte but theirs."""
 
@@ -109,10 +116,7 @@ class Backend:
         inputs = [mirror.put(array) for array in inputs]
         named = {**options, **results}
         arrays = {name: mirror.put(x) for name, x in named.items() if isinstance(x, _ARRAYS)}
-        for name in ("score_mod", "mask_mod"):
-            if options.get(name) is not None:
-                traced = trace(name, options[name], None)
-                arrays[name] = traced._replace(arrays=list(map(mirror.put, traced.arrays)))
+        arrays |= placed_functions(options, mirror)
         plan = self._own_kernels(make_plan, *inputs, **{**named, **arrays})
         workspace = unwritten(plan.workspace_bytes, np.uint8)
         try:

@@ -7,7 +7,7 @@ import numpy as np
 import foveal
 from support import reference
 from support.arrays import BF16, F32, FP8, describe, normal, stored
-from support.backends import unwritten
+from support.backends import placed_functions, unwritten
 from support.checks import meaning_of
 from support.memory import Mirror
 
@@ -90,6 +90,9 @@ def backward(backend, grad_out, q, k, v, out, lse, *, storage="contiguous", **op
     }
     mirror = Mirror(backend.memory)
     named = options | {f"grad_{name}": x for name, x in results.items()}
+    named.setdefault("backend", backend.name)
+
+    named |= placed_functions(options, mirror)
 
     def call(workspace):
         foveal.attention_backward(

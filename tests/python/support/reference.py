@@ -11,11 +11,20 @@ LSE_TOLERANCE = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 1e-2, "float8_e4m
 FEW_ELEMENTS = 16
 
 
-def _true_values(array, scale, layout):
+def _true_values(array, scale, layout, rope=None):
     """As float64 [batch, seq, heads, dim], with a batch of one for packed tokens."""
     values = array.astype(np.float64)
-    if scale is not None:
+    if np.ndim(scale) == array.ndim:
+        values = (
+            values
+            * np.repeat(scale.astype(np.float64), 128, -1)[
+                ..., : array.shape[-1] if scale.shape[-1] > 1 else 1
+            ]
+        )
+    elif scale is not None:
         values = values * np.asarray(scale, np.float64)[..., None]
+    if rope is not None:
+        values = np.concatenate([values, rope.astype(np.float64)], -1)
     if values.ndim == 3:
         return values[None]
     return values if layout == "bshd" else values.transpose(0, 2, 1, 3)
@@ -57,15 +66,15 @@ def attention(
     mask=None, alibi=None, sinks=None, cu_seqlens_q=None, cu_seqlens_k=None, kv_lens=None,
     kv_starts=None, page_table=None, beam_table=None, q_scale=None, k_scale=None, v_scale=None,
     chunk=None, draft_mask=None, key_indices=None, dropout=0.0, seed=None,
-    score_mod=None, mask_mod=None, observe=lambda sequence: None,
+    score_mod=None, mask_mod=None, q_rope=None, k_rope=None, observe=lambda sequence: None,
 ):  # fmt: skip
     """(out, lse). A key whose table entry is bad is left out; unowned packed tokens get NaN.
 
     `observe` is shown what each sequence's gradients need.
     """
     mask = getattr(mask, "mask", mask)  # A prepared one means the same.
-    q = _true_values(q, q_scale, layout)
-    k, v = _true_values(k, k_scale, layout), _true_values(v, v_scale, layout)
+    q = _true_values(q, q_scale, layout, q_rope)
+    k, v = _true_values(k, k_scale, layout, k_rope), _true_values(v, v_scale, layout)
     heads, head_dim = q.shape[2:]
     batch = len(q) if cu_seqlens_q is None else len(cu_seqlens_q) - 1
     scale = head_dim**-0.5 if scale is None else scale

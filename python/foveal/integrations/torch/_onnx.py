@@ -81,6 +81,8 @@ def _attention(
     if causal not in (None, "bottom_right", "top_left"):
         raise ValueError(f"attention: causal is {causal!r}; expected 'bottom_right' or 'top_left'")
     dtype = out_dtype or (q.dtype if q.dtype.itemsize > 1 else torch.bfloat16)
+    if any(factor is not None and factor.ndim >= k.ndim for factor in (k_scale, v_scale)):
+        raise ValueError("attention: scales by block cannot be exported to ONNX")
     q, k, v = (
         x.to(dtype) if factor is None else (x.float() * factor[..., None]).to(dtype)
         for x, factor in ((q, q_scale), (k, k_scale), (v, v_scale))

@@ -20,18 +20,22 @@ CacheReader::CacheReader(Arena& arena, const portable::AttentionProblem& problem
       role_(role),
       array_(role == Role::keys ? problem.k : problem.v),
       scale_(role == Role::keys ? problem.k_scale : problem.v_scale),
-      channels_(role == Role::keys ? problem.head_dim : problem.v_dim),
+      channels_(role == Role::keys ? problem.channels_of_k() : problem.v_dim),
       bytes_(portable::bytes_of(array_.dtype)),
-      by_channel_(keys_adjacent(problem, array_, scale_)),
+      has_rope_(role == Role::keys && problem.k_rope),
+      in_pieces_(has_rope_ || scale_.dim != 0),
+      by_channel_(!in_pieces_ && keys_adjacent(problem, array_, scale_)),
       page_size_(std::max(problem.kv_extent, 1)),
       starts_(arena.take<const char*>(std::max(step_keys, channels_))),
       scale_offsets_(arena.take<i64>(step_keys)),
-      scales_(arena.take<float>(step_keys)) {}
+      scales_(arena.take<float>(step_keys)),
+      rope_starts_(arena.take<const char*>(has_rope_ ? step_keys : 0)),
+      joined_(arena, in_pieces_ ? step_keys : 0, channels_ + (has_rope_ ? problem.rope_dim : 0)) {}
 
 void CacheReader::locate(const portable::Sequence& sequence, portable::Range keys,
                          const i32* listed) {
   keys_ = keys.size();
-  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_ && listed == nullptr) {
+  if (keys_ > 0 && !p_.page_table && !p_.beam_table && !scale_ && !has_rope_ && listed == nullptr) {
     // The lines are evenly spaced, so one list serves every step of every tile.
     const portable::KeySlot at = slot_of(p_, sequence, keys.begin, page_size_);
     offset_ = array_.offset(at.row, 0, at.slot) * bytes_;
@@ -54,6 +58,10 @@ void CacheReader::locate(const portable::Sequence& sequence, portable::Range key
         p_.beam_table || listed != nullptr ? 1 : std::min(keys_ - index, p_.kv_extent - at.slot);
     list(first, array_.seq * bytes_, run, starts_ + index);
     if (scale_) list(scale_.offset(row, 0, at.slot), scale_.seq, run, scale_offsets_ + index);
+    if (const portable::Array& rope = p_.k_rope; has_rope_) {
+      list<const char*>(address_of(rope, rope.offset(row, 0, at.slot)),
+                        rope.seq * bytes_of(rope.dtype), run, rope_starts_ + index);
+    }
     index += run;
   }
 }
@@ -64,15 +72,35 @@ Lines CacheReader::lines(i32 kv_head) const {
   return {starts_, offset, keys_, channels_, array_.dim, array_.dtype, nullptr};
 }
 
-Operand CacheReader::operand(i32 kv_head) {
-  Operand operand{lines(kv_head), (role_ == Role::keys) != by_channel_};
-  if (scale_) {
-    for (i32 key = 0; key < keys_; ++key) {
-      scales_[key] = load(scale_, scale_offsets_[key] + kv_head * scale_.head);
-    }
-    std::fill(scales_ + keys_, scales_ + portable::round_up(keys_, kBlock), 0.0F);
-    operand.lines.scales = scales_;
+const float* CacheReader::load_scales(i32 kv_head, i32 block) {
+  if (!scale_) return nullptr;
+  for (i32 key = 0; key < keys_; ++key) {
+    scales_[key] = load(scale_, scale_offsets_[key] + kv_head * scale_.head + block * scale_.dim);
   }
+  std::fill(scales_ + keys_, scales_ + portable::round_up(keys_, kBlock), 0.0F);
+  return scales_;
+}
+
+Lines CacheReader::joined(i32 kv_head) {
+  for (i32 first = 0; first < channels_; first += portable::kScaledChannels) {
+    Lines piece = lines(kv_head);
+    piece.offset += first * array_.dim * bytes_;
+    piece.length = std::min(channels_ - first, portable::kScaledChannels);
+    piece.scales = load_scales(kv_head, first / portable::kScaledChannels);
+    joined_.put(piece, first);
+  }
+  if (const portable::Array& rope = p_.k_rope; has_rope_) {
+    const i64 offset = kv_head * rope.head * bytes_of(rope.dtype);
+    joined_.put({rope_starts_, offset, keys_, p_.rope_dim, rope.dim, rope.dtype, nullptr},
+                channels_);
+  }
+  return joined_.lines(keys_, nullptr);
+}
+
+Operand CacheReader::operand(i32 kv_head) {
+  Operand operand{in_pieces_ ? joined(kv_head) : lines(kv_head),
+                  (role_ == Role::keys) != by_channel_};
+  if (!in_pieces_) operand.lines.scales = load_scales(kv_head, 0);
   return operand;
 }
 

@@ -1,6 +1,7 @@
 // How an attention tile finds its keys and values, whatever their layout.
 #pragma once
 
+#include "kernels/attention/cpu/joined_lines.h"
 #include "ops/attention/sequence.h"
 #include "tile/simd/product.h"
 
@@ -24,17 +25,25 @@ class CacheReader {
   [[nodiscard]] Lines lines(i32 kv_head) const;
 
  private:
+  /// Of one block of channels, or null if there are none.
+  const float* load_scales(i32 kv_head, i32 block);
+  Lines joined(i32 kv_head);
+
   const portable::AttentionProblem& p_;
   Role role_;
   const portable::Array& array_;
   const portable::Array& scale_;
   i32 channels_;
   i32 bytes_;
+  bool has_rope_;
+  bool in_pieces_;
   bool by_channel_;
   portable::Divisor page_size_;
   const char** starts_;
   i64* scale_offsets_;
   float* scales_;
+  const char** rope_starts_;
+  JoinedLines joined_;
   i32 keys_ = 0;
   i32 listed_ = 0;  ///< Of evenly spaced lines.
   i64 offset_ = 0;  ///< In bytes, from their starts to the step.

@@ -41,11 +41,12 @@ int largest_divisor(int of, int limit) {
 CpuCore core_for(const AttentionSearch& search) {
   const AttentionProblem& p = search.problem;
   return {search.device, p.q.dtype == portable::Scalar::bf16 && p.k.dtype == p.q.dtype &&
-                             !p.q_scale && !p.k_scale && !p.v_scale && p.drop_below == 0};
+                             !p.q_scale && !p.k_scale && !p.v_scale && p.drop_below == 0 &&
+                             p.pieces() == nullptr};
 }
 
 bool heads_side_by_side(const AttentionProblem& p) {
-  return p.k.head == p.head_dim && p.v.head == p.v_dim && p.k.dim == 1 && p.v.dim == 1;
+  return p.k.head == p.channels_of_k() && p.v.head == p.v_dim && p.k.dim == 1 && p.v.dim == 1;
 }
 
 bool is_decode(const AttentionProblem& p, const Shape& shape) {
@@ -192,6 +193,7 @@ void offer_cpu_attention(AttentionSearch& search) {
 extern const AttentionKernel kCpuAttention{.offer = offer_cpu_attention,
                                            .takes_key_indices = true,
                                            .takes_functions = true,
-                                           .takes_dropout = true};
+                                           .takes_dropout = true,
+                                           .takes_pieces = true};
 
 }  // namespace foveal::planner

@@ -23,7 +23,8 @@ TileRows::TileRows(Arena& arena, const AttentionProblem& problem, const Attentio
       out_starts_(arena.take<const char*>(capacity())),
       scales_(arena.take<float>(capacity())),
       listed_(problem.key_indices ? arena.take<i32>(problem.top_k + 1) : nullptr),
-      row_hashes_{arena.take<portable::u32>(capacity()), arena.take<portable::u32>(capacity())} {}
+      row_hashes_{arena.take<portable::u32>(capacity()), arena.take<portable::u32>(capacity())},
+      joined_q_(arena, problem.q_rope ? capacity() : 0, problem.head_dim) {}
 
 void TileRows::enter(const portable::AttentionTile& tile) {
   tile_ = tile;
@@ -89,7 +90,12 @@ Lines TileRows::q_lines(float scale) {
   for (i32 row = 0; p_.q_scale && row < count(); ++row) {
     scales_[row] *= load(p_.q_scale, offset_in(p_.q_scale, row));
   }
-  return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scales_};
+  if (!p_.q_rope) return {q_starts_, 0, count(), p_.head_dim, p_.q.dim, p_.q.dtype, scales_};
+  joined_q_.put({q_starts_, 0, count(), p_.channels_of_q(), p_.q.dim, p_.q.dtype, nullptr}, 0);
+  list_rows(p_.q_rope, q_starts_);
+  joined_q_.put({q_starts_, 0, count(), p_.rope_dim, p_.q_rope.dim, p_.q.dtype, nullptr},
+                p_.channels_of_q());
+  return joined_q_.lines(count(), scales_);
 }
 
 Lines TileRows::lines_of(const portable::Array& out) {

@@ -1,8 +1,8 @@
 // How an attention tile finds its queries, biases and outputs, whatever their layout.
 #pragma once
 
+#include "kernels/attention/cpu/joined_lines.h"
 #include "ops/attention/tiles.h"
-#include "tile/simd/arena.h"
 
 namespace foveal::cpu {
 
@@ -72,6 +72,7 @@ class TileRows {
   float* scales_;
   i32* listed_;
   portable::u32* row_hashes_[2];
+  JoinedLines joined_q_;
   portable::AttentionTile tile_;
 };
 

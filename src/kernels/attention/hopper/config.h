@@ -35,6 +35,8 @@ struct HopperAttentionConfig {
   /// 1 if it takes its share of a mixed batch, beside the decode kernel that was launched before
   /// it.
   i32 mixed = 0;
+  /// 1 if score_mod has a diagonal_term(), which a warp computes once for each diagonal.
+  i32 diagonal_term = 0;
   ScoreFeatures scores;
 
   bool q_transposed = false;  ///< The sequence axis is the contiguous one.
@@ -59,6 +61,13 @@ struct HopperAttentionConfig {
 
   [[nodiscard]] FOVEAL_INLINE constexpr KeyStorage storage() const {
     return !paged ? KeyStorage::in_place : beams ? KeyStorage::beams : KeyStorage::pages;
+  }
+  /// Whether the mask's blocks are those of function_blocks.h.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool scans_function() const {
+    return skips_steps && mask_dtype == Scalar::none;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool skips_patches() const {
+    return scans_function() && !is_e4m3();
   }
   /// Whether each step's keys and values are widened in units of their own: see widening_unit().
   [[nodiscard]] FOVEAL_INLINE constexpr bool step_units() const {

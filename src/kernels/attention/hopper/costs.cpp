@@ -37,8 +37,9 @@ double softmax(const Rates& k, const Config& c) {
                       : c.mask_stages == 0                          ? 14
                       : c.mask_dtype == Scalar::boolean             ? 4.5
                                                                     : 2;
-  return c.own_keys() * (k.softmax_per_key + (c.scores.softcap ? 4 : 0) +
-                         (c.scores.alibi ? 1.5 : 0) + 4 * c.scores.score_mod + mask) +
+  return c.own_keys() *
+             (k.softmax_per_key + (c.scores.softcap ? 4 : 0) + (c.scores.alibi ? 1.5 : 0) +
+              (c.diagonal_term != 0 ? 1.5 : 4 * c.scores.score_mod) + mask) +
          k.softmax_per_step + (mask > 0 ? kMaskPerStep : 0);
 }
 

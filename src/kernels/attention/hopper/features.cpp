@@ -3,11 +3,14 @@
 #include <cmath>
 
 #include "kernels/attention/hopper/plan.h"
+#include "ops/attention/function_source.h"
+#include "runtime/cuda/tensor_map.h"
 #include "schedule/search.h"
 
 namespace foveal::planner::prefill {
 namespace {
 
+using cuda::loads_by_rows;
 using portable::Array;
 using portable::AttentionProblem;
 using portable::round_up;
@@ -15,18 +18,7 @@ using portable::Scalar;
 
 constexpr int kLargestHead = 256;
 
-/// TMA needs one contiguous axis, and the other strides to be forward multiples of 16 bytes.
-bool tma_loads(const Array& array, std::int64_t contiguous, std::int64_t other) {
-  const auto fits = [&](std::int64_t stride) {
-    const std::int64_t bytes = stride * portable::bytes_of(array.dtype);
-    return bytes >= 0 && bytes % 16 == 0 && bytes < (std::int64_t{1} << 40);
-  };
-  return array.alignment == 16 && contiguous == 1 && fits(other) && fits(array.head) &&
-         fits(array.batch);
-}
-
-bool loads_by_rows(const Array& array) { return tma_loads(array, array.dim, array.seq); }
-bool loads_transposed(const Array& array) { return tma_loads(array, array.seq, array.dim); }
+bool loads_transposed(const Array& array) { return loads_by_rows(transposed(array)); }
 
 /// From an array's lowest address to its highest.
 double spanned_bytes(const Array& array, int batch, int heads, int rows, int columns) {
@@ -147,6 +139,9 @@ Config features_of(const AttentionProblem& p) {
   c.k_dim = c.k_transposed ? c.head_dim : round_up(p.head_dim, c.is_e4m3() ? 16 : 8);
   c.vector_stores = p.out.dtype != Scalar::f32 && p.v_dim == c.v_dim && loads_by_rows(p.out);
   c.drafts = p.draft_mask ? 1 : 0;
+  const bool fills_rows = p.group() == 1 || p.q_len >= kLeastUnpackedQueries;
+  c.diagonal_term =
+      fills_rows && p.batch_invariant == 0 && core::diagonal_term(p.functions) ? 1 : 0;
   c.paged = has_table(p);
   c.beams = static_cast<bool>(p.beam_table);
   c.gathered = needs_gather(p);

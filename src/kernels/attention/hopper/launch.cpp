@@ -12,40 +12,15 @@
 namespace foveal::planner::prefill {
 namespace {
 
+using cuda::Axis;
 using cuda::encode_tensor_map;
+using cuda::layout_of;
+using cuda::panel_maps;
 using cuda::TensorMapLayout;
 using portable::Array;
 using portable::AttentionProblem;
 using portable::Divisor;
 using Params = portable::HopperAttentionParams;
-
-struct Axis {
-  std::int64_t extent;
-  std::int64_t stride;
-  std::int32_t box;
-};
-
-TensorMapLayout layout_of(const portable::TileShape& tile, std::int64_t inner_extent,
-                          const std::array<Axis, 3>& outer) {
-  TensorMapLayout layout{.element_bytes = portable::bytes_of(tile.dtype), .rank = 4};
-  layout.extents[0] = inner_extent;
-  layout.box[0] = tile.panel_columns();
-  for (std::size_t i = 0; i < outer.size(); ++i) {
-    layout.extents[i + 1] = outer[i].extent;
-    layout.strides[i + 1] = outer[i].stride;
-    layout.box[i + 1] = outer[i].box;
-  }
-  return layout;
-}
-
-portable::PanelMaps panel_maps(TensorMapLayout layout, const portable::TileShape& tile,
-                               const Array& array) {
-  portable::PanelMaps maps{};
-  if (tile.reads_whole_map()) maps.whole = encode_tensor_map(layout, array.data);
-  layout.box[0] = tile.last_panel_columns();
-  if (tile.reads_last_map()) maps.last = encode_tensor_map(layout, array.data);
-  return maps;
-}
 
 /// How TMA sees each array, wherever it lies.
 struct Layouts {

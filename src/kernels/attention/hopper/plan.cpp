@@ -32,8 +32,12 @@ bool fits_registers(const Config& c) {
   const int operands = c.v_dim / 2 + c.own_keys() / 2 + c.own_keys() * bytes / 8 +
                        (c.q_in_registers ? c.head_dim * bytes / 8 : 0);
   const bool strided_mask = c.mask_dtype != portable::Scalar::none && c.mask_stages == 0;
-  const int extra = (c.scores.alibi ? 8 : 0) + (c.step_units() ? 16 : 0) + (strided_mask ? 24 : 0) +
-                    (c.scores.score_mod != 0 || c.scores.mask_mod != 0 ? 24 : 0);
+  const int functions = c.scores.score_mod == 0  ? 0
+                        : c.scores.mask_mod != 0 ? 24
+                        : c.diagonal_term == 0   ? 16
+                                                 : 0;
+  const int extra =
+      (c.scores.alibi ? 8 : 0) + (c.step_units() ? 16 : 0) + (strided_mask ? 24 : 0) + functions;
   const int widest_product = std::max(c.v_dim, c.own_keys()) / 2;
   return operands + extra + 32 <= c.consumer_registers() &&
          widest_product + 32 <= c.launch_registers();
@@ -72,7 +76,7 @@ bool fit_stages(Config& c, int kv_len, const DeviceModel& device) {
 
 /// The share of a GQA group that leaves the fewest tiles; of equals, the largest.
 int best_pack(const AttentionProblem& p, const Config& c) {
-  if (c.q_transposed || p.q_scale.head != 0) return 1;
+  if (c.q_transposed || p.q_scale.head != 0 || c.diagonal_term != 0) return 1;
   if (p.batch_invariant != 0) return std::gcd(p.group(), Config::kWarpgroupRows);
   int best = 1;
   std::int64_t fewest = INT64_MAX;
@@ -274,8 +278,9 @@ void offer_hopper_attention(AttentionSearch& search) {
   offer_builds(Builds(search), search);
 }
 
-/// Lengths decide three things: how many runs of 16 keys a short sequence has, whether the mean
-/// of a packed batch is shorter still, and whether a mask is scanned.
+/// Lengths decide four things: how many runs of 16 keys a short sequence has, whether the mean
+/// of a packed batch is shorter still, whether a mask is scanned, and whether a score_mod
+/// is computed by diagonals.
 bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& device,
                            std::vector<cuda::KernelSource>& builds) {
   if (prefill::refusal(problem) != nullptr) return false;
@@ -291,6 +296,10 @@ bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& d
     p.kv_len = keys;
     if (!p.page_table) p.kv_extent = keys;
     add(p);
+    if (p.functions.score_mod) {
+      p.q_len = prefill::kLeastUnpackedQueries;
+      add(p);
+    }
     if (p.cu_seqlens_k) {
       p.batch = keys;
       add(p);

@@ -15,6 +15,9 @@ namespace foveal::planner::prefill {
 
 using Config = portable::HopperAttentionConfig;
 
+/// A diagonal term needs a warp's rows to be of one head. Fewer queries gain more by packing heads.
+inline constexpr int kLeastUnpackedQueries = 256;
+
 /// Whether a sequence's tiles have from very few steps to all of them.
 inline bool is_causal_prompt(const portable::AttentionProblem& p) {
   return p.right != portable::kOpen && p.kv_len < 2 * p.q_len;

@@ -9,7 +9,7 @@ namespace foveal::cuda {
 KernelSource function_scan_source(const portable::Functions& functions);
 
 /// Later launches find the blocks in the problem's mask_blocks.
-void add_function_scan(const portable::FunctionScan& planned,
-                       planner::Plan<portable::AttentionProblem>& plan);
+template <class Problem>
+void add_function_scan(const portable::FunctionScan& planned, planner::Plan<Problem>& plan);
 
 }  // namespace foveal::cuda

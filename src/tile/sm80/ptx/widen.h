@@ -73,6 +73,18 @@ FOVEAL_INLINE WidePairs widen_to_bf16(u32 bytes) {
   }
 }
 
+/// Eight stored values, each times the scale and then rounded.
+template <Scalar kFrom, Scalar kTo>
+FOVEAL_INLINE uint4 widen_scaled(u32 low, u32 high, float scale) {
+  const auto scaled = [&](u32 pair) {
+    const float2 values = unpack_pair<Scalar::f16>(pair);
+    return pack_pair<kTo>(values.x * scale, values.y * scale);
+  };
+  const WidePairs a = widen<kFrom>(low);
+  const WidePairs b = widen<kFrom>(high);
+  return {scaled(a.first), scaled(a.second), scaled(b.first), scaled(b.second)};
+}
+
 /// f16 has no room for most scales. So 8-bit rows are widened with their scales over this unit: a
 /// power of two that leaves the warp's largest scale below 128 (1 for e5m2), and so the largest
 /// value below 2^16.

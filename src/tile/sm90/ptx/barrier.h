@@ -9,6 +9,12 @@ FOVEAL_INLINE u32 address_in_shared(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
+/// What lies at such an address.
+template <class T>
+FOVEAL_INLINE T& in_shared(u32 address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 /// True in one lane of a converged warp.
 FOVEAL_INLINE bool elect_one() {
   u32 elected;
@@ -46,6 +52,15 @@ struct Barrier {
         "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
         "mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(address),
         "r"(block_rank)
+        : "memory");
+  }
+
+  FOVEAL_INLINE void arrive_in_if(u32 block_rank, bool condition) const {
+    asm volatile(
+        "{.reg .b32 remote; .reg .pred p; setp.ne.u32 p, %2, 0;\n"
+        "mapa.shared::cluster.u32 remote, %0, %1;\n"
+        "@p mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(address),
+        "r"(block_rank), "r"(u32{condition})
         : "memory");
   }
 

@@ -18,13 +18,7 @@ namespace foveal::cuda::decoding {
 template <DecodeConfig kConfig>
 FOVEAL_INLINE AttentionProblem as_built(AttentionProblem p) {
   if constexpr (!kConfig.indexed) p.kv_lens = p.page_table = {};
-  if constexpr (!kConfig.packed) p.cu_seqlens_q = p.cu_seqlens_k = {};
-  if constexpr (!kConfig.shifted) {
-    p.kv_starts = p.q_offsets = {};
-    p.offset_rule =
-        p.offset_rule == OffsetRule::fixed ? OffsetRule::fixed : OffsetRule::bottom_right;
-  }
-  return for_key_ranges(kConfig.scores, p);
+  return for_key_ranges(kConfig.scores, with_only_lengths(p, kConfig.packed, kConfig.shifted));
 }
 
 /// The worker's items that have anything to write.

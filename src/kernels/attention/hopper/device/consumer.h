@@ -99,6 +99,7 @@ class Consumer {
     issue_scores();
     pass_turn();
     scores_.start(job);
+    look_ahead(job);
     await_scores();
   }
 
@@ -113,6 +114,7 @@ class Consumer {
     write();
     o_.forget();
     release(jobs_);
+    look_ahead(job);
     await_scores();
     store_pending_ = true;
   }
@@ -142,11 +144,20 @@ class Consumer {
   }
 
   FOVEAL_INLINE void weigh_unusual_step(const Job& job, bool hopeful) {
-    if (scores_.hides(step_)) scores_.hide(s_, job, step_);
+    float factor[2];
+    if (scores_.hides(step_)) {
+      [[maybe_unused]] const u32 live = scores_.hide(s_, job, step_);
+      if constexpr (kConfig.skips_patches()) {
+        if (live != Scores<kConfig>::kAllPatches) {
+          const bool moved = softmax_.weigh_some(p_, s_, live, unit_, factor);
+          if (moved && summed_steps_ > 0) o_.scale_rows(factor);
+          return;
+        }
+      }
+    }
     if constexpr (!kConfig.is_e4m3()) {
       if (hopeful && softmax_.try_guessing(p_, s_, end_key_ - step_.key, unit_)) return;
     }
-    float factor[2];
     softmax_.weigh_surely(p_, s_, unit_, factor);
     if (summed_steps_ > 0) o_.scale_rows(factor);
   }
@@ -162,6 +173,7 @@ class Consumer {
     while (true) {
       step_.key -= kConfig.keys;
       issue_both();
+      look_ahead(job);
       const bool inputs_ready =
           !kConfig.looks_ahead || (values_.next_is_filled() & keys_.next_is_filled());
       await_values<1>();
@@ -250,14 +262,7 @@ class Consumer {
 
   FOVEAL_INLINE void read_queries() {
     if constexpr (kConfig.q_in_registers) {
-      const auto tile = rings_.q(row_group(), queries_.stage);
-      const int row = warp_ % 4 * 16 + lane_index() % 16;
-#pragma unroll
-      for (int i = 0; i < q_.kSize / 4; ++i) {
-        load_blocks(reinterpret_cast<u32(&)[4]>(q_.r[4 * i]),
-                    tile.chunk_address(row, 2 * i) ^ (lane_index() / 16 * 16));
-      }
-      q_.pin();
+      read_operand(q_, rings_.q(row_group(), queries_.stage), warp_ % 4 * 16);
       if constexpr (!kConfig.stages_over_queries()) release(spent_queries_);
     }
   }
@@ -300,6 +305,10 @@ class Consumer {
     wgmma_fence();
     multiply(o_, p_, rings_.v(values_.stage).from_depth(own_first_key()), summed_steps_++ > 0);
     wgmma_commit();
+  }
+
+  FOVEAL_INLINE void look_ahead(const Job& job) {
+    scores_.look_ahead(job, kConfig.skips_steps ? rings_.note(keys_.stage) : step_);
   }
 
   FOVEAL_INLINE void await_scores() {

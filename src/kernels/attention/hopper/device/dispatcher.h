@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/hopper/device/rings.h"
+#include "ops/attention/function_blocks.h"
 #include "ops/attention/upkeep.h"
 
 namespace foveal::cuda::prefill {
@@ -42,6 +43,25 @@ class Dealer {
 /// Scales that are the same for every token, if there are any.
 FOVEAL_INLINE float scale_of(const Array& scales, i32 batch, i32 head) {
   return scales ? load(scales, scales.offset(batch, head, 0)) : 1.0F;
+}
+
+/// Those of `steps` that reach the keys which the scan of mask_mod left to the tile.
+template <Config kConfig>
+FOVEAL_INLINE Range scanned_steps(const Params& params, const AttentionTile& tile, Range steps) {
+  const Array& blocks = params.problem.mask_blocks;
+  constexpr int kRows = 8;  // Of blocks: more than any tile touches.
+  const i32 query =
+      lesser(tile.queries.begin + lane_index() % kRows * kMaskBlock, tile.queries.end - 1);
+  const int heads = blocks.head != 0 ? params.pack.value : 1;
+  Range keys{kOpen, 0};
+  for (int head = lane_index() / kRows; head < heads; head += WarpLanes::kCount / kRows) {
+    const Range own = admitted_keys(blocks, tile.sequence.batch, tile.head + head, query);
+    keys = {lesser(keys.begin, own.begin), greater(keys.end, own.end)};
+  }
+  keys = WarpLanes::hull_of(keys);
+  steps = intersection(steps, {(keys.begin - tile.first_key) / kConfig.keys,
+                               ceil_div(greater(keys.end - tile.first_key, 0), kConfig.keys)});
+  return steps.size() > 0 ? steps : Range{};
 }
 
 template <Config kConfig>
@@ -160,6 +180,9 @@ FOVEAL_INLINE void post_jobs(const Params& params, const Rings<kConfig>& rings,
   u32 notices = 0;
   for (WorkItem item; queue.next(item, dealer);) {
     if (tiles.last().queries.size() == 0) continue;
+    if constexpr (kConfig.scans_function()) {
+      item.steps = scanned_steps<kConfig>(params, tiles.last(), item.steps);
+    }
     if (!first) jobs.wait_emptied();
     Job& job = rings.job(jobs.stage);
     if (lane_index() == 0) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/attention/hopper/device/rings.h"
-#include "tile/sm80/ptx/async_copy.h"
+#include "tile/sm90/warp_rows.h"
 
 namespace foveal::cuda::prefill {
 
@@ -99,13 +99,6 @@ class Gather {
   typename KeyTable<kConfig>::Entry entries_[kEach];
   KeySlot slots_[kEach];
 };
-
-/// Ends a gathered stage's phase once the warp's copies and stores are all in.
-FOVEAL_INLINE void arrive_after_gather(Barrier done) {
-  arrive_after_copies(done.address);
-  __syncwarp();
-  if (elect_one()) done.arrive();
-}
 
 /// Hands gathered keys and values to the warpgroups. wgmma sees them only after this fence.
 template <Config kConfig>

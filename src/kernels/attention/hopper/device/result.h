@@ -63,17 +63,7 @@ FOVEAL_INLINE void store_through(const Params& params, const Rings<kConfig>& rin
   const bool packed = !kConfig.uniform && p.cu_seqlens_q;
   const Row first = row_of(params, job, warp, 0);
   Coordinates at{0, first.head, job.sequence.q_base + first.query, packed ? 0 : job.sequence.batch};
-#pragma unroll
-  for (int i = 0; i < o.kSize; i += 8) {
-    u32 x[4] = {};
-#pragma unroll
-    for (int j = 0; j < lesser(4, (o.kSize - i) / 2); ++j) {
-      x[j] = pack_pair<kConfig.out_dtype>(o.r[i + 2 * j] * factor[j % 2],
-                                          o.r[i + 2 * j + 1] * factor[j % 2]);
-    }
-    const u32 row = tile.chunk_address(top + lane_index() % 16, i / 4) ^ (lane_index() / 16 * 16);
-    store_matrices(row, x[0], x[1], x[2], x[3]);
-  }
+  stage_rows<kConfig.out_dtype>(o, factor, tile, top);
   fence_async_proxy();
   __syncwarp();
 

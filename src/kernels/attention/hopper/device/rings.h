@@ -3,7 +3,7 @@
 
 #include "kernels/attention/hopper/device/job.h"
 #include "tile/sm90/pipeline.h"
-#include "tile/sm90/shared_tile.h"
+#include "tile/sm90/warp_rows.h"
 
 extern __shared__ __align__(1024) unsigned char prefill_memory[];
 
@@ -36,8 +36,8 @@ class Rings {
     values().init(kPreparesValues || kConfig.widens() ? 2 : 1, kWarps);
     if constexpr (kPreparesValues) loaded_values().init(1, 2);
     if constexpr (kPassesBoth) {
-      loaded_keys().init(kConfig.gathered ? 32 + 1 : 1, 2);
-      loaded_values().init(kConfig.gathered ? 32 + 1 : 1, 2);
+      loaded_keys().init(kConfig.gathered ? kArrivalsOfCopies : 1, 2);
+      loaded_values().init(kConfig.gathered ? kArrivalsOfCopies : 1, 2);
     }
     if constexpr (kConfig.mask_stages > 0) masks().init(1, kWarps);
     if constexpr (kConfig.key_groups > 1) handovers().init(4, 4);
@@ -153,14 +153,6 @@ class Rings {
 
   u32 base_;
 };
-
-/// Hands a ring's stage back, once the whole warp is done with it.
-template <u32 kStages>
-FOVEAL_INLINE void release(Pipeline<kStages>& ring) {
-  __syncwarp();
-  if (elect_one()) ring.emptied().arrive();
-  ring.advance();
-}
 
 template <Config kConfig, class Work>
 FOVEAL_INLINE void for_each_job(const Rings<kConfig>& rings, Work work) {

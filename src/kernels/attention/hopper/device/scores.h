@@ -2,65 +2,25 @@
 #pragma once
 
 #include "base/convert.h"
+#include "kernels/attention/hopper/device/functions.h"
 #include "kernels/attention/hopper/device/rings.h"
-#include "ops/attention/function_calls.h"
+#include "tile/sm80/column_set.h"
 #include "tile/sm80/ptx/mma.h"
 
 namespace foveal::cuda::prefill {
-
-/// Which of a lane's columns stay, a bit for each. Testing bits costs half what comparing does.
-template <int kKeys>
-class ColumnSet {
- public:
-  FOVEAL_INLINE explicit ColumnSet(Range columns) {
-    const int begin = columns_before(columns.begin);
-    const int end = columns_before(columns.end);
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) words_[i] = low_bits(end - 32 * i) & ~low_bits(begin - 32 * i);
-  }
-
-  /// Drops the columns for which `fails` holds. It is slow, and small.
-  template <class Test>
-  FOVEAL_INLINE void drop_where(Test fails) {
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) {
-#pragma unroll 1
-      for (u32 left = words_[i]; left != 0; left &= left - 1) {
-        const int bit = __ffs(left) - 1;
-        if (fails(128 * i + bit / 2 * 8 + bit % 2 + lane_column())) words_[i] &= ~(1U << bit);
-      }
-    }
-  }
-
-  FOVEAL_INLINE void apply(Accumulator<kKeys>& s, int half) const {
-#pragma unroll
-    for (int bit = 0; bit < kKeys / 4; ++bit) {
-      float& score = s.r[bit / 2 * 4 + 2 * half + bit % 2];
-      score = (words_[bit / 32] & (1U << bit % 32)) != 0 ? score : -infinity();
-    }
-  }
-
- private:
-  static constexpr int kWords = ceil_div(kKeys / 4, 32);
-
-  FOVEAL_INLINE static int columns_before(int column) {
-    const int past = clamped(column, 0, kKeys) - lane_column();
-    return 2 * (past >> 3) + lesser(past & 7, 2);
-  }
-  FOVEAL_INLINE static u32 low_bits(int count) {
-    return __funnelshift_lc(~0U, 0U, greater(count, 0));
-  }
-
-  u32 words_[kWords];
-};
 
 template <Config kConfig>
 class Scores {
  public:
   using Block = Accumulator<kConfig.own_keys()>;
+  static constexpr u32 kAllPatches = WarpFunctions<kConfig>::kAllPatches;
 
   FOVEAL_INLINE Scores(const Params& params, const Rings<kConfig>& rings, int warp)
-      : params_(params), rings_(rings), masks_(rings.masks()), warp_(warp) {}
+      : params_(params),
+        rings_(rings),
+        masks_(rings.masks()),
+        functions_(params, warp),
+        warp_(warp) {}
 
   /// From what form() leaves to powers of two. It is positive.
   FOVEAL_INLINE static float unit_of(const Params& params, const Job& job) {
@@ -84,29 +44,30 @@ class Scores {
     }
   }
 
+  FOVEAL_INLINE void look_ahead(const Job& job, const StepNote& step) {
+    functions_.look_ahead(job, step);
+  }
+
   FOVEAL_INLINE void form(Block& s, const Job& job, const StepNote& step) {
     apply_rule(s, job, step);
-    if constexpr (kConfig.scores.score_mod != 0) {
-      for_each_place(job, step.key, [&](int i, const ScorePlace& at) {
-        s.r[i] = modified_score<FastMath, kMask != Scalar::none>(params_.problem, s.r[i], at);
-      });
-    }
+    if constexpr (kConfig.scores.score_mod != 0) functions_.modify(s, job, step.key);
   }
 
   /// Whether form() must be followed by hide().
   [[nodiscard]] FOVEAL_INLINE bool hides(const StepNote& step) const {
-    return !open_keys_.contains(step.key) || step.has_holes || asks_mask_mod(step);
+    return has_edges(step) || asks_mask_mod(step);
   }
 
-  FOVEAL_INLINE void hide(Block& s, const Job& job, const StepNote& step) const {
-    if (kDefersJobScale && job.product_scale < 0) s.scale_rows({-1.0F, -1.0F});
-    hide_keys(s, job, step.key, step.has_holes);
-    if constexpr (kConfig.scores.mask_mod != 0) {
-      if (!asks_mask_mod(step)) return;
-      for_each_place(job, step.key, [&](int i, const ScorePlace& at) {
-        s.r[i] = function_admits<kConfig>(params_.problem, at) ? s.r[i] : -infinity();
-      });
+  /// Returns a bit for each run of 16 keys that has scores. The others admit no key.
+  FOVEAL_INLINE u32 hide(Block& s, const Job& job, const StepNote& step) const {
+    if (kConfig.scores.mask_mod == 0 || has_edges(step)) {
+      if (kDefersJobScale && job.product_scale < 0) s.scale_rows({-1.0F, -1.0F});
+      hide_keys(s, job, step.key, step.has_holes);
     }
+    if constexpr (kConfig.scores.mask_mod != 0) {
+      if (asks_mask_mod(step)) return functions_.hide(s, job, step.key);
+    }
+    return kAllPatches;
   }
 
   /// For a step that this warpgroup sits out.
@@ -147,17 +108,8 @@ class Scores {
     return kConfig.scores.mask_mod != 0 && (kMask != Scalar::none || step.masked);
   }
 
-  /// Calls visit(i, place) for each register of a block.
-  template <class Visit>
-  FOVEAL_INLINE void for_each_place(const Job& job, int key, Visit visit) const {
-    ScorePlace firsts[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Row row = row_of(params_, job, warp_, lane_row(half));
-      firsts[half] = ScorePlace::in(job.sequence, row.head, row.query, key + lane_column());
-    }
-#pragma unroll
-    for (int i = 0; i < Block::kSize; ++i) visit(i, firsts[half_of(i)].after(column_of(i)));
+  FOVEAL_INLINE bool has_edges(const StepNote& step) const {
+    return !open_keys_.contains(step.key) || step.has_holes;
   }
 
   FOVEAL_INLINE int staged_row(int row_in_warp) const {
@@ -243,13 +195,14 @@ class Scores {
           return !draft_admits(params_.problem, job.sequence, row.query, key + column);
         });
       }
-      columns.apply(s, half);
+      columns.apply(s, half, -infinity());
     }
   }
 
   const Params& params_;
   const Rings<kConfig>& rings_;
   typename Rings<kConfig>::MaskRing masks_;
+  WarpFunctions<kConfig> functions_;
   int warp_;
   Range open_keys_;
   RowTerms rows_[2];  ///< Under ALiBi. Positions count from the lane's first column.

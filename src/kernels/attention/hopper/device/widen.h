@@ -10,18 +10,11 @@ namespace foveal::cuda::prefill {
 /// Eight stored values. Without a scale that is exact.
 template <Config kConfig, Scalar kTo>
 FOVEAL_INLINE uint4 widened(u32 low, u32 high, float scale) {
-  constexpr bool kBf16 = kTo == Scalar::bf16 && !kConfig.token_scales;
-  const WidePairs a = kBf16 ? widen_to_bf16<kConfig.kv_dtype>(low) : widen<kConfig.kv_dtype>(low);
-  const WidePairs b = kBf16 ? widen_to_bf16<kConfig.kv_dtype>(high) : widen<kConfig.kv_dtype>(high);
-  u32 pairs[4] = {a.first, a.second, b.first, b.second};
-  if constexpr (kConfig.token_scales) {
-#pragma unroll
-    for (u32& pair : pairs) {
-      const float2 values = unpack_pair<Scalar::f16>(pair);
-      pair = pack_pair<kTo>(values.x * scale, values.y * scale);
-    }
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
+  constexpr Scalar kFrom = kConfig.kv_dtype;
+  if constexpr (kConfig.token_scales) return widen_scaled<kFrom, kTo>(low, high, scale);
+  const WidePairs a = kTo == Scalar::bf16 ? widen_to_bf16<kFrom>(low) : widen<kFrom>(low);
+  const WidePairs b = kTo == Scalar::bf16 ? widen_to_bf16<kFrom>(high) : widen<kFrom>(high);
+  return {a.first, a.second, b.first, b.second};
 }
 
 template <Config kConfig, class From, class To>

@@ -126,8 +126,9 @@ class Patch {
     u32 zeros[2][2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      zeros[i / 2][i % 2] = kConfig.has_zeros != 0 ? posted.zeros[group][column_of(i / 2, i % 2)]
-                                                   : zero_pair<kConfig>(Packing::kDefaultZero);
+      zeros[i / 2][i % 2] = kConfig.has_zeros != 0
+                                ? posted.zeros[group][column_of(i / 2, i % 2)]
+                                : Codes<kConfig.products()>::zero_pair(Packing::kDefaultZero);
     }
 #pragma unroll
     for (int slice = group * kSlices; slice < (group + 1) * kSlices; ++slice) {
@@ -171,7 +172,9 @@ FOVEAL_INLINE void ampere_weights(const AmpereWeightsParams& params) {
     __syncthreads();
     patch.write();
   });
-  if (params.problem.offsets) weights::tend_groups(params.problem);
+  if (params.problem.offsets) {
+    tend_groups<WarpLanes>(params.problem, blockIdx.x * 4 + threadIdx.x / 32, gridDim.x * 4);
+  }
 }
 
 }  // namespace foveal::cuda

@@ -3,7 +3,7 @@
 
 #include "kernels/matmul/ampere_weights/device/lines.h"
 #include "ops/matmul/groups.h"
-#include "ops/matmul/weights.h"
+#include "tile/sm80/codes.h"
 
 namespace foveal::cuda::weights {
 
@@ -57,19 +57,13 @@ class Inputs {
   i32 depth_;
 };
 
-/// Over these bits, a 4-bit code reads as so much more than it is.
-template <Scalar kType>
-inline constexpr float kCodeBase = kType == Scalar::f16 ? 1024 : 128;
-template <Scalar kType>
-inline constexpr u32 kCodeBaseBits = kType == Scalar::f16 ? 0x64006400 : 0x43004300;
-
 /// A warp's columns are two strips of 16, and a lane has two columns of each.
 template <Config kConfig>
 class Weights {
  public:
   /// Within a strip.
   FOVEAL_INLINE static int lane_column(int half) {
-    return kConfig.packed() ? lane_index() / 4 * 2 + half : lane_row(half);
+    return kConfig.packed() ? Codes<kConfig.products()>::lane_column(half) : lane_row(half);
   }
 
   FOVEAL_INLINE Weights(const MatmulProblem& p, const MatmulTile& tile) : p_(p) {
@@ -114,20 +108,19 @@ class Weights {
     Tile{to}.template fill<kBytes, kConfig.b_loads, kConfig.gated != 0 && !kAcross>(b.data, from);
   }
 
-  /// The lane's two columns of a strip. `zeros` are pairs of kCodeBase plus each one's zero.
+  /// The lane's two columns of a strip. `zeros` are from Codes::zero_pair().
   FOVEAL_INLINE static void read(Slice (&halves)[2], char* from, int strip, int slice,
                                  const u32 (&zeros)[2]) {
     constexpr Scalar kType = kConfig.products();
     if constexpr (kConfig.packed()) {
-      const u32 word = lane_index() % 4 * Packing::kColumns + lane_column(0);
+      const u32 word = Codes<kType>::lane_word();
       const Tile block{from + (strip * kStripLines + 2 * slice) * 128};
       const uint2 words =
           reinterpret_cast<const uint2*>(block.chunk(word / 32, word % 32 / 4))[word / 2 % 2];
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const u32 codes = (i < 4 ? words.x : words.y) >> (4 * (i % 4));
-        halves[i / 4].pairs[i % 4] = subtract_pairs<kType>(
-            masked_into(kCodeBaseBits<kType>, codes, 0x000F000F), zeros[i / 4]);
+        halves[i / 4].pairs[i % 4] =
+            Codes<kType>::pair(i < 4 ? words.x : words.y, i % 4, zeros[i / 4]);
       }
     } else {
 #pragma unroll

@@ -1,4 +1,4 @@
-// From a tile's sums in shared memory to the result, and the chores of a grouped product.
+// From a tile's sums in shared memory to the result.
 #pragma once
 
 #include "base/math.h"
@@ -41,26 +41,6 @@ FOVEAL_INLINE void write_tile(const MatmulProblem& p, const GroupTile& at, const
     float result = Activations<PreciseMath>::apply(p.activation, value(0));
     if constexpr (kConfig.gated != 0) result *= value(1);
     store(p.out, p.out.offset(tile.outer, tile.inner, row, tile.column + own), result);
-  }
-}
-
-/// Reports bad offsets, and clears the rows of no group if asked to. Every block takes a share.
-FOVEAL_INLINE void tend_groups(const MatmulProblem& p) {
-  for (i32 index = blockIdx.x * Config::kThreads + threadIdx.x; index <= p.groups;
-       index += gridDim.x * Config::kThreads) {
-    const i64 offset = p.offsets.at(index);
-    if (offset < (index == 0 ? 0 : p.offsets.at(index - 1)) || offset > p.m) {
-      p.faults.report(Fault::offsets, index);
-    }
-  }
-  if (p.clears_out == 0) return;
-  const Range unowned[] = {{0, group_start(p, 0)}, {group_start(p, p.groups), p.m}};
-  for (const Range& rows : unowned) {
-    for (i32 row = rows.begin + blockIdx.x; row < rows.end; row += gridDim.x) {
-      for (i32 column = threadIdx.x; column < result_columns(p); column += Config::kThreads) {
-        store(p.out, p.out.offset(0, 0, row, column), 0);
-      }
-    }
   }
 }
 

@@ -13,12 +13,6 @@ struct PostedScales {
   float a[kConfig.rows];
 };
 
-template <Config kConfig>
-FOVEAL_INLINE u32 zero_pair(float zero) {
-  const float above = kCodeBase<kConfig.products()> + zero;
-  return pack_pair<kConfig.products()>(above, above);
-}
-
 /// Past the edges it takes the nearest scale, which then meets only zeros or unused results.
 template <Config kConfig>
 class ScaleCarrier {
@@ -55,7 +49,7 @@ class ScaleCarrier {
     for (int group = 0; group < kConfig.groups(); ++group) {
       if constexpr (kConfig.b_scale != Scalar::none) posted.b[group][threadIdx.x] = b_[group];
       if constexpr (kConfig.has_zeros != 0) {
-        posted.zeros[group][threadIdx.x] = zero_pair<kConfig>(zeros_[group]);
+        posted.zeros[group][threadIdx.x] = Codes<kConfig.products()>::zero_pair(zeros_[group]);
       }
     }
     if (kConfig.a_scale != Scalar::none && threadIdx.x < kConfig.rows) posted.a[threadIdx.x] = a_;

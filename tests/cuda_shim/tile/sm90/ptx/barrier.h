@@ -25,7 +25,8 @@ struct NamedBarrier {
   bool any(bool vote) const { return shim::barrier(number, kThreads, vote); }
 };
 
-// Only Hopper's builds call this.
+// Only Hopper's builds call these.
+bool elect_one();
 void fence_async_proxy();
 
 }  // namespace foveal::cuda
