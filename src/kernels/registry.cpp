@@ -18,15 +18,11 @@ std::span<const Registered<portable::AttentionProblem>> registry(
     const portable::AttentionProblem& /*problem*/) {
   using Problem = portable::AttentionProblem;
   static const Registered<Problem> kKernels[] = {
-      FOVEAL_KERNEL(hopper, kPrefixedAttention),
-      FOVEAL_KERNEL(hopper, kMixedAttention),
-      FOVEAL_KERNEL(hopper, kDecode),
-      FOVEAL_KERNEL(hopper, kHopperAttention),
-      FOVEAL_KERNEL(cuda, kDecode),
-      FOVEAL_KERNEL(cuda, kAmpereAttention),
-      FOVEAL_KERNEL(cpu, kCpuAttention),
-      FOVEAL_KERNEL(sycl, kXeAttention),
-      FOVEAL_KERNEL(sycl, kSyclAttention),
+      FOVEAL_KERNEL(hopper, kPrefixedAttention), FOVEAL_KERNEL(hopper, kMixedAttention),
+      FOVEAL_KERNEL(hopper, kLatentAttention),   FOVEAL_KERNEL(hopper, kDecode),
+      FOVEAL_KERNEL(hopper, kHopperAttention),   FOVEAL_KERNEL(cuda, kDecode),
+      FOVEAL_KERNEL(cuda, kAmpereAttention),     FOVEAL_KERNEL(cpu, kCpuAttention),
+      FOVEAL_KERNEL(sycl, kXeAttention),         FOVEAL_KERNEL(sycl, kSyclAttention),
       FOVEAL_KERNEL(hip, kCdnaAttention),
   };
   return kKernels;

@@ -107,11 +107,11 @@ TEST(DecodePlan, ShortItemsGetTwoWorkersOnEachUnit) {
 }
 
 TEST(DecodePlan, TallTilesTakeWgmmaOnHopperAlone) {
-  const auto latent = testing::with_pages(
-      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+  const auto tall = testing::with_pages(
+      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 448}),
       64);
-  EXPECT_TRUE(config_of(select(latent, device_model("h100"), {})).wgmma());
-  EXPECT_FALSE(config_of(select(latent, device_model("a100"), {})).wgmma());
+  EXPECT_TRUE(config_of(select(tall, device_model("h100"), {})).wgmma());
+  EXPECT_FALSE(config_of(select(tall, device_model("a100"), {})).wgmma());
 
   const auto prime_group = decode_problem({.heads = 71, .kv_heads = 1, .head_dim = 64});
   EXPECT_EQ(select(prime_group, device_model("h100"), {}).tiling.pack, 71);

@@ -21,10 +21,13 @@ TEST(DecodeKernel, CompilesForHopper) {
   compile_decode(decode_problem({.batch = 1}), 90);
   compile_decode(with_pages(decode_problem({.batch = 32, .cache = Scalar::e4m3}), 16), 90);
   compile_decode(with_pages(decode_problem({.batch = 32, .cache = Scalar::e5m2}), 16), 80);
-  compile_decode(decode_problem({.heads = 16, .kv_heads = 1, .head_dim = 576, .v_dim = 512}), 90);
+  compile_decode(
+      decode_problem(
+          {.heads = 16, .kv_heads = 1, .head_dim = 576, .v_dim = 512, .cache = Scalar::e4m3}),
+      90);
   compile_decode(
       with_pages(
-          decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+          decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 320, .v_dim = 256}),
           64),
       90);
 }
@@ -32,7 +35,7 @@ TEST(DecodeKernel, CompilesForHopper) {
 TEST(DecodeKernel, CompilesWithKeyIndices) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
   auto problem = with_pages(
-      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 576, .v_dim = 512}),
+      decode_problem({.batch = 64, .heads = 128, .kv_heads = 1, .head_dim = 320, .v_dim = 256}),
       64);
   problem.top_k = 2048;
   problem.key_indices = {.batch = 2048, .dim = 1, .dtype = Scalar::i32};

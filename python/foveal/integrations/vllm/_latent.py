@@ -14,9 +14,12 @@ from vllm.v1.attention.backend import AttentionCGSupport
 
 import foveal
 from foveal.integrations._serving import MOST_ABSORBED_QUERIES, build_kernels, coarse_bound
+from foveal.integrations.torch._hand_back import is_hopper
 from foveal.integrations.vllm import register_prefill
 from foveal.integrations.vllm._builder import LOG, clamp_lengths, refuse_unasked
 from foveal.integrations.vllm._layer import FP8_CACHES, store
+
+Query = torch.Tensor | tuple[torch.Tensor, ...]
 
 
 @dataclass
@@ -60,24 +63,24 @@ class LatentImpl(mla.MLACommonImpl):
 
     def forward_mqa(
         self,
-        q: torch.Tensor | tuple[torch.Tensor, torch.Tensor],
+        q: Query,
         kv_c_and_k_pe_cache: torch.Tensor,
         attn_metadata: Any,
         layer: Any,
     ) -> tuple[torch.Tensor, None]:
-        query = torch.cat(q, dim=-1) if isinstance(q, tuple) else q
-        return self.call(layer, query, kv_c_and_k_pe_cache, attn_metadata.decode)(), None
+        return self.call(layer, q, kv_c_and_k_pe_cache, attn_metadata.decode)(), None
 
-    def call(
-        self, layer: Any, query: torch.Tensor, kv_cache: torch.Tensor, step: Decodes
-    ) -> partial[Any]:
+    def call(self, layer: Any, q: Query, kv_cache: torch.Tensor, step: Decodes) -> partial[Any]:
         """The call that `forward_mqa` makes, and that start-up builds kernels for."""
-        keys = self._pool(kv_cache)
+        keys, rope = self._pool(kv_cache), None
+        if isinstance(q, tuple) and self._reads_two_parts(q[0]):
+            q, rope = q
         return partial(
             foveal.attention,
-            query,
+            torch.cat(q, dim=-1) if isinstance(q, tuple) else q,
             keys,
             keys[..., : self.kv_lora_rank],
+            q_rope=rope,
             scale=self.scale,
             causal=True,
             cu_seqlens_q=step.query_start_loc,
@@ -87,6 +90,13 @@ class LatentImpl(mla.MLACommonImpl):
             max_seqlen_k=step.max_seq_len,
             **self._scales(layer._k_scale),
         )
+
+    def _reads_two_parts(self, q: torch.Tensor) -> bool:
+        """On a GPU only Hopper's latent kernel does."""
+        if q.is_cpu:
+            return True
+        sizes = (self.kv_lora_rank, self.qk_rope_head_dim)
+        return is_hopper(q.device) and sizes == (512, 64) and q.itemsize == 2 and not self._fp8
 
     def _scales(self, scale: torch.Tensor) -> dict[str, Any]:
         return {"k_scale": scale, "v_scale": scale} if self._fp8 else {}
@@ -139,4 +149,5 @@ class LatentBuilder(mla.MLACommonMetadataBuilder):
         step = Decodes(indices(2, 2), indices(2), None, indices(3), 2, 2 * self.page_size)
         query = empty(4, impl.num_heads, impl.head_size, dtype=self.model_config.dtype)
         cache = empty(2, self.page_size, impl.head_size, dtype=self.kv_cache_spec.dtype)
-        return impl.call(layer, query, cache, step)
+        parts = query[..., : impl.kv_lora_rank], query[..., impl.kv_lora_rank :]
+        return impl.call(layer, parts, cache, step)
