@@ -28,6 +28,7 @@ from foveal.bench._stored import Run, read_run, to_json
 
 _PEERS = (
     *("cudnn", "flash2", "flash3", "flashinfer", "flashmla", "flex"),
+    *("cutlass", "deepgemm", "machete", "marlin"),
     *("cublas", "compiled", "sdpa", "torch", "onnxruntime", "openvino", "builtin"),
 )
 _PEER_MODES = ("all", "none")

@@ -22,15 +22,19 @@ FLASH3_LIBRARIES = {
     "fa3_fwd": "fa3_fwd/_C.abi3.so",
     "_vllm_fa3_C": "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so",
 }
+VLLM_KERNELS = "vllm/_C_stable_libtorch.abi3.so"
+DEEP_GEMM = "vllm/third_party/deep_gemm"
 _CUDA_12_RUNTIME = "nvidia/cuda_runtime/lib/libcudart.so.12"
 
-# The files to take from large wheels. They suit torch 2.11.
+# The files and folders to take from large wheels. They suit torch 2.11.
 _FILES = {
     "xformers==0.0.34": [FLASH3_LIBRARIES["flash_attn_3"]],
     "fa3-fwd==0.0.3": [FLASH3_LIBRARIES["fa3_fwd"]],
     "nvidia-cuda-runtime-cu12==12.8.90": [_CUDA_12_RUNTIME],
     "vllm==0.26.0": [
         FLASH3_LIBRARIES["_vllm_fa3_C"],
+        VLLM_KERNELS,
+        f"{DEEP_GEMM}/",
         "vllm/_flashmla_C.abi3.so",
         "vllm/third_party/flashmla/flash_mla_interface.py",
     ],
@@ -63,10 +67,10 @@ def fetch() -> None:
         with tempfile.TemporaryDirectory(dir=folder()) as scratch:
             _pip("download", ["--dest", scratch, requirement])
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                for (
-                    file
-                ) in files:  # Renamed into place, so that no half of a library is ever found.
-                    os.renames(wheel.extract(file, scratch), folder() / file)
+                # Renamed into place, so that no half of a library is ever found.
+                for file in wheel.namelist():
+                    if file.startswith(tuple(files)) and not file.endswith("/"):
+                        os.renames(wheel.extract(file, scratch), folder() / file)
     _pip("install", ["--upgrade", "--no-compile", "--target", folder() / "packages", *_PACKAGES])
 
 

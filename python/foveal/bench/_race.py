@@ -38,6 +38,7 @@ from foveal.bench._weights import WeightCase
 OURS = "foveal"
 _HOST_SHAPE = AttentionShape(heads=64, q_len=64, head_dim=64)
 _HOST_CALLS = 500
+_HOST_BURSTS = 30
 REFUSALS = (ValueError, TypeError, RuntimeError, MemoryError)
 
 
@@ -68,8 +69,9 @@ def limit_us(shape: Shape, device: str) -> float | None:
     if isinstance(shape, LayerShape):
         return sum(limit_us(part, device) or 0 for part in shape.parts)
     model = foveal.device_model(device)
-    tflops = {"f32": model.vector_tflops, "e4m3": 2 * model.matrix_tflops}
-    compute_us = shape.flops / (1e6 * tflops.get(shape.dtype, model.matrix_tflops))
+    tflops = {"f32": model.vector_tflops, **dict.fromkeys(("e4m3", "i8"), 2 * model.matrix_tflops)}
+    operands = shape.a_dtype if isinstance(shape, WeightShape) else shape.dtype
+    compute_us = shape.flops / (1e6 * tflops.get(operands, model.matrix_tflops))
     return float(max(compute_us, shape.bytes / (1e3 * model.memory_gbps)) + model.launch_us)
 
 
@@ -265,7 +267,7 @@ def race_candidates(
 
 
 def host_times(device: str = "cuda") -> dict[str, float]:
-    """The microseconds that the host spends in one cached call: the least of a few bursts."""
+    """The microseconds that the host spends in one cached call: the least of many bursts."""
     q = torch.randn(_HOST_SHAPE.q_size, dtype=torch.bfloat16, device=device)
 
     def burst(call: Callable[..., object]) -> float:
@@ -279,4 +281,6 @@ def host_times(device: str = "cuda") -> dict[str, float]:
         OURS: foveal.attention,
         "sdpa": torch.nn.functional.scaled_dot_product_attention,
     }
-    return {name: min(burst(call) for _ in range(5)) for name, call in calls.items()}
+    # They take turns, so that a busy moment on the host slows both.
+    rounds = [{name: burst(call) for name, call in calls.items()} for _ in range(_HOST_BURSTS)]
+    return {name: min(times[name] for times in rounds) for name in calls}

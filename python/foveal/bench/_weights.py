@@ -11,7 +11,7 @@ from torch import Tensor
 
 import foveal
 from foveal.bench._case import TORCH_DTYPES, Case, Entrant, Peers
-from foveal.bench._peers import cpu_products
+from foveal.bench._peers import cpu_products, gpu_products
 from foveal.bench._shapes import WeightShape
 from foveal.bench._timing import Inputs
 
@@ -97,9 +97,10 @@ class WeightCase(Case):
         return functools.partial(self._call, plan)
 
     def peers(self) -> Peers:
-        if self.device.type != "cpu":
-            return {}
-        return cpu_products.for_weights(self.shape, self._weights, self.sets)
+        if self.device.type == "cpu":
+            return cpu_products.for_weights(self.shape, self._weights, self.sets)
+        on_nvidia = self.device.type == "cuda" and not torch.version.hip
+        return gpu_products.for_weights(self.shape, self._weights, self.sets) if on_nvidia else {}
 
     def yardsticks(self) -> dict[str, Callable[[Inputs], object]]:
         if self.device.type != "cpu" or self.shape.m > 16 or self.inputs["w"].nbytes % 8:

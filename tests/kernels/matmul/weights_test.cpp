@@ -24,16 +24,37 @@ MatmulArgs packed(int rows, int group) {
   return args;
 }
 
-Candidate chosen(const MatmulArgs& args) {
-  const PlanReport report = explain_matmul(args, {}, device_model("h100"));
+MatmulArgs in_blocks(int rows) {
+  MatmulArgs args = linear(DType::e4m3, DType::e4m3, rows);
+  args.a_scale = {nullptr, DType::f32, {rows, kSize / 128}};
+  args.b_scale = {nullptr, DType::f32, {kSize / 128, kSize / 128}};
+  return args;
+}
+
+Candidate chosen(const MatmulArgs& args, const char* device = "a100") {
+  const PlanReport report = explain_matmul(args, {}, device_model(device));
   return report.candidates[report.chosen];
 }
 
-TEST(AmpereWeights, FewRowsTakeTheLowestTileAndFillTheDevice) {
-  const auto plan = chosen(packed(1, 128));
-  EXPECT_EQ(plan.kernel, "ampere_weights");
-  EXPECT_EQ(plan.tile.rows, 8);
-  EXPECT_GE(plan.workers, 0.9 * device_model("h100").compute_units);
+TEST(Weights, FewRowsTakeTheLowestTileAndFillTheDevice) {
+  for (const auto& [device, kernel] :
+       {std::pair("a100", "ampere_weights"), std::pair("h100", "hopper_weights")}) {
+    const auto plan = chosen(packed(1, 128), device);
+    EXPECT_EQ(plan.kernel, kernel);
+    EXPECT_EQ(plan.tile.rows, 8);
+    EXPECT_GE(plan.workers, 0.85 * device_model(device).compute_units);
+  }
+}
+
+TEST(HopperWeights, LeavesSmallGroupsToTheGeneralKernel) {
+  EXPECT_EQ(chosen(packed(1, 64), "h100").kernel, "ampere_weights");
+}
+
+TEST(HopperWeights, CompilesCleanly) {
+  FOVEAL_SKIP_WITHOUT_NVRTC();
+  for (const MatmulArgs& args : {in_blocks(4096), packed(1, 128)}) {
+    testing::compile_planned(core::validate(args, {}).problem, device_model("h100"));
+  }
 }
 
 TEST(AmpereWeights, ThePlanSaysWhatIsReadSlowly) {
@@ -45,10 +66,8 @@ TEST(AmpereWeights, ThePlanSaysWhatIsReadSlowly) {
 
 TEST(AmpereWeights, CompilesCleanly) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
-  MatmulArgs blocks = linear(DType::e4m3, DType::e4m3, 512);
-  blocks.a_scale = {nullptr, DType::f32, {512, kSize / 128}};
-  blocks.b_scale = {nullptr, DType::f32, {kSize / 128, kSize / 128}};
-  testing::compile_planned(core::validate(blocks, {}).problem, device_model("h100"));
+  testing::compile_planned(core::validate(in_blocks(512), {}).problem, device_model("h100"),
+                           {.backend = BackendKind::cuda});
   testing::compile_planned(core::validate(packed(512, 128), {}).problem, device_model("a100"));
 }
 
