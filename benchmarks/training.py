@@ -7,22 +7,19 @@ the layers are Llama-3-8B's, in bfloat16. On the CPU they are SmolLM2-135M's, in
 import argparse
 import statistics
 import time
+import warnings
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, LlamaConfig, LlamaModel
+from transformers import LlamaConfig, LlamaModel
 
-from foveal.integrations.torch import attention
+import foveal.integrations.transformers  # noqa: F401  (It registers the name.)
+from foveal.integrations import HandBackWarning
 
 FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 SIZES = {"cuda": (4096, 14336, 32, 8), "cpu": (576, 1536, 9, 3)}
-ENTRANTS = {"sdpa": "sdpa", "foveal": "direct"}
+ENTRANTS = ("sdpa", "foveal")
 VOCABULARY = 1024
-
-
-def attend(layer: Any, q: Any, k: Any, v: Any, mask: None, **_: Any) -> Any:
-    """On a GPU the adapter would hand training back, and sdpa would be timed against itself."""
-    return attention(*(x.transpose(1, 2) for x in (q, k, v)), causal=True), None
 
 
 def step(model: Any, tokens: torch.Tensor) -> tuple[float, int]:
@@ -55,7 +52,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    AttentionInterface.register("direct", attend)
+    warnings.simplefilter("error", HandBackWarning)  # sdpa would be timed against itself.
 
     torch.manual_seed(0)
     settings: dict[str, Any] = dict(zip(FIELDS, SIZES[args.device], strict=True))
@@ -68,7 +65,7 @@ def main() -> None:
     results: dict[str, list[tuple[float, int]]] = {name: [] for name in ENTRANTS}
     for _ in range(1 + args.rounds):  # The first compiles kernels.
         for name in ENTRANTS:
-            model.config._attn_implementation = ENTRANTS[name]
+            model.set_attn_implementation(name)
             results[name].append(step(model, tokens))
     print(f"{args.device}, {args.layers} layers, {args.tokens} tokens: median ms, and MiB held")
     for name, (_, *steps) in results.items():

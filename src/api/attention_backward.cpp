@@ -30,6 +30,17 @@ void check_device(const portable::AttentionProblem& problem, Device device, Back
   }
 }
 
+/// The kernels of `cuda` run on Hopper too.
+DeviceModel model_for(const planner::Backend& backend, Device device, const PlanOptions& options) {
+  DeviceModel model = backend.usable_model(device.index);
+  if (options.backend == BackendKind::hopper && model.backend != options.backend) {
+    check.fail("backend is 'hopper', which cannot run on ", model.name);
+  }
+  if (options.backend == BackendKind::cuda) model.backend = options.backend;
+  model.compute_units = options.compute_units.value_or(model.compute_units);
+  return model;
+}
+
 }  // namespace
 
 void attention_backward(const AttentionArgs& args, const AttentionGradients& gradients,
@@ -43,7 +54,7 @@ void attention_backward(const AttentionArgs& args, const AttentionGradients& gra
 
   const auto plan = device.kind == DeviceKind::cpu
                         ? cpu::plan_backward(problem, options.plan, cpu::thread_count(context))
-                        : cuda::plan_backward(problem, backend.usable_model(device.index));
+                        : cuda::plan_backward(problem, model_for(backend, device, options.plan));
   std::vector<void*> loaded;
   loaded.reserve(plan.builds.size());
   for (const auto& build : plan.builds) loaded.push_back(backend.load(build, device.index));

@@ -1,4 +1,4 @@
-// The CUDA backward kernel, with no GPU: it fits each device, and compiles for it.
+// The CUDA backward kernels, with no GPU: they fit each device, and compile for it.
 #include "kernels/attention/ampere_backward/plan.h"
 #include "support/cuda_compile.h"
 
@@ -30,7 +30,7 @@ GradientProblem with_every_feature(GradientProblem g) {
 }
 
 TEST(AmpereBackward, EveryHeadSizeFitsEveryDevice) {
-  for (const char* name : {"sm80", "sm89", "sm90", "sm100", "sm120"}) {
+  for (const char* name : {"sm80", "sm89", "sm100", "sm120"}) {
     for (const Scalar dtype : {Scalar::bf16, Scalar::f32}) {
       for (int size = 1; size <= 256; size += 15) {
         for (const int v_dim : {1, size, 256}) {
@@ -54,6 +54,31 @@ TEST(AmpereBackward, CompilesCleanly) {
   for (const auto& build : cuda::plan_backward(g, device_model("a100")).builds) {
     SCOPED_TRACE(build.name);
     testing::compile_cleanly(build, 80);
+  }
+}
+
+TEST(HopperBackward, EveryHeadSizeFits) {
+  for (int size = 8; size <= 256; size += 8) {
+    for (const int v_dim : {8, size, 256}) {
+      const GradientProblem plain = problem_of(Scalar::bf16, size, v_dim);
+      for (const GradientProblem& g : {plain, with_every_feature(plain)}) {
+        const auto builds = cuda::plan_backward(g, device_model("h100")).builds;
+        const auto passes = std::ranges::count_if(builds, [](const cuda::KernelSource& build) {
+          return build.name.starts_with("foveal_hopper_backward");
+        });
+        EXPECT_GE(passes, 2) << size << "/" << v_dim;
+      }
+    }
+  }
+}
+
+TEST(HopperBackward, CompilesCleanly) {
+  FOVEAL_SKIP_WITHOUT_NVRTC();
+  constexpr int kLoadersSpill = 64;
+  for (const auto& build :
+       cuda::plan_backward(problem_of(Scalar::bf16, 128, 128), device_model("h100")).builds) {
+    SCOPED_TRACE(build.name);
+    testing::compile_cleanly(build, 90, kLoadersSpill);
   }
 }
 

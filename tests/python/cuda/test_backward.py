@@ -1,4 +1,4 @@
-"""The CUDA backward kernel, on a GPU or under `make test-cuda-shim`."""
+"""The two CUDA backward kernels, on a GPU or under `make test-cuda-shim`."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,9 @@ import foveal
 from foveal.integrations.torch import attention
 from support.arrays import BF16, F16, F32, INT8, normals, stored
 from support.gradients import backward, check_gradients
+from support.reference import assert_same_bits
 
-pytestmark = pytest.mark.backends("cuda")
+pytestmark = pytest.mark.backends("hopper", "cuda")
 
 
 def inputs(dtype, q_len, kv_len, head_dim, v_dim=None, batch=1, heads=2, kv_heads=1):
@@ -80,17 +81,59 @@ def test_chunks_drafts_and_a_bool_mask(backend):
     check_gradients(backend, *inputs(BF16, 70, 100, 40), mask=mask, draft_mask=drafts, chunk=45)
 
 
+@pytest.mark.backends("cuda")
 def test_dropout(backend):
     q, k, v = inputs(BF16, 70, 100, 32, batch=2)
     options = {"dropout": 0.3, "seed": 5, "kv_starts": np.array([7, 0]), "causal": True}
     check_gradients(backend, q, k, v, mask=normals(F32, (70, 100))[0], **options)
 
 
-def test_head_sizes(backend):
-    for sizes in ((128, 128), (192, 128), (256, 256)):
-        check_gradients(backend, *inputs(BF16, 70, 70, *sizes, heads=1), causal=True)
+@pytest.mark.parametrize("sizes", [(128, 128), (192, 128), (256, 256), (72, 40)], ids=str)
+def test_head_sizes(backend, sizes):
+    check_gradients(backend, *inputs(BF16, 70, 70, *sizes, heads=1), causal=True)
 
 
+@pytest.mark.backends("hopper")
+@pytest.mark.parametrize("sizes", [(64, 64), (128, 128), (192, 128), (256, 256)], ids=str)
+def test_many_tiles_of_many_steps(backend, sizes):
+    """If three blocks take them all, each ring goes round many times."""
+    q, k, v = inputs(F16, 530, 700, *sizes, batch=2, heads=4, kv_heads=2)
+    for rule in ({}, {"causal": True}, {"window": (300, 70)}):
+        check_gradients(backend, q, k, v, **rule, compute_units=3)
+    k[1, 333:] = v[1, 333:] = np.nan
+    check_gradients(backend, q, k, v, causal=True, kv_lens=np.array([700, 333]))
+
+
+def test_the_bits_depend_on_neither_the_blocks_nor_the_batch(backend):
+    q, k, v = inputs(BF16, 300, 300, 64, batch=3)
+    arrays = (q, q, k, v, *backend.attention(q, k, v, causal=True))
+    whole = backward(backend, *arrays, causal=True)
+    alone = backward(backend, *(x[1:2] for x in arrays), causal=True, compute_units=2)
+    for name, gradient in alone.items():
+        assert_same_bits(gradient, whole[name][1:2])
+
+
+def test_an_lse_with_too_few_digits(backend):
+    """The first keys tie for the best score of the later rows."""
+    q, k, v = inputs(BF16, 200, 200, 64)
+    q[..., 0] = k[..., 0] = 0
+    q[:, 150:], k[:, :5] = 0, 0
+    q[:, 150:, :, 0] = k[:, :5, :, 0] = 2**15
+    check_gradients(backend, q, k, v, causal=True)
+
+
+def test_functions(backend):
+    q, k, v = inputs(BF16, 300, 400, 32, batch=2)
+    table = normals(F32, (2, 9))[0]
+    check_gradients(backend, q, k, v, mask_mod=lambda b, h, q, k: q // 140 == k // (130 + 70 * b))
+    check_gradients(
+        backend, q, k, v, causal=True, softcap=4.0,
+        score_mod=lambda s, b, h, q, k: np.tanh(s) * 2 + table[h, (q - k) % 9],
+        mask_mod=lambda b, h, q, k: (q + k) % 5 != h,
+    )  # fmt: skip
+
+
+@pytest.mark.backends("cuda")
 def test_float32(backend):
     for size in (24, 256):
         check_gradients(backend, *inputs(F32, 35, 40, size, heads=1), causal=True)
@@ -102,7 +145,6 @@ def test_refusals(backend):
         "page_table or": ((q, k, v), {"page_table": np.zeros((1, 1), np.int32)}),
         "8-bit": ((q, k.astype(INT8), v.astype(INT8)), {}),
         "a head size above 256": (inputs(F16, 2, 2, 264), {}),
-        "score_mod": ((q, k, v), {"score_mod": lambda score, *_: 2 * score}),
     }
     for words, (arrays, options) in calls.items():
         lse = np.zeros((1, 2, 2), F32)

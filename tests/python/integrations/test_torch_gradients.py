@@ -211,8 +211,29 @@ def test_what_a_gpus_kernel_lacks_is_known_at_the_forward_call(head_dim, options
     with FakeTensorMode():
         x = torch.ones(1, 3, 1, head_dim, device="cuda").requires_grad_()
         reason = why_no_gradient({"q": x, "k": x, "v": x} | options)
-        assert "the host's kernels are the tuned" in obstacle(x, x, x, 0.0)
     assert reason == (words and f"q requires grad, and {words} has no backward pass on cuda:0")
+
+
+@pytest.mark.parametrize(
+    ("hopper", "dtype", "dropout", "other", "taken"),
+    [
+        (True, torch.bfloat16, 0.0, None, True),
+        (True, torch.bfloat16, 0.0, (1,), True),
+        (True, torch.bfloat16, 0.0, (3, 3), False),
+        (True, torch.bfloat16, 0.1, None, False),
+        (True, torch.float32, 0.0, None, False),
+        (False, torch.bfloat16, 0.0, None, False),
+    ],
+)
+def test_a_gpu_takes_a_hosts_training_where_it_is_tuned(
+    hopper, dtype, dropout, other, taken, monkeypatch
+):
+    monkeypatch.setattr("foveal.integrations.torch._hand_back.is_hopper", lambda _: hopper)
+    monkeypatch.setattr("foveal.integrations.torch._hand_back._missing", lambda _: "")
+    with FakeTensorMode():
+        x = torch.ones(1, 3, 1, 64, device="cuda", dtype=dtype).requires_grad_()
+        reason = obstacle(x, x, x, dropout, other and torch.ones(other, device="cuda"))
+    assert reason is None if taken else "tuned only on Hopper" in reason
 
 
 def test_a_device_with_no_backward_kernel(without_backward, calls):

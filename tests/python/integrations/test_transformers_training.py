@@ -6,6 +6,7 @@ import transformers
 
 from foveal.integrations import HandBackWarning
 from integrations.model_pairs import assert_close, batch, pair_of
+from support import backends
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +60,25 @@ def test_a_compiled_model_under_autocast(calls):
     for one, expected in zip(actual, gradients(eager, inputs, real), strict=True):
         assert (one - expected).norm() < 0.03 * expected.norm()
     assert [call["q"].dtype for call in calls] == [torch.bfloat16] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_training_on_hopper(compiled, calls):
+    if reason := backends.missing("hopper"):
+        pytest.skip(reason)
+    models = [model.cuda() for model in pair_of("llama", host="sdpa")]
+    inputs = {name: x.cuda() for name, x in batch().items()}
+
+    def gradients(model):
+        run = torch.compile(model, backend="aot_eager") if compiled else model
+        with torch.autocast("cuda", torch.bfloat16):
+            logits = run(**inputs, use_cache=False).logits[inputs["attention_mask"].bool()]
+        return torch.autograd.grad(logits.float().sin().mean(), [*model.parameters()])
+
+    for expected, one in zip(*map(gradients, models), strict=True):
+        assert (one - expected).norm() < 0.05 * expected.norm()
+    assert len(calls) == 2
 
 
 def saved_bytes(model, inputs):

@@ -9,8 +9,9 @@ from torch.utils._pytree import tree_leaves
 Arguments = dict[str, Any]
 
 DIFFERENTIABLE = ("q", "k", "v", "mask", "sinks")
-_ONLY_ON_THE_CPU = ("page_table", "beam_table", "score_mod", "mask_mod")
-_LARGEST_HEAD_ON_A_GPU = 256
+_NOWHERE = ("key_indices", "q_rope", "k_rope")
+_ONLY_ON_THE_CPU = ("page_table", "beam_table")
+LARGEST_HEAD_ON_A_GPU = 256
 _LIST = "_arrays"  # How the name of a list of tensors ends: those that a function captures.
 
 
@@ -21,15 +22,15 @@ def has_backward(tensor: Tensor) -> bool:
 
 def _lacking(given: Arguments) -> str | None:
     """What attention_backward would refuse, so that the forward call can say so."""
-    names = ("key_indices",) if given["q"].is_cpu else ("key_indices", *_ONLY_ON_THE_CPU)
+    names = _NOWHERE if given["q"].is_cpu else (*_NOWHERE, *_ONLY_ON_THE_CPU)
     if name := next((one for one in names if given.get(one) is not None), None):
         return name
     if given["q"].is_cpu:
         return None
     if given["k"].itemsize == 1:
         return "an 8-bit cache"
-    too_wide = max(given[one].shape[-1] for one in "qv") > _LARGEST_HEAD_ON_A_GPU
-    return f"a head size above {_LARGEST_HEAD_ON_A_GPU}" if too_wide else None
+    too_wide = max(given[one].shape[-1] for one in "qv") > LARGEST_HEAD_ON_A_GPU
+    return f"a head size above {LARGEST_HEAD_ON_A_GPU}" if too_wide else None
 
 
 def _requires_grad(value: Any) -> bool:

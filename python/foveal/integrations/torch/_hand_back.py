@@ -13,7 +13,7 @@ from foveal._core import MAX_HEAD_DIM, MAX_VALUE_DIM
 from foveal._frameworks import Torch
 from foveal.integrations import HandBackWarning
 from foveal.integrations.torch._autocast import FLOATS
-from foveal.integrations.torch._gradients import has_backward, needs_gradient
+from foveal.integrations.torch._gradients import LARGEST_HEAD_ON_A_GPU, has_backward, needs_gradient
 from foveal.integrations.torch._onnx import is_exporting
 
 _TORCH = Torch()
@@ -76,8 +76,25 @@ def _missing(device: torch.device) -> str:
     return reason
 
 
+def is_hopper(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
+
+
 # What torch.compiler.assume_constant_result does, without loading the compiler.
-_missing._dynamo_marked_constant = True  # type: ignore[attr-defined]
+for _function in (_missing, is_hopper):
+    _function._dynamo_marked_constant = True  # type: ignore[union-attr]
+
+
+def _trains_at_speed(q: Tensor, v: Tensor, dropout: float, *others: Tensor | None) -> bool:
+    """Whether both passes of a call on a GPU have kernels that were tuned for it."""
+    sizes = (q.shape[-1], v.shape[-1])
+    return (
+        is_hopper(q.device)
+        and (q.dtype != torch.float32 or torch.is_autocast_enabled("cuda"))
+        and all(size % 8 == 0 and size <= LARGEST_HEAD_ON_A_GPU for size in sizes)
+        and not dropout
+        and all(x is None or x.ndim == 1 for x in others)  # Sinks, and no array of scores.
+    )
 
 
 def _transform_obstacle(*tensors: Tensor | None) -> str | None:
@@ -93,8 +110,12 @@ def obstacle(q: Tensor, k: Tensor, v: Tensor, dropout: float, *others: Tensor | 
     """Why the host should run a call itself; None if foveal should."""
     if reason := refusal(q, k, v, dropout, *others):
         return reason
-    if not q.is_cpu and (dropout or needs_gradient(q, k, v, *others)) and not is_exporting():
-        return "a gradient or dropout is needed, and on a GPU the host's kernels are the tuned ones"
+    trains = not q.is_cpu and (dropout or needs_gradient(q, k, v, *others)) and not is_exporting()
+    if trains and not _trains_at_speed(q, v, dropout, *others):
+        return (
+            "a gradient or dropout is needed, and foveal's training is tuned only on Hopper, in 16 "
+            "bits, with no dropout and no dense mask"
+        )
     if reason := _missing(q.device):
         return f"foveal has no kernels for {q.device}: {reason}"
     if not is_compiling() and torch._C._are_functorch_transforms_active():

@@ -23,6 +23,9 @@ struct BackwardConfig {
   i32 blocks_per_unit = 1;
   ScoreFeatures scores;
 
+  [[nodiscard]] FOVEAL_INLINE constexpr bool owns_keys() const {
+    return pass == BackwardPass::keys;
+  }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 warps() const { return rows / 16 * column_warps; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 threads() const { return Warp::kLanes * warps(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 depth() const {
@@ -51,17 +54,6 @@ struct BackwardParams {
   AttentionTiling tiling;  ///< Of the block's own rows.
   RowGradient* terms;      ///< The pass of the queries writes them, for those that follow.
 };
-
-/// A problem whose queries are this one's stored keys, so that AttentionTiles can list them.
-FOVEAL_INLINE constexpr AttentionProblem keys_as_queries(const AttentionProblem& p) {
-  AttentionProblem turned;
-  turned.cu_seqlens_q = p.cu_seqlens_k;
-  turned.batch = p.batch;
-  turned.heads = turned.kv_heads = p.kv_heads;
-  turned.q_len = p.cu_seqlens_k ? p.kv_len : p.kv_extent;
-  turned.q_extent = p.kv_extent;
-  return turned;
-}
 
 /// Of the two small kernels, which have one build each.
 struct BackwardChoreConfig {

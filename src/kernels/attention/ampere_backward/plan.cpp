@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "kernels/attention/ampere_backward/config.h"
+#include "kernels/attention/hopper_backward/plan.h"
+#include "ops/attention/function_source.h"
 #include "ops/attention/validate.h"
 #include "runtime/cuda/launch.h"
 #include "schedule/repack.h"
@@ -31,7 +33,8 @@ int thread_registers(const BackwardConfig& c) {
   const int channels = c.depth() + (c.pass == BackwardPass::keys ? c.width() : 0);
   const int sums = c.pass == BackwardPass::mask ? c.step / 2 : channels / c.column_warps / 2;
   const bool biased = c.mask != Scalar::none || c.scores.alibi || c.scores.softcap ||
-                      c.scores.narrows_keys != 0 || c.scores.dropout != 0;
+                      c.scores.narrows_keys != 0 || c.scores.dropout != 0 ||
+                      c.scores.score_mod != 0 || c.scores.mask_mod != 0;
   return sums + c.step + 80 + (c.dtype == Scalar::f32 ? 56 : 0) + (biased ? c.step + 8 : 0);
 }
 
@@ -105,7 +108,7 @@ void add_clear(Plan& plan, const Array& array, GradientSizes sizes) {
 
 /// Gives the launches that follow a copy of the array that `pick` finds, unless they can load it.
 template <class Pick>
-void add_copy(Plan& plan, GradientProblem g, GradientSizes sizes, Pick pick) {
+void add_copy(Plan& plan, GradientProblem& g, GradientSizes sizes, Pick pick) {
   const Array from = pick(g);
   const Scalar dtype = g.forward.q.dtype;
   if (from.dtype == dtype && planner::has_aligned_rows(from)) return;
@@ -114,8 +117,11 @@ void add_copy(Plan& plan, GradientProblem g, GradientSizes sizes, Pick pick) {
   const std::size_t at = plan.reserve(head * sizes.heads * sizes.batch * bytes_of(dtype));
   // A packed array is read at its sequence's batch, with a stride of 0.
   const i64 batch = sizes.batch == 1 ? 0 : head * sizes.heads;
-  const auto copy = [=](const planner::Call& call) {
-    return Array{call.workspace<void>(at), batch, head, pitch, 1, dtype, 16};
+  pick(g) = {nullptr, batch, head, pitch, 1, dtype, 16};
+  const auto copy = [at, placed = pick(g)](const planner::Call& call) {
+    Array array = placed;
+    array.data = call.workspace<void>(at);
+    return array;
   };
   add_fill(plan, from, sizes, copy);
   plan.launches.emplace_back(
@@ -128,11 +134,10 @@ const char* backward_lacks(const AttentionProblem& p) {
   if (p.page_table || p.beam_table) return "page_table or beam_table";
   if (bytes_of(p.k.dtype) == 1) return "8-bit q, k or v";
   if (std::max(p.head_dim, p.v_dim) > kLargestHead) return "a head size above 256";
-  if (p.functions) return "score_mod or mask_mod";
   return nullptr;
 }
 
-Plan plan_backward(const GradientProblem& g, const DeviceModel& device) {
+Plan plan_backward(GradientProblem g, const DeviceModel& device) {
   const AttentionProblem& p = g.forward;
   const bool empty = core::is_empty(p);
   Plan plan;
@@ -176,13 +181,18 @@ Plan plan_backward(const GradientProblem& g, const DeviceModel& device) {
              .config_type = "portable::BackwardConfig",
              .params_type = "portable::BackwardParams",
              .threads = c.threads(),
-             .blocks_per_unit = c.blocks_per_unit},
+             .blocks_per_unit = c.blocks_per_unit,
+             .source = core::function_source(p.functions)},
             c),
         {blocks, c.threads(), c.shared_bytes()}, tiling);
   };
-  add_pass(BackwardPass::queries, "foveal_backward_queries", p);
-  if (const AttentionProblem keys = keys_as_queries(p); keys.q_len > 0) {
-    add_pass(BackwardPass::keys, "foveal_backward_keys", keys);
+  if (hopper_backward_takes(g, device)) {
+    add_hopper_backward(g, device, terms, plan);
+  } else {
+    add_pass(BackwardPass::queries, "foveal_backward_queries", p);
+    if (const AttentionProblem keys = keys_as_queries(p); keys.q_len > 0) {
+      add_pass(BackwardPass::keys, "foveal_backward_keys", keys);
+    }
   }
   if (g.mask) add_pass(BackwardPass::mask, "foveal_backward_mask", p);
   if (g.sinks) {

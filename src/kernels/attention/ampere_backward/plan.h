@@ -10,7 +10,7 @@ namespace foveal::cuda {
 /// What the kernel lacks for this call, as "a page_table"; null if it lacks nothing.
 const char* backward_lacks(const portable::AttentionProblem& p);
 
-planner::Plan<portable::GradientProblem> plan_backward(const portable::GradientProblem& problem,
+planner::Plan<portable::GradientProblem> plan_backward(portable::GradientProblem problem,
                                                        const DeviceModel& device);
 
 }  // namespace foveal::cuda

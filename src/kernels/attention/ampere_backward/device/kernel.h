@@ -4,8 +4,9 @@
 // are no atomic additions, and the bits repeat.
 #pragma once
 
-#include "kernels/attention/ampere_backward/device/pairs.h"
+#include "kernels/attention/ampere_backward/device/sweep.h"
 #include "ops/attention/upkeep.h"
+#include "tile/sm80/gradient_pairs.h"
 #include "tile/sm80/lanes.h"
 #include "tile/sm80/staged_rows.h"
 
@@ -39,33 +40,6 @@ FOVEAL_INLINE RowGradient terms_of_row(const GradientProblem& g, const Sequence&
 }
 
 template <BackwardConfig kConfig>
-FOVEAL_INLINE void refine_terms(RowGradient (&terms)[2], const AttentionProblem& p,
-                                const AttentionTile& tile, const Sweep<kConfig>& sweep,
-                                const LanePairs<kConfig>& pairs) {
-  using Math = MathFor<kConfig.dtype>;
-  SoftmaxPart own[2];
-  sweep.run({tile.head, tile.head + 1}, tile.keys.begin, tile.keys, [&](const auto& step) {
-    pairs.score(step, sweep.products(step), [&](int i, auto scored) {
-      const SoftmaxPart one = single_logit(scored.admitted ? scored.score : -infinity());
-      own[half_of(i)] = joined<Math>(own[half_of(i)], one).whole;
-    });
-  });
-  constexpr bool kSinks = kConfig.scores.sinks;
-  const float sink = kSinks ? sink_of(p, tile.sequence, tile.head) : 0;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-#pragma unroll
-    for (int distance = 1; distance < Warp::kRowLanes; distance *= 2) {
-      const SoftmaxPart other{__shfl_xor_sync(kFullWarp, own[half].base, distance),
-                              __shfl_xor_sync(kFullWarp, own[half].sum, distance)};
-      own[half] = joined(own[half], other).whole;
-    }
-    if (is_coarse(terms[half]))
-      terms[half] = refined(terms[half], close_row(own[half], kSinks, sink).whole);
-  }
-}
-
-template <BackwardConfig kConfig>
 FOVEAL_INLINE void pass_of_queries(const BackwardParams& params, char* shared) {
   const GradientProblem& g = params.problem;
   const AttentionProblem& p = g.forward;
@@ -75,15 +49,20 @@ FOVEAL_INLINE void pass_of_queries(const BackwardParams& params, char* shared) {
   if (tile.queries.size() == 0) return;
   const Sequence& s = tile.sequence;
   const Sweep<kConfig> sweep(params, s, tile.head, tile.queries.begin, tile.queries, shared);
-  const LanePairs<kConfig> pairs(p, s, tile.queries.begin, tile.queries);
+  const LanePairs<kConfig> pairs(p, s, tile.queries.begin + sweep.warp_row(), tile.queries);
 
   RowGradient terms[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     terms[half] = terms_of_row(g, s, tile.head, lesser(pairs.own(half), tile.queries.end - 1));
   }
-  if (__syncthreads_or(is_coarse(terms[0]) || is_coarse(terms[1])))
-    refine_terms(terms, p, tile, sweep, pairs);
+  if (__syncthreads_or(is_coarse(terms[0]) || is_coarse(terms[1]))) {
+    SoftmaxPart own[2];
+    sweep.run({tile.head, tile.head + 1}, tile.keys.begin, tile.keys, [&](const auto& step) {
+      pairs.weigh_again(step.head, step.first, sweep.products(step), own);
+    });
+    pairs.refine(tile.head, own, terms);
+  }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (pairs.own(half) < tile.queries.end && lane_column() == 0 && sweep.column_warp() == 0) {
@@ -95,7 +74,8 @@ FOVEAL_INLINE void pass_of_queries(const BackwardParams& params, char* shared) {
   sweep.run({tile.head, tile.head + 1}, tile.keys.begin, tile.keys, [&](const auto& step) {
     auto weights = sweep.products(step);
     auto gradients = sweep.pulls(step);
-    pairs.differentiate(step, weights, gradients, [&](int i) { return terms[half_of(i)]; });
+    pairs.differentiate(step.head, step.first, weights, gradients,
+                        [&](int i) { return terms[half_of(i)]; });
     sweep.add(sums, gradients, step.tiles.scored());
   });
   store_gradient<kConfig>(sums[0], p.scale, g.q, s.batch, tile.head, s.q_base, tile.queries,
@@ -116,7 +96,7 @@ FOVEAL_INLINE void pass_of_keys(const BackwardParams& params, char* shared) {
   const Range queries =
       valid.size() > 0 ? queries_seeing_any(p, s, valid.begin, valid.end - 1) : Range{};
   const Sweep<kConfig> sweep(params, s, tile.head, stored.begin, valid, shared);
-  const LanePairs<kConfig> pairs(p, s, stored.begin, valid);
+  const LanePairs<kConfig> pairs(p, s, stored.begin + sweep.warp_row(), valid);
 
   Accumulator<kConfig.depth() / kConfig.column_warps> k_sums[1] = {};
   Accumulator<kConfig.width() / kConfig.column_warps> v_sums[1] = {};
@@ -125,7 +105,8 @@ FOVEAL_INLINE void pass_of_keys(const BackwardParams& params, char* shared) {
     auto weights = sweep.products(step);
     auto gradients = sweep.pulls(step);
     const RowGradient* terms = step.terms() + lane_column();
-    pairs.differentiate(step, weights, gradients, [&](int i) { return terms[column_of(i)]; });
+    pairs.differentiate(step.head, step.first, weights, gradients,
+                        [&](int i) { return terms[column_of(i)]; });
     sweep.add(v_sums, weights, step.tiles.pulled());
     sweep.add(k_sums, gradients, step.tiles.scored());
   });
@@ -180,7 +161,7 @@ FOVEAL_INLINE void pass_of_mask(const BackwardParams& params, char* shared) {
     const Range keys = own.keys == 1 ? seen : overlap(seen, tile.columns);
     if (keys.size() == 0) return;
     const Sweep<kConfig> sweep(params, s, head, queries.begin, queries, shared);
-    const LanePairs<kConfig> pairs(p, s, queries.begin, queries);
+    const LanePairs<kConfig> pairs(p, s, queries.begin + sweep.warp_row(), queries);
     const RowGradient* of_head = params.terms + first_term(p, s, head);
     const RowGradient terms[2] = {of_head[lesser(pairs.own(0), queries.end - 1)],
                                   of_head[lesser(pairs.own(1), queries.end - 1)]};
@@ -188,8 +169,8 @@ FOVEAL_INLINE void pass_of_mask(const BackwardParams& params, char* shared) {
               [&](const auto& step) {
                 auto weights = sweep.products(step);
                 auto gradients = sweep.pulls(step);
-                pairs.differentiate(step, weights, gradients,
-                                    [&](int i) { return terms[half_of(i)]; });
+                pairs.template differentiate<true>(step.head, step.first, weights, gradients,
+                                                   [&](int i) { return terms[half_of(i)]; });
 #pragma unroll
                 for (int i = 0; i < sums.kSize; ++i) sums.r[i] += gradients.r[i];
               });

@@ -57,7 +57,7 @@ struct SweepStep {
 template <BackwardConfig kConfig>
 class Sweep {
  public:
-  static constexpr bool kOwnsKeys = kConfig.pass == BackwardPass::keys;
+  static constexpr bool kOwnsKeys = kConfig.owns_keys();
   using Step = SweepStep<kConfig>;
   using Scores = Accumulator<kConfig.step>;
 
