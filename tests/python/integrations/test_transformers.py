@@ -137,6 +137,7 @@ def test_sparse_attention(calls):
     host_masks = hasattr(transformers.masking_utils, "build_attention_mask_from_topk")
     wanted = {"mask"} if host_masks else {"key_indices"}
     assert steps and all(call.keys() & {"mask", "key_indices"} == wanted for call in steps)
+    assert all(("mask" in call) == host_masks for call in calls)
     with pytest.raises(ValueError, match=r"indices has shape \(1,\)"):
         pair_of("llama")[1](**batch(), indices=torch.zeros(1))
 

@@ -14,8 +14,8 @@ from foveal.integrations.transformers._host import defaults_to_sdpa, hand_back
 from foveal.integrations.transformers._selection import (
     BAND,
     check_indices,
+    choosing,
     documents,
-    key_lists,
     mask_of,
     restrict,
 )
@@ -162,12 +162,7 @@ def attend(
         return hand_back(reason, module, (query, plain(key), plain(value)), mask, causal, keywords)
 
     if indices is not None:
-        # key_indices has no gradients, and on a GPU it takes no bias.
-        plainly = bias is None and not torch.is_grad_enabled()
-        if plainly and (lists := key_lists(indices, options, q, k)) is not None:
-            options |= {"key_indices": lists, "mask": None}
-        else:
-            options["mask"] = restrict(options.get("mask"), mask_of(indices, k))
+        options |= choosing(indices, options, q, k, biased=bias is not None)
     if bias is not None:
         options["mask"] = _with_bias(options.get("mask"), bias)
     scale = get("scaling")

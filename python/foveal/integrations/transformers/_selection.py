@@ -1,10 +1,13 @@
 """Keywords that choose among the keys. The host's sdpa and eager ignore them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from foveal.integrations.torch._gradients import has_backward
+from foveal.integrations.torch._hand_back import is_recorded
 from foveal.integrations.transformers._deferred import is_readable
 
 BAND = {"causal", "window", "chunk"}
@@ -73,19 +76,8 @@ def mask_of(indices: Tensor, k: Tensor) -> Tensor:
     return chosen.scatter(2, slots, True)[:, None, :, :count]
 
 
-def key_lists(indices: Tensor, options: dict[str, Any], q: Tensor, k: Tensor) -> Tensor | None:
-    """That choice and the mask together as `key_indices`; None where a mask serves better.
-
-    These models give each head its own keys, so a list is read for one row. That pays only while
-    all the lists together are much shorter than the context, as in decoding.
-    """
-    count, mask = k.shape[2], options.get("mask")
-    if 2 * q.shape[2] * indices.shape[2] > count or not options.keys() <= {
-        "mask",
-        "q_offset",
-        *BAND,
-    }:
-        return None
+def _chosen(indices: Tensor, mask: Tensor | None, count: int) -> Tensor | None:
+    """The lists, with -1 for a repeat or a masked key. None if the mask does more than hide."""
     if mask is not None and (mask.dtype != torch.bool or mask.ndim != 4 or mask.shape[1] != 1):
         return None
     keys = indices.long().sort().values
@@ -93,3 +85,35 @@ def key_lists(indices: Tensor, options: dict[str, Any], q: Tensor, k: Tensor) ->
     if mask is not None:
         kept &= mask[:, 0].expand(*keys.shape[:2], count).gather(2, keys.clamp(0, count - 1))
     return torch.where(kept, keys, -1)
+
+
+def _function_of(keys: Tensor, count: int, starts: Tensor | None) -> Callable[..., Any]:
+    """It reads one bit for each key."""
+    words = keys.new_zeros((*keys.shape[:2], count // 32 + 1), dtype=torch.int32)
+    words.scatter_add_(2, keys.clamp(min=0) >> 5, ((keys >= 0).long() << (keys & 31)).int())
+
+    def is_chosen(batch: Any, head: Any, query: Any, key: Any) -> Any:
+        slot = key if starts is None else key + starts[batch]
+        return (words[batch, query, slot >> 5] >> (slot & 31)) & 1 == 1
+
+    return is_chosen
+
+
+def choosing(indices: Tensor, options: dict[str, Any], q: Tensor, k: Tensor, biased: bool) -> Any:
+    """The options that add that choice to the others.
+
+    These models give each head its own keys, so a list is read for one row. That pays only while
+    all the lists together are much shorter than the context, as in decoding.
+    """
+    count, mask = k.shape[2], options.get("mask")
+    # key_indices has no gradients, and on a GPU it takes no bias.
+    plainly = not (biased or torch.is_grad_enabled())
+    lists = plainly and 2 * q.shape[2] * indices.shape[2] <= count
+    lists = lists and options.keys() <= {"mask", "q_offset", *BAND}
+    takes_functions = has_backward(q) and not is_recorded(q)  # The same devices have both.
+    keys = _chosen(indices, mask, count) if lists or takes_functions else None
+    if keys is None:
+        return {"mask": restrict(mask, mask_of(indices, k))}
+    if lists:
+        return {"mask": None, "key_indices": keys}
+    return {"mask": None, "mask_mod": _function_of(keys, count, options.get("kv_starts"))}
