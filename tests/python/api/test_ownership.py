@@ -150,7 +150,9 @@ def test_a_graph_prepares_a_changed_mask_again(torch, backend):
     q, mask = torch.zeros(1, 128, 1, 64).cuda(), torch.ones(128, 128, dtype=torch.bool).cuda()
     v = q + torch.arange(128).cuda()[:, None, None]
     prepared, graph = foveal.prepare_mask(mask), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # The kernel is compiled within the capture, which other tests' CuPy and JAX must not spoil.
+    gc.collect()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         foveal.prepare_mask(mask, blocks=prepared.blocks)
         out = foveal.attention(q, q, v, mask=prepared)
     mask[:, 32:] = False

@@ -73,13 +73,14 @@ def test_fp8_sums_of_one_sign_do_not_shrink(backend):
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_e5m2_up_to_its_largest_value(backend, dtype, scales, q_len):
     """That is near float16's own, so no scale may raise it on the way to a product."""
-    (q,) = normals(DTYPES[dtype], (2, q_len, 4, 64))
+    (q,) = normals(DTYPES[dtype], (2, q_len, 4, 64), seed=1)
     k, v = (
         (2**15 * x).clip(-57344, 57344).astype(E5M2) for x in normals(F32, *[(2, 300, 2, 64)] * 2)
     )
     k[1, 200:], v[1, 200:] = np.inf, np.nan
     scale = np.asarray(np.random.default_rng(0).uniform(1, 1.99, scales) / 2**15, F32)
     options = {"k_scale": scale, "v_scale": scale, "kv_lens": np.array([300, 200])}
+    options["scale"] = 1 / 12  # The bounds are for scores of unit size, and these keys are 1.5.
     check_attention(backend, q, k, v, **options, plans=({}, *SCHEDULES))
 
 
