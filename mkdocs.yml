@@ -60,15 +60,18 @@ nav:
   - Kernels:
       - Hopper prefill: src/kernels/attention/hopper/README.md
       - CUDA decode: src/kernels/attention/decode/README.md
+      - Latent attention: src/kernels/attention/latent/README.md
       - Mixed batches: src/kernels/attention/mixed/README.md
       - Shared prefixes: src/kernels/attention/prefixed/README.md
       - Ampere attention: src/kernels/attention/ampere/README.md
+      - Hopper backward: src/kernels/attention/hopper_backward/README.md
       - Ampere backward: src/kernels/attention/ampere_backward/README.md
       - CPU attention: src/kernels/attention/cpu/README.md
       - Xe attention: src/kernels/attention/xe/README.md
       - SYCL attention: src/kernels/attention/sycl/README.md
       - CDNA attention: src/kernels/attention/cdna/README.md
       - Hopper matmul: src/kernels/matmul/hopper/README.md
+      - Hopper weights: src/kernels/matmul/hopper_weights/README.md
       - Ampere matmul: src/kernels/matmul/ampere/README.md
       - Ampere weights: src/kernels/matmul/ampere_weights/README.md
       - CPU matmul: src/kernels/matmul/cpu/README.md
