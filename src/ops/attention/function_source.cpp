@@ -162,7 +162,45 @@ class Writer {
   std::vector<bool> decides_;
 };
 
+/// Roughly how much code an instruction becomes. A loop or a branch counts for much.
+int code_size(const Program& program, const Instruction& one) {
+  const bool is_real = one.type == Scalar::f32;
+  if (one.op >= Opcode::floor_divide && one.op <= Opcode::fmod) {
+    const bool by_constant = program.instructions[one.operands[1]].op == Opcode::constant;
+    return is_real ? 100 : by_constant && one.type == Scalar::i32 ? 4 : 40;
+  }
+  switch (one.op) {
+    case Opcode::power:
+    case Opcode::sin:
+    case Opcode::cos:
+      return 60;
+    case Opcode::expm1:
+    case Opcode::log1p:
+    case Opcode::atan:
+    case Opcode::erf:
+    case Opcode::sqrt:
+      return 20;
+    default:
+      return one.op == Opcode::load || one.op >= Opcode::divide ? 4 : 1;
+  }
+}
+
 }  // namespace
+
+const char* refusal_to_unroll(const portable::Functions& functions) {
+  constexpr int kMostCode = 96;
+  int size = 0;
+  for (const Program* program : {functions.score_mod.program, functions.mask_mod.program}) {
+    if (program == nullptr) continue;
+    for (const int index :
+         program->needed_for({&program->result, 1}, [](const Instruction&) { return false; })) {
+      const Instruction& one = program->instructions[index];
+      const bool varies = one.depends_on(Opcode::key) || one.depends_on(Opcode::score);
+      size += varies ? code_size(*program, one) : 0;
+    }
+  }
+  return size > kMostCode ? "takes only a score_mod and mask_mod that are short" : nullptr;
+}
 
 std::optional<int> diagonal_term(const portable::Functions& functions) {
   const Program* program = functions.score_mod.program;

@@ -53,6 +53,19 @@ def test_limits_on_the_distance(backend, name, options):
     assert ("scanned" in report.candidates[0].variant) == (has_more or "window" in options)
 
 
+@pytest.mark.backends("cpu")
+def test_hoppers_kernel_leaves_a_long_function_to_the_general_one(backend):
+    """Unrolled over a wide step, a real remainder's loops keep ptxas busy for most of an hour."""
+    arrays = normals(F16, *[(1, 300, 2, 64)] * 3)
+
+    def kernel(score_mod):
+        report = foveal.explain_attention(*arrays, score_mod=score_mod, device="h100")
+        return report.candidates[report.chosen].kernel
+
+    assert kernel(lambda s, b, h, q, k: s + np.sin(q / 3) % 1.5 * (k % 3)) == "hopper_attention"
+    assert kernel(lambda s, b, h, q, k: s + np.sin(k / 3) % 1.5) == "ampere_attention"
+
+
 def _near(b, h, q, k):
     return (abs(q // 40 - k // 40) <= 2) & (abs(q % 40 - k % 40) <= 3 + h % 2)
 

@@ -82,6 +82,7 @@ const char* refusal(const AttentionProblem& p) {
   if (p.batch_invariant != 0 && p.q.dtype == Scalar::e4m3) {
     return "rounds e4m3 sums at steps that depend on the tile, which batch_invariant forbids";
   }
+  if (const char* reason = core::refusal_to_unroll(p.functions)) return reason;
   const int kv_bytes = portable::bytes_of(p.k.dtype);
   if ((p.q_scale || p.k_scale || p.v_scale) && kv_bytes != 1) return "takes scales for 8 bits only";
   if (p.q_scale.seq != 0) return "needs the same q_scale for all of a sequence's tokens";

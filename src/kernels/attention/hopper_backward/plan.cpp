@@ -148,6 +148,7 @@ bool hopper_backward_takes(const GradientProblem& g, const DeviceModel& device) 
   const auto is_plain = [&](const Array& x) { return x.dtype == p.q.dtype && loads_by_rows(x); };
   return device.backend == BackendKind::hopper && p.q.dtype != Scalar::f32 && p.head_dim % 8 == 0 &&
          p.v_dim % 8 == 0 && p.head_dim > 0 && p.v_dim > 0 &&
+         core::refusal_to_unroll(p.functions) == nullptr &&
          std::ranges::all_of(std::array{p.q, p.k, p.v, p.out, g.out, g.q, g.k, g.v}, is_plain);
 }
 

@@ -42,7 +42,7 @@ bool has_scaled_blocks(const AttentionProblem& p) {
 const char* refusal_of(const AttentionProblem& p) {
   if (p.batch_invariant != 0) return "does not round as the general kernel does";
   if (const char* reason = portable::refusal_of_places(p)) return reason;
-  if (p.key_indices && p.functions) return "takes key_indices only without functions";
+  if (const char* reason = core::refusal_to_unroll(p.functions)) return reason;
   const auto is_half = [](Scalar type) { return type == Scalar::f16 || type == Scalar::bf16; };
   if (!is_half(p.q.dtype) || !is_half(p.out.dtype)) return "needs f16 or bf16 queries and results";
   if ((p.q_rope || p.k_rope) && p.rope_dim != p.head_dim - Config::kValueChannels) {
