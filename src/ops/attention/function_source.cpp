@@ -162,27 +162,24 @@ class Writer {
   std::vector<bool> decides_;
 };
 
-/// Roughly how much code an instruction becomes. A loop or a branch counts for much.
+/// Roughly how much code an instruction adds for each score. What is constant along a row is
+/// computed once, unless it has branches, which the compiler does not merge.
 int code_size(const Program& program, const Instruction& one) {
-  const bool is_real = one.type == Scalar::f32;
-  if (one.op >= Opcode::floor_divide && one.op <= Opcode::fmod) {
-    const bool by_constant = program.instructions[one.operands[1]].op == Opcode::constant;
-    return is_real ? 100 : by_constant && one.type == Scalar::i32 ? 4 : 40;
+  constexpr int kBranches = 25;
+  constexpr int kLoops = 100;
+  const bool divides = one.op >= Opcode::floor_divide && one.op <= Opcode::fmod;
+  if (one.type == Scalar::f32 &&
+      (divides || one.op == Opcode::power || one.op == Opcode::sin || one.op == Opcode::cos)) {
+    return kLoops;
   }
-  switch (one.op) {
-    case Opcode::power:
-    case Opcode::sin:
-    case Opcode::cos:
-      return 60;
-    case Opcode::expm1:
-    case Opcode::log1p:
-    case Opcode::atan:
-    case Opcode::erf:
-    case Opcode::sqrt:
-      return 20;
-    default:
-      return one.op == Opcode::load || one.op >= Opcode::divide ? 4 : 1;
-  }
+  const bool divides_slowly =
+      divides &&
+      (one.type == Scalar::i64 || program.instructions[one.operands[1]].op != Opcode::constant);
+  constexpr std::array kWithBranches{Opcode::power, Opcode::sqrt, Opcode::expm1,
+                                     Opcode::log1p, Opcode::atan, Opcode::erf};
+  if (divides_slowly || std::ranges::count(kWithBranches, one.op) > 0) return kBranches;
+  if (!one.depends_on(Opcode::key) && !one.depends_on(Opcode::score)) return 0;
+  return divides || one.op == Opcode::load || one.op >= Opcode::divide ? 4 : 1;
 }
 
 }  // namespace
@@ -194,9 +191,7 @@ const char* refusal_to_unroll(const portable::Functions& functions) {
     if (program == nullptr) continue;
     for (const int index :
          program->needed_for({&program->result, 1}, [](const Instruction&) { return false; })) {
-      const Instruction& one = program->instructions[index];
-      const bool varies = one.depends_on(Opcode::key) || one.depends_on(Opcode::score);
-      size += varies ? code_size(*program, one) : 0;
+      size += code_size(*program, program->instructions[index]);
     }
   }
   return size > kMostCode ? "takes only a score_mod and mask_mod that are short" : nullptr;

@@ -62,8 +62,10 @@ def test_hoppers_kernel_leaves_a_long_function_to_the_general_one(backend):
         report = foveal.explain_attention(*arrays, score_mod=score_mod, device="h100")
         return report.candidates[report.chosen].kernel
 
-    assert kernel(lambda s, b, h, q, k: s + np.sin(q / 3) % 1.5 * (k % 3)) == "hopper_attention"
-    assert kernel(lambda s, b, h, q, k: s + np.sin(k / 3) % 1.5) == "ampere_attention"
+    assert (
+        kernel(lambda s, b, h, q, k: np.tanh(s) + np.exp2(-h / 4) * (k % 3)) == "hopper_attention"
+    )
+    assert kernel(lambda s, b, h, q, k: s + q / 3 % 1.5) == "ampere_attention"
 
 
 def _near(b, h, q, k):
