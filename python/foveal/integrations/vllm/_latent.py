@@ -92,11 +92,9 @@ class LatentImpl(mla.MLACommonImpl):
         )
 
     def _reads_two_parts(self, q: torch.Tensor) -> bool:
-        """On a GPU only Hopper's latent kernel does."""
-        if q.is_cpu:
-            return True
-        sizes = (self.kv_lora_rank, self.qk_rope_head_dim)
-        return is_hopper(q.device) and sizes == (512, 64) and q.itemsize == 2 and not self._fp8
+        """Of the GPUs' kernels only Hopper's latent one does. The CPU is given the same calls."""
+        suits = (self.kv_lora_rank, self.qk_rope_head_dim) == (512, 64) and q.itemsize == 2
+        return suits and not self._fp8 and (q.is_cpu or is_hopper(q.device))
 
     def _scales(self, scale: torch.Tensor) -> dict[str, Any]:
         return {"k_scale": scale, "v_scale": scale} if self._fp8 else {}
