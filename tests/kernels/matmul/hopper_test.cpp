@@ -38,6 +38,14 @@ MatmulProblem linear(int m, int n, int k) {
   return {.a = by_rows(k), .b = by_columns(k), .out = by_rows(n), .m = m, .n = n, .k = k};
 }
 
+/// Its result has n columns.
+MatmulProblem gated(int m, int n, int k) {
+  MatmulProblem problem = linear(m, 2 * n, k);
+  problem.out = by_rows(n);
+  problem.activation = portable::Activation::swiglu;
+  return problem;
+}
+
 MatmulChoice planned(const MatmulProblem& problem, const PlanOptions& options = {}) {
   return planner::select(problem, device_model("h100"), options);
 }
@@ -57,8 +65,8 @@ void expect_runnable(const MatmulChoice& choice) {
   SCOPED_TRACE(choice.summary.variant);
   EXPECT_LE(config.shared_bytes(), device.shared_memory_bytes);
   EXPECT_LE(choice.partition.workers * config.cluster(), device.compute_units);
-  EXPECT_EQ(choice.tiling.rows, config.rows * config.cluster_rows);
-  EXPECT_EQ(choice.tiling.columns, config.columns * config.cluster_columns);
+  EXPECT_EQ(choice.tiling.rows, config.result_rows() * config.cluster_rows);
+  EXPECT_EQ(choice.tiling.columns, config.result_columns() * config.cluster_columns);
   if (choice.partition.slots(choice.tiling.count) > 0) {
     EXPECT_NE(config.merge, MatmulMerge::none);
   }
@@ -75,7 +83,8 @@ TEST(HopperMatmul, EveryScheduleHasRunnableBuildsForAnyShape) {
   std::mt19937 random(1);
   const auto size = [&] { return 1 + static_cast<int>(random() % (2U << (random() % 14))); };
   for (int trial = 0; trial < 100; ++trial) {
-    const MatmulProblem problem = linear(size(), size(), size() - 1);
+    const MatmulProblem problem =
+        trial % 4 == 0 ? gated(size(), 8 * size(), 8 * size()) : linear(size(), size(), size() - 1);
     for (const Schedule schedule :
          {Schedule::data_parallel, Schedule::split_k, Schedule::stream_k}) {
       const std::vector<MatmulChoice> choices = offered(problem, {.schedule = schedule});
@@ -192,7 +201,8 @@ TEST(HopperMatmul, CompilesCleanly) {
   const DeviceModel device = device_model("h100");
   for (const MatmulProblem& problem :
        {linear(8192, 8192, 8192), linear(1152, 4096, 8192), linear(16, 4096, 4096),
-        linear(256, 256, 32768), linear(8, 1280, 8192)}) {
+        linear(256, 256, 32768), linear(8, 1280, 8192), gated(8192, 14336, 4096),
+        gated(8, 14336, 4096)}) {
     testing::compile_planned(problem, device);
   }
 

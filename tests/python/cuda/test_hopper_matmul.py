@@ -81,6 +81,36 @@ def test_c_follows_each_tile_through_the_stages(backend, tile, k, lay_out):
     check_matmul(backend, a, b, **terms, tile=tile, schedule="data_parallel", compute_units=5)
 
 
+@pytest.mark.parametrize(
+    ("tile", "words"),
+    [
+        ((128, 128), ["128x256x64"]),
+        ((256, 104), ["128x208x64", "2x1 multicast"]),
+        ((64, 24), ["64x48x"]),
+        ((152, 128), ["256x152x64 transposed"]),
+        ((24, 128), ["256x24x64 transposed"]),
+        ((8, 32), ["64x8x256 transposed"]),
+        ((72, 96), ["192x72x64 transposed"]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("schedule", [SCHEDULES[0], SCHEDULES[2]], ids=lambda s: s["schedule"])
+def test_swiglu_pairs_the_halves_in_each_kind_of_tile(backend, tile, words, schedule):
+    a, w, bias = normals(BF16, (2, 300, 2120), (896, 2120), (896,))
+    terms = {"bias": bias, "alpha": 0.03, "activation": "swiglu"}
+    plan = build_with(backend, a, w.T, words, tile=tile, compute_units=12, **schedule, **terms)
+    check_matmul(backend, a, w.T, **plan)
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])
+@pytest.mark.parametrize("schedule", SCHEDULES, ids=lambda s: s["schedule"])
+def test_an_activation_follows_c(backend, activation, schedule):
+    a, w, c = normals(F16, (136, 1096), (264, 1096), (136, 264))
+    terms = {"c": c, "beta": 0.5, "alpha": 0.03, "activation": activation, **schedule}
+    assert backend.explain(a, w.T, **terms).candidates[0].kernel == "hopper_matmul"
+    check_matmul(backend, a, w.T, **terms)
+
+
 @pytest.mark.parametrize("n", [129, 136])
 def test_the_padding_after_a_row_is_not_written(backend, n):
     a, w = normals(BF16, (128, 64), (n, 64))

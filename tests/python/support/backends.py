@@ -84,7 +84,8 @@ class Backend:
         if out is None:
             own = ml_dtypes.bfloat16 if a.itemsize == 1 else a.dtype
             rows = a.shape[-2:-1]
-            columns = b.shape[-1:] if len(b.shape) > 1 else ()
+            halves = 2 if options.get("activation") == "swiglu" else 1
+            columns = (b.shape[-1] // halves,) if len(b.shape) > 1 else ()
             batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
             out = unwritten((*batch, *rows, *columns), out_dtype or own)
         self._run(foveal.plan_matmul, (a, b), {"out": out}, options)

@@ -40,6 +40,7 @@ struct HopperMatmulConfig {
   Scalar out = Scalar::none;
   Scalar c = Scalar::none;
   Scalar bias = Scalar::none;
+  Activation activation = Activation::none;
   i32 rows = 0;     ///< Of one block's tile: 64, 128, 192 or 256.
   i32 columns = 0;  ///< A multiple of 8, up to 256.
   i32 depth = 0;    ///< Of one step: a multiple of 64.
@@ -84,6 +85,35 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 accumulators() const {
     return row_blocks() * columns / 2;
   }
+
+  // Under swiglu, the weights' two halves take turns in a tile, so that a lane has both of a pair.
+  // Tiles are then placed, and the problem is sized, by the result.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool gated() const {
+    return activation == Activation::swiglu;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool gates_rows() const { return gated() && transposed; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool gates_columns() const {
+    return gated() && !transposed;
+  }
+  /// How many rows or columns of one half lie together. 0 without swiglu.
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 gate_run() const {
+    if (!gated()) return 0;
+    return transposed && row_blocks() == 2 ? kBlockRows : 8;
+  }
+  /// Whether a lane's result is one of its two rows.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool keeps_upper_row() const {
+    return gates_rows() && row_blocks() == 1;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 result_rows() const {
+    return gates_rows() ? rows / 2 : rows;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 result_columns() const {
+    return gates_columns() ? columns / 2 : columns;
+  }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 result_blocks() const {
+    return gates_rows() ? 1 : row_blocks();
+  }
+
   /// Large tiles need the registers of a whole producer warpgroup; others have two warps of it.
   [[nodiscard]] FOVEAL_INLINE constexpr bool trades_registers() const {
     return warpgroups() > 1 && accumulators() > 64;
@@ -104,7 +134,7 @@ struct HopperMatmulConfig {
   }
   /// Of one warpgroup. The last box of each row block may be narrow.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes(Scalar type) const {
-    return row_blocks() * ceil_div(columns, box_columns(type));
+    return result_blocks() * ceil_div(result_columns(), box_columns(type));
   }
 
   /// Those of a tile's boxes that wait in registers until the next tile is under way.
@@ -115,7 +145,7 @@ struct HopperMatmulConfig {
   }
   /// Whether a warpgroup's last boxes fit in its own rows of a's stages, which no other reads.
   [[nodiscard]] FOVEAL_INLINE constexpr bool ends_in_own_rows() const {
-    return ceil_div(columns, box_columns(out)) <= stages && !is_boxes(c_access) &&
+    return ceil_div(result_columns(), box_columns(out)) <= stages && !is_boxes(c_access) &&
            cluster_depth == 1;
   }
 
@@ -172,6 +202,14 @@ struct HopperMatmulConfig {
     return cluster_tiles() * warpgroups();
   }
 };
+
+/// The problem, transposed already if the build is, with the sizes of its result.
+FOVEAL_INLINE constexpr MatmulProblem sized_by_result(MatmulProblem p,
+                                                      const HopperMatmulConfig& config) {
+  if (config.gated()) (config.transposed ? p.m : p.n) /= 2;
+  p.activation = Activation::none;
+  return p;
+}
 
 /// How the kernel loads a or b.
 struct MatmulOperand {

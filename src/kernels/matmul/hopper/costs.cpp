@@ -133,6 +133,7 @@ double access_us_per_mb(const Rates& k, MatmulAccess access) {
 double finish_us_per_mb(const Rates& k, const HopperMatmulRun& run) {
   const Config& c = run.config;
   double store = access_us_per_mb(k, c.store);
+  if (c.keeps_upper_row()) store *= 0.75;  // Half the stores, and the activation.
   if (c.stores_boxes()) {
     const double waiting = 1 - 1.0 * (c.box_buffers + c.held_boxes()) / c.boxes(c.out);
     const double before_last = 1 - 1.0 / portable::ceil_div(run.tiling.count, run.workers);

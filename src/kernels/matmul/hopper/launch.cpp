@@ -53,6 +53,20 @@ void encode(portable::MatmulOperand& operand, const MatmulProblem& p, const Arra
   }
 }
 
+/// The same for weights whose halves, of `extent` rows each, take turns by `run` rows.
+void encode_gated(portable::MatmulOperand& operand, const MatmulProblem& p, const Array& array,
+                  int extent, const portable::TileShape& shape, int run) {
+  const int in_tile = shape.extent / 2;
+  TensorMapLayout layout{.element_bytes = portable::bytes_of(array.dtype),
+                         .rank = 4,
+                         .extents = {p.k, run, 2, extent / run},
+                         .strides = {1, array.seq, extent * array.seq, run * array.seq},
+                         .box = {shape.panel_columns(), run, 2, in_tile / run}};
+  if (extent >= in_tile) operand.map = encode_tensor_map(layout, array.data);
+  layout.box[3] = extent % in_tile / run;
+  if (layout.box[3] > 0) operand.edge_map = encode_tensor_map(layout, array.data);
+}
+
 TensorMapLayout result_layout(const MatmulProblem& p, const Config& config, int width) {
   const bool by_columns = config.store == MatmulAccess::column_boxes;
   const int line = Config::box_columns(config.out);
@@ -90,8 +104,11 @@ void plan_loads(Params& params, const Config& config) {
 void encode_maps(Params& params, const Config& config) {
   const MatmulProblem& p = params.problem;
   if (p.k > 0) {
-    encode(params.a, p, p.a, p.m, config.a_shape());
-    encode(params.b, p, portable::transposed(p).a, p.n, config.b_shape());
+    const Array b = portable::transposed(p.b);
+    config.gates_rows() ? encode_gated(params.a, p, p.a, p.m, config.a_shape(), config.gate_run())
+                        : encode(params.a, p, p.a, p.m, config.a_shape());
+    config.gates_columns() ? encode_gated(params.b, p, b, p.n, config.b_shape(), config.gate_run())
+                           : encode(params.b, p, b, p.n, config.b_shape());
   }
   if (is_boxes(config.c_access)) {
     const bool by_columns = config.c_access == MatmulAccess::column_boxes;
@@ -102,7 +119,7 @@ void encode_maps(Params& params, const Config& config) {
   if (!config.stores_boxes()) return;
   const int whole = Config::box_columns(config.out);
   params.out = encode_tensor_map(result_layout(p, config, whole), p.out.data);
-  if (const int width = config.columns % whole; width > 0) {
+  if (const int width = config.result_columns() % whole; width > 0) {
     params.narrow_out = encode_tensor_map(result_layout(p, config, width), p.out.data);
   }
 }
@@ -145,7 +162,7 @@ void add_launches(const Config& offered, const MatmulProblem& problem, const Mat
   const auto add = [&](const cuda::LaunchShape& shape) {
     cuda::add_launch(plan, source_of(config), shape, [=](const MatmulProblem& p, const Call& call) {
       Params params = planned;
-      params.problem = config.transposed ? portable::transposed(p) : p;
+      params.problem = sized_by_result(config.transposed ? portable::transposed(p) : p, config);
       params.slots = call.workspace<void>(slots);
       params.counters = call.workspace<portable::u64>(counters);
       if (params.merge_lanes_log2 < 0) encode_maps(params, config);

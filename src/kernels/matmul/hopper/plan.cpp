@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/memo.h"
+#include "base/text.h"
 #include "schedule/clusters.h"
 #include "schedule/repack.h"
 
@@ -79,6 +80,7 @@ Config config_for_layout(const MatmulProblem& p, bool transposed) {
           .out = p.out.dtype,
           .c = p.c.dtype,
           .bias = p.bias.dtype,
+          .activation = p.activation,
           .transposed = transposed,
           .a_by_columns = p.k > 0 && !has_box_rows(p.a, p.m, p.k),
           .b_by_rows = p.k > 0 && !has_box_columns(p.b, p.k, p.n)};
@@ -86,7 +88,8 @@ Config config_for_layout(const MatmulProblem& p, bool transposed) {
 
 MatmulAccess store_for(const MatmulProblem& p, const Config& config) {
   // Narrow tiles have too little to store to repay a trip through shared memory.
-  if (config.columns > 32 && config.merge != MatmulMerge::second_launch) {
+  if (config.result_columns() > 32 && config.merge != MatmulMerge::second_launch &&
+      !config.keeps_upper_row()) {
     // TMA clips a store along the contiguous axis only to a multiple of 16 bytes.
     const int run = 16 / portable::bytes_of(p.out.dtype);
     if (p.n % run == 0 && has_box_rows(p.out, p.m, p.n)) return MatmulAccess::row_boxes;
@@ -114,6 +117,12 @@ bool fits_registers(const Config& config) {
   return config.accumulators() <= (plain ? 192 : 160);
 }
 
+/// A second launch finds a pair's two sums in different threads.
+bool can_gate(const Config& config, const MatmulProblem& result) {
+  return (config.transposed ? result.m : result.n) % config.gate_run() == 0 &&
+         config.result_columns() % 8 == 0 && config.merge != MatmulMerge::second_launch;
+}
+
 /// Deeper steps spare small tiles the loop's overhead.
 int depth_for(const Config& config, int k) {
   const int edges = config.rows + config.columns;
@@ -123,7 +132,9 @@ int depth_for(const Config& config, int k) {
 
 /// Gives a config that has all else its store and its shared memory, if the device can hold it.
 std::optional<Config> completed(Config config, const MatmulProblem& p, int shared_bytes) {
-  config.store = store_for(p, config);
+  const MatmulProblem result = sized_by_result(p, config);
+  if (config.gated() && !can_gate(config, result)) return std::nullopt;
+  config.store = store_for(result, config);
   config.c_access = c_access_for(p, config);
   if (!fits_registers(config)) return std::nullopt;
   const bool needs_buffers = config.stores_boxes() && config.persistent;
@@ -140,8 +151,9 @@ std::optional<Config> completed(Config config, const MatmulProblem& p, int share
 
 portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, int workers) {
   return portable::tile_matmul(
-      p, config.rows * config.cluster_rows, config.columns * config.cluster_columns,
-      config.depth * config.cluster_depth, cheapest_band(p, config, workers));
+      sized_by_result(p, config), config.result_rows() * config.cluster_rows,
+      config.result_columns() * config.cluster_columns, config.depth * config.cluster_depth,
+      cheapest_band(p, config, workers));
 }
 
 /// Overlapping launches gain a microsecond, or two with a merge between them. But they scatter the
@@ -269,8 +281,9 @@ class Builds {
     };
     for (config.rows = 64; config.rows <= kMostRows; config.rows += 64) {
       if (!useful(problem_.m, config.rows, 64, config.cluster_rows)) continue;
-      for (config.columns = 8; config.columns <= kMostColumns; config.columns += 8) {
-        if (!useful(problem_.n, config.columns, 8, config.cluster_columns)) continue;
+      const int step = config.gates_columns() ? 16 : 8;
+      for (config.columns = step; config.columns <= kMostColumns; config.columns += step) {
+        if (!useful(problem_.n, config.columns, step, config.cluster_columns)) continue;
         config.depth = depth_for(config, problem_.k);
         const Build build{config, tiling_for(problem_, config, resident), resident};
         if (!tile_ || build.tile() == *tile_) weigh_schedules(build);
@@ -409,15 +422,27 @@ std::optional<Build> winner_on_rung(const MatmulProblem& problem, const DeviceMo
   return core::Memo<Key, Winner>::of_process<kRememberedRungs>().get(key, weigh_all)->build;
 }
 
-bool has_16_bit_operands(const MatmulProblem& p) {
-  return p.a.dtype == Scalar::f16 || p.a.dtype == Scalar::bf16;
+/// Null if it can run the problem.
+const char* refusal_of(const MatmulProblem& p) {
+  if (p.a.dtype != Scalar::f16 && p.a.dtype != Scalar::bf16) {
+    return "needs float16 or bfloat16 operands";
+  }
+  if (p.b.dtype != p.a.dtype || p.a_scale || p.b_scale || p.offsets) {
+    return "takes no scales, quantised weights or groups";
+  }
+  const bool gates =
+      p.n % 16 == 0 && p.b.head == 0 && p.b.batch == 0 && !p.c && has_box_columns(p.b, p.k, p.n);
+  if (p.activation == portable::Activation::swiglu && !gates) {
+    return "takes swiglu without c, over one b with a multiple of 16 contiguous, aligned columns";
+  }
+  return nullptr;
 }
 
 void offer_hopper_matmul(MatmulSearch& search) {
   const MatmulProblem& problem = search.problem;
   const PlanOptions& options = search.options;
-  if (!has_16_bit_operands(problem)) {
-    return search.refuse("hopper_matmul: needs float16 or bfloat16 operands");
+  if (const char* reason = refusal_of(problem)) {
+    return search.refuse(core::join("hopper_matmul: ", reason));
   }
   const bool forced = options.tile || options.schedule != Schedule::automatic;
   const bool on_rung = rung_for(problem.m) == problem.m;
@@ -440,7 +465,7 @@ bool list_hopper_matmul(const MatmulProblem& problem, const DeviceModel& device,
   // Of a and the result together: 256 GiB, which is more than a device holds.
   constexpr double kMostElements = 0x1p37;
   constexpr int kMostRungRows = 1 << 24;
-  if (!has_16_bit_operands(problem)) return false;
+  if (refusal_of(problem) != nullptr) return false;
   const double row_elements =
       (1.0 * problem.n + problem.k) * problem.outer_batch * problem.inner_batch;
   const PlanOptions unforced;
@@ -449,7 +474,7 @@ bool list_hopper_matmul(const MatmulProblem& problem, const DeviceModel& device,
     MatmulProblem p = problem;
     p.m = rows;
     // An axis of one has no stride.
-    if (problem.m == 1) p.a.seq = p.k, p.c.seq = p.c ? p.n : 0, p.out.seq = p.n;
+    if (problem.m == 1) p.a.seq = p.k, p.c.seq = p.c ? p.n : 0, p.out.seq = result_columns(p);
     if (rows == 1) p.a.seq = p.c.seq = p.out.seq = 0;
     MatmulSearch search{p, device, unforced, /*only_the_chosen=*/true};
     offer_hopper_matmul(search);
@@ -461,6 +486,10 @@ bool list_hopper_matmul(const MatmulProblem& problem, const DeviceModel& device,
 
 }  // namespace
 
-extern const MatmulKernel kHopperMatmul{.offer = offer_hopper_matmul, .list = list_hopper_matmul};
+extern const MatmulKernel kHopperMatmul{
+    .offer = offer_hopper_matmul,
+    .outranks_the_rest = [](const MatmulProblem& /*p*/) { return true; },
+    .list = list_hopper_matmul,
+    .takes_special_forms = true};
 
 }  // namespace foveal::planner

@@ -21,7 +21,11 @@ class StagedBias {
     const i32 first = kConfig.transposed ? at.row : at.column;
 #pragma unroll
     for (i32 i = 0; i < kEach; ++i) {
-      const i64 index = lesser(first + place(i), last) * stride;
+      i64 index = lesser(first + place(i), last) * stride;
+      if constexpr (constexpr i32 kRun = kConfig.gate_run(); kRun > 0) {
+        const i32 in_half = lesser(first + place(i) / (2 * kRun) * kRun + place(i) % kRun, last);
+        index = (in_half + place(i) / kRun % 2 * (last + 1)) * stride;
+      }
       stored_[i] = bytes_of(kConfig.bias) == 4 ? read_element<u32>(problem.bias.data, index)
                                                : read_element<u16>(problem.bias.data, index);
     }

@@ -14,6 +14,8 @@ using Params = HopperMatmulParams;
 /// A warpgroup's share of a tile.
 template <Config kConfig>
 using Sums = Accumulator<kConfig.columns>[kConfig.row_blocks()];
+template <Config kConfig>
+using Results = Accumulator<kConfig.result_columns()>[kConfig.result_blocks()];
 
 FOVEAL_INLINE i32 thread_in_warpgroup() { return threadIdx.x % kWarpgroupThreads; }
 
@@ -39,8 +41,8 @@ FOVEAL_INLINE i32 layer_in_cluster() {
 template <Config kConfig>
 FOVEAL_INLINE MatmulTile block_tile(const Params& p, i32 tile, u32 rank) {
   MatmulTile at = MatmulTiles(p.tiling).at(tile);
-  at.row += rank % kConfig.cluster_rows * kConfig.rows;
-  at.column += rank / kConfig.cluster_rows % kConfig.cluster_columns * kConfig.columns;
+  at.row += rank % kConfig.cluster_rows * kConfig.result_rows();
+  at.column += rank / kConfig.cluster_rows % kConfig.cluster_columns * kConfig.result_columns();
   return at;
 }
 

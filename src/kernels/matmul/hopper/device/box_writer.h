@@ -17,7 +17,7 @@ class BoxWriter {
       : p_(p), shared_(shared), warpgroup_(warpgroup) {}
 
   /// `at` is where the warpgroup's rows start. If `stages_are_idle`, their boxes' places are free.
-  FOVEAL_INLINE void write(const Sums<kConfig>& values, const MatmulTile& at,
+  FOVEAL_INLINE void write(const Results<kConfig>& values, const MatmulTile& at,
                            bool stages_are_idle) {
     at_ = at;
     holds_boxes_ = kHeld > 0 && !stages_are_idle;
@@ -55,7 +55,8 @@ class BoxWriter {
     u32 words[Config::kBoxRegisters];
   };
 
-  FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.columns>& from, i32 box) {
+  FOVEAL_INLINE static void round(Box& to, const Accumulator<kConfig.result_columns()>& from,
+                                  i32 box) {
 #pragma unroll
     for (i32 i = 0; i < Config::kBoxRegisters; ++i) {
       const float* sums = from.r + Grid::first_column(box) / 2;

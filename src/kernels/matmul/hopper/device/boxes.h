@@ -11,13 +11,13 @@ template <Config kConfig, MatmulAccess kAccess, Scalar kType>
 struct Boxes {
   static constexpr i32 kColumns = Config::box_columns(kType);
   static constexpr i32 kCount = kConfig.boxes(kType);
-  static constexpr i32 kAcross = kCount / kConfig.row_blocks();
+  static constexpr i32 kAcross = kCount / kConfig.result_blocks();
   static constexpr bool kByColumns = kAccess == MatmulAccess::column_boxes;
 
   FOVEAL_INLINE static constexpr i32 row_block(i32 box) { return box / kAcross; }
   FOVEAL_INLINE static constexpr i32 first_column(i32 box) { return box % kAcross * kColumns; }
   FOVEAL_INLINE static constexpr i32 width(i32 box) {
-    return lesser(kConfig.columns - first_column(box), i32{kColumns});
+    return lesser(kConfig.result_columns() - first_column(box), i32{kColumns});
   }
 
   /// `at` is where the warpgroup's rows start.

@@ -1,6 +1,7 @@
 // A warpgroup that multiplies its rows of each tile, and writes them.
 #pragma once
 
+#include "kernels/matmul/hopper/device/activate.h"
 #include "kernels/matmul/hopper/device/addends.h"
 #include "kernels/matmul/hopper/device/box_writer.h"
 #include "kernels/matmul/hopper/device/lane_view.h"
@@ -48,7 +49,13 @@ class Consumer {
         if (merges && !part.merge(sums)) continue;
         scale_and_add(sums);
         if (!kMergesHere && is_last) wait_for_idle_stages();
-        write(sums, start_of(item), is_last);
+        if constexpr (kConfig.gated()) {
+          Results<kConfig> results;
+          gate<kConfig>(results, sums);
+          write(results, start_of(item), is_last);
+        } else {
+          write(sums, start_of(item), is_last);
+        }
       }
       if constexpr (!kConfig.persistent) break;
     }
@@ -145,7 +152,7 @@ class Consumer {
   /// Where this warpgroup's rows of the item's tile start.
   FOVEAL_INLINE MatmulTile start_of(const WorkItem& item) const {
     MatmulTile at = block_tile<kConfig>(p_, item.tile, blockIdx.x);
-    at.row += warpgroup_ * kConfig.warpgroup_rows();
+    at.row += warpgroup_ * (kConfig.result_rows() / kConfig.warpgroups());
     return at;
   }
 
@@ -170,13 +177,15 @@ class Consumer {
     }
   }
 
-  FOVEAL_INLINE void write(Sums<kConfig>& sums, const MatmulTile& at, bool stages_are_idle) {
+  FOVEAL_INLINE void write(Results<kConfig>& sums, const MatmulTile& at, bool stages_are_idle) {
     MatmulTile first = first_element(at, thread_in_warpgroup());
+    if constexpr (kConfig.keeps_upper_row()) first.row -= thread_in_warpgroup() / 32 * 8;
 #pragma unroll
     for (auto& block : sums) {
       if constexpr (kConfig.c != Scalar::none && !is_boxes(kConfig.c_access)) {
         add_c<kConfig>(block, p_.problem, first);
       }
+      if constexpr (!kConfig.gated()) activate<kConfig>(block);
       if constexpr (!kConfig.stores_boxes()) {
         store_from_registers<kConfig>(block, p_.problem, first);
       }

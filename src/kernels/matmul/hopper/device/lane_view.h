@@ -121,8 +121,10 @@ FOVEAL_INLINE void store_from_registers(const Accumulator<kColumns>& values,
                                         const MatmulProblem& problem, const MatmulTile& first) {
   const LaneView<kConfig.out, kConfig.store == MatmulAccess::pairs> out(problem.out, problem,
                                                                         first);
-  for_pairs<kColumns, 32>(problem, first,
-                          [&](i32 i) { out.store_pair(i, values.r[i], values.r[i + 1]); });
+  for_pairs<kColumns, 32>(problem, first, [&](i32 i) {
+    if (kConfig.keeps_upper_row() && half_of(i) == 1) return;
+    out.store_pair(i, values.r[i], values.r[i + 1]);
+  });
 }
 
 }  // namespace foveal::cuda::matmul

@@ -1,6 +1,7 @@
 // The second launch of Split-K, in which the whole device sums the parts.
 #pragma once
 
+#include "kernels/matmul/hopper/device/activate.h"
 #include "kernels/matmul/hopper/device/lane_view.h"
 #include "kernels/matmul/hopper/device/parts.h"
 
@@ -54,6 +55,7 @@ FOVEAL_INLINE void merge_split_tiles(const Params& p) {
   if (first_part != 0) return;
   begin_epilogue<kConfig.bias>(sums, p.problem, at);
   if constexpr (kConfig.c != Scalar::none) add_c<kConfig>(sums, p.problem, at);
+  activate<kConfig>(sums);
   store_from_registers<kConfig>(sums, p.problem, at);
 }
 

@@ -8,13 +8,14 @@ namespace foveal::cuda::matmul {
 /// One operand of one tile. The kSharers blocks that share it, kRankStride ranks apart, take turns
 /// to load it for all: whole boxes, unlike slices, put no constraint on the tile's size. What lies
 /// past the result's edge is left as it is in the stage: it reaches only sums that are not stored.
-template <TileShape kShape, u32 kSharers, u32 kRankStride>
+/// With a kGateRun, it takes so many of its rows from each half in turn.
+template <TileShape kShape, u32 kSharers, u32 kRankStride, i32 kGateRun>
 class OperandLoader {
  public:
   /// The tile has the operand's rows or columns from `first` on, out of `extent`.
   FOVEAL_INLINE OperandLoader(const MatmulOperand& operand, const Array& array,
                               const MatmulTile& tile, i32 first, i32 extent)
-      : size_(clamped(extent - first, 0, kShape.extent)),
+      : size_(clamped((extent - first) * (kGateRun > 0 ? 2 : 1), 0, kShape.extent)),
         map_(kShape.transposed || size_ == kShape.extent ? operand.map : operand.edge_map),
         first_(first),
         inner_(array.head != 0 ? tile.inner : 0),
@@ -51,8 +52,12 @@ class OperandLoader {
     for (i32 panel = 0; panel < kShape.panels(); ++panel) {
       const i32 x = panel * kShape.panel_columns();
       if (size_ <= (kShape.transposed ? x : 0)) return;
-      visit(panel, kShape.transposed ? Coordinates{first_ + x, k, inner_, outer_}
-                                     : Coordinates{k + x, first_, inner_, outer_});
+      if constexpr (kGateRun > 0) {
+        visit(panel, Coordinates{k + x, 0, 0, first_ / kGateRun});
+      } else {
+        visit(panel, kShape.transposed ? Coordinates{first_ + x, k, inner_, outer_}
+                                       : Coordinates{k + x, first_, inner_, outer_});
+      }
     }
   }
 
@@ -66,8 +71,12 @@ class OperandLoader {
 
 template <Config kConfig>
 struct TileLoader {
-  OperandLoader<kConfig.a_shape(), kConfig.cluster_columns, kConfig.cluster_rows> a;
-  OperandLoader<kConfig.b_shape(), kConfig.cluster_rows, 1> b;
+  OperandLoader<kConfig.a_shape(), kConfig.cluster_columns, kConfig.cluster_rows,
+                kConfig.transposed ? kConfig.gate_run() : 0>
+      a;
+  OperandLoader<kConfig.b_shape(), kConfig.cluster_rows, 1,
+                kConfig.transposed ? 0 : kConfig.gate_run()>
+      b;
 
   FOVEAL_INLINE TileLoader(const Params& p, const MatmulTile& tile)
       : a(p.a, p.problem.a, tile, tile.row, p.problem.m),
@@ -91,8 +100,8 @@ FOVEAL_INLINE void prefetch(const Params& p) {
   const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
-  i32 for_a = p.a.sharers.remainder(tile.column / kConfig.columns);
-  i32 for_b = p.b.sharers.remainder(tile.row / kConfig.rows);
+  i32 for_a = p.a.sharers.remainder(tile.column / kConfig.result_columns());
+  i32 for_b = p.b.sharers.remainder(tile.row / kConfig.result_rows());
 #pragma unroll 1
   while (lesser(for_a, for_b) < steps) {
     if (for_a <= for_b) {
