@@ -34,6 +34,7 @@ nav:
       - Keep a KV cache: docs/caches.md
       - Move cached keys: docs/rope.md
       - Prepare masks: docs/masks.md
+      - Run a whole layer: docs/layer.md
       - Quantised weights and experts: docs/quantised.md
       - Write your own functions: docs/functions.md
       - Deploy: docs/deployment.md
@@ -79,6 +80,7 @@ nav:
       - SYCL matmul: src/kernels/matmul/sycl/README.md
       - CDNA matmul: src/kernels/matmul/cdna/README.md
       - Transfer and merge: src/kernels/transfer/README.md
+      - RMSNorm: src/kernels/norm/README.md
       - Mask scan: src/kernels/mask_scan/README.md
       - Function scan: src/kernels/function_scan/README.md
       - Strided copy: src/kernels/copy/README.md

@@ -268,6 +268,15 @@ typedef struct {
 FovealStatus foveal_pack_weights(const FovealInt4Weights* weights, const FovealInt4Weights* packed,
                                  const FovealContext* context, FovealMessage* message);
 
+typedef struct {
+  size_t size;
+  const DLTensor *x, *weight, *residual, *out, *total;
+} FovealNormArgs;
+
+/* total = x + residual, and out = total * weight / sqrt(mean(total^2) + eps) over the last axis. */
+FovealStatus foveal_rms_norm(const FovealNormArgs* args, double eps, const FovealContext* context,
+                             FovealMessage* message);
+
 /* ---- Rotary embeddings and caches: docs/rope.md and docs/caches.md ---- */
 
 /* Either `frequencies`, or the tables `cos` and `sin`. */
@@ -288,7 +297,7 @@ FovealStatus foveal_apply_rope(const DLTensor* x, const DLTensor* positions, con
 
 typedef struct {
   size_t size;
-  const DLTensor *k, *v, *k_cache, *v_cache, *slots, *k_scale, *v_scale, *positions;
+  const DLTensor *k, *v, *k_cache, *v_cache, *slots, *k_scale, *v_scale, *positions, *q;
 } FovealAppendArgs;
 
 /* Writes new tokens to their slots, the keys rotated if `rope` is not null. */

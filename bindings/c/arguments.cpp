@@ -211,7 +211,14 @@ AppendArgs to_cpp(const FovealAppendArgs* given) {
   const FovealAppendArgs c = current("args", &required("args", given));
   AppendArgs result;
   VIEW(k), VIEW(v), VIEW(k_cache), VIEW(v_cache), VIEW(slots);
-  VIEW(k_scale), VIEW(v_scale), VIEW(positions);
+  VIEW(k_scale), VIEW(v_scale), VIEW(positions), VIEW(q);
+  return result;
+}
+
+NormArgs to_cpp(const FovealNormArgs* given) {
+  const FovealNormArgs c = current("args", &required("args", given));
+  NormArgs result;
+  VIEW(x), VIEW(weight), VIEW(residual), VIEW(out), VIEW(total);
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include "foveal/attention_backward.h"
 #include "foveal/kv_cache.h"
 #include "foveal/matmul.h"
+#include "foveal/norm.h"
 #include "foveal/rope.h"
 
 namespace foveal::c {
@@ -44,6 +45,7 @@ MatmulArgs to_cpp(const FovealMatmulArgs* given);
 MatmulOptions to_cpp(const FovealMatmulOptions* given);
 Int4Weights to_cpp(const char* name, const FovealInt4Weights* given);
 AppendArgs to_cpp(const FovealAppendArgs* given);
+NormArgs to_cpp(const FovealNormArgs* given);
 Rope to_cpp(const FovealRope* given);
 
 /// MoveArgs, and the lists that it points into.

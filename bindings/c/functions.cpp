@@ -172,6 +172,11 @@ FovealStatus foveal_apply_rope(const DLTensor* x, const DLTensor* positions, con
   });
 }
 
+FovealStatus foveal_rms_norm(const FovealNormArgs* args, double eps, const FovealContext* context,
+                             FovealMessage* message) {
+  return as_status("rms_norm", message, [&] { rms_norm(to_cpp(args), eps, to_cpp(context)); });
+}
+
 FovealStatus foveal_append(const FovealAppendArgs* args, const FovealRope* rope, int64_t layout,
                            const FovealContext* context, FovealMessage* message) {
   return as_status("append", message, [&] {

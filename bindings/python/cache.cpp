@@ -1,10 +1,12 @@
-// RoPE, moves, append, merge and prepare_mask. Their signatures and docstrings are in Python.
+// RoPE, moves, append, merge, rms_norm and prepare_mask.
+// Their signatures and docstrings are in Python.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "cache_arguments.h"
 #include "foveal/kv_cache.h"
 #include "foveal/mask.h"
+#include "foveal/norm.h"
 #include "parts.h"
 #include "spellings.h"
 
@@ -85,7 +87,7 @@ void rotary_embedding_k_fused(handle old_positions, handle new_positions, handle
 }
 
 nb::object append(handle k, handle v, handle k_cache, handle v_cache, handle slots, handle k_scale,
-                  handle v_scale, handle rope, handle positions, handle layout) {
+                  handle v_scale, handle rope, handle positions, handle q, handle layout) {
   if (k.is_none()) Argument{"append", "k", k}.wrong_type("an array");
   Call call("append", Call::Kind::recordable);
   AppendArgs args{call.read(k, "k"), call.read(v, "v"), call.write(k_cache, "k_cache"),
@@ -93,6 +95,7 @@ nb::object append(handle k, handle v, handle k_cache, handle v_cache, handle slo
   args.k_scale = scale_of(call, k_scale, "k_scale", args.k_cache);
   args.v_scale = scale_of(call, v_scale, "v_scale", args.v_cache);
   args.positions = call.read(positions, "positions");
+  args.q = call.write(q, "q");
   const OptionalRope rotation(call, rope);
   const Layout order = layout_of(call, layout);
   call.run([&](const Context& c) { foveal::append(args, rotation.get(), order, c); });
@@ -114,6 +117,21 @@ nb::object merge(handle outs, handle lses, handle layout, handle out, handle lse
   const nb::object merged_lse = result(call, lse, "lse", to_lse);
   call.run([&](const Context& c) { foveal::merge(parts, part_lses, to, to_lse, order, c); });
   return nb::make_tuple(merged, merged_lse);
+}
+
+nb::object rms_norm(handle x, handle weight, handle eps, handle residual, handle out,
+                    handle total) {
+  if (x.is_none()) Argument{"rms_norm", "x", x}.wrong_type("an array");
+  Call call("rms_norm", Call::Kind::recordable);
+  NormArgs args{call.read(x, "x"), call.read(weight, "weight"), call.read(residual, "residual")};
+  const double epsilon = Argument{"rms_norm", "eps", eps}.real();
+  args.out = args.x;
+  if (args.residual) args.total = args.x;
+  nb::object normed = result(call, out, "out", args.out);
+  const nb::object summed = result(call, total, "total", args.total);
+  call.run([&](const Context& c) { foveal::rms_norm(args, epsilon, c); });
+  if (args.residual) return nb::make_tuple(normed, summed);
+  return normed;
 }
 
 nb::object mask_blocks(handle mask, handle blocks) {
@@ -177,6 +195,7 @@ void bind_cache(nb::module_& module) {
   define<6>(module, "rotary_embedding_k_fused", &rotary_embedding_k_fused);
   define_recordable(module, "append", &append);
   define_recordable(module, "merge", &merge);
+  define_recordable(module, "rms_norm", &rms_norm);
   define_recordable(module, "prepare_mask", &mask_blocks);
   bind_frequencies(module);
   bind_kv_cache(module);

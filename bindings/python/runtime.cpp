@@ -101,6 +101,10 @@ void bind_runtime(nb::module_& module) {
       .def("add_matmul_of_every_length", add_every_length<MatmulCall>)
       .def("add_cache_kernels", add_for_dtypes<&KernelSet::add_cache_kernels>)
       .def("add_append_kernels", add_for_dtypes<&KernelSet::add_append_kernels>)
+      .def("add_norm_kernels",
+           [](KernelSet& kernels, const DeviceModel& device, nb::handle dtype) {
+             kernels.add_norm_kernels(Argument{"KernelSet", "dtype", dtype}.dtype(), device);
+           })
       .def("load",
            [](const KernelSet& kernels, nb::handle device, int threads,
               const nb::callable& progress) {

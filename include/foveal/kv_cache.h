@@ -26,6 +26,8 @@ struct AppendArgs {
   /// With fp8 or int8 caches, as attention's. One that has an entry for each slot is a token's own.
   TensorView k_scale{}, v_scale{};
   TensorView positions{};  ///< With a Rope. Broadcasts to the shape of `slots`.
+  /// With a Rope: rotated in place, whatever their slots. As k, with any count of heads.
+  TensorView q{};
 };
 
 /// Writes new tokens to their slots in one launch, the keys rotated if `rope` is not null.

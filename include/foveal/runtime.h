@@ -68,8 +68,9 @@ class FOVEAL_API KernelSet {
   /// Adds the kernels that rotate keys of `dtype`, append them to a cache, move them there, and
   /// merge results, for rows that are aligned to 16 bytes.
   void add_cache_kernels(DType dtype, DType cache_dtype, const DeviceModel& device);
-  /// Adds those of them that append without rotating.
+  /// Adds those of them that append.
   void add_append_kernels(DType dtype, DType cache_dtype, const DeviceModel& device);
+  void add_norm_kernels(DType dtype, const DeviceModel& device);
   [[nodiscard]] std::size_t size() const;
 
   /// Puts them all in the disk cache. With `threads` at 0, uses every core.

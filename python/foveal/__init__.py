@@ -28,6 +28,7 @@ from foveal._core import (
 )
 from foveal._explain import ArraySpec, explain_attention, explain_grouped_matmul, explain_matmul
 from foveal._mask import PreparedMask, prepare_mask
+from foveal._norm import rms_norm
 from foveal._rope import Rope, apply_rope, move_keys, rotary_embedding_k_fused
 from foveal._warm import Layer, warm
 from foveal._weights import PackedWeights, pack_weights
@@ -67,6 +68,7 @@ __all__ = [
     "plan_grouped_matmul",
     "plan_matmul",
     "prepare_mask",
+    "rms_norm",
     "rotary_embedding_k_fused",
     "warm",
 ]

@@ -50,6 +50,7 @@ def append(
     v_scale: Any = None,
     rope: Rope | None = None,
     positions: Any = None,
+    q: Any = None,
     layout: Literal["bshd", "bhsd"] = "bshd",
 ) -> None:
     """Writes new keys and values to their slots, in one launch.
@@ -62,8 +63,9 @@ def append(
         k_scale, v_scale: With fp8 or int8 caches, as `attention` reads them. One that has an entry
             for each slot is a token's own, and is written; under any other, values saturate.
         rope, positions: Rotates the keys first.
+        q: The same tokens' queries, to be rotated in place, also where a slot is -1.
     """
-    _core.append(k, v, k_cache, v_cache, slots, k_scale, v_scale, rope, positions, layout)
+    _core.append(k, v, k_cache, v_cache, slots, k_scale, v_scale, rope, positions, q, layout)
 
 
 class KVCache:

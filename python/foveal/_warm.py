@@ -3,6 +3,7 @@
 Each kernel lists its builds for a call. This module only turns a model into one call of each form.
 """
 
+import inspect
 import itertools
 import os
 import sys
@@ -15,6 +16,7 @@ from foveal import _core
 from foveal._dtypes import DTYPES, FLOATS, QUANTISED, short_name
 from foveal._explain import ArraySpec, planning_arguments, prepared_spec
 from foveal._model_config import ModelConfig
+from foveal._norm import rms_norm
 
 USUAL_CALL_FORMS = ("dense", "cached", "packed", "paged", "rope")
 CALL_FORMS = (*USUAL_CALL_FORMS, "left-padded", "beams", "append", "linear")
@@ -202,6 +204,10 @@ def add(
     forms: Sequence[str],
     page_size: int,
 ) -> None:
+    if isinstance(entry, partial) and entry.func is rms_norm:
+        x = inspect.signature(rms_norm).bind(*entry.args, **entry.keywords).arguments["x"]
+        kernels.add_norm_kernels(device, x.dtype)
+        return
     if not isinstance(entry, Layer):
         arguments = planning_arguments(device, entry.args, entry.keywords)
         if entry.func is _core.attention:
@@ -225,10 +231,10 @@ def _entries_of(model: Any, forms: Sequence[str]) -> list[Layer | partial[Any]]:
     if isinstance(model, list | tuple):
         return [entry for part in model for entry in _entries_of(part, forms)]
     if isinstance(model, partial):
-        if model.func not in (_core.attention, _core.matmul):
+        if model.func not in (_core.attention, _core.matmul, rms_norm):
             raise TypeError(
                 f"warm: model holds a partial of {model.func!r}; "
-                "expected one of foveal.attention or foveal.matmul"
+                "expected one of foveal.attention, foveal.matmul or foveal.rms_norm"
             )
         return [model]
     if isinstance(model, Layer):
@@ -262,10 +268,10 @@ def warm(
     """Builds, in parallel, every GPU kernel that `model` can need, and returns how many they are.
 
     `model` is a transformers config or its dict, a `Layer`, an example call, or a list of those. An
-    example is `functools.partial(foveal.attention, q, k, v, **options)`, or the like for `matmul`.
-    It stands for every call that differs from it only in batch size and lengths, or in the rows of
-    `a`. Its arrays are not read, and may be ArraySpecs. `calls` names the forms of call that a
-    config or a Layer stands for.
+    example is `functools.partial(foveal.attention, q, k, v, **options)`, or the like for `matmul`
+    or `rms_norm`. It stands for every call that differs from it only in batch size and lengths, or
+    in its rows. Its arrays are not read, and may be ArraySpecs. `calls` names the forms of call
+    that a config or a Layer stands for.
 
     For a GPU in this machine, the kernels are also loaded. For a device model such as "h100" they
     go to the disk cache, and with `bundle` to that file. The CPU and SYCL devices need none.

@@ -11,6 +11,7 @@
 #include "foveal/runtime.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/mask_scan/cuda/launch.h"
+#include "kernels/norm/cuda/launch.h"
 #include "kernels/select.h"
 #include "kernels/transfer/cuda/launch.h"
 #include "kernels/transfer/plan.h"
@@ -159,10 +160,17 @@ void KernelSet::add_append_kernels(DType dtype, DType cache_dtype, const DeviceM
   const auto from = static_cast<portable::Scalar>(dtype);
   for (const auto& config :
        planner::common_transfer_configs(from, static_cast<portable::Scalar>(cache_dtype))) {
-    const bool rotates = config.table != portable::Scalar::none || config.interleaved != 0;
-    if (config.from == from && config.slots != 0 && config.in_place == 0 && !rotates) {
-      impl_->add({cuda::transfer_source(config, 0)}, device);
+    if (config.from == from && config.slots != 0 && config.in_place == 0) {
+      impl_->add(cuda::transfer_sources(config), device);
     }
+  }
+}
+
+void KernelSet::add_norm_kernels(DType dtype, const DeviceModel& device) {
+  require_gpu(device);
+  check.floating({"x", TensorView(nullptr, dtype, {0})});
+  for (const int width : {1, portable::kMaxPackWidth}) {
+    impl_->add({cuda::norm_source({static_cast<portable::Scalar>(dtype), width})}, device);
   }
 }
 

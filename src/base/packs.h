@@ -73,6 +73,15 @@ struct Element<Scalar::f64> : PlainElement<double> {};
 inline constexpr i32 kAccessBytes = 16;
 inline constexpr i32 kMaxPackWidth = 8;
 
+/// Whether every pack of `width` channels is contiguous and aligned for the widest access.
+FOVEAL_INLINE constexpr bool packs_fit(const Array& array, i32 width) {
+  if (!array) return true;
+  const i32 bytes = lesser(width * bytes_of(array.dtype), kAccessBytes);
+  const i32 elements = bytes / bytes_of(array.dtype);
+  return array.dim == 1 && array.alignment >= bytes && array.batch % elements == 0 &&
+         array.head % elements == 0 && array.seq % elements == 0;
+}
+
 template <Scalar kType, i32 kWidth>
 struct alignas(lesser(kWidth* bytes_of(kType), kAccessBytes)) Pack {
   typename Element<kType>::Stored stored[kWidth];

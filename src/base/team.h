@@ -13,6 +13,8 @@ struct SoleLane {
   static FOVEAL_INLINE void wait_for_inputs() {}
   /// The largest of the values of the team's `lanes` lanes, all of which meet here.
   static FOVEAL_INLINE u32 maximum(u32 value, i32 /*lanes*/) { return value; }
+  /// Likewise their sum, which has the same bits in each.
+  static FOVEAL_INLINE float sum(float value, i32 /*lanes*/) { return value; }
 };
 
 }  // namespace foveal::portable

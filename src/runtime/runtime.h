@@ -8,6 +8,7 @@
 #include "foveal/plan.h"
 #include "ops/attention/mask_scan.h"
 #include "ops/merge/problem.h"
+#include "ops/norm/problem.h"
 #include "ops/transfer/problem.h"
 #include "runtime/jit/kernel_source.h"
 
@@ -36,6 +37,7 @@ class Backend {
                         std::span<const portable::u64> constants, int device,
                         const Context& context) const = 0;
   virtual void merge(const portable::Merge& merge, int device, const Context& context) const = 0;
+  virtual void normalise(const portable::Norm& norm, int device, const Context& context) const = 0;
   virtual void scan_mask(const portable::MaskScan& scan, int device,
                          const Context& context) const = 0;
   /// The views have four axes, and one shape and dtype.

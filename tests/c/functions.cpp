@@ -8,6 +8,7 @@
 
 #include "foveal/attention_backward.h"
 #include "foveal/matmul.h"
+#include "foveal/norm.h"
 #include "foveal/rope.h"
 #include "support/host_arrays.h"
 
@@ -43,6 +44,7 @@ static_assert(FOVEAL_SWIGLU == static_cast<int>(Activation::swiglu));
 static_assert(FOVEAL_WEIGHT_PACKING == kWeightPacking);
 static_assert(offsetof(FovealRope, interleaved) == 72);
 static_assert(offsetof(FovealAppendArgs, positions) == 64);
+static_assert(offsetof(FovealNormArgs, total) == 40);
 static_assert(offsetof(FovealMoveArgs, slots) == 48);
 
 std::vector<float> numbers(const TensorView& view) {
@@ -337,6 +339,15 @@ TEST_F(CApi, AMoveUndoesARotation) {
                             .new_positions = tensor(arrays.indices({0}))};
   expect_ok(foveal_move_keys(&move, &rope, FOVEAL_BHSD, nullptr, &message));
   EXPECT_THAT(numbers(actual), ::testing::Pointwise(::testing::FloatNear(1e-5), numbers(cpp.q)));
+}
+
+TEST_F(CApi, NormGivesTheCppResult) {
+  const TensorView weight = arrays.normal({8});
+  rms_norm({.x = cpp.q, .weight = weight, .residual = cpp.q, .out = cpp.out}, 0.5);
+  const FovealNormArgs c{
+      .size = sizeof c, .x = q, .weight = tensor(weight), .residual = q, .out = args.out};
+  expect_ok(foveal_rms_norm(&c, 0.5, nullptr, &message));
+  EXPECT_EQ(numbers(actual), numbers(cpp.out));
 }
 
 TEST_F(CApi, MergeGivesTheCppResult) {

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -46,13 +45,6 @@ def _place_in_torch(qkv: Tensor, kv_heads: int, table: Tensor, cache: Inputs) ->
     return {"q": q, "k": k, "v": v} | cache
 
 
-@dataclass(frozen=True)
-class _Kernels:
-    product: Callable[[Tensor, Tensor], Tensor]
-    place: Callable[[Tensor, Inputs], Inputs]
-    attend: Entrant
-
-
 class LayerCase(Case):
     def __init__(self, shape: LayerShape, device: torch.device) -> None:
         super().__init__(shape.dtype, device)
@@ -75,56 +67,55 @@ class LayerCase(Case):
             inputs |= {name: self._normal(s.dtype, *size) for name in "kv"}
         return inputs
 
-    def _layer(self, kernels: _Kernels) -> Entrant:
-        s = self.shape
-        add_and_norm, swiglu = compiled(_add_and_norm), compiled(_swiglu)
-
-        def call(inputs: Inputs) -> Tensor:
-            x, residual = add_and_norm(inputs["x"], inputs["residual"], inputs["norm"])
-            qkv = kernels.product(x, inputs["qkv"].T).view(s.batch, s.q_len, -1, s.head_dim)
-            cache = {name: inputs[name] for name in "kv" if name in inputs}
-            x = kernels.attend(kernels.place(qkv, cache)).reshape(len(x), -1)
-            x = kernels.product(x, inputs["output"].T)
-            x, _ = add_and_norm(x, residual, inputs["mlp_norm"])
-            x = swiglu(kernels.product(x, inputs["gate_up"].T))
-            return kernels.product(x, inputs["down"].T)
-
-        return call
-
     def ours(self, **options: Any) -> Entrant:
         s = self.shape
         rope = foveal.Rope.standard(s.head_dim, BASE)
         slots = torch.arange(s.batch, device=self.device)[:, None] * s.kv_len + self._positions
 
-        def place(qkv: Tensor, cache: Inputs) -> Inputs:
-            qk = qkv[:, :, : -s.kv_heads]
-            foveal.apply_rope(qk, self._positions, rope, out=qk)
-            q, k, v = torch.split(qkv, [s.heads, s.kv_heads, s.kv_heads], 2)
-            if cache:
-                foveal.append(k, v, cache["k"], cache["v"], slots)
-            return {"q": q, "k": k, "v": v} | cache
+        def call(inputs: Inputs) -> Tensor:
+            def product(x: Tensor, name: str, **more: Any) -> Tensor:
+                return foveal.matmul(x, inputs[name].T, **more, **options)
 
-        def attend(x: Inputs) -> Tensor:
-            out: Tensor = foveal.attention(x["q"], x["k"], x["v"], causal=True, **options)
+            x, residual = foveal.rms_norm(
+                inputs["x"], inputs["norm"], eps=_EPSILON, residual=inputs["residual"]
+            )
+            qkv = product(x, "qkv").view(s.batch, s.q_len, -1, s.head_dim)
+            q, k, v = torch.split(qkv, [s.heads, s.kv_heads, s.kv_heads], 2)
+            if "k" in inputs:
+                cache = inputs["k"], inputs["v"]
+                foveal.append(k, v, *cache, slots, rope=rope, positions=self._positions, q=q)
+                k, v = cache
+            else:
+                qk = qkv[:, :, : -s.kv_heads]
+                foveal.apply_rope(qk, self._positions, rope, out=qk)
+            x = foveal.attention(q, k, v, causal=True, **options).reshape(len(x), -1)
+            residual = product(x, "output", c=residual, beta=1.0)
+            x = foveal.rms_norm(residual, inputs["mlp_norm"], eps=_EPSILON)
+            return product(product(x, "gate_up", activation="swiglu"), "down")
+
+        return call
+
+    def _in_torch(self, attention: Callable[[], Entrant]) -> Entrant:
+        s = self.shape
+        add_and_norm, place, swiglu = map(compiled, (_add_and_norm, _place_in_torch, _swiglu))
+        attend, table = attention(), self._table.float()
+
+        def call(inputs: Inputs) -> Tensor:
+            x, residual = add_and_norm(inputs["x"], inputs["residual"], inputs["norm"])
+            qkv = (x @ inputs["qkv"].T).view(s.batch, s.q_len, -1, s.head_dim)
+            cache = {name: inputs[name] for name in "kv" if name in inputs}
+            x = attend(place(qkv, s.kv_heads, table, cache)).reshape(len(x), -1)
+            x, _ = add_and_norm(x @ inputs["output"].T, residual, inputs["mlp_norm"])
+            out: Tensor = swiglu(x @ inputs["gate_up"].T) @ inputs["down"].T
             return out
 
-        return self._layer(_Kernels(functools.partial(foveal.matmul, **options), place, attend))
+        return call
 
     def peers(self) -> Peers:
         """Each is torch's matmul and compiled small kernels, named for its attention."""
-        table = self._table.float()
-
-        def set_up(attention: Callable[[], Entrant]) -> Entrant:
-            in_torch = compiled(_place_in_torch)
-
-            def place(qkv: Tensor, cache: Inputs) -> Inputs:
-                return in_torch(qkv, self.shape.kv_heads, table, cache)
-
-            return self._layer(_Kernels(torch.matmul, place, attention()))
-
         rivals = attention_peers(self.shape.attention, {"q": self.inputs["x"]})
         return {
-            name: functools.partial(set_up, attention)
+            name: functools.partial(self._in_torch, attention)
             for name, attention in rivals.items()
             if name.partition(":")[0] in _RIVALS
         }

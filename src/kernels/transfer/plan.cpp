@@ -22,16 +22,7 @@ constexpr i64 kThreadsForMostHeads = 2048;
 /// an H100, two parts of 65,536 x 8 rows of 128 took 246, 176 and 190 us at 1, 2 and 4.
 constexpr i32 kMaxMergedPacks = 2;
 
-/// Whether every pack of `width` channels is contiguous and aligned for the widest access.
-bool packs_fit(const Array& array, i32 width) {
-  if (!array) return true;
-  const i32 bytes = std::min(width * bytes_of(array.dtype), kAccessBytes);
-  const i32 elements = bytes / bytes_of(array.dtype);
-  return array.dim == 1 && array.alignment >= bytes && array.batch % elements == 0 &&
-         array.head % elements == 0 && array.seq % elements == 0;
-}
-
-bool packs_fit(const Rows& rows, i32 width) {
+bool rows_fit(const Rows& rows, i32 width) {
   return rows.dim % width == 0 && packs_fit(rows.from, width) && packs_fit(rows.to, width);
 }
 
@@ -41,7 +32,7 @@ i32 widest(Scalar from, Scalar to) {
 
 i32 width_of(const Transfer& t) {
   const auto fits = [&](i32 width) {
-    return packs_fit(t.keys, width) && packs_fit(t.values, width) &&
+    return rows_fit(t.keys, width) && rows_fit(t.values, width) && rows_fit(t.queries, width) &&
            t.rotation.pairs % width == 0 && packs_fit(t.rotation.cos, width) &&
            packs_fit(t.rotation.sin, width);
   };
@@ -85,20 +76,22 @@ TransferLanes transfer_lanes(const Transfer& t, const DeviceModel& device) {
   // There, only a whole sub-group can meet.
   if (sycl && rescale != Rescale::none) grid.lane_bits = kSubGroupBits;
 
-  const i64 rows = i64{t.tokens()} * (i64{t.layers} * t.keys.heads + t.values.heads);
+  const i64 rows =
+      i64{t.tokens()} * (i64{t.layers} * t.keys.heads + t.values.heads + t.queries.heads);
   i32 heads = sycl || rescale == Rescale::two_passes ? 1 : kMaxHeadsInFlight;
   if (heads == kMaxHeadsInFlight &&
       (rows << grid.lane_bits) / heads < kThreadsForMostHeads * device.compute_units)
     heads /= 2;
-  while (heads > 1 &&
-         (t.keys.heads % heads != 0 || !fills(device, (rows << grid.lane_bits) / heads))) {
+  while (heads > 1 && (t.keys.heads % heads != 0 || t.queries.heads % heads != 0 ||
+                       !fills(device, (rows << grid.lane_bits) / heads))) {
     heads /= 2;
   }
   grid.key_run = std::max(heads, t.keys.heads_per_scale);
   grid.value_run = std::max(heads, t.values.heads_per_scale);
   grid.runs_per_layer = Divisor(t.keys.heads / grid.key_run);
   grid.key_teams = t.layers * grid.runs_per_layer.value;
-  grid.teams_per_token = Divisor(grid.key_teams + t.values.heads / grid.value_run);
+  grid.cache_teams = grid.key_teams + t.values.heads / grid.value_run;
+  grid.teams_per_token = Divisor(grid.cache_teams + t.queries.heads / heads);
   grid.teams = t.tokens() * grid.teams_per_token.value;
   grid.seq = Divisor(t.seq);
   const TransferConfig config{.from = t.keys.from.dtype,

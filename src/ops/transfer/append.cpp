@@ -48,6 +48,21 @@ void check_like_keys(const Checks& check, Named values, const TensorView& keys) 
   check.shape(values, expected.sizes(), "that of the keys, but for dim");
 }
 
+/// Queries differ from keys in their heads at most.
+portable::Rows check_queries(const Checks& check, Named queries, const TensorView& keys,
+                             Layout layout) {
+  check.dtype(queries, {keys.dtype});
+  const Tokens from(check, queries, layout);
+  TensorView expected = keys;
+  expected.shape[axes_of(layout, keys.rank == 3).head] = from.heads();
+  check.shape(queries, expected.sizes(), "that of k, but for the heads");
+  if (keys.elements() == 0 && queries.view.elements() > 0) {
+    check.fail("k has no heads, but q has; expected apply_rope for queries alone");
+  }
+  check.writable(queries);
+  return {from.array(), from.array(), {}, from.heads(), from.dim(), 0, 1};
+}
+
 }  // namespace
 
 CheckedTransfer check_append(const Checks& check, const AppendArgs& args, const Rope* rope,
@@ -57,7 +72,8 @@ CheckedTransfer check_append(const Checks& check, const AppendArgs& args, const 
   const Half values{{"v", args.v}, {"v_cache", args.v_cache}, {"v_scale", args.v_scale}};
   const Named slots{"slots", args.slots};
   const Named positions{"positions", args.positions};
-  const std::array<Named, 10> arrays{keys.tokens,
+  const Named queries{"q", args.q};
+  const std::array<Named, 11> arrays{keys.tokens,
                                      keys.cache,
                                      keys.scale,
                                      values.tokens,
@@ -65,6 +81,7 @@ CheckedTransfer check_append(const Checks& check, const AppendArgs& args, const 
                                      values.scale,
                                      slots,
                                      positions,
+                                     queries,
                                      {"cos", rope != nullptr ? rope->cos : absent},
                                      {"sin", rope != nullptr ? rope->sin : absent}};
   check.required(keys.tokens);
@@ -100,8 +117,12 @@ CheckedTransfer check_append(const Checks& check, const AppendArgs& args, const 
     check_rotatable(check, keys.tokens);
     t.new_positions = tokens.indices(positions);
     set_rotation(check, *rope, checked);
+    if (args.q) t.queries = check_queries(check, queries, args.k, layout);
+    check.apart(queries, arrays);
   } else if (args.positions) {
     check.fail("positions is given without rope; expected both or neither");
+  } else if (args.q) {
+    check.fail("q is given without rope, which is all that it takes part in");
   }
   check_row_count(check, t);
   return checked;

@@ -37,8 +37,8 @@ void check_indices(const Checks& check, const portable::Transfer& t) {
     const Entry entry{t, index / t.seq, index % t.seq};
     if (t.to_slots) {
       const std::int64_t slot = entry.within(check, "slots", t.to_slots, -1, t.slots - 1);
-      if (slot == -1) continue;
-      slots.push_back(slot);
+      if (slot != -1) slots.push_back(slot);
+      if (slot == -1 && t.queries.heads == 0) continue;
     }
     entry.position(check, "old_positions", t.old_positions);
     entry.position(check, t.old_positions ? "new_positions" : "positions", t.new_positions);

@@ -35,13 +35,15 @@ struct TransferConfig {
   friend bool operator==(const TransferConfig&, const TransferConfig&) = default;
 };
 
-/// How a transfer is cut into teams: token by token, its keys' layers and runs, then its values'.
+/// How a transfer is cut into teams: token by token, its keys' layers and runs, then its values',
+/// and then its queries', whose runs are the config's `heads`.
 struct TransferGrid {
   i32 teams = 0;
   i32 lane_bits = 0;  ///< A team has 2^lane_bits lanes.
   i32 key_run = 1;    ///< Heads in a run.
   i32 value_run = 1;
-  i32 key_teams = 0;  ///< For one token.
+  i32 key_teams = 0;    ///< For one token.
+  i32 cache_teams = 0;  ///< Those, and its values'.
   Divisor teams_per_token, runs_per_layer, seq;
 };
 
@@ -63,21 +65,23 @@ class TransferLane {
     const i32 seq = grid.seq.remainder(index);
     const i32 part = grid.teams_per_token.remainder(team);
     const bool is_key = !kHasValues || part < grid.key_teams;
-    const Rows& rows = is_key ? t.keys : t.values;
+    const bool is_query = kHasValues && part >= grid.cache_teams;
+    const Rows& rows = is_key ? t.keys : is_query ? t.queries : t.values;
     const i32 layer = is_key ? grid.runs_per_layer.quotient(part) : 0;
-    const i32 first = is_key ? grid.runs_per_layer.remainder(part) * grid.key_run
-                             : (part - grid.key_teams) * grid.value_run;
-    const Range heads{first, lesser(first + (is_key ? grid.key_run : grid.value_run), rows.heads)};
+    const i32 run = is_key ? grid.key_run : is_query ? kHeads : grid.value_run;
+    const i32 first = run * (is_key ? grid.runs_per_layer.remainder(part)
+                                    : part - (is_query ? grid.cache_teams : grid.key_teams));
+    const Range heads{first, lesser(first + run, rows.heads)};
     const auto lane_for = [&](const Token& token) {
       return TransferLane(t, constants, rows, token, layer,
-                          is_key && token.rotated ? t.rotation.pairs : 0, lane,
+                          (is_key || is_query) && token.rotated ? t.rotation.pairs : 0, lane,
                           1 << grid.lane_bits);
     };
     // The rows then travel while the last kernel ends and the positions arrive.
     if (kConfig.slots == 0 || !t.from_slots) lane_for(plain_token(batch, seq)).prefetch(heads);
     Team::wait_for_inputs();
 
-    const Token token = token_at<kConfig.slots != 0>(t, batch, seq);
+    const Token token = token_at(t, batch, seq, kConfig.slots != 0 && !is_query);
     if (!token.skipped) lane_for(token).move(heads);
     // Last, so that no load waits for it.
     if (token.bad_slot || token.bad_position) {
@@ -121,8 +125,10 @@ class TransferLane {
       if (rows_.heads_per_scale != 0) return rescale_in_two_passes(heads);
     }
     rotate(heads);
-    if constexpr (!kInPlace) copy_rest(heads);
+    if (!kInPlace && !has_queries()) copy_rest(heads);
   }
+
+  [[nodiscard]] FOVEAL_INLINE bool has_queries() const { return kHasValues && rows_.in_place != 0; }
 
   /// The first channel of one of the two packs at `offset`, which runs over [0, pairs).
   [[nodiscard]] FOVEAL_INLINE i32 channel_of(i32 offset, i32 half) const {
@@ -242,6 +248,13 @@ class TransferLane {
     return kQuantises && rows_.scale ? 1 / stored_scale(rows_, at_, head) : 1.0F;
   }
 
+  /// Queries keep their type.
+  FOVEAL_INLINE void write_turned(i32 head, i32 channel, const Real* values, float gain) const {
+    if (kConfig.from == kConfig.to || !has_queries())
+      return write(head, channel, narrow(values, gain));
+    From::narrow(values).write(const_cast<char*>(at_.from), index_of(rows_.from, head, channel));
+  }
+
   FOVEAL_INLINE void rotate(const Range& heads) const {
     for (i32 offset = begin_; offset < pairs_; offset += step_) {
       From low[kHeads];
@@ -257,8 +270,8 @@ class TransferLane {
         Real values[2 * kWidth];
         widen_and_turn(low[i], high[i], turns, values);
         const float gain = fixed_gain(heads.begin + i);
-        write(heads.begin + i, channel_of(offset, 0), narrow(values, gain));
-        write(heads.begin + i, channel_of(offset, 1), narrow(values + kWidth, gain));
+        write_turned(heads.begin + i, channel_of(offset, 0), values, gain);
+        write_turned(heads.begin + i, channel_of(offset, 1), values + kWidth, gain);
       }
     }
   }

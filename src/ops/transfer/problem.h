@@ -10,9 +10,9 @@
 namespace foveal::portable {
 
 /// The most words of Transfer's constants: with it, they fit a GPU's 4 KiB of kernel parameters.
-inline constexpr i32 kMaxConstants = 416;
+inline constexpr i32 kMaxConstants = 400;
 
-/// The keys or the values of a transfer. Only keys are rotated.
+/// The keys, values or queries of a transfer. Values are not rotated.
 struct Rows {
   Array from, to;
   Array scale;  ///< Of `to`, and in a move of `from` too: true = stored * scale.
@@ -27,6 +27,7 @@ struct Rows {
 /// then, for each layer after the first, the bytes from the first layer's keys and scales to its.
 struct Transfer {
   Rows keys, values;
+  Rows queries;  ///< Of an append: rotated in place, whatever their slots.
   Rotation rotation;
   /// All are [batch, seq]. Without slots a token lies at (batch, seq); a slot of -1 is skipped.
   Indices from_slots, to_slots;
@@ -76,11 +77,10 @@ FOVEAL_INLINE constexpr Token plain_token(i32 batch, i32 seq) {
 }
 
 /// A token with a bad slot or position is left out. Forward RoPE copies it as it is.
-template <bool kMayHaveSlots = true>
-FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq) {
+FOVEAL_INLINE Token token_at(const Transfer& t, i32 batch, i32 seq, bool heeds_slots = true) {
   Token token = plain_token(batch, seq);
-  const bool reads_slot = kMayHaveSlots && t.from_slots;
-  const bool writes_slot = kMayHaveSlots && t.to_slots;
+  const bool reads_slot = heeds_slots && t.from_slots;
+  const bool writes_slot = heeds_slots && t.to_slots;
   // No value is used between these loads, so that a GPU waits for them together.
   const i64 from_slot = reads_slot ? t.from_slots.at(batch, seq) : 0;
   const i64 to_slot = writes_slot ? t.to_slots.at(batch, seq) : 0;

@@ -150,7 +150,8 @@ void check_row_count(const Checks& check, const portable::Transfer& t) {
   const std::int64_t tokens =
       check.bounded("the number of tokens", std::int64_t{t.batch} * t.seq, kMaxCount);
   const std::int64_t heads = check.bounded(
-      "layers x heads", std::int64_t{t.layers} * t.keys.heads + t.values.heads, kMaxCount);
+      "layers x heads", std::int64_t{t.layers} * t.keys.heads + t.values.heads + t.queries.heads,
+      kMaxCount);
   check.bounded("tokens x layers x heads", tokens * heads, kMaxCount);
 }
 

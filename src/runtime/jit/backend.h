@@ -8,6 +8,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "runtime/plan.h"
 #include "runtime/runtime.h"
@@ -42,6 +43,7 @@ class GpuBackend : public planner::Backend {
   void transfer(const portable::Transfer& transfer, std::span<const portable::u64> constants,
                 int device, const Context& context) const final;
   void merge(const portable::Merge& merge, int device, const Context& context) const final;
+  void normalise(const portable::Norm& norm, int device, const Context& context) const final;
   void scan_mask(const portable::MaskScan& scan, int device, const Context& context) const final;
   void copy(const TensorView& from, const TensorView& to, const Context& context) const final;
 
@@ -70,6 +72,22 @@ class GpuBackend : public planner::Backend {
   /// It grows only with the builds in use, and none depends on a length or batch size.
   mutable std::map<int, std::map<std::string, Loaded>> loaded_;
 };
+
+/// Spares a call the writing of its source. A thread meets few builds, so a list will do.
+template <class Key, class MakeSource>
+void* kernel_for(const GpuBackend& gpu, const Key& key, int device, MakeSource make_source) {
+  struct Entry {
+    Key key;
+    const GpuBackend* gpu;
+    int device;
+    void* kernel;
+  };
+  thread_local std::vector<Entry> entries;
+  for (const Entry& entry : entries) {
+    if (entry.key == key && entry.gpu == &gpu && entry.device == device) return entry.kernel;
+  }
+  return entries.emplace_back(Entry{key, &gpu, device, gpu.load(make_source(), device)}).kernel;
+}
 
 /// Adds a launch of `build`. `params_of(problem, call)` gives its parameter, and should only fill
 /// in addresses.

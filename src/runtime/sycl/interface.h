@@ -9,6 +9,7 @@
 
 #include "ops/attention/mask_scan.h"
 #include "ops/merge/problem.h"
+#include "ops/norm/problem.h"
 #include "tile/xe/config.h"
 
 namespace foveal::oneapi {
@@ -73,6 +74,8 @@ class Runtime {
                         std::span<const portable::u64> constants) const = 0;
   virtual void merge(Stream stream, const portable::MergeConfig& build,
                      const portable::MergeParams& params) const = 0;
+  virtual void normalise(Stream stream, const portable::NormConfig& build,
+                         const portable::NormParams& params) const = 0;
 };
 
 /// The library's one export. It returns null unless `digest`, a hash of the sources that the two

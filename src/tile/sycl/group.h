@@ -20,7 +20,7 @@ struct SubGroup {
   static FOVEAL_INLINE i32 index() { return own_sub_group().get_local_linear_id(); }
 
   template <class T>
-  static FOVEAL_INLINE T sum(T value) {
+  static FOVEAL_INLINE T sum(T value, i32 /*lanes*/ = kCount) {
     return sycl::reduce_over_group(own_sub_group(), value, sycl::plus<T>());
   }
   static FOVEAL_INLINE i32 running_sum(i32 value) {

@@ -106,7 +106,11 @@ def cache_call(operation):
     caches = {"k_cache": pool, "v_cache": pool.copy(), "k_scale": scales, "v_scale": scales.copy()}
     move = {"old_positions": at, "new_positions": at + 1}
     read, written = {
-        "append": ({"k": x, "v": y, "slots": at, "positions": at + 1, "rope": rope}, caches),
+        "append": (
+            {"k": x, "v": y, "slots": at, "positions": at + 1, "rope": rope},
+            caches | {"q": x + 1},
+        ),
+        "rms_norm": ({"x": x, "weight": y[0, 0, 0], "residual": y}, {"out": x + 1, "total": y + 1}),
         "apply_rope": ({"x": x, "positions": at, "rope": rope}, {"out": y}),
         "move_keys": (move | {"slots": at.copy(), "rope": rope}, {"keys": pool, "k_scale": scales}),
         "rotary_embedding_k_fused": (
@@ -132,7 +136,7 @@ def run_between_bands(operation, call, written):
 
 
 @pytest.mark.parametrize(
-    "operation", ["append", "apply_rope", "move_keys", "rotary_embedding_k_fused"]
+    "operation", ["append", "apply_rope", "rms_norm", "move_keys", "rotary_embedding_k_fused"]
 )
 def test_cache_operations(operation):
     """What an accepted call computes is checked elsewhere; here, that strides do not change it."""

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _cache, _rope
+from foveal import _cache, _norm, _rope
 from support.lending import Lender, Lent
 from support.memory import sycl_queue
 
@@ -18,7 +18,7 @@ def device(backend, monkeypatch):
         pytest.skip("these tests lend host memory, which only a CPU device can reach")
     if backend.name == "sycl" or (backend.name == "hip" and "STAND_IN_GPU" in os.environ):
         monkeypatch.setattr(Lent, "memory_type", backend.memory)
-        for module in (_cache, _rope):
+        for module in (_cache, _norm, _rope):
             monkeypatch.setattr(module, "_core", Lender())
         return "cpu"
     if not backend.is_cpu and not torch.cuda.is_available():

@@ -7,6 +7,8 @@ from support import rope as ref
 
 pytestmark = pytest.mark.backends("cpu", "cuda", "sycl", "hip")
 
+TURNED = {"rope": Rope.standard(8), "positions": torch.arange(2)}
+
 
 def test_a_slot_of_minus_one_is_skipped(device):
     k, v = ref.normal(2, 2, 2, 64, dtype=torch.bfloat16, device=device)
@@ -49,6 +51,39 @@ def test_rotates_the_keys_alone(device, with_values):
     foveal.append(k, v, k_cache, v_cache, slots, rope=rope, positions=slots * 999)
     ref.assert_rotated(k_cache.flatten(0, 1), ref.forward(k, slots * 999, rope), rope)
     assert v is None or ref.same_bits(v_cache.flatten(0, 1), v)
+
+
+@pytest.mark.parametrize(
+    ("stored", "scale_shape"),
+    [(torch.bfloat16, None), (torch.float32, None), (torch.int8, (2,)), (torch.int8, (200, 4, 2))],
+    ids=str,
+)
+@pytest.mark.parametrize(("tokens", "heads", "dim"), [(3, 4, 64), (3, 3, 34), (500, 8, 64)])
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rotates_queries_as_apply_rope_does(
+    device, stored, scale_shape, tokens, heads, dim, interleaved
+):
+    rope = Rope.standard(32, interleaved=interleaved)
+    qkv = ref.normal(tokens, heads + 4, dim, dtype=torch.bfloat16, device=device)
+    (q, k, v), before = qkv.split([heads, 2, 2], 1), qkv.clone()
+    slots = torch.arange(tokens, device=device) - 1
+    at = {"slots": slots, "positions": slots + 5, "rope": rope}
+    caches = torch.zeros(2, 2, 200, 4, 2, dim, dtype=stored, device=device)
+    for cache, queries in zip(caches, (None, q), strict=True):
+        scales = torch.full((2, *scale_shape), 0.05, device=device) if scale_shape else (None, None)
+        foveal.append(k, v, *cache, **at, k_scale=scales[0], v_scale=scales[1], q=queries)
+    assert ref.same_bits(*caches)
+    ref.assert_rotated(q, ref.forward(before[:, :heads], slots + 5, rope), rope)
+    assert ref.same_bits(qkv[:, heads:], before[:, heads:])
+
+
+@pytest.mark.usefixtures("checking")
+def test_a_query_needs_a_position_whatever_its_slot(device):
+    q, k = torch.ones(2, 1, 1, 8, device=device)
+    table, slots = torch.ones(4, 4, device=device), torch.tensor([-1], device=device)
+    arguments = (k, None, torch.zeros(1, 1, 1, 8, device=device), None, slots)
+    with pytest.raises(ValueError, match=r"append: positions\[0\] is -1"):
+        foveal.append(*arguments, rope=Rope(cos=table, sin=table), positions=slots, q=q)
 
 
 @pytest.mark.parametrize("dtype", ref.QUANTISED)
@@ -120,6 +155,10 @@ def test_a_gpu_reports_and_leaves_out_tokens_with_bad_slots(device, faults):
         ({"k_scale": 2.0}, TypeError, "expected fp8 or int8"),
         ({"rope": Rope.standard(8)}, ValueError, "positions is required"),
         ({"positions": torch.arange(2)}, ValueError, "positions is given without rope"),
+        ({"q": torch.ones(2, 1, 8)}, ValueError, "q is given without rope"),
+        (TURNED | {"q": torch.ones(2, 3, 4)}, ValueError, "q has shape"),
+        (TURNED | {"q": torch.ones(2, 3, 8).half()}, TypeError, "q has dtype"),
+        (TURNED | dict.fromkeys("qk", torch.ones(2, 1, 8)), ValueError, "q overlaps k"),
         (dict.fromkeys(["k_cache", "v_cache"], torch.zeros(4, 1, 8)), ValueError, "overlaps"),
     ],
 )

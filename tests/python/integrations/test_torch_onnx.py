@@ -144,6 +144,7 @@ FUNCTIONS = {
     "matmul": lambda q, k, v, n: foveal.matmul(
         q, q.transpose(2, 3), c=q[..., :4], bias=SLOPES, alpha=0.1, beta=2.0
     ),
+    "norm": lambda q, k, v, n: sum(foveal.rms_norm(k, q[0, 0, 0], residual=k * k)),
     "rope": lambda q, k, v, n: foveal.apply_rope(q, n[:, None] + 1_000_000, ROPE),
     "rope table": lambda q, k, v, n: foveal.apply_rope(
         q.transpose(1, 2),

@@ -31,9 +31,11 @@ def operator_calls():
         "matmul-batched": ((q, torch.randn(5, 8, 3)), {"bias": torch.randn(3), "alpha": 2.0}),
         "matmul-vector": ((q[0, 0], q[0, 0, 0]), {}),
         "apply_rope-table": ((q.transpose(1, 2), None, table, 1 - table), {"layout": "bhsd"}),
+        "rms_norm-alone": ((q.transpose(1, 2), None, 1e-6), {}),
+        "rms_norm-residual": ((q, q[0, 0, 0], 0.1, -q), {}),
         "append-int8": (
             (k, v, *caches, slots, *scales, slots),
-            {"frequencies": list(ROPE.frequencies)},
+            {"frequencies": list(ROPE.frequencies), "q": k.clone()},
         ),
     }
 

@@ -29,6 +29,12 @@ def appended(api, x, dtype):
     return cache if scale is None else cache * scale[..., None]
 
 
+def with_queries(x):
+    q, cache = x + 1, x.mul(0)
+    ours.append(x, None, cache, None, indices(), rope=ROPE, positions=indices(), q=q)
+    return q + cache
+
+
 def routed(x):
     with ours.route_sdpa():
         return torch.nn.functional.scaled_dot_product_attention(x, x, x)
@@ -61,6 +67,9 @@ CALLS = {
     "apply_rope": lambda x: foveal.apply_rope(x, indices(), ROPE),
     "append": lambda x: appended(foveal, x, torch.float32),
     "append with scales": lambda x: appended(ours, x, torch.int8),
+    "append with queries": with_queries,
+    "rms_norm": lambda x: foveal.rms_norm(x, x[0, 0, 0]),
+    "rms_norm of a sum": lambda x: sum(ours.rms_norm(x, residual=x * x)),
     "merge": lambda x: foveal.merge([x, -x], [x.sum(-1).mT, x.amax(-1).mT])[0],
 }
 TRACERS = {
@@ -179,6 +188,13 @@ WRITES = {
         SHAPE[:3],
         lambda o: foveal.append(X, None, X.to(torch.int8), None, indices(), k_scale=o),
     ),
+    "append's q": (
+        SHAPE,
+        lambda o: foveal.append(
+            X, None, X + 1, None, indices(), rope=ROPE, positions=indices(), q=o
+        ),
+    ),
+    "rms_norm's total": (SHAPE, lambda o: foveal.rms_norm(X, residual=o, total=o)),
     "merge": (SHAPE, lambda o: foveal.merge([X, X], [LSE, LSE], out=o)),
 }
 

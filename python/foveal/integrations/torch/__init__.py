@@ -7,6 +7,7 @@ from foveal.integrations.torch._functions import (
     attention,
     grouped_matmul,
     matmul,
+    rms_norm,
 )
 from foveal.integrations.torch._linear import Linear, QuantisedLinear, swap_linear
 from foveal.integrations.torch._sdpa import route_sdpa, scaled_dot_product_attention
@@ -20,6 +21,7 @@ __all__ = [
     "flex_attention",
     "grouped_matmul",
     "matmul",
+    "rms_norm",
     "route_sdpa",
     "scaled_dot_product_attention",
     "swap_linear",

@@ -56,6 +56,13 @@ def grouped_matmul(a: Tensor, b: Tensor | PackedWeights, offsets: Tensor, **opti
     return foveal.grouped_matmul(a, b, offsets, **options)
 
 
+def rms_norm(x: Tensor, weight: Tensor | None = None, **options: Any) -> Any:
+    """`foveal.rms_norm`, which can also be compiled."""
+    if is_compiling():
+        return _recorded.rms_norm(x, weight, **options)
+    return foveal.rms_norm(x, weight, **options)
+
+
 def apply_rope(
     x: Tensor,
     positions: Tensor | None,

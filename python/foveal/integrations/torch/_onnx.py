@@ -266,6 +266,14 @@ def _matmul(
     return (out if bias is None else out + bias).to(dtype)
 
 
+def _rms_norm(
+    x: Tensor, weight: Tensor | None, eps: float, residual: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    total = x if residual is None else x + residual
+    out = total.float() * (total.float().square().mean(-1, keepdim=True) + eps).rsqrt()
+    return (out if weight is None else out * weight).to(x.dtype), total
+
+
 def _apply_rope(
     x: Tensor,
     positions: Tensor | None,
@@ -303,5 +311,6 @@ STAND_INS: dict[str, Callable[..., Any]] = {
     "attention": _attention,
     "merge": _merge,
     "matmul": _matmul,
+    "rms_norm": _rms_norm,
     "apply_rope": _apply_rope,
 }

@@ -151,7 +151,7 @@ def _with_rope(given: Arguments) -> Arguments:
 
 def written_by_append(given: Arguments) -> list[str]:
     """A scale is written only if it has an entry for each slot."""
-    names = [name for name in ("k_cache", "v_cache") if given[name] is not None]
+    names = [name for name in ("k_cache", "v_cache", "q") if given.get(name) is not None]
     for name in ("k_scale", "v_scale"):
         scale = given[name]
         if scale is not None and scale.ndim == given["k_cache"].ndim - 1 and all(scale.stride()):
@@ -174,6 +174,17 @@ def _appended(given: Arguments) -> list[Tensor]:
 def _merge_results(given: Arguments) -> tuple[Tensor, Tensor]:
     out, lse = given["outs"][0], given["lses"][0]
     return out.new_empty(out.shape, dtype=given.get("out_dtype")), lse.new_empty(lse.shape)
+
+
+def _rms_norm(given: Arguments) -> Any:
+    """(out, total). The total is empty without a residual."""
+    result = foveal.rms_norm(**given)
+    return result if given.get("residual") is not None else (result, result.new_empty(0))
+
+
+def _rms_norm_results(given: Arguments) -> tuple[Tensor, Tensor]:
+    x = given["x"]
+    return x.new_empty(x.shape), x.new_empty(0 if given.get("residual") is None else x.shape)
 
 
 def _mask_blocks_result(given: Arguments) -> Any:
@@ -204,13 +215,14 @@ define(
 )
 define(
     "append(Tensor k, Tensor? v, Tensor(a2!) k_cache, Tensor(a3!)? v_cache, Tensor slots, "
-    f'Tensor(a5!)? k_scale, Tensor(a6!)? v_scale, {_ROPE}, str layout="bshd") -> ()',
+    f'Tensor(a5!)? k_scale, Tensor(a6!)? v_scale, {_ROPE}, str layout="bshd", '
+    "Tensor(a7!)? q=None) -> ()",
     lambda given: foveal.append(**_with_rope(given)),
     lambda given: None,
 )
 define(
     "appended(Tensor k, Tensor? v, Tensor k_cache, Tensor? v_cache, Tensor slots, "
-    f'Tensor? k_scale, Tensor? v_scale, {_ROPE}, str layout="bshd") -> Tensor[]',
+    f'Tensor? k_scale, Tensor? v_scale, {_ROPE}, str layout="bshd", Tensor? q=None) -> Tensor[]',
     _appended,
     _copies_for_append,
     any_strides=False,
@@ -220,6 +232,11 @@ define(
     "-> (Tensor, Tensor)",
     lambda given: foveal.merge(**given),
     _merge_results,
+)
+define(
+    "rms_norm(Tensor x, Tensor? weight, float eps, Tensor? residual=None) -> (Tensor, Tensor)",
+    _rms_norm,
+    _rms_norm_results,
 )
 define(
     "mask_blocks(Tensor mask) -> Tensor",

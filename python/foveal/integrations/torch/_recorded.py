@@ -135,9 +135,10 @@ def append(
     v_scale: Any = None,
     rope: Rope | None = None,
     positions: Tensor | None = None,
+    q: Tensor | None = None,
     layout: str = "bshd",
 ) -> None:
-    given: dict[str, Any] = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache}
+    given: dict[str, Any] = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "q": q}
     given |= {"k_scale": _as_tensor(k_scale, k), "v_scale": _as_tensor(v_scale, k)}
     given |= {"slots": slots, "positions": positions, "layout": layout} | rope_arguments(rope)
     # The compiler rewrites an operator that writes; torch.func.functionalize cannot.
@@ -159,6 +160,21 @@ def merge(
 ) -> tuple[Tensor, Tensor]:
     results = call("merge", outs, lses, layout, _result_dtype(out_dtype, out))
     return _into("out", out, results[0]), _into("lse", lse, results[1])
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    residual: Tensor | None = None,
+    out: Tensor | None = None,
+    total: Tensor | None = None,
+) -> Any:
+    if residual is None and total is not None:
+        raise ValueError("rms_norm: total is given without residual")
+    results = call("rms_norm", x, weight, eps, residual)
+    out = _into("out", out, results[0])
+    return out if residual is None else (out, _into("total", total, results[1]))
 
 
 def prepare_mask(mask: Tensor, blocks: Tensor | None) -> Tensor:

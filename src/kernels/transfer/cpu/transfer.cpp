@@ -29,6 +29,7 @@ class TokenMover {
 
   FOVEAL_INLINE void run(i32 begin, i32 end) {
     for (i32 index = begin; index < end; ++index) {
+      if (t_.queries.heads > 0) turn_queries(token_at(t_, index / t_.seq, index % t_.seq, false));
       const Token token = token_at(t_, index / t_.seq, index % t_.seq);
       if (token.skipped) continue;
       if (token.rotated) find_turns(token);
@@ -52,6 +53,14 @@ class TokenMover {
   static FOVEAL_INLINE Row row_of(const Array& array, const char* first_head, i32 head) {
     return {const_cast<char*>(first_head) + head * array.head * bytes_of(array.dtype), array.dtype,
             array.dim};
+  }
+
+  FOVEAL_INLINE void turn_queries(const Token& token) {
+    if (!token.rotated) return;
+    find_turns(token);
+    const Scalar dtype = t_.queries.from.dtype;
+    move_rows(t_.queries, rows_of(t_, constants_, t_.queries, token, 0, dtype, dtype),
+              t_.rotation.pairs);
   }
 
   FOVEAL_INLINE void find_turns(const Token& token) {
@@ -156,8 +165,9 @@ __attribute__((target("avx2"))) void move_tokens_with_avx2(TokenMover<float>& mo
 template <class Real>
 void run_in_parallel(const Transfer& t, const u64* constants, const Context& context,
                      void (*move)(TokenMover<Real>&, i32, i32)) {
-  const i64 elements = i64{t.tokens()} * (i64{t.layers} * t.keys.heads * t.keys.dim +
-                                          i64{t.values.heads} * t.values.dim);
+  const i64 elements =
+      i64{t.tokens()} * ((i64{t.layers} * t.keys.heads + t.queries.heads) * t.keys.dim +
+                         i64{t.values.heads} * t.values.dim);
   const i64 tasks = std::clamp<i64>(elements / kGrainElements, 1, thread_count(context));
   // Tasks may not throw, so their buffers are allocated here.
   std::vector<TokenMover<Real>> movers;

@@ -27,22 +27,6 @@ auto with_capacity(std::size_t constants, Use use) {
   return use(std::integral_constant<i32, portable::kMaxConstants>{});
 }
 
-/// Spares a call the writing of its source. A thread meets few builds, so a list will do.
-template <class Key, class MakeSource>
-void* kernel_for(const GpuBackend& gpu, const Key& key, int device, MakeSource make_source) {
-  struct Entry {
-    Key key;
-    const GpuBackend* gpu;
-    int device;
-    void* kernel;
-  };
-  thread_local std::vector<Entry> entries;
-  for (const Entry& entry : entries) {
-    if (entry.key == key && entry.gpu == &gpu && entry.device == device) return entry.kernel;
-  }
-  return entries.emplace_back(Entry{key, &gpu, device, gpu.load(make_source(), device)}).kernel;
-}
-
 LaunchShape shape_for(i32 teams, i32 lane_bits) {
   return {.blocks = portable::ceil_div<std::int64_t>(teams, kThreads >> lane_bits),
           .threads = kThreads,
@@ -96,14 +80,18 @@ KernelSource merge_source(const portable::MergeConfig& config) {
                                               config);
 }
 
+std::vector<KernelSource> transfer_sources(const portable::TransferConfig& config) {
+  // More constants come from layers, or from more than 64 frequencies.
+  if (config.in_place == 0 && config.table != portable::Scalar::none) {
+    return {transfer_source(config, 0)};
+  }
+  return {transfer_source(config, 0), transfer_source(config, portable::kMaxConstants)};
+}
+
 std::vector<KernelSource> cache_kernel_sources(portable::Scalar dtype, portable::Scalar stored) {
   std::vector<KernelSource> sources{merge_source({1}), merge_source({portable::kMaxPackWidth})};
   for (const auto& config : planner::common_transfer_configs(dtype, stored)) {
-    sources.push_back(transfer_source(config, 0));
-    // More constants come from layers, or from more than 64 frequencies.
-    if (config.in_place != 0 || config.table == portable::Scalar::none) {
-      sources.push_back(transfer_source(config, portable::kMaxConstants));
-    }
+    std::ranges::copy(transfer_sources(config), std::back_inserter(sources));
   }
   return sources;
 }

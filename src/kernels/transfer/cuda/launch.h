@@ -11,6 +11,8 @@ namespace foveal::cuda {
 
 /// The kernel for a transfer with that many constants.
 KernelSource transfer_source(const portable::TransferConfig& config, std::size_t constants);
+/// Those for any number.
+std::vector<KernelSource> transfer_sources(const portable::TransferConfig& config);
 KernelSource merge_source(const portable::MergeConfig& config);
 
 /// For a bundle: the merges, and planner::common_transfer_configs() for any number of layers.

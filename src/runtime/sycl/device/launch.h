@@ -56,6 +56,7 @@ void launch_mask_scan(sycl::queue& queue, const MaskScan& scan);
 void launch_transfer(sycl::queue& queue, const TransferConfig& build, const Transfer& transfer,
                      const TransferGrid& grid, std::span<const u64> constants);
 void launch_merge(sycl::queue& queue, const MergeConfig& build, const MergeParams& params);
+void launch_norm(sycl::queue& queue, const NormConfig& build, const NormParams& params);
 
 namespace xe {
 bool runs_on(const sycl::device& device);

@@ -146,6 +146,10 @@ class SyclRuntime final : public Runtime {
     on(stream, "merge", [&](sycl::queue& queue) { launch_merge(queue, build, params); });
   }
 
+  void normalise(Stream stream, const NormConfig& build, const NormParams& params) const override {
+    on(stream, "rms_norm", [&](sycl::queue& queue) { launch_norm(queue, build, params); });
+  }
+
  private:
   /// The default queue is in the platform's default context, where DLPack's oneAPI arrays live.
   sycl::queue& queue_of(Stream stream) const {
