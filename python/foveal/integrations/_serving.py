@@ -5,6 +5,8 @@ import time
 from functools import partial
 from typing import Any
 
+import torch
+
 import foveal
 
 LARGEST_HEAD = 512
@@ -12,12 +14,23 @@ LARGEST_LATENT_HEAD = 576
 # Latent attention reads the cache as it is for up to this many new tokens of a request, the most
 # that the decode kernel takes. For more, the host expands the cached keys into heads.
 MOST_ABSORBED_QUERIES = 32
+SCALED_ROW_BYTES = 656
 
 
 def coarse_bound(length: int) -> int:
     """A little more than `length`, so that one plan serves many steps of decoding."""
     unit = 1 << max(length.bit_length() - 4, 6)
     return length + -length % unit
+
+
+def scaled_latents(pool: torch.Tensor) -> tuple[torch.Tensor, dict[str, Any]]:
+    """The latents in DeepSeek's 8-bit cache, and the options that give attention the rest of it.
+
+    A row has 512 channels in e4m3, a scale for each 128 of them, and 64 rotary ones in bfloat16.
+    """
+    scales, rotary = pool[..., 512:528].view(torch.float32), pool[..., 528:].view(torch.bfloat16)
+    latents = pool[..., :512].view(torch.float8_e4m3fn)
+    return latents, {"k_rope": rotary, "k_scale": scales, "v_scale": scales}
 
 
 def expanded_examples(

@@ -1,5 +1,7 @@
 """Prompts for tiny random models, and what transformers makes of them."""
 
+import functools
+
 import numpy as np
 import torch
 import transformers
@@ -23,6 +25,12 @@ LATENT_PROMPTS = [TOKENS[:5], TOKENS[5:] + TOKENS[:40], TOKENS[30:90]]
 LATENT_PROMPTS += [TOKENS[5:69] + TOKENS[:40], TOKENS[5:69] + TOKENS[1:4]]
 LATENT_CHUNK = 96
 
+TOP_K = 128
+SPARSE = LATENT | {"model_type": "deepseek_v32", "index_topk": TOP_K, "index_n_heads": 4}
+# The second outgrows the lists. The others fit, and the last finds 64 keys in the prefix cache.
+SPARSE_PROMPTS = [TOKENS[:5], TOKENS[5:] + TOKENS[::-1] + TOKENS[::2] + TOKENS[20:], TOKENS[30:90]]
+SPARSE_PROMPTS += [TOKENS[5:69] + TOKENS[:40]]
+
 FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 
 
@@ -37,6 +45,20 @@ class Fp8Cache(transformers.DynamicCache):
         return super().update(*rounded, *layer, **settings)
 
 
+@functools.cache
+def chosen_keys(layer, device="cpu"):
+    """Each position's list, in place of an indexer's, whose choice would change with rounding."""
+    scores = np.random.default_rng(layer).random((1024, 1024)) + np.tri(1024)
+    lists = np.argsort(-scores)[:, :TOP_K]
+    lists[lists > np.arange(1024)[:, None]] = -1
+    return torch.tensor(lists, dtype=torch.int32, device=device)
+
+
+def _choose(indexer, hidden_states, *others, **settings):
+    lists = chosen_keys(indexer.layer_idx)[None, : hidden_states.shape[1]]
+    return torch.where(lists < 0, lists[..., :1], lists)  # They only make a mask.
+
+
 def form_of(call):
     """Which of latent attention's calls this is."""
     if "page_table" in call:
@@ -48,6 +70,9 @@ def scorer(model, fp8=None, scales=(K_SCALE, V_SCALE)):
     """A function from tokens to the log-probabilities of what follows each, by eager attention."""
     auto = transformers.AutoModelForCausalLM
     eager = auto.from_pretrained(model, attn_implementation="eager", dtype=torch.float32)
+    for name, module in eager.named_modules():
+        if name.endswith(".indexer"):
+            module.forward = functools.partial(_choose, module)
 
     def score(tokens):
         cache = fp8 and Fp8Cache(FP8[fp8], scales)

@@ -1,6 +1,7 @@
 """A tiny DeepSeek-V3 in vLLM, against transformers and against vLLM's own back end."""
 
 import copy
+import functools
 import pickle
 
 import numpy as np
@@ -12,7 +13,7 @@ from vllm.platforms.interface import DeviceCapability
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.attention.selector import AttentionSelectorConfig
 
-from foveal.integrations.vllm import _backend, _latent, register
+from foveal.integrations.vllm import _backend, _latent, _latent_sparse, register
 from hosts.reference import (
     K_SCALE,
     LATENT,
@@ -40,9 +41,9 @@ def model(random_model):
 @pytest.fixture
 def graphs(monkeypatch):
     """As under CUDA graphs, decoding sees the arrays and bounds of a shape's first batch."""
-    captured, build = {}, _latent.LatentBuilder.build
+    captured = {}
 
-    def replay(builder, common_prefix_len, common_attn_metadata, fast_build=False):
+    def replay(builder, build, common_prefix_len, common_attn_metadata, fast_build=False):
         batch = copy.copy(common_attn_metadata)
         if batch.max_query_len > 1:
             return build(builder, common_prefix_len, batch)
@@ -51,7 +52,8 @@ def graphs(monkeypatch):
         return captured.setdefault((builder, batch.num_reqs), step)
 
     if not ON_GPU:
-        monkeypatch.setattr(_latent.LatentBuilder, "build", replay)
+        for kind in (_latent.LatentBuilder, _latent_sparse.SparseBuilder):
+            monkeypatch.setattr(kind, "build", functools.partialmethod(replay, kind.build))
 
 
 @pytest.mark.parametrize("runner", [pytest.param("0", marks=OLD_RUNNER), "1"], ids=["v1", "v2"])
@@ -87,6 +89,13 @@ def test_an_e4m3_cache_keeps_its_scale(model, calls):
         # A longer prompt sees its new keys before they are rounded.
         assert_greedy(score, LATENT_PROMPTS, *generate(llm, LATENT_PROMPTS), 0.3)
     assert all(("k_scale" in call) == ("page_table" in call) for call in calls())
+
+
+def test_deepseeks_own_cache_layout(model, calls):
+    with engine(model, kv_cache_dtype="fp8_ds_mla", dtype="bfloat16", **STEPS) as llm:
+        assert_greedy(scorer(model), LATENT_PROMPTS, *generate(llm, LATENT_PROMPTS), 0.4)
+    assert set(map(form_of, calls())) == FORMS
+    assert all(("k_rope" in call) == ("page_table" in call) for call in calls())
 
 
 @pytest.mark.parametrize("rotary", [64, 0])
@@ -150,16 +159,20 @@ def test_the_command_line_and_workers_take_the_prefill_name():
     assert config.mla_prefill_backend.get_class().get_name() == "FOVEAL"
 
 
-def test_start_up_refuses_deepseeks_own_cache_layout(model):
-    reason = "kv_cache_dtype is fp8_ds_mla; expected"
-    with pytest.raises(ValueError, match=reason), engine(model, kv_cache_dtype="fp8_ds_mla"):
-        pass
+@pytest.mark.parametrize(
+    ("size", "dtype", "major"),
+    [(576, torch.float16, 9), (320, torch.bfloat16, 9), (576, torch.bfloat16, 8)],
+)
+def test_deepseeks_own_cache_layout_is_refused_where_no_kernel_reads_it(size, dtype, major):
+    layer = AttentionSelectorConfig(size, dtype, "fp8_ds_mla", 16, use_mla=True)
+    assert _backend.LatentBackend.validate_configuration(
+        device_capability=DeviceCapability(major, 0), **layer._asdict()
+    ) == ["fp8_ds_mla needs a Hopper GPU, a bfloat16 model and a latent head of 576"]
 
 
 @pytest.mark.parametrize(
     ("asked", "reason"),
     [
-        ("use_sparse", "sparse not supported"),
         ("use_batch_invariant", "batch invariance not supported"),
         ("has_sliding_window", "sliding window not supported"),
         ("use_non_causal", "non-causal attention not supported"),

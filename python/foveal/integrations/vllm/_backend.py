@@ -8,19 +8,22 @@ from vllm.model_executor.layers.attention.mla_attention import MLACommonBackend
 from vllm.v1.attention.backend import AttentionBackend, AttentionType, MultipleOf
 from vllm.v1.attention.backends import utils
 
-from foveal.integrations._serving import LARGEST_HEAD
+from foveal.integrations._serving import LARGEST_HEAD, LARGEST_LATENT_HEAD, SCALED_ROW_BYTES
 from foveal.integrations.vllm import NAME
 from foveal.integrations.vllm._builder import FovealBuilder
-from foveal.integrations.vllm._latent import LatentBuilder, LatentImpl
+from foveal.integrations.vllm._latent import SCALED_BLOCKS, LatentBuilder, LatentImpl
+from foveal.integrations.vllm._latent_sparse import SparseBuilder, SparseImpl, listed_keys
 from foveal.integrations.vllm._layer import FP8_CACHES, FovealImpl
 
 
 def __getattr__(name: str) -> Any:
-    """vLLM looks a name's class up for each kind of layer, and no class can be of both kinds."""
+    """vLLM looks a name's class up for each kind of layer, and no class can be of two kinds."""
     if name != "ForCurrentModel":
         raise AttributeError(name)
     model = getattr(get_current_vllm_config_or_none(), "model_config", None)
-    return LatentBackend if model is not None and model.use_mla else FovealBackend
+    if model is None or not model.use_mla:
+        return FovealBackend
+    return SparseBackend if listed_keys(model) else LatentBackend
 
 
 class _Claims(AttentionBackend):
@@ -121,6 +124,8 @@ class FovealBackend(_Claims):
 
 
 class LatentBackend(_Claims, MLACommonBackend):
+    supported_kv_cache_dtypes: ClassVar = [*_Claims.supported_kv_cache_dtypes, SCALED_BLOCKS]
+
     @staticmethod
     def get_impl_cls() -> type[LatentImpl]:
         return LatentImpl
@@ -128,3 +133,44 @@ class LatentBackend(_Claims, MLACommonBackend):
     @staticmethod
     def get_builder_cls() -> type[LatentBuilder]:
         return LatentBuilder
+
+    @classmethod
+    def supports_combination(
+        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *others: Any, **_: Any
+    ) -> str | None:
+        if kv_cache_dtype != SCALED_BLOCKS:
+            return super().supports_combination(head_size, dtype, kv_cache_dtype)
+        capability = others[-1]
+        if (head_size, dtype, capability.major) == (LARGEST_LATENT_HEAD, torch.bfloat16, 9):
+            return None
+        return f"{SCALED_BLOCKS} needs a Hopper GPU, a bfloat16 model and a latent head of 576"
+
+    @staticmethod
+    def get_kv_cache_shape(
+        num_blocks: int,
+        block_size: int,
+        num_kv_heads: int,
+        head_size: int,
+        cache_dtype_str: str = "auto",
+    ) -> tuple[int, ...]:
+        """Only vLLM 0.26 asks."""
+        row = SCALED_ROW_BYTES if cache_dtype_str == SCALED_BLOCKS else head_size
+        return num_blocks, block_size, row
+
+
+class SparseBackend(LatentBackend):
+    @staticmethod
+    def get_impl_cls() -> type[SparseImpl]:
+        return SparseImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[SparseBuilder]:
+        return SparseBuilder
+
+    @staticmethod
+    def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[MultipleOf]:
+        return [MultipleOf(64)]  # The indexer shares the pages, and needs that.
+
+    @classmethod
+    def is_sparse(cls) -> bool:
+        return True

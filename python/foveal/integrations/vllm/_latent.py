@@ -13,11 +13,19 @@ from vllm.model_executor.layers.attention import mla_attention as mla
 from vllm.v1.attention.backend import AttentionCGSupport
 
 import foveal
-from foveal.integrations._serving import MOST_ABSORBED_QUERIES, build_kernels, coarse_bound
+from foveal.integrations._serving import (
+    MOST_ABSORBED_QUERIES,
+    SCALED_ROW_BYTES,
+    build_kernels,
+    coarse_bound,
+    scaled_latents,
+)
 from foveal.integrations.torch._hand_back import is_hopper
 from foveal.integrations.vllm import register_prefill
 from foveal.integrations.vllm._builder import LOG, clamp_lengths, refuse_unasked
 from foveal.integrations.vllm._layer import FP8_CACHES, store
+
+SCALED_BLOCKS = "fp8_ds_mla"
 
 Query = torch.Tensor | tuple[torch.Tensor, ...]
 
@@ -54,6 +62,11 @@ class LatentImpl(mla.MLACommonImpl):
     ) -> None:
         if slot_mapping is None or kv_cache.numel() == 0:  # vLLM is measuring memory.
             return
+        if kv_cache_dtype == SCALED_BLOCKS:  # vLLM's own operator does it in one launch.
+            super().do_kv_cache_update(
+                kv_c_normed, k_pe, kv_cache, slot_mapping, kv_cache_dtype, k_scale
+            )
+            return
         # As a key and a value, the two parts take one launch and need no joining.
         first, second = kv_c_normed.unsqueeze(1), k_pe
         if not self.qk_rope_head_dim:  # Any two parts will do.
@@ -72,24 +85,33 @@ class LatentImpl(mla.MLACommonImpl):
 
     def call(self, layer: Any, q: Query, kv_cache: torch.Tensor, step: Decodes) -> partial[Any]:
         """The call that `forward_mqa` makes, and that start-up builds kernels for."""
-        keys, rope = self._pool(kv_cache), None
-        if isinstance(q, tuple) and self._reads_two_parts(q[0]):
-            q, rope = q
+        query, rope = self._query(q)
+        keys, options = self._pool(kv_cache), self._scales(layer._k_scale)
+        if self.kv_cache_dtype == SCALED_BLOCKS:
+            keys, options = scaled_latents(keys)
         return partial(
             foveal.attention,
-            torch.cat(q, dim=-1) if isinstance(q, tuple) else q,
+            query,
             keys,
             keys[..., : self.kv_lora_rank],
             q_rope=rope,
             scale=self.scale,
-            causal=True,
             cu_seqlens_q=step.query_start_loc,
-            kv_lens=step.seq_lens,
             page_table=step.block_table,
             max_seqlen_q=step.max_query_len,
-            max_seqlen_k=step.max_seq_len,
-            **self._scales(layer._k_scale),
+            **self._admitted_keys(step, len(query)),
+            **options,
         )
+
+    def _admitted_keys(self, step: Decodes, tokens: int) -> dict[str, Any]:
+        return {"causal": True, "kv_lens": step.seq_lens, "max_seqlen_k": step.max_seq_len}
+
+    def _query(self, q: Query) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """vLLM passes it whole or in parts. One form keeps to the kernels that start-up built."""
+        rank = self.kv_lora_rank
+        if isinstance(q, tuple):
+            return (q[0], q[1]) if self._reads_two_parts(q[0]) else (torch.cat(q, dim=-1), None)
+        return (q[..., :rank], q[..., rank:]) if self._reads_two_parts(q) else (q, None)
 
     def _reads_two_parts(self, q: torch.Tensor) -> bool:
         """Of the GPUs' kernels only Hopper's latent one does. The CPU is given the same calls."""
@@ -128,17 +150,22 @@ class LatentBuilder(mla.MLACommonMetadataBuilder):
         clamp_lengths(batch, self.page_size)
         step = super().build(common_prefix_len, batch, fast_build)
         if step.decode is not None:
-            step.decode = Decodes(
-                **vars(step.decode),
-                query_start_loc=batch.query_start_loc[: step.num_decodes + 1],
-                max_query_len=min(batch.max_query_len, self.reorder_batch_threshold),
-                max_seq_len=coarse_bound(batch.max_seq_len + self._draft_tokens),
-            )
+            step.decode = self._decodes(batch, step.num_decodes, self.reorder_batch_threshold)
         return step
 
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> Any:
         clamp_lengths(common_attn_metadata, self.page_size, always=True)
         return super().build_for_cudagraph_capture(common_attn_metadata)
+
+    def _decodes(self, batch: Any, requests: int, most_queries: int) -> Decodes:
+        return Decodes(
+            block_table=batch.block_table_tensor[:requests],
+            seq_lens=batch.seq_lens[:requests],
+            dcp_tot_seq_lens=None,
+            query_start_loc=batch.query_start_loc[: requests + 1],
+            max_query_len=min(batch.max_query_len, most_queries),
+            max_seq_len=coarse_bound(batch.max_seq_len + self._draft_tokens),
+        )
 
     def _example(self, layer: Any) -> Any:
         """A small call. The cache does not exist yet."""
@@ -146,6 +173,6 @@ class LatentBuilder(mla.MLACommonMetadataBuilder):
         indices = partial(empty, dtype=torch.int32)
         step = Decodes(indices(2, 2), indices(2), None, indices(3), 2, 2 * self.page_size)
         query = empty(4, impl.num_heads, impl.head_size, dtype=self.model_config.dtype)
-        cache = empty(2, self.page_size, impl.head_size, dtype=self.kv_cache_spec.dtype)
-        parts = query[..., : impl.kv_lora_rank], query[..., impl.kv_lora_rank :]
-        return impl.call(layer, parts, cache, step)
+        row = SCALED_ROW_BYTES if impl.kv_cache_dtype == SCALED_BLOCKS else impl.head_size
+        cache = empty(2, self.page_size, row, dtype=self.kv_cache_spec.dtype)
+        return impl.call(layer, query, cache, step)

@@ -25,9 +25,27 @@ def gather(src_cache, dst, block_table, cu_seq_lens, token_to_seq, num_tokens, *
     dst[:num_tokens] = found if settings["kv_cache_dtype"] == "auto" else found * settings["scale"]
 
 
-def store(latents, rotary, cache, slots, **settings):
-    size = cache.shape[1]
-    cache[slots // size, slots % size] = torch.cat([latents, rotary], -1)
+def gather_scaled(src_cache, dst, block_table, workspace_starts, batch_size, seq_starts):
+    size = src_cache.shape[1]
+    for request in range(batch_size):
+        begin, end = workspace_starts[request : request + 2].tolist()
+        places = torch.arange(end - begin) + seq_starts[request]
+        rows = src_cache[block_table[request, places // size], places % size]
+        codes, scales, rotary = rows.split([512, 16, 128], -1)
+        blocks = codes.view(torch.float8_e4m3fn).float().unflatten(1, (4, 128))
+        dst[begin:end, :512] = (blocks * scales.view(torch.float32)[..., None]).flatten(1)
+        dst[begin:end, 512:] = rotary.view(torch.bfloat16)
+
+
+def store(latents, rotary, cache, slots, kv_cache_dtype, **settings):
+    size, parts = cache.shape[1], [latents, rotary]
+    if kv_cache_dtype == "fp8_ds_mla":
+        blocks = latents.float().unflatten(1, (4, 128))
+        scales = blocks.abs().amax(-1).clamp(min=1e-30) / 448
+        codes = (blocks / scales[..., None]).to(torch.float8_e4m3fn).flatten(1)
+        parts = [one.view(torch.uint8) for one in (codes, scales, rotary)]
+    rows, slots = torch.cat(parts, -1)[: len(slots)][slots >= 0], slots[slots >= 0]
+    cache[slots // size, slots % size] = rows
 
 
 class TorchWithoutPinning(types.ModuleType):
@@ -42,3 +60,4 @@ def install():
     mla.current_platform, mla.get_mla_prefill_backend = PLATFORM, choose_prefill
     mla.torch = TorchWithoutPinning("torch")
     _custom_ops.gather_and_maybe_dequant_cache, _custom_ops.concat_and_cache_mla = gather, store
+    _custom_ops.cp_gather_and_upconvert_fp8_kv_cache = gather_scaled
