@@ -58,6 +58,7 @@ MODES = {"compiled": {}, "uncompiled": {"mode": 0, "cudagraph_mode": "FULL_DECOD
 KINDS = {
     "append": "reshape_and_cache|foveal_transfer",
     "matmul": "gemm|nvjet|splitKreduce|matmul",
+    "norm": "rms_norm|foveal_norm",
     "attention": "flash|foveal",
     "the rest": "",
 }

@@ -60,11 +60,12 @@ def engine(model, backend="FOVEAL", **settings):
         yield llm
 
 
-def generate(llm, prompts, new=5):
+def generate(llm, prompts, new=5, **options):
     """Each prompt's new tokens, and their log-probabilities."""
     sampling = vllm.SamplingParams(temperature=0, max_tokens=new, logprobs=0, ignore_eos=True)
     prompts = [{"prompt_token_ids": prompt} for prompt in prompts]
-    answers = [one.outputs[0] for one in llm.generate(prompts, sampling, use_tqdm=False)]
+    requests = llm.generate(prompts, sampling, use_tqdm=False, **options)
+    answers = [one.outputs[0] for one in requests]
     scores = [[t.logprob for place in one.logprobs for t in place.values()] for one in answers]
     return [list(one.token_ids) for one in answers], np.array(scores)
 

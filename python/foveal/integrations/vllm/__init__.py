@@ -19,10 +19,11 @@ def register() -> Any:
     from vllm.model_executor.layers.quantization import register_quantization_config
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
-    from foveal.integrations.vllm import _quantization
+    from foveal.integrations.vllm import _norms, _quantization
 
     if NAME not in AttentionBackendEnum.__members__:
         register_quantization_config(_quantization.NAME)(_quantization.FovealLinears)
+        _norms.register()
         register_prefill()
     return _name_in(AttentionBackendEnum, _CLASS_PATH, register)
 

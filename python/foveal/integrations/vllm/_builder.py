@@ -36,6 +36,7 @@ class FovealBuilder(AttentionMetadataBuilder):
         refuse_unasked(vllm_config.model_config, layers)
         self._draft_tokens = vllm_config.num_speculative_tokens
         build_kernels(list(self._examples(layers)), LOG)
+        self._build_rotations(layers)
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
@@ -108,9 +109,29 @@ class FovealBuilder(AttentionMetadataBuilder):
                 steps.append(replace(step, common_prefix_len=_LEAST_SHARED_KEYS))
             query = empty(4, layer.num_heads, layer.head_size, dtype=layer.dtype)
             key = empty(4, layer.num_kv_heads, layer.head_size, dtype=layer.dtype)
-            shape = (2, self.kv_cache_spec.block_size, layer.num_kv_heads, 2 * layer.head_size)
-            cache = empty(shape, dtype=layer.kv_cache_torch_dtype).transpose(1, 2)
+            cache = self._small_cache(layer)
             yield from (layer.impl.call(layer, query, key, key, cache, one) for one in steps)
+
+    def _build_rotations(self, layers: Iterable[Any]) -> None:
+        """By appends that store nothing. Their builds change only as the tokens multiply."""
+        most = self.vllm_config.scheduler_config.max_num_batched_tokens
+        rotating = [(one, one.impl.rope) for one in layers if one.impl.rope is not None]
+        kinds = {(one.impl.kind, rope.cos.shape, rope.interleaved): one for one, rope in rotating}
+        for layer in kinds.values():
+            heads = [layer.num_heads, layer.num_kv_heads, layer.num_kv_heads]
+            shape, cache = (most, sum(heads), layer.head_size), self._small_cache(layer)
+            qkv = torch.zeros(shape, dtype=layer.dtype, device=self.device)
+            positions = torch.zeros(most, dtype=torch.int64, device=self.device)
+            for halvings in range(most.bit_length()):
+                q, k, v = torch.split(qkv[: most >> halvings], heads, dim=1)
+                turn = {"rope": layer.impl.rope, "positions": positions[: len(q)], "q": q}
+                layer.impl.do_kv_cache_update(layer, k, v, cache, positions - 1, **turn)
+
+    def _small_cache(self, layer: Any) -> torch.Tensor:
+        shape = (2, self.kv_cache_spec.block_size, layer.num_kv_heads, 2 * layer.head_size)
+        return torch.empty(shape, dtype=layer.kv_cache_torch_dtype, device=self.device).transpose(
+            1, 2
+        )
 
 
 def clamp_lengths(batch: Any, page_size: int, always: bool = False) -> None:

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from vllm import envs
+from vllm.config import get_current_vllm_config_or_none
 from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 import foveal
+from foveal.integrations.vllm._rotation import fuse_rotation
 
 FP8_CACHES = {
     "fp8": torch.float8_e4m3fn,
@@ -40,15 +42,17 @@ def store(
     value: torch.Tensor,
     pools: tuple[torch.Tensor, torch.Tensor],
     slots: torch.Tensor,
-    scales: dict[str, Any],
+    options: dict[str, Any],
 ) -> None:
     """`foveal.append`, where either the tokens or the slots may be padded."""
     tokens, places = key.shape[0], slots.shape[0]
     if tokens > places:
         key, value = key[:places], value[:places]
+        if "rope" in options:
+            options = options | {name: options[name][:places] for name in ("q", "positions")}
     elif tokens < places:
         slots = slots[:tokens]
-    foveal.append(key, value, *pools, slots, **scales)
+    foveal.append(key, value, *pools, slots, **options)
 
 
 class FovealImpl(AttentionImpl):
@@ -80,6 +84,8 @@ class FovealImpl(AttentionImpl):
 
         self._is_encoder = attn_type in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
         self._appends = not self._is_encoder and kv_sharing_target_layer_name is None
+        self._config = get_current_vllm_config_or_none()
+        self.rope: foveal.Rope | None = None
         self._fp8 = FP8_CACHES.get(kv_cache_dtype)
         self._options: dict[str, Any] = {"scale": self.scale}
         if sliding_window is not None:
@@ -96,6 +102,10 @@ class FovealImpl(AttentionImpl):
         # Layers of one kind need the same kernels.
         self.kind = (num_heads, num_kv_heads, head_size, attn_type, sliding_window, *self._options)
 
+    def process_weights_after_loading(self, act_dtype: torch.dtype) -> None:
+        if self._appends and self.rope is None:
+            self.rope = fuse_rotation(self, self._config)
+
     def do_kv_cache_update(
         self,
         layer: Any,
@@ -103,9 +113,10 @@ class FovealImpl(AttentionImpl):
         value: torch.Tensor,
         kv_cache: torch.Tensor,
         slot_mapping: torch.Tensor,
+        **rotation: Any,
     ) -> None:
         """vLLM also calls this itself, for the context of some draft models."""
-        store(key, value, self._pools(kv_cache), slot_mapping, self._scales(layer))
+        store(key, value, self._pools(kv_cache), slot_mapping, self._scales(layer) | rotation)
 
     def forward(
         self,
@@ -118,13 +129,18 @@ class FovealImpl(AttentionImpl):
         output: torch.Tensor,
         output_scale: torch.Tensor | None = None,
         output_block_scale: torch.Tensor | None = None,
+        positions: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        """With `positions`, the query and key are still to be rotated."""
         if output_scale is not None or output_block_scale is not None:
             raise NotImplementedError("FOVEAL does not quantise its output")
         if attn_metadata is None:  # vLLM is measuring memory, or capturing the layers around this.
             return output.zero_()
         if self._appends and key is not None:  # Cross attention has keys in its first step only.
-            self.do_kv_cache_update(layer, key, value, kv_cache, attn_metadata.slot_mapping)
+            slots, turn = attn_metadata.slot_mapping, {}
+            if positions is not None:
+                turn = {"rope": self.rope, "positions": positions, "q": query}
+            self.do_kv_cache_update(layer, key, value, kv_cache, slots, **turn)
         self.call(layer, query, key, value, kv_cache, attn_metadata)(out=output)
         return output
 

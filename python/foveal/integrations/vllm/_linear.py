@@ -4,48 +4,54 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers import linear
 from vllm.model_executor.layers import vocab_parallel_embedding as embedding
-from vllm.utils.torch_utils import direct_register_custom_op
 
 import foveal
+from foveal.integrations.vllm._gating import fuse_gating
+from foveal.integrations.vllm._operators import operator
 
 
-def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, gated: bool = False) -> Tensor:
     if x.dim() != 2:  # As a batch of products, it would need other kernels.
-        return _linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], len(weight))
-    return foveal.matmul(x, weight.t(), bias=bias)
+        out = _linear(x.reshape(-1, x.shape[-1]), weight, bias, gated)
+        return out.view(*x.shape[:-1], out.shape[-1])
+    return foveal.matmul(x, weight.t(), bias=bias, activation="swiglu" if gated else None)
 
 
-def _trace(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return x.new_empty((*x.shape[:-1], weight.shape[0]))
+def _trace(x: Tensor, weight: Tensor, bias: Tensor | None, gated: bool = False) -> Tensor:
+    return x.new_empty((*x.shape[:-1], weight.shape[0] // (2 if gated else 1)))
 
 
-direct_register_custom_op("foveal_linear", _linear, fake_impl=_trace)
+product = operator(_linear, _trace)
 
 
 @cache
-def _build_kernels(weight: foveal.ArraySpec, bias: Any, device: torch.device) -> None:
+def _build_kernels(weight: foveal.ArraySpec, bias: Any, gated: bool, device: torch.device) -> None:
     x = foveal.ArraySpec((2, weight.shape[0]), weight.dtype)
+    call = partial(foveal.matmul, x, weight, activation="swiglu" if gated else None)
     # Under tensor parallelism or `skip_bias_add`, a layer with a bias may not pass it.
-    foveal.warm(
-        [partial(foveal.matmul, x, weight, bias=one) for one in {None, bias}], device=device
-    )
+    foveal.warm([partial(call, bias=one) for one in {None, bias}], device=device)
 
 
 class _Products:
     """Takes the place of two of vLLM's methods. The weights are made and loaded as vLLM's are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._config = get_current_vllm_config()
 
     def process_weights_after_loading(self, layer: Any) -> None:
         weight, bias = layer.weight.t(), getattr(layer, "bias", None)
         if bias is not None:
             bias = foveal.ArraySpec(bias.shape, bias.dtype)
         layout = foveal.ArraySpec(weight.shape, weight.dtype, weight.stride())
-        _build_kernels(layout, bias, weight.device)
+        _build_kernels(layout, bias, fuse_gating(layer, self._config, self.apply), weight.device)
 
-    def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
-        product = torch.ops.vllm.foveal_linear if torch.compiler.is_compiling() else _linear
-        return product(x, layer.weight, bias)
+    def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None, gated: bool = False) -> Any:
+        return product(x, layer.weight, bias, gated)
 
 
 class FovealLinear(_Products, linear.UnquantizedLinearMethod):

@@ -4,7 +4,10 @@ from typing import Any
 
 import torch
 from vllm import envs
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
+
+from foveal.integrations.vllm._norms import prefer_norms
 
 NAME = "foveal"
 
@@ -33,4 +36,6 @@ class FovealLinears(QuantizationConfig):
 
         if envs.VLLM_BATCH_INVARIANT:
             raise ValueError("foveal's linear layers are not batch invariant; drop --quantization")
-        return method_for(layer)
+        if method := method_for(layer):
+            prefer_norms(get_current_vllm_config())
+        return method

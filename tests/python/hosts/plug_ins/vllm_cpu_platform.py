@@ -22,9 +22,14 @@ class Platform(CpuPlatform):
         vllm_config.parallel_config.worker_cls = "vllm_cpu_worker.Worker"
         model = vllm_config.model_config
         cascades = not getattr(model, "disable_cascade_attn", True)
+        compilation = vllm_config.compilation_config
+        mode = compilation.mode
         # A CPU's latent attention has neither chunked prefill nor prefix caching.
         with mock.patch.object(type(model), "use_mla", False) if model else nullcontext():
             super().check_and_update_config(vllm_config)
+        if mode == 3:  # Compiled in pieces, as on a GPU.
+            compilation.mode, compilation.ir_enable_torch_wrap = mode, True
+            compilation.compile_sizes = []
         if cascades:
             model.disable_cascade_attn = False
 

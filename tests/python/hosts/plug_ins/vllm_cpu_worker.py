@@ -1,4 +1,5 @@
 import vllm_cpu_latent
+from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 
@@ -6,6 +7,7 @@ class Worker(CPUWorker):
     def init_device(self):
         super().init_device()
         vllm_cpu_latent.install()
+        FixFunctionalizationPass.__call__ = lambda *_: None  # It looks for the compiled operators.
         # It runs samplers that Triton cannot interpret, and no attention.
         self.model_runner.warming_up_model = lambda: None
         if not getattr(self.model_config, "disable_cascade_attn", True):
