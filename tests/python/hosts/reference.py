@@ -27,6 +27,9 @@ LATENT_CHUNK = 96
 
 TOP_K = 128
 SPARSE = LATENT | {"model_type": "deepseek_v32", "index_topk": TOP_K, "index_n_heads": 4}
+WITH_DRAFT_LAYER = {"num_nextn_predict_layers": 1, "n_routed_experts": 4, "num_experts_per_tok": 2}
+WITH_DRAFT_LAYER |= {"n_group": 1, "topk_group": 1, "moe_intermediate_size": 32}
+WITH_DRAFT_LAYER |= {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
 # The second outgrows the lists. The others fit, and the last finds 64 keys in the prefix cache.
 SPARSE_PROMPTS = [TOKENS[:5], TOKENS[5:] + TOKENS[::-1] + TOKENS[::2] + TOKENS[20:], TOKENS[30:90]]
 SPARSE_PROMPTS += [TOKENS[5:69] + TOKENS[:40]]

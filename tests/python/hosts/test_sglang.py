@@ -218,9 +218,9 @@ def test_tensor_parallel_workers(random_model, calls, monkeypatch):
     assert calls()
 
 
-def assert_refused(model, feature, capfd):
+def assert_refused(model, feature, capfd, **settings):
     """In a process of its own, which SGLang kills. After a failed start, it could not exit."""
-    settings = ENGINE | {"model_path": model, "attention_backend": "foveal"}
+    settings = ENGINE | settings | {"model_path": model, "attention_backend": "foveal"}
     del settings["custom_sigquit_handler"]
     process = multiprocessing.Process(target=sglang.Engine, kwargs=settings)
     process.start()

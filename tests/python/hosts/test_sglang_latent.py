@@ -18,7 +18,7 @@ from hosts.reference import (
     form_of,
     scorer,
 )
-from hosts.test_sglang import assert_as_transformers, assert_refused, generate
+from hosts.test_sglang import assert_as_transformers, generate
 
 pytestmark = pytest.mark.full
 
@@ -92,14 +92,3 @@ def test_speculation_by_a_tree(random_model, calls, graphs):
         speculative_num_draft_tokens=6,
     )
     assert any("draft_mask" in call for call in calls())
-
-
-def test_start_up_refuses_sparse_attention(model, capfd, monkeypatch):
-    """DeepSeek-V3.2's indexer needs a GPU, so this model only says that it has one."""
-
-    def load(runner, *settings, plain=ModelRunner.load_model):
-        plain(runner, *settings)
-        runner.model.model.layers[0].self_attn.use_dsa = True
-
-    monkeypatch.setattr(ModelRunner, "load_model", load)
-    assert_refused(model, "sparse attention", capfd)

@@ -19,6 +19,7 @@ from hosts.reference import (
     SPARSE_PROMPTS,
     TOKENS,
     TOP_K,
+    WITH_DRAFT_LAYER,
     assert_greedy,
     chosen_keys,
     form_of,
@@ -47,7 +48,7 @@ def model(random_model, monkeypatch):
     monkeypatch.setattr(classes, "_extra_content", dict(classes._extra_content))
     if not ON_GPU:
         monkeypatch.setattr(indexer, "num_compute_units", lambda device: 132)
-    return random_model(**SPARSE)
+    return random_model(**SPARSE | WITH_DRAFT_LAYER | {"first_k_dense_replace": 3})
 
 
 def assert_as_transformers(model, calls, tolerance=TOLERANCE, forms=FORMS, **settings):
@@ -77,6 +78,17 @@ def test_each_cache_of_a_bfloat16_model(model, calls, cache, tolerance):
 def test_vllm_can_be_told_to_expand_nothing(model, calls):
     settings = {"attention_config": {"sparse_mla_force_mqa": True}}
     assert_as_transformers(model, calls, forms={"decode", "absorbed"}, **settings)
+
+
+@pytest.mark.skipif(vllm.__version_tuple__ < (0, 36), reason="Triton cannot interpret its drafting")
+def test_speculation_by_the_models_extra_layer(model, calls):
+    """The draft has dummy weights, so this checks its calls and the target's verifying."""
+    drafts = {"method": "mtp", "num_speculative_tokens": 2, "attention_backend": "FOVEAL"}
+    drafts["draft_load_config"] = vllm.config.LoadConfig(load_format="dummy")
+    prompts = [SPARSE_PROMPTS[1][: TOP_K + 40]]
+    with engine(model, speculative_config=drafts, **STEPS) as llm:
+        assert_greedy(scorer(model), prompts, *generate(llm, prompts, 3), TOLERANCE)
+    assert {1, 3} <= {call["max_seqlen_q"] for call in calls() if "key_indices" in call}
 
 
 @pytest.mark.skipif(vllm.__version_tuple__ < (0, 36), reason="it has one model for all devices")

@@ -35,17 +35,27 @@ def register() -> None:
 
 
 def _start(runner: Any) -> Any:
-    from foveal.integrations.sglang._backend import FovealBackend
-    from foveal.integrations.sglang._support import refuse_unsupported
+    from foveal.integrations.sglang._support import is_sparse, refuse_unsupported
 
     refuse_unsupported(runner)
     if runner.use_mla_backend:
         from foveal.integrations.sglang._latent_forms import register_forms
 
-        register_forms()
-    backend = FovealBackend(runner)
+        register_forms(is_sparse(runner))
+    backend = _backend_for(runner)
     backend.build_kernels(runner)
     return backend
+
+
+def _backend_for(runner: Any, **sparse_settings: Any) -> Any:
+    from foveal.integrations.sglang._backend import FovealBackend
+    from foveal.integrations.sglang._support import is_sparse
+
+    if not is_sparse(runner):
+        return FovealBackend(runner)
+    from foveal.integrations.sglang._sparse import SparseBackend
+
+    return SparseBackend(runner, **sparse_settings)
 
 
 def _offer_for_drafts(
@@ -57,11 +67,17 @@ def _offer_for_drafts(
     stamps_children: bool = False,
 ) -> Any:
     def offer() -> tuple[str, Any]:
-        from foveal.integrations.sglang._backend import DraftSteps, FovealBackend
+        from foveal.integrations.sglang._backend import DraftSteps
+        from foveal.integrations.sglang._support import is_sparse
 
-        runner = factory.draft_model_runner
-        if stamps_children:
-            return NAME, DraftSteps(runner, factory.topk, factory.speculative_num_steps)
-        return NAME, FovealBackend(runner)
+        runner, tree = factory.draft_model_runner, (factory.topk, factory.speculative_num_steps)
+        seeding = {"seed_dsa_topk_from_draft_extend": factory.seed_dsa_topk_from_draft_extend}
+        if not stamps_children:
+            return NAME, _backend_for(runner, **seeding)
+        if not is_sparse(runner):
+            return NAME, DraftSteps(runner, *tree)
+        from foveal.integrations.sglang._sparse import SparseDraftSteps
+
+        return NAME, SparseDraftSteps(runner, *tree, **seeding)
 
     return create(factory, setting, offers | {NAME: offer}, message, stamps_children)

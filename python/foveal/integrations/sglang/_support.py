@@ -9,6 +9,7 @@ from sglang.srt.layers.radix_attention import RadixAttention
 from sglang.srt.runtime_context import get_exec, get_parallel, get_spec
 
 from foveal.integrations._serving import LARGEST_HEAD, LARGEST_LATENT_HEAD
+from foveal.integrations.torch._hand_back import is_hopper
 
 _SPECULATION = ("NONE", "EAGLE", "EAGLE3", "STANDALONE", "NGRAM")
 
@@ -25,6 +26,28 @@ def verifies_trees() -> bool:
     return bool(get_spec().speculative_algorithm and (get_spec().speculative_eagle_topk or 0) > 1)
 
 
+def is_sparse(runner: Any) -> bool:
+    return any(getattr(parent, "use_dsa", False) for _, parent in layers_of(runner.model))
+
+
+def _beside_sparse_attention(runner: Any) -> dict[str, bool]:
+    model, settings, device = runner.model_config, get_exec(), torch.device(runner.device)
+    is_fp8 = runner.kv_cache_dtype.itemsize == 1
+    features = {
+        "on other GPUs than Hopper": device.type != "cpu" and not is_hopper(device),
+        "with other latent heads than DeepSeek's": model.kv_lora_rank != 512
+        or model.qk_rope_head_dim != 64,
+        "over an fp8 cache without scales by block, or with a model that is not bfloat16": is_fp8
+        and not (runner.token_to_kv_pool.dsa_kv_cache_store_fp8 and runner.dtype == torch.bfloat16),
+        "under deterministic inference": settings.deterministic.enable_deterministic_inference,
+        "with HiSparse": runner.hisparse_coordinator is not None,
+        # SGLang makes that all-reduce safe for their graphs only under its own back end's name.
+        "on data-parallel ranks without --disable-custom-all-reduce": get_parallel().attn_dp_enabled
+        and not settings.comm.disable_custom_all_reduce,
+    }
+    return {f"sparse attention {feature}": on for feature, on in features.items()}
+
+
 def refuse_unsupported(runner: Any) -> None:
     model, parallel = runner.model_config, get_parallel()
     layers = [layer for layer, _ in layers_of(runner.model)]
@@ -34,7 +57,7 @@ def refuse_unsupported(runner: Any) -> None:
     has_windows = any(layer.sliding_window_size >= 0 for layer in layers)
     largest = LARGEST_LATENT_HEAD if is_latent else LARGEST_HEAD
     features = {
-        "sparse attention": any(getattr(parent, "use_dsa", False) for parent in parents),
+        **(_beside_sparse_attention(runner) if is_sparse(runner) else {}),
         "latent attention under a sliding window": is_latent and has_windows,
         # The model hands these only to back ends that it lists.
         "latent attention with sinks": any(
