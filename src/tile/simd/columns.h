@@ -5,43 +5,36 @@
 // that the next tile takes, and four long runs are what a core reads fastest.
 #pragma once
 
+#include "tile/simd/e4m3_stage.h"
 #include "tile/simd/stream.h"
 #include "tile/simd/whole_rows.h"
 
 namespace foveal::cpu {
 
-/// Two vectors' worth. e4m3 comes out kE4m3OverF16 times too small, which saves a multiplication.
-template <class V, Scalar kType>
-FOVEAL_INLINE void load_two(const char* from, typename V::Floats (&x)[2]) {
-  if constexpr (kType == Scalar::e4m3 && kHasPairProducts<V>) {
-    V::widen_f16(e4m3_as_f16(V::load_bytes(from)), x);
-  } else {
-    FOVEAL_UNROLL for (i32 half = 0; half < 2; ++half) {
-      x[half] = V::template load<kType>(from + half * V::kLanes * portable::bytes_of(kType));
-      if constexpr (kType == Scalar::e4m3) x[half] /= kE4m3OverF16;
-    }
-  }
-}
-
 /// Where a tile is in its columns, and in its share of prefetching the next ones.
 template <class V, Scalar kType, i32 kColumns>
 struct ColumnCursor {
   static constexpr i32 kBytes = portable::bytes_of(kType);
-  static constexpr i32 kTurn = greater(kCacheLine / kBytes, 2 * V::kLanes);
+  static constexpr i32 kTurn =
+      kStages<V, kType> ? 2 * kCacheLine : greater(kCacheLine / kBytes, 2 * V::kLanes);
 
   const char* columns[kColumns];
   i64 at;
   i64 wanted;  ///< In bytes from each column.
   i64 pace;    ///< How far that moves for each cache line that is read.
 
-  /// Calls add(element) for each two vectors up to `end`.
+  /// Calls add(part) for each two vectors up to `end`. They start at element `at + part`.
   template <class Add>
   FOVEAL_INLINE void advance_to(i64 end, const Add& add) {
     _Pragma("GCC unroll 1") for (; at < end; at += kTurn) {
-      FOVEAL_UNROLL for (i32 line = 0; line < kTurn * kBytes; line += kCacheLine, wanted += pace) {
-        FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) prefetch(columns[j] + wanted);
+      FOVEAL_UNROLL for (i32 part = 0; part < kTurn; part += 2 * V::kLanes) {
+        FOVEAL_UNROLL for (i32 line = 0; line < 2 * V::kLanes * kBytes; line += kCacheLine) {
+          if (part * kBytes % kCacheLine != 0) break;
+          FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) prefetch(columns[j] + wanted);
+          wanted += pace;
+        }
+        add(part);
       }
-      FOVEAL_UNROLL for (i32 part = 0; part < kTurn; part += 2 * V::kLanes) add(at + part);
     }
   }
 };
@@ -52,45 +45,68 @@ FOVEAL_INLINE void whole_column_sums(ColumnCursor<V, Scalar::i8, kColumns>& curs
                                      typename V::Floats (&sums)[kRows][kColumns]) {
   using Floats = typename V::Floats;
   using Ints = typename V::Ints;
-  Ints totals[kRows][kColumns] = {};
+  Ints totals[kRows][kColumns / 2][2] = {};
   cursor.advance_to(
-      end, [&](i64 at) __attribute__((always_inline)) {
+      end, [&](i32 part) __attribute__((always_inline)) {
+        const i64 at = cursor.at + part;
         Ints x[kRows];
         FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
           x[r] = (Ints)V::in_register(read<Floats>(units + r * GroupedRows::kPitch + at));
         }
-        FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) {
-          const auto column = (Ints)V::load_bytes(cursor.columns[j] + at);
-          FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) totals[r][j] =
-              V::add_pair_products(x[r], column, totals[r][j]);
+        FOVEAL_UNROLL for (i32 j = 0; j < kColumns; j += 2) {
+          const Ints two[] = {(Ints)V::load_bytes(cursor.columns[j] + at),
+                              (Ints)V::load_bytes(cursor.columns[j + 1] + at)};
+          FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
+            V::add_pair_products(x[r], two, totals[r][j / 2]);
+          }
         }
       });
   FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
     FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) {
-      sums[r][j] = __builtin_convertvector(totals[r][j], Floats) * groups[r].unit;
+      sums[r][j] = __builtin_convertvector(totals[r][j / 2][j % 2], Floats) * groups[r].unit;
     }
   }
 }
 
-template <class V, Scalar kType, i32 kRows, i32 kColumns>
+/// Only the shorter side is held in registers.
+template <class V, i32 kRows, i32 kColumns, class Row, class Column>
+FOVEAL_INLINE void add_outer_product(const Row& row, const Column& column,
+                                     typename V::Floats (&sums)[kRows][kColumns]) {
+  constexpr bool kHoldsRows = kRows < kColumns;
+  constexpr i32 kHeld = lesser(kRows, kColumns);
+  typename V::Floats held[kHeld];
+  FOVEAL_UNROLL for (i32 i = 0; i < kHeld; ++i) held[i] = kHoldsRows ? row(i) : column(i);
+  FOVEAL_UNROLL for (i32 j = 0; j < kRows + kColumns - kHeld; ++j) {
+    const auto passing = kHoldsRows ? column(j) : row(j);
+    FOVEAL_UNROLL for (i32 i = 0; i < kHeld; ++i) {
+      auto& sum = kHoldsRows ? sums[i][j] : sums[j][i];
+      sum = V::add_word_product(held[i], passing, sum);
+    }
+  }
+}
+
+template <class V, Scalar kType, i32 kRows, i32 kColumns, class Stage>
 FOVEAL_INLINE void float_column_sums(ColumnCursor<V, kType, kColumns>& cursor, i64 end,
-                                     const float* values,
+                                     const float* values, Stage& stage,
                                      typename V::Floats (&sums)[kRows][kColumns]) {
   using Floats = typename V::Floats;
   Floats totals[kRows][kColumns] = {};
   cursor.advance_to(
-      end, [&](i64 at) __attribute__((always_inline)) {
-        Floats columns[kColumns][2];
-        FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) {
-          load_two<V, kType>(cursor.columns[j] + at * portable::bytes_of(kType), columns[j]);
-        }
-        FOVEAL_UNROLL for (i32 half = 0; half < 2; ++half) {
-          FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
-            const Floats x = V::in_register(
-                read<Floats>(values + r * GroupedRows::kPitch + at + half * V::kLanes));
-            FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) totals[r][j] =
-                V::fma(x, columns[j][half], totals[r][j]);
-          }
+      end, [&](i32 part) __attribute__((always_inline)) {
+        if constexpr (kStages<V, kType>) stage.fill_share(cursor.columns, cursor.at, part);
+        FOVEAL_UNROLL for (i32 lane = part; lane < part + 2 * V::kLanes; lane += V::kLanes) {
+          const i64 at = cursor.at + lane;
+          const auto row = [&](i32 r) __attribute__((always_inline)) {
+            return V::in_register(read<Floats>(values + r * GroupedRows::kPitch + at));
+          };
+          const auto column = [&](i32 j) __attribute__((always_inline)) {
+            if constexpr (kStages<V, kType>) {
+              return stage.load(j, lane);
+            } else {
+              return V::template load<kType>(cursor.columns[j] + at * portable::bytes_of(kType));
+            }
+          };
+          add_outer_product<V>(row, column, totals);
         }
       });
   FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
@@ -115,6 +131,8 @@ __attribute__((noinline)) void column_tile(const GroupedRows& given, i32 row, co
     indices[j] = lesser(column + j * apart, w.count - 1);
     cursor.columns[j] = w.first + indices[j] * w.column_bytes;
   }
+  alignas(kCacheLine) u16 halves[2][kColumns][kCacheLine];
+  auto stage = make_stage<V, kType>(cursor.columns, rows.depth, halves);
   Floats totals[kRows][4] = {};
   const RowGroup* groups = rows.groups + row;
   for (const float* scales = w.scales; cursor.at < rows.depth;
@@ -126,6 +144,7 @@ __attribute__((noinline)) void column_tile(const GroupedRows& given, i32 row, co
         FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) totals[r][j] =
             V::fma(products[r][j], scale, totals[r][j]);
       }
+      asm volatile("" : "+m"(totals));  // In memory, or GCC spills the products instead.
     };
     Floats products[kRows][kColumns];
     if constexpr (kType == Scalar::i8 && kHasPairProducts<V>) {
@@ -135,12 +154,18 @@ __attribute__((noinline)) void column_tile(const GroupedRows& given, i32 row, co
         continue;
       }
     }
-    float_column_sums<V>(cursor, end, rows.values + row * GroupedRows::kPitch, products);
+    float_column_sums<V>(cursor, end, rows.values + row * GroupedRows::kPitch, stage, products);
     add(products);
+  }
+  if constexpr (kStages<V, kType>) {
+    FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) {
+      if (!stage.has_nan(cursor.columns[j])) continue;
+      FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) totals[r][j] = V::splat(__builtin_nanf(""));
+    }
   }
   FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
     const Quad four = V::sum_each(totals[r][0], totals[r][1], totals[r][2], totals[r][3]) *
-                      (kType == Scalar::e4m3 ? kE4m3OverF16 : 1);
+                      (kStages<V, kType> ? kE4m3OverF16 : 1);
     FOVEAL_UNROLL for (i32 j = 0; j < kColumns; ++j) {
       if (column + j * apart < w.count) sums[(row + r) * sums_pitch + indices[j]] += four[j];
     }
@@ -149,6 +174,7 @@ __attribute__((noinline)) void column_tile(const GroupedRows& given, i32 row, co
 
 template <class V, Scalar kType>
 void dot_columns_of(const GroupedRows& rows, const Columns& w, float* sums, i64 sums_pitch) {
+  if constexpr (kStages<V, kType>) order_as_staged<V>(rows);
   const i32 quarter = ceil_div(w.count, 4);
   for (i32 column = 0; column < quarter; ++column) {
     for_each_tile(

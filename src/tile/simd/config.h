@@ -15,6 +15,7 @@ inline constexpr i32 kCpuFewRows = 12;
 struct CpuConfig {
   bool bf16_products = false;  ///< Whether packed operands stay bf16, for AVX-512 bf16 or AMX.
   i32 step_depth = 0;          ///< Of a matmul.
+  i32 few_rows = 0;            ///< The most that a matmul streams b past.
   /// The last tiles may be dealt in parts of this many, so that unequal cores finish together.
   i32 slices = 1;
   i32 slice_queries = 0;  ///< Of attention.

@@ -40,6 +40,30 @@ struct PanelProduct {
   Wanted next;
 };
 
+/// c = c * keep + lines @ panel, for one register tile of a matrix's dense lines.
+struct PacedProduct {
+  static constexpr i32 kMostDepth = 1024;
+  static constexpr i64 kWidenedPitch = kMostDepth + kBlock;
+
+  const char* lines;
+  i64 line_bytes;  ///< From one line to the next.
+  /// f32; or f16 or bf16, if the depth is whole blocks. `widened` then receives the lines as
+  /// floats.
+  Scalar dtype;
+  float* widened;
+  const float* panel;  ///< [depth, columns rounded up to whole vectors]
+  float* c;
+  i64 c_pitch;
+  i32 rows;  ///< PanelKernels::row_multiple, or Kernels::narrow_rows.
+  i32 depth;
+  i32 columns;
+  const float* keep;
+  /// As many other lines are prefetched, by `pace` bytes of each for a kBlock of the depth.
+  const char* wanted;
+  i64 wanted_line_bytes;
+  i64 pace;
+};
+
 /// sums += rows @ lines, or rows @ transposed lines. The lines' stride is 1; scales are not read.
 struct StreamProduct {
   const float* rows;  ///< Padded with zeros.
@@ -109,16 +133,14 @@ struct PanelKernels {
 struct Kernels {
   i32 lanes;
   PanelKernels f32;
-  /// As f32.multiply, for one register tile of rows along the depth, with its prefetches spread
-  /// out.
-  void (*multiply_paced)(const PanelProduct& product);
-  i32 narrow_rows;  ///< It may take this many instead, if the panel's last vector is unused.
+  void (*multiply_paced)(const PacedProduct& product);
+  i32 narrow_rows;  ///< The rows of a register tile whose panel is a vector or more narrower.
 
   /// Both sizes are rounded up to whole vectors.
   void (*transpose)(const float* from, i64 from_pitch, i32 rows, i32 columns, float* to,
                     i64 to_pitch);
-  /// Up to `lanes` dense lines of whole vectors of f32 become columns. Those that are missing
-  /// repeat the last.
+  /// Up to `lanes` dense lines of whole blocks of f32 or bf16 become columns of floats. Those
+  /// that are missing repeat the last.
   void (*gather_columns)(const Lines& lines, float* to, i64 pitch);
   /// to = to * keep + from * weight, over whole vectors. If `keep` is 0, `to` is not read.
   void (*blend)(float* to, float keep, const float* from, float weight, i32 length);
@@ -142,7 +164,7 @@ struct Kernels {
   /// Fills in the rows' groups and, if `may_round`, their integers. For dot_nibbles(), it also
   /// changes their values.
   void (*group_rows)(const GroupedRows& rows, bool may_round, bool for_nibbles);
-  /// sums += rows @ weights.
+  /// sums += rows @ weights. For e4m3, the rows' values may be left in another order.
   void (*dot_columns)(const GroupedRows& rows, const Columns& weights, float* sums, i64 sums_pitch);
   void (*dot_nibbles)(const GroupedRows& rows, const Nibbles& weights, float* sums, i64 sums_pitch);
   /// Writes the true values of rows that lie in one group, as panels of `width` columns.

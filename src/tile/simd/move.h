@@ -160,9 +160,12 @@ void transpose(const float* from, i64 from_pitch, i32 rows, i32 columns, float* 
   }
 }
 
-template <class V>
-void gather_columns(const Lines& lines, float* to, i64 pitch) {
+/// bf16 is turned in pairs, and widened afterwards.
+template <class V, Scalar kType>
+void gather_columns_of(const Lines& lines, float* to, i64 pitch) {
   using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  constexpr i32 kPerWord = 4 / portable::bytes_of(kType);
   const float* rows[V::kLanes];
   for (i32 line = 0; line < V::kLanes; ++line) {
     rows[line] = reinterpret_cast<const float*>(line_at(lines, line));
@@ -171,10 +174,21 @@ void gather_columns(const Lines& lines, float* to, i64 pitch) {
       lines.scales == nullptr
           ? V::splat(1)
           : widen<V, Scalar::f32>(reinterpret_cast<const char*>(lines.scales), lines.count);
-  for (i64 at = 0, length = lines.length; at < length; at += V::kLanes, to += V::kLanes * pitch) {
-    V::transpose([&](i32 index) { return rows[index] + at; },
-                 [&](i32 index, Floats x) { write(to + index * pitch, x * scales); });
+  const auto put = [&](i32 index, Floats x) __attribute__((always_inline)) {
+    float* row = to + index * kPerWord * pitch;
+    if constexpr (kPerWord == 2) write(row + pitch, (Floats)((Words)x & 0xFFFF0000U) * scales);
+    write(row, (kPerWord == 2 ? (Floats)((Words)x << 16U) : x) * scales);
+  };
+  for (i64 at = 0, words = lines.length / kPerWord; at < words; at += V::kLanes) {
+    V::transpose([&](i32 index) { return rows[index] + at; }, put);
+    to += V::kLanes * kPerWord * pitch;
   }
+}
+
+template <class V>
+void gather_columns(const Lines& lines, float* to, i64 pitch) {
+  (lines.dtype == Scalar::f32 ? gather_columns_of<V, Scalar::f32>
+                              : gather_columns_of<V, Scalar::bf16>)(lines, to, pitch);
 }
 
 template <class V>

@@ -34,9 +34,7 @@ FOVEAL_INLINE void whole_nibble_sums(const Nibbles& w, const char* codes, const 
         FOVEAL_UNROLL for (i32 r = 0; r < kRows; ++r) {
           const auto x = (Ints)V::splat(
               read<float>(units + r * GroupedRows::kPitch + Packing::row_of(t, nibble)));
-          FOVEAL_UNROLL for (i32 v = 0; v < kVectors; ++v) {
-            totals[r][v] = V::add_pair_products(x, pairs[v], totals[r][v]);
-          }
+          V::add_pair_products(x, pairs, totals[r]);
         }
       }
     }

@@ -83,14 +83,15 @@ PackedLeft PanelMultiplier::pack_left(const Operand& operand, float* to) const {
   return {to, row_pitch, 1};
 }
 
-void PanelMultiplier::pack_right(const Operand& operand, float* to) const {
+void PanelMultiplier::pack_right(const Operand& operand, float* to, i32 width) const {
   const Lines& lines = operand.lines;
-  const i32 width = panels_.width;
   const i32 depth = words(operand.depth());
   const i64 size = panel_size(operand.depth());
   if (operand.along_depth) {
     const i64 pitch = pitch_for(depth);
-    const bool direct = lines.dtype == Scalar::f32 && lines.stride == 1 && depth % kBlock == 0;
+    const bool widens = lines.dtype == Scalar::bf16 && panels_.per_word == 1;
+    const bool direct = (lines.dtype == Scalar::f32 || widens) && lines.stride == 1 &&
+                        depth * portable::bytes_of(lines.dtype) % kCacheLine == 0;
     for (i32 column = 0; column < lines.count; column += kernels_.lanes) {
       const Lines some = lines.some(column, kernels_.lanes);
       float* columns = to + column / width * size + column % width;

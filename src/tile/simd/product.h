@@ -57,7 +57,9 @@ class PanelMultiplier {
 
   PackedLeft pack_left(const Operand& operand, float* to) const;
   /// Panels follow each other at panel_size(operand.depth()).
-  void pack_right(const Operand& operand, float* to) const;
+  void pack_right(const Operand& operand, float* to) const { pack_right(operand, to, width()); }
+  /// As one panel that is narrower than usual, by whole vectors.
+  void pack_right(const Operand& operand, float* to, i32 width) const;
 
   /// c = c * keep + left @ panel. Rows and depth are rounded up, as packing padded them.
   void multiply(const PackedLeft& left, const float* panel, i32 rows, i32 depth, i32 columns,

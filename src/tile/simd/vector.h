@@ -5,8 +5,9 @@
 // store_f16, sum_each (four vectors to four sums) and transpose. It may have load_first<Scalar>,
 // and fraction with scale_by_floor, in place of the plain forms here and in exponential.h.
 //
-// If it can multiply 16-bit integers, it has Shorts, two to a lane; add_pair_products, which adds
-// both of a lane's products to it; load_bytes, which extends signs; and widen_f16.
+// If it can multiply 16-bit integers, it has Shorts, SignedShorts and Bytes, as wide as Floats;
+// add_pair_products(a, b, c), which adds both of a lane's products of a and b[i] to c[i]; and
+// load_bytes and low_bytes_times_128, which extend signs.
 //
 // transpose(row_at, put) reads a square whose rows start at row_at(index), and gives each column to
 // put(index, vector).

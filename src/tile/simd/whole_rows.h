@@ -7,8 +7,8 @@
 namespace foveal::cpu {
 
 template <class V>
-inline constexpr bool kHasPairProducts = requires(typename V::Ints x) {
-  V::add_pair_products(x, x, x);
+inline constexpr bool kHasPairProducts = requires {
+  typename V::Shorts;
 };
 
 /// The unit is 2^-14 of the largest element's power of two, so bf16 values down to 2^-7 of it, and

@@ -225,6 +225,43 @@ TEST_F(CpuKernels, MatmulMatchesFloat64) {
   }
 }
 
+TEST_F(CpuKernels, DenseColumnsOfAnyDepthMatchFloat64) {
+  for (int trial = 0; trial < 36; ++trial) {
+    const DType dtype = pick({DType::f32, DType::f16, DType::bf16});
+    const int m = pick({13, 16, 25, 33, 56, 100}), n = pick({5, 12, 21});
+    const int k = pick({16, 48, 1040, 1061});
+    const DType weights = trial % 4 == 0 ? DType::i8 : dtype;
+    const MatmulArgs args{.a = normal(dtype, {m, k}),
+                          .b = normal(weights, {n, k}).transposed(0, 1),
+                          .out = normal(dtype, {m, n})};
+    run(MatmulPlan(args), args);
+    ASSERT_LE(reference::relative_error(args.out, reference::matmul(args, {})), tolerance(dtype))
+        << "trial " << trial;
+  }
+}
+
+TEST_F(CpuKernels, StreamedColumnsKeepEveryE4m3Value) {
+  // Column j holds only code j, at a depth that moves with j.
+  constexpr int kCodes = 256, kDepth = 384, kRows = 7;
+  const auto depth_of = [](int code) { return (code * 3 + 2) % kDepth; };
+  std::vector<char> stored(std::size_t{kCodes} * kDepth);
+  for (int code = 0; code < kCodes; ++code) {
+    stored[code * kDepth + depth_of(code)] = static_cast<char>(code);
+  }
+  const MatmulArgs args{.a = arrays.normal({kRows, kDepth}),
+                        .b = arrays.of(DType::e4m3, {kCodes, kDepth}, stored).transposed(0, 1),
+                        .out = arrays.normal({kRows, kCodes})};
+  run(MatmulPlan(args), args);
+  for (int at = 0; at < kRows * kCodes; ++at) {
+    const int row = at / kCodes, code = at % kCodes;
+    const float expected =
+        static_cast<const float*>(args.a.data)[row * kDepth + depth_of(code)] *
+        portable::load(stored.data(), Scalar::e4m3, code * kDepth + depth_of(code));
+    const float found = static_cast<const float*>(args.out.data)[at];
+    ASSERT_TRUE(std::isnan(expected) ? std::isnan(found) : found == expected) << "code " << code;
+  }
+}
+
 TEST_F(CpuKernels, VectorsWidenEveryStoredValue) {
   for (const Scalar type : {Scalar::f16, Scalar::bf16, Scalar::e4m3, Scalar::e5m2, Scalar::i8}) {
     const int bytes = portable::bytes_of(type);

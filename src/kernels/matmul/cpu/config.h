@@ -3,7 +3,7 @@
 
 #include "ops/matmul/weights.h"
 #include "tile/simd/config.h"
-#include "tile/simd/quantised.h"
+#include "tile/simd/kernels.h"
 
 namespace foveal::cpu {
 
@@ -11,10 +11,19 @@ namespace foveal::cpu {
 inline constexpr i32 kPackedWords = 192;
 /// How many of a row-major b's rows are streamed at once.
 inline constexpr i32 kStreamedLines = 64;
-/// Unpacking 4-bit weights costs as much as multiplying them by about this many rows of integers
-/// saves.
+/// Up to these, widening the weights for each register tile takes less time than packing.
 inline constexpr i32 kFewWholeRows = 36;
+inline constexpr i32 kFewE4m3Rows = 24;
+/// But for dense columns only from this depth on, since each sum is then added across its lanes.
+inline constexpr i32 kLongColumn = 1024;
 inline constexpr i32 kSomeRows = 192;
+/// Their panels are all read for every few columns, so they must stay in L2.
+inline constexpr i32 kSwappedWords = 1 << 16;
+
+inline i32 swapped_depth(i32 rows) {
+  const i32 fitting = kSwappedWords / portable::round_up(rows, kBlock);
+  return portable::lesser(fitting / 64 * 64, PacedProduct::kMostDepth);
+}
 
 inline bool is_quantised(const portable::MatmulProblem& p) { return bytes_per_weight(p) <= 1; }
 
@@ -40,13 +49,6 @@ inline bool may_multiply_in_bf16(const portable::MatmulProblem& p) {
   const bool rounds = scales_a_first(p) || scales_b_first(p);
   return (p.a.dtype == Scalar::bf16 || bytes_of(p.a.dtype) == 1) &&
          (!rounds || p.out.dtype == Scalar::bf16);
-}
-
-/// The most rows that b is streamed past. A scale for each of b's rows rules that out.
-inline i32 few_rows(const portable::MatmulProblem& p, bool bf16_products) {
-  if (p.b_scale.seq != 0 && p.b_blocks.row_shift == 0) return 0;
-  const bool whole = p.b_packing != 0 && multiplies_integers(p) && !bf16_products;
-  return whole ? kFewWholeRows : portable::kCpuFewRows;
 }
 
 /// The most rows for which a, and not b, is packed into panels.

@@ -35,13 +35,9 @@ void FewRowProduct::multiply(const Block& block, float* sums, i64 pitch) {
   for (i32 row = 0; row < block.rows.size(); ++row) {
     std::fill_n(sums + row * pitch, round_up(block.columns.size(), kBlock), 0.0F);
   }
-  // Long runs of b are read fastest, but four rows of floats must stay in L1.
-  const bool floats_spill =
-      has_dense_columns(p_) && !multiplies_integers(p_) && block.rows.size() >= 4;
-  const i32 depth = floats_spill ? depth_ / 4 : depth_;
   Block part = block;
-  for (i32 first = block.depth.begin; first < block.depth.end; first += depth) {
-    part.depth = part_of(block.depth, first, depth);
+  for (i32 first = block.depth.begin; first < block.depth.end; first += depth_) {
+    part.depth = part_of(block.depth, first, depth_);
     load_rows(part);
     if (p_.b_packing != 0) {
       kernels_.dot_nibbles(grouped_rows(part, 1 << p_.b_blocks.row_shift), nibbles_.read(part),

@@ -32,7 +32,7 @@ class MatmulWorker {
         step_depth_(config.step_depth),
         halves_(p_.activation == Activation::swiglu ? 2 : 1),
         widest_(tiling.columns + (p_.b_packing != 0 ? Packing::kColumns : 0)),
-        few_(std::min(tiling.rows, few_rows(p_, config.bf16_products))),
+        few_(std::min(tiling.rows, config.few_rows)),
         some_(std::min(tiling.rows, some_rows(p_, config.bf16_products))),
         few_rows_(arena, p_, few_, widest_),
         some_rows_(arena, p_, some_ > few_ ? some_ : 0, widest_),

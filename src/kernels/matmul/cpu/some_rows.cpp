@@ -6,16 +6,9 @@
 #include "runtime/cpu/device.h"
 
 namespace foveal::cpu {
-namespace {
 
 using portable::ceil_div;
 using portable::round_up;
-
-/// All of a's panels are read for every few columns, so they must stay in L2.
-constexpr i32 kPanelWords = 1 << 16;
-constexpr i32 kMostDepth = 1024;
-
-}  // namespace
 
 SomeRowProduct::SomeRowProduct(Arena& arena, const MatmulProblem& p, i32 rows, i32 columns)
     : p_(p),
@@ -26,65 +19,73 @@ SomeRowProduct::SomeRowProduct(Arena& arena, const MatmulProblem& p, i32 rows, i
       turned_pitch_(pitch_for(rows)),
       starts_(arena.take<const char*>(std::max(rows, columns))),
       ones_(arena.take<float>(panels_.width())),
-      left_(arena.take<float>(rows > 0 ? kernels_.narrow_rows * pitch_for(kMostDepth) : 0)),
-      right_(
-          arena.take<float>(std::min(kPanelWords, round_up(rows, panels_.width()) * kMostDepth))),
+      left_(arena.take<float>(rows > 0 ? kernels_.narrow_rows * PacedProduct::kWidenedPitch : 0)),
+      right_(arena.take<float>(std::min(kSwappedWords, round_up(rows, kBlock) * kMostDepth))),
       turned_(arena.take<float>(rows > 0 ? (columns + kBlock) * turned_pitch_ : 0)) {}
 
-Range SomeRowProduct::rows_in(i32 panel, i32 count, i32 rows) const {
-  const i32 vectors = ceil_div(rows, kernels_.lanes);
-  const auto start = [&](i32 index) { return index * vectors / count * kernels_.lanes; };
-  return {start(panel), std::min(start(panel + 1), rows)};
+Range SomeRowProduct::panel_from(i32 first, i32 rows) const {
+  const i32 rest = rows - first - panels_.width();
+  const bool strands_one = rest > 0 && rest <= kernels_.lanes;
+  return part_of({0, rows}, first, panels_.width() - (strands_one ? kernels_.lanes : 0));
 }
 
 void SomeRowProduct::add_turned(const Block& block, const float* keep) {
   const i32 rows = block.rows.size();
   const i32 depth = block.depth.size();
-  const i32 count = ceil_div(rows, panels_.width());
+  const i64 padded_depth = round_up(depth, kBlock);
   const Stored a = stored_a(p_, block, /*as_rows=*/true, starts_);
-  for (i32 panel = 0; panel < count; ++panel) {
-    const Range own = rows_in(panel, count, rows);
+  for (Range own; (own = panel_from(own.end, rows)).size() > 0;) {
     panels_.pack_right(decoder_.decoded(block.matrix, a.some(own.begin, own.size())),
-                       right_ + panel * panels_.panel_size(depth));
+                       right_ + own.begin * padded_depth, round_up(own.size(), kernels_.lanes));
   }
 
   const Stored b = stored_b(p_, block, starts_);
+  const i32 bytes = bytes_of(p_.b.dtype);
+  const bool usable = !b.scale.array && (bytes == 4 || (bytes == 2 && depth == padded_depth));
   const bool narrow = rows <= panels_.width() - kernels_.lanes;
-  const i32 together = narrow ? kernels_.narrow_rows : panels_.padded_rows(1);
-  for (i32 column = 0; column < block.columns.size(); column += together) {
-    Stored some = b.some(column, together);
-    some.operand.lines.following = 0;  // The products prefetch those, at an even pace.
-    const bool in_place =
-        p_.b.dtype == Scalar::f32 && !some.scale.array && some.lines.size() == together;
-    const float* left = in_place ? reinterpret_cast<const float*>(starts_[column]) : left_;
-    const i64 left_pitch = in_place ? p_.b.dim : pitch_for(depth);
-    if (!in_place) {
-      kernels_.f32.gather(decoder_.decoded(block.matrix, some).lines, left_, left_pitch, depth);
-      std::fill(left_ + some.lines.size() * left_pitch, left_ + together * left_pitch, 0.0F);
+  PacedProduct product{.widened = left_,
+                       .c_pitch = turned_pitch_,
+                       .rows = narrow ? kernels_.narrow_rows : panels_.padded_rows(1),
+                       .depth = depth,
+                       .keep = keep,
+                       .wanted_line_bytes = p_.b.dim * bytes,
+                       .pace = ceil_div(kBlock * bytes, ceil_div(rows, panels_.width()))};
+  const auto use_widened = [&] {
+    product.lines = reinterpret_cast<const char*>(left_);
+    product.line_bytes = PacedProduct::kWidenedPitch * sizeof(float);
+    product.dtype = Scalar::f32;
+  };
+  for (i32 column = 0; column < block.columns.size(); column += product.rows) {
+    if (usable && column + product.rows <= block.columns.size()) {
+      product.lines = starts_[column];
+      product.line_bytes = product.wanted_line_bytes;
+      product.dtype = p_.b.dtype;
+    } else {
+      widen(block.matrix, b.some(column, product.rows), product.rows);
+      use_widened();
     }
-    for (i32 panel = 0; panel < count; ++panel) {
-      const Range own = rows_in(panel, count, rows);
-      const Range next{panel * together / count, (panel + 1) * together / count};
-      kernels_.multiply_paced(
-          {left,
-           left_pitch,
-           1,
-           right_ + panel * panels_.panel_size(depth),
-           turned_ + column * turned_pitch_ + own.begin,
-           turned_pitch_,
-           together,
-           depth,
-           own.size(),
-           keep,
-           {b.operand.lines.some(std::min(column + together + next.begin, b.lines.size()),
-                                 next.size())}});
+    // Each panel's product prefetches a share of the next columns.
+    product.wanted = starts_[column] + product.rows * product.wanted_line_bytes;
+    for (Range own; (own = panel_from(own.end, rows)).size() > 0;) {
+      product.panel = right_ + own.begin * padded_depth;
+      product.c = turned_ + column * turned_pitch_ + own.begin;
+      product.columns = own.size();
+      kernels_.multiply_paced(product);
+      product.wanted += product.pace * (depth / kBlock);
+      if (product.dtype != Scalar::f32) use_widened();
     }
   }
 }
 
+void SomeRowProduct::widen(const MatmulTile& matrix, Stored columns, i32 padded) const {
+  constexpr i64 kPitch = PacedProduct::kWidenedPitch;
+  columns.operand.lines.following = 0;  // The products prefetch those, at an even pace.
+  kernels_.f32.gather(decoder_.decoded(matrix, columns).lines, left_, kPitch, columns.along.size());
+  std::fill(left_ + columns.lines.size() * kPitch, left_ + padded * kPitch, 0.0F);
+}
+
 void SomeRowProduct::multiply(const Block& block, float* sums, i64 pitch) {
-  const i32 fitting = kPanelWords / round_up(block.rows.size(), panels_.width());
-  const i32 depth = std::min(fitting / 64 * 64, kMostDepth);
+  const i32 depth = swapped_depth(block.rows.size());
   std::fill_n(ones_, panels_.width(), 1.0F);
   Block part = block;
   for (i32 first = block.depth.begin; first < block.depth.end; first += depth) {

@@ -16,8 +16,12 @@ class SomeRowProduct {
 
  private:
   void add_turned(const Block& block, const float* keep);
-  /// The rows in one of `count` panels. They are even, since a panel of one vector is slow.
-  [[nodiscard]] Range rows_in(i32 panel, i32 count, i32 rows) const;
+  /// Puts some of b's columns in `left_`, and then zeros up to `padded` columns.
+  void widen(const MatmulTile& matrix, Stored columns, i32 padded) const;
+  /// The rows of the panel that starts at `first`. It leaves no single vector, which is slow.
+  [[nodiscard]] Range panel_from(i32 first, i32 rows) const;
+
+  static constexpr i32 kMostDepth = PacedProduct::kMostDepth;
 
   const MatmulProblem& p_;
   const Kernels& kernels_;

@@ -18,12 +18,16 @@ struct Avx2 {
   using Words = u32 __attribute__((vector_size(32)));
   using Halves = u16 __attribute__((vector_size(16)));
   using Shorts = u16 __attribute__((vector_size(32)));
+  using SignedShorts = short __attribute__((vector_size(32)));
+  using Bytes = unsigned char __attribute__((vector_size(32)));
 
   FOVEAL_INLINE static Floats splat(float x) { return _mm256_set1_ps(x); }
   FOVEAL_INLINE static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
   FOVEAL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  /// In assembly, or GCC mixes the unrolled steps of a product and runs out of registers.
   FOVEAL_INLINE static Floats add_word_product(Floats a, Floats b, Floats c) {
-    return fma(a, b, c);
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
   }
 
   /// Keeps the compiler from loading `x` again for each use.
@@ -54,20 +58,24 @@ struct Avx2 {
     }
   }
 
-  /// In assembly, or GCC regroups the sums and runs out of registers.
-  FOVEAL_INLINE static Ints add_pair_products(Ints a, Ints b, Ints c) {
-    Ints products;
-    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                 : "+x"(c), "=&x"(products)
-                 : "x"(a), "x"(b));
-    return c;
+  /// In assembly, or GCC regroups the sums and runs out of registers. On Zen 3, taking two at a
+  /// time leaves fewer of the additions in the multipliers' way.
+  template <i32 kCount>
+  FOVEAL_INLINE static void add_pair_products(Ints a, const Ints (&b)[kCount], Ints (&c)[kCount]) {
+    static_assert(kCount % 2 == 0);
+    FOVEAL_UNROLL for (i32 at = 0; at < kCount; at += 2) {
+      Ints products[2];
+      asm volatile(
+          "vpmaddwd %5, %4, %2\n\tvpmaddwd %6, %4, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+          : "+x"(c[at]), "+x"(c[at + 1]), "=&x"(products[0]), "=x"(products[1])
+          : "x"(a), "x"(b[at]), "x"(b[at + 1]));
+    }
   }
   FOVEAL_INLINE static Shorts load_bytes(const char* from) {
     return (Shorts)_mm256_cvtepi8_epi16(read<__m128i>(from));
   }
-  FOVEAL_INLINE static void widen_f16(Shorts stored, Floats (&x)[2]) {
-    x[0] = _mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)stored));
-    x[1] = _mm256_cvtph_ps(_mm256_extracti128_si256((__m256i)stored, 1));
+  FOVEAL_INLINE static Shorts low_bytes_times_128(Bytes x) {
+    return (Shorts)_mm256_maddubs_epi16(_mm256_set1_epi16(128), (__m256i)x);
   }
 
   FOVEAL_INLINE static void store_f16(char* to, Floats x) {

@@ -18,6 +18,8 @@ struct Avx512Vectors {
   using Words = u32 __attribute__((vector_size(64)));
   using Halves = u16 __attribute__((vector_size(32)));
   using Shorts = u16 __attribute__((vector_size(64)));
+  using SignedShorts = short __attribute__((vector_size(64)));
+  using Bytes = unsigned char __attribute__((vector_size(64)));
 
   FOVEAL_INLINE static Floats splat(float x) { return _mm512_set1_ps(x); }
   FOVEAL_INLINE static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
@@ -61,15 +63,18 @@ struct Avx512Vectors {
     }
   }
 
-  FOVEAL_INLINE static Ints add_pair_products(Ints a, Ints b, Ints c) {
-    return (Ints)in_register((Floats)(c + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b)));
+  template <i32 kCount>
+  FOVEAL_INLINE static void add_pair_products(Ints a, const Ints (&b)[kCount], Ints (&c)[kCount]) {
+    FOVEAL_UNROLL for (i32 at = 0; at < kCount; ++at) {
+      const auto products = (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b[at]);
+      c[at] = (Ints)in_register((Floats)(c[at] + products));
+    }
   }
   FOVEAL_INLINE static Shorts load_bytes(const char* from) {
     return (Shorts)_mm512_cvtepi8_epi16(read<__m256i>(from));
   }
-  FOVEAL_INLINE static void widen_f16(Shorts stored, Floats (&x)[2]) {
-    x[0] = _mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)stored));
-    x[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64((__m512i)stored, 1));
+  FOVEAL_INLINE static Shorts low_bytes_times_128(Bytes x) {
+    return (Shorts)_mm512_maddubs_epi16(_mm512_set1_epi16(128), (__m512i)x);
   }
 
   FOVEAL_INLINE static void store_f16(char* to, Floats x) {
