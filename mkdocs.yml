@@ -81,6 +81,7 @@ nav:
       - CDNA matmul: src/kernels/matmul/cdna/README.md
       - Transfer and merge: src/kernels/transfer/README.md
       - RMSNorm: src/kernels/norm/README.md
+      - Cache copy: src/kernels/cache_copy/README.md
       - Mask scan: src/kernels/mask_scan/README.md
       - Function scan: src/kernels/function_scan/README.md
       - Strided copy: src/kernels/copy/README.md

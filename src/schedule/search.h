@@ -25,6 +25,7 @@ struct Search {
   std::vector<Tile> other_tiles;  ///< Of the builds that a forced tile ruled out.
   /// What a plan of several kernels asks of one of them.
   portable::TileList tile_list = portable::TileList::any;
+  std::optional<bool> copies_cache;  ///< Likewise. If it is not set, the kernel decides.
 
   /// `build` has its tiling, costs, launches and copies; in its summary the kernel, variant, tile
   /// and stages; and in summary.workers how many workers the device holds at once. Its

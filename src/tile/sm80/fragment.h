@@ -101,4 +101,19 @@ FOVEAL_INLINE float row_sum(float value) {
   return value + __shfl_xor_sync(kFullWarp, value, 2);
 }
 
+/// Lane l of a row's four ends up with register l of each.
+FOVEAL_INLINE void transpose_in_row(u32 (&x)[4]) {
+#pragma unroll
+  for (int distance = 1; distance < 4; distance *= 2) {
+    const bool upper = (lane_index() & distance) != 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if ((i & distance) != 0) continue;
+      const u32 got = __shfl_xor_sync(kFullWarp, upper ? x[i] : x[i + distance], distance);
+      x[i] = upper ? got : x[i];
+      x[i + distance] = upper ? x[i + distance] : got;
+    }
+  }
+}
+
 }  // namespace foveal::cuda

@@ -61,6 +61,19 @@ def test_a_bad_table_entry(backend, monkeypatch, name, entry, q_len):
         reference.assert_close(out, reference.attention(*arrays, **{name: table})[0], BF16)
 
 
+@pytest.mark.backends("hopper")
+@pytest.mark.parametrize("name", ["beam_table", "page_table"])
+def test_a_bad_table_entry_under_a_copied_cache(backend, monkeypatch, name):
+    pool = (2, 300) if name == "beam_table" else (600, 1)
+    arrays = normals(BF16, (2, 300, 4, 64), *[(*pool, 2, 64)] * 2)
+    table = np.random.default_rng(0).integers(0, pool[0], (2, 300))
+    table[1, [9, 130, 299]] = -1
+    options = {name: table, "compute_units": 1}
+    assert "copied" in backend.explain(*arrays, **options).candidates[0].variant
+    out = check_fault(backend, monkeypatch, name, *arrays, **options)
+    reference.assert_close(out, reference.attention(*arrays, **{name: table})[0], BF16)
+
+
 @PHASES
 @pytest.mark.parametrize(
     ("name", "change"),

@@ -54,6 +54,34 @@ def test_every_build_gathers_pages_of_one_key(backend, kv_dtype):
     check_attention(backend, q, k, v, **options, plans=plans)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "kv_dtype", "scales"),
+    [("bf16", "bf16", None), ("bf16", "int8", "token"), ("f16", "fp8", "head")],
+)
+@pytest.mark.parametrize("cache", ["pages", "beams", "mixed"])
+def test_a_long_call_copies_its_cache(backend, dtype, kv_dtype, scales, cache):
+    """The workspace holds NaN wherever the copy leaves it."""
+    rng, lengths = np.random.default_rng(0), np.array([700, 0, 437])
+    q, k, v = normals(DTYPES[dtype], (3, 350, 16, 64), *[(2100, 1, 2, 64)] * 2)
+    table = rng.permutation(2100).reshape(3, 700)
+    table[2, 437:] = -1
+    options = {"page_table": table, "kv_lens": lengths, "causal": True, "window": (150, None)}
+    if cache == "beams":
+        k, v = (x.reshape(3, 700, 2, 64) for x in (k, v))
+        options["beam_table"] = options.pop("page_table") % 3
+    if cache == "mixed":
+        q, bounds = q.reshape(-1, 16, 64)[:701], np.array([0, 350, 700, 701])
+        options |= {"cu_seqlens_q": bounds, "max_seqlen_q": 350}
+    k, v = k.astype(DTYPES[kv_dtype]), v.astype(DTYPES[kv_dtype])
+    for name in ("k_scale", "v_scale") if scales else ():
+        options[name] = rng.uniform(0.5, 2, k.shape[:-1] if scales == "token" else 2).astype(F32)
+    options["compute_units"] = 2
+    plans = [{}] if cache == "mixed" else every_build(backend, q, k, v, **options)
+    check_attention(backend, q, k, v, **options, plans=plans)
+    assert "cache copied first" in chosen(backend).variant
+    assert chosen(backend).kernel == ("mixed_attention" if cache == "mixed" else "hopper_attention")
+
+
 @pytest.mark.parametrize("keys", [720, 721, 722, 727], ids="keys{}".format)
 @pytest.mark.parametrize("dtype", ["bool", "bf16", "f32"])
 def test_a_plain_mask_is_aligned_and_scanned(backend, dtype, keys):

@@ -16,6 +16,9 @@ struct HopperAttentionConfig {
 
   Scalar dtype = Scalar::none;     ///< f16, bf16 or e4m3.
   Scalar kv_dtype = Scalar::none;  ///< The same, or 8 bits under 16.
+  /// If K and V come from a copy that an earlier launch made: the cache's own type. `kv_dtype` is
+  /// then the copy's, and a table only says which keys are left out.
+  Scalar copied_dtype = Scalar::none;
   Scalar out_dtype = Scalar::none;
   Scalar mask_dtype = Scalar::none;
   i32 head_dim = 0;  ///< Rounded up to 32 bytes.
@@ -62,6 +65,10 @@ struct HopperAttentionConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr KeyStorage storage() const {
     return !paged ? KeyStorage::in_place : beams ? KeyStorage::beams : KeyStorage::pages;
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool copied() const { return copied_dtype != Scalar::none; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool loads_pages() const {
+    return paged && !gathered && !copied();
+  }
   /// Whether the mask's blocks are those of function_blocks.h.
   [[nodiscard]] FOVEAL_INLINE constexpr bool scans_function() const {
     return skips_steps && mask_dtype == Scalar::none;
@@ -82,7 +89,9 @@ struct HopperAttentionConfig {
   /// Whether K and V are gathered by a warp each.
   [[nodiscard]] FOVEAL_INLINE constexpr bool gathers_apart() const { return gathered && !widens(); }
   /// Whether a job has scales of its own.
-  [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const { return bytes_of(kv_dtype) == 1; }
+  [[nodiscard]] FOVEAL_INLINE constexpr bool scaled() const {
+    return bytes_of(copied() ? copied_dtype : kv_dtype) == 1;
+  }
   /// Whether V is loaded in one place and rewritten to another.
   [[nodiscard]] FOVEAL_INLINE constexpr bool rewrites_v() const { return is_e4m3() || widens(); }
   [[nodiscard]] FOVEAL_INLINE constexpr bool is_e4m3() const { return dtype == Scalar::e4m3; }

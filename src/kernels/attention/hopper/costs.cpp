@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/attention/hopper/plan.h"
+#include "kernels/cache_copy/cuda/launch.h"
 #include "ops/attention/mask_blocks.h"
 #include "schedule/costs.h"
 #include "schedule/search.h"
@@ -59,7 +60,7 @@ double feeding(const Rates& k, const Config& c) {
   double loading = 0;
   if (c.gathered) {
     loading = c.keys * (k.gathered_key + k.gathered_panel_row * panels) / 2;
-  } else if (c.paged) {
+  } else if (c.loads_pages()) {
     const int boxes = c.keys / c.box_keys;
     loading = k.look_up + k.box * boxes * panels;
   }
@@ -87,6 +88,25 @@ bool scans_mask(const AttentionProblem& p, const DeviceModel& device) {
   const double flops = 2 * pairs * std::max(p.head_dim + p.v_dim, 128);
   return scan_us(p, device) <
          kMostShare * 1e-6 * flops / (kMaskedShareOfPeak * device.matrix_tflops);
+}
+
+double cache_copy_us(const AttentionProblem& p, const DeviceModel& device) {
+  constexpr double kFixedUs = 4;
+  constexpr double kCopyShare = 0.8;  // Of the bandwidth.
+  const double moved = cuda::CacheCopy::bytes(p) * (1 + portable::bytes_of(p.k.dtype) / 2.0);
+  return kFixedUs + 1e-3 * moved / (kCopyShare * device.memory_gbps);
+}
+
+bool copies_cache(const AttentionProblem& problem, const DeviceModel& device) {
+  // What widening, or else gathering, adds to the products' time at the data sheet's rate.
+  const double extra = problem.k.dtype != problem.q.dtype ? 0.45 : 0.25;
+  const AttentionProblem p = with_assumed_lengths(problem);
+  const double row_channels = 1.0 * p.batch * p.heads * p.q_len * (p.head_dim + p.v_dim);
+  const int keys = keys_seen_by(p, sequence_of(p, 0), p.q_len / 2).size();
+
+  1.0 * p.batch* problem.kv_len < portable::kMaxLength&& cuda::CacheCopy::bytes(problem) <=
+      4 * row_channels&& cache_copy_us(problem, device) <
+      extra * 2e-6 * row_channels* keys / device.matrix_tflops;
 }
 
 ItemCosts costs_of(const AttentionProblem& problem, const Config& c,

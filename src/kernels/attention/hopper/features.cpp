@@ -34,13 +34,6 @@ bool has_table(const AttentionProblem& p) { return p.page_table || p.beam_table;
 
 bool widens(const AttentionProblem& p) { return p.k.dtype != p.q.dtype; }
 
-bool has_token_scales(const AttentionProblem& p) {
-  const auto varies = [&](const Array& scales) {
-    return scales.seq != 0 || (has_table(p) && scales.batch != 0);
-  };
-  return varies(p.k_scale) || varies(p.v_scale);
-}
-
 /// TMA takes an instruction for each run of keys, which must be a multiple of 8. Gathering
 /// is faster than runs of just 8.
 bool needs_gather(const AttentionProblem& p) {
@@ -75,6 +68,13 @@ bool copies_mask(const AttentionProblem& p) {
 }
 
 }  // namespace
+
+bool has_token_scales(const AttentionProblem& p) {
+  const auto varies = [&](const Array& scales) {
+    return scales.seq != 0 || (has_table(p) && scales.batch != 0);
+  };
+  return varies(p.k_scale) || varies(p.v_scale);
+}
 
 const char* refusal(const AttentionProblem& p) {
   if (p.q.dtype == Scalar::f32) return "needs f16, bf16 or e4m3 queries";
@@ -125,10 +125,17 @@ std::vector<std::string> copies_for(const AttentionProblem& p) {
   return copies;
 }
 
-Config features_of(const AttentionProblem& p) {
+/// f16 has no room for most scales, and an invariant row's bits may not depend on its batch's size.
+bool can_copy_cache(const AttentionProblem& p) {
+  return (needs_gather(p) || widens(p)) && loads_by_rows(p.k) && loads_by_rows(p.v) &&
+         p.batch_invariant == 0 && (p.q.dtype != Scalar::f16 || !has_token_scales(p));
+}
+
+Config features_of(const AttentionProblem& p, bool copies_cache) {
   Config c;
   c.dtype = p.q.dtype;
-  c.kv_dtype = p.k.dtype;
+  c.kv_dtype = copies_cache ? c.dtype : p.k.dtype;
+  c.copied_dtype = copies_cache ? p.k.dtype : Scalar::none;
   c.out_dtype = p.out.dtype;
   c.mask_dtype = p.mask.dtype;
   c.head_dim = round_up(p.head_dim, c.is_e4m3() ? 32 : 16);
@@ -145,11 +152,12 @@ Config features_of(const AttentionProblem& p) {
       fills_rows && p.batch_invariant == 0 && core::diagonal_term(p.functions) ? 1 : 0;
   c.paged = has_table(p);
   c.beams = static_cast<bool>(p.beam_table);
-  c.gathered = needs_gather(p);
-  c.token_scales = has_token_scales(p);
+  c.gathered = !copies_cache && needs_gather(p);
+  c.token_scales = !copies_cache && has_token_scales(p);
   // A job's scales may be negative, which would turn the keys that a mask has hidden into the best.
   c.scores = portable::score_features(p, !c.step_units() && !(c.scaled() && p.mask));
-  c.ragged = !c.gathered && (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
+  c.ragged = !c.gathered && !copies_cache &&
+             (p.kv_lens || p.cu_seqlens_k || p.kv_starts || p.kv_len < p.kv_extent);
   c.uniform = p.uniform() && !c.ragged && !c.gathered;
   c.skips_steps = static_cast<bool>(p.mask_blocks);
   return c;

@@ -2,8 +2,10 @@
 #include "runtime/cuda/launch.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/attention/hopper/plan.h"
+#include "kernels/cache_copy/cuda/launch.h"
 #include "kernels/copy/cuda/launch.h"
 #include "kernels/function_scan/cuda/launch.h"
 #include "kernels/mask_scan/cuda/launch.h"
@@ -48,10 +50,10 @@ struct Layouts {
     const auto cache = [&](const Array& array, const portable::TileShape& tile, int dim,
                            bool transposed) {
       const Axis heads{p.kv_heads, array.head, 1};
-      const Axis rows{p.kv_rows, array.batch, 1};
-      return transposed
-                 ? layout_of(tile, p.kv_extent, {{{dim, array.dim, tile.rows()}, heads, rows}})
-                 : layout_of(tile, dim, {{{p.kv_extent, array.seq, box_keys}, heads, rows}});
+      const Axis rows{config.copied() ? p.batch : p.kv_rows, array.batch, 1};
+      const int keys = config.copied() ? p.kv_len : p.kv_extent;
+      return transposed ? layout_of(tile, keys, {{{dim, array.dim, tile.rows()}, heads, rows}})
+                        : layout_of(tile, dim, {{{keys, array.seq, box_keys}, heads, rows}});
     };
     k = cache(p.k, config.loaded_k_shape(), p.head_dim, config.k_transposed);
     v = cache(p.v, config.loaded_v_shape(), p.v_dim, config.v_transposed);
@@ -130,6 +132,9 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
     cuda::add_mask_scan(repacked, plan);
   }
 
+  std::optional<cuda::CacheCopy> copy;
+  if (config.copied()) copy.emplace(repacked, has_token_scales(repacked), plan);
+
   const std::size_t warps = config.row_warps();
   const bool counts = config.merges || choice.dealt_on_demand;
   const std::size_t counters =
@@ -137,7 +142,7 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
   const std::size_t parts = plan.reserve(warps * choice.slots() * config.warp_part_bytes());
 
   const Params planned = params_of(config, repacked, choice);
-  const Layouts layouts(config, repacked, planned);
+  const Layouts layouts(config, copy ? copy->in_place_of(repacked, nullptr) : repacked, planned);
   const cuda::LaunchShape shape{.blocks = choice.partition.workers,
                                 .threads = config.threads(),
                                 .shared_bytes = config.shared_bytes(),
@@ -145,7 +150,7 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
   cuda::add_launch(plan, source_of(config, problem.functions), shape,
                    [=, divided = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      Params params = planned;
-                     set_problem(params, p, config, layouts);
+                     set_problem(params, copy ? copy->in_place_of(p, &call) : p, config, layouts);
                      params.counters = call.workspace<portable::u64>(counters);
                      params.divided = call.workspace<portable::AttentionWork>(divided);
                      params.parts = call.workspace<void>(parts);

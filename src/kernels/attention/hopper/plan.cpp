@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "kernels/attention/hopper/plan.h"
+#include "kernels/cache_copy/cuda/launch.h"
 #include "kernels/function_scan/cuda/launch.h"
 #include "kernels/registry.h"
 #include "ops/attention/mask_scan.h"
@@ -123,11 +124,15 @@ class Builds {
       p_.mask_blocks = scan->result();
     }
     const auto repacked = repack(p_, copies_);
-    features_ = prefill::features_of(repacked.problem);
+    features_ = prefill::features_of(
+        repacked.problem, search.copies_cache.value_or(prefill::copies_cache(p_, search.device)));
     features_.mixed = search.tile_list == portable::TileList::listed ? 1 : 0;
     prelude_us_ =
         repacked.time_us(search.device) + (scans_ ? prefill::scan_us(p_, search.device) : 0);
+    if (features_.copied()) prelude_us_ += prefill::cache_copy_us(p_, search.device);
   }
+
+  [[nodiscard]] bool copies_cache() const { return features_.copied(); }
 
   /// The build with these warpgroups and this step, if there is one.
   [[nodiscard]] std::optional<Config> find(int row_groups, int key_groups, int keys,
@@ -137,7 +142,7 @@ class Builds {
     c.key_groups = key_groups;
     c.keys = keys;
     c.blocks = blocks;
-    if (c.paged && !c.gathered) c.box_keys = std::gcd(p_.kv_extent, keys);
+    if (c.loads_pages()) c.box_keys = std::gcd(p_.kv_extent, keys);
     // With small heads the softmax sets the pace, and not the tensor cores. Then latency between
     // steps counts, and strict turns only hold the others up when one has more to do.
     const bool softmax_bound = (c.head_dim + c.v_dim) * portable::bytes_of(c.dtype) <= 320;
@@ -199,7 +204,8 @@ class Builds {
     const int queries = Config::kWarpgroupRows / pack * c->row_groups;
     AttentionChoice build;
     build.summary = {.kernel = "hopper_attention",
-                     .variant = variant_of(*c, pack) + (scans_ ? ", mask scanned first" : ""),
+                     .variant = variant_of(*c, pack) + (scans_ ? ", mask scanned first" : "") +
+                                (c->copied() ? ", cache copied first" : ""),
                      .tile = {c->rows(), c->keys},
                      .stages = c->kv_stages};
     build.summary.workers = search_.device.compute_units * c->blocks;
@@ -246,7 +252,7 @@ class Builds {
   std::vector<std::string> copies_;
   bool scans_;
   Config features_;
-  double prelude_us_;  ///< Of the copies and the scan.
+  double prelude_us_;  ///< Of the launches before it.
 };
 
 void offer_builds(Builds builds, const AttentionSearch& search) {
@@ -256,10 +262,13 @@ void offer_builds(Builds builds, const AttentionSearch& search) {
   if (search.tile_list == portable::TileList::listed && !search.choices.empty()) return;
   builds.offer_widths(4, 128);
   builds.offer_widths(2, 128);
-  builds.offer_widths(1, 128);
-  builds.offer(builds.find(1, 2, 128));
-  if (search.problem.head_dim <= 64) builds.offer(builds.find(1, 2, 256));
-  builds.offer_for_short_jobs(with_assumed_lengths(search.problem).kv_len <= 32 ? 32 : 64);
+  // A call that repays a copy is too long for the small tiles.
+  if (!builds.copies_cache()) {
+    builds.offer_widths(1, 128);
+    builds.offer(builds.find(1, 2, 128));
+    if (search.problem.head_dim <= 64) builds.offer(builds.find(1, 2, 256));
+    builds.offer_for_short_jobs(with_assumed_lengths(search.problem).kv_len <= 32 ? 32 : 64);
+  }
 
   // A tile that the caller asks for need not be one of those.
   const std::optional<Tile>& tile = search.options.tile;
@@ -278,17 +287,21 @@ void offer_hopper_attention(AttentionSearch& search) {
   offer_builds(Builds(search), search);
 }
 
-/// Lengths decide four things: how many runs of 16 keys a short sequence has, whether the mean
-/// of a packed batch is shorter still, whether a mask is scanned, and whether a score_mod
-/// is computed by diagonals.
+/// Lengths decide five things: how many runs of 16 keys a short sequence has, whether the mean
+/// of a packed batch is shorter still, whether a mask is scanned, whether a score_mod is
+/// computed by diagonals, and whether the cache is copied.
 bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& device,
                            std::vector<cuda::KernelSource>& builds) {
   if (prefill::refusal(problem) != nullptr) return false;
   const PlanOptions unforced;
   std::vector<Config> configs;
   const auto add = [&](const AttentionProblem& p) {
-    AttentionSearch search{p, device, unforced};
-    offer_builds(Builds(search, &configs), search);
+    for (const bool copies_cache : {false, true}) {
+      if (copies_cache && !prefill::can_copy_cache(p)) break;
+      AttentionSearch search{p, device, unforced};
+      search.copies_cache = copies_cache;
+      offer_builds(Builds(search, &configs), search);
+    }
   };
   for (int keys = 16; keys <= kMostFittedKeys + 16; keys += 16) {
     AttentionProblem p = problem;
@@ -310,6 +323,9 @@ bool list_hopper_attention(const AttentionProblem& problem, const DeviceModel& d
   }
   if (core::function_scan_of(problem)) {
     builds.push_back(cuda::function_scan_source(problem.functions));
+  }
+  if (prefill::can_copy_cache(problem)) {
+    builds.push_back(cuda::CacheCopy::source(problem, prefill::has_token_scales(problem)));
   }
   std::set<std::string_view> seen;
   for (const Config& config : configs) {

@@ -28,7 +28,14 @@ const char* refusal(const portable::AttentionProblem& problem);
 /// The arguments that TMA cannot load where they lie.
 std::vector<std::string> copies_for(const portable::AttentionProblem& problem);
 /// All of a build that the problem, once repacked, decides.
-Config features_of(const portable::AttentionProblem& problem);
+Config features_of(const portable::AttentionProblem& problem, bool copies_cache);
+
+bool has_token_scales(const portable::AttentionProblem& problem);
+/// Whether keys that would be gathered or widened can go through a CacheCopy, and whether they
+/// should.
+bool can_copy_cache(const portable::AttentionProblem& problem);
+bool copies_cache(const portable::AttentionProblem& problem, const DeviceModel& device);
+double cache_copy_us(const portable::AttentionProblem& problem, const DeviceModel& device);
 
 /// Whether each call should first prepare its own mask, and how long that takes.
 bool scans_mask(const portable::AttentionProblem& problem, const DeviceModel& device);

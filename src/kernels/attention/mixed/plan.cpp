@@ -47,10 +47,11 @@ bool may_mix(const AttentionProblem& p) {
 
 /// A kernel's builds for listed tiles, each with Stream-K over the whole device.
 std::vector<AttentionChoice> builds_of(const AttentionKernel& kernel, const AttentionProblem& p,
-                                       const DeviceModel& device) {
+                                       const DeviceModel& device, bool copies_cache = false) {
   const PlanOptions shared{.schedule = Schedule::stream_k};
   AttentionSearch search{p, device, shared};
   search.tile_list = portable::TileList::listed;
+  search.copies_cache = copies_cache;
   kernel.offer(search);
   std::erase_if(search.choices,
                 [](const AttentionChoice& c) { return c.partition.listed_tiles > 0; });
@@ -109,7 +110,10 @@ void add_sides(const Sides& sides, const AttentionProblem& problem,
                      return params;
                    });
   decode.add_launches(problem, decode, plan);
+  const std::ptrdiff_t before = std::ssize(plan.launches);
   prefill.add_launches(problem, prefill, plan);
+  // Nothing may come between the two kernels, so a copy of the cache goes ahead of all.
+  std::rotate(plan.launches.begin(), plan.launches.begin() + before, plan.launches.end() - 1);
 }
 
 void offer_mixed(AttentionSearch& search) {
@@ -129,7 +133,9 @@ void offer_mixed(AttentionSearch& search) {
   AttentionProblem many = p;
   many.kv_len = std::max(p.kv_len, kLongKeys);
   many.batch = std::max(portable::ceil_div(p.q_extent - p.batch, p.q_len - 1), 1);
-  std::vector<AttentionChoice> prefills = builds_of(kHopperAttention, many, device);
+  std::vector<AttentionChoice> prefills =
+      builds_of(kHopperAttention, many, device,
+                search.copies_cache.value_or(prefill::copies_cache(p, device)));
   // A copy would come between the two kernels.
   if (prefills.empty() || !prefills.front().copies.empty()) return;
   AttentionChoice& prefill = prefills.front();
@@ -163,7 +169,10 @@ bool list_mixed(const AttentionProblem& problem, const DeviceModel& device,
   p.kv_len = kLongKeys;
   const PlanOptions unforced;
   AttentionSearch search{p, device, unforced};
-  offer_mixed(search);
+  for (const bool copies_cache : {false, true}) {
+    search.copies_cache = copies_cache;
+    if (!copies_cache || prefill::can_copy_cache(p)) offer_mixed(search);
+  }
   for (const AttentionChoice& choice : search.choices) {
     std::ranges::copy(plan_of(p, choice).builds, std::back_inserter(builds));
   }

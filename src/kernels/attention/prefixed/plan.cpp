@@ -65,6 +65,7 @@ std::vector<AttentionChoice> prefix_passes(const AttentionProblem& pooled,
   for (const int keys : {kWidestStep, kWidestStep / 2}) {
     const PlanOptions options{.schedule = schedule, .tile = Tile{128, keys}};
     AttentionSearch search{pooled, device, options};
+    search.copies_cache = false;
     kHopperAttention.offer(search);
     if (!search.choices.empty()) return std::move(search.choices);
   }

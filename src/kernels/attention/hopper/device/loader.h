@@ -30,8 +30,9 @@ class StepWalk {
   StepBits bits_{};  ///< Of the last 32 passed, less those that have run.
 };
 
-template <bool kTransposed>
+template <Config kConfig, bool kTransposed>
 FOVEAL_INLINE Coordinates key_box(const Params& params, const Job& job, int key) {
+  if constexpr (kConfig.copied()) return {0, key, job.kv_head, job.sequence.batch};
   const i32 batch = params.problem.cu_seqlens_k ? 0 : job.sequence.batch;
   key += job.sequence.kv_base;
   if constexpr (kTransposed) return {key, 0, job.kv_head, batch};
@@ -46,8 +47,8 @@ FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rin
   const int block = params.tiling.queries.quotient(job.queries.begin);
   const int step = params.problem.right == kOpen && block % 4 < steps ? block % 4 : 0;
   const int key = job.top_key - step * kConfig.keys;
-  rings.loaded_k(0).prefetch(params.k, key_box<kConfig.k_transposed>(params, job, key));
-  rings.loaded_v(0).prefetch(params.v, key_box<kConfig.v_transposed>(params, job, key));
+  rings.loaded_k(0).prefetch(params.k, key_box<kConfig, kConfig.k_transposed>(params, job, key));
+  rings.loaded_v(0).prefetch(params.v, key_box<kConfig, kConfig.v_transposed>(params, job, key));
 }
 
 /// Where the boxes of a few neighbouring steps lie, one in each lane. The loader issues an
@@ -102,13 +103,15 @@ template <Config kConfig, bool kTransposed, class Tile, class Annotate>
 FOVEAL_INLINE void load_stage(const Params& params, const PanelMaps& maps, const Job& job, int key,
                               const Boxes<kConfig>& boxes, Tile tile, Barrier done,
                               Annotate annotate) {
-  const int head = kConfig.paged ? warp_uniform(job.kv_head) : 0;
+  const int head = kConfig.loads_pages() ? warp_uniform(job.kv_head) : 0;
   if (elect_one()) {
     annotate();
     done.arrive_expecting(Tile::kShape.rows() * Tile::kShape.used_row_bytes());
-    if constexpr (!kConfig.paged) tile.load(maps, key_box<kTransposed>(params, job, key), done);
+    if constexpr (!kConfig.loads_pages()) {
+      tile.load(maps, key_box<kConfig, kTransposed>(params, job, key), done);
+    }
   }
-  if constexpr (kConfig.paged) boxes.load(maps, head, tile, done);
+  if constexpr (kConfig.loads_pages()) boxes.load(maps, head, tile, done);
 }
 
 /// Along an axis on which the mask is broadcast, its box has one row.
@@ -188,7 +191,12 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
           arrive_after_gather(values.filled());
         }
       } else {
-        if constexpr (kConfig.paged) boxes.enter(params, job, step);
+        if constexpr (kConfig.loads_pages()) {
+          boxes.enter(params, job, step);
+        } else if constexpr (kConfig.paged) {
+          gather.enter(step);
+          if (step.has_holes) report_bad_entry(p, job.sequence);
+        }
         await_key_room();
         load_stage<kConfig, kConfig.k_transposed>(
             params, params.k, job, step.key, boxes, rings.loaded_k(stage), keys.filled(), [&] {

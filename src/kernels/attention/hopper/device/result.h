@@ -7,21 +7,6 @@
 
 namespace foveal::cuda::prefill {
 
-/// Lane l of a row's four ends up with register l of each.
-FOVEAL_INLINE void transpose_in_row(u32 (&x)[4]) {
-#pragma unroll
-  for (int distance = 1; distance < 4; distance *= 2) {
-    const bool upper = (lane_index() & distance) != 0;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if ((i & distance) != 0) continue;
-      const u32 got = __shfl_xor_sync(kFullWarp, upper ? x[i] : x[i + distance], distance);
-      x[i] = upper ? got : x[i];
-      x[i + distance] = upper ? x[i + distance] : got;
-    }
-  }
-}
-
 template <Config kConfig>
 FOVEAL_INLINE void store_row(const Params& params, const Accumulator<kConfig.v_dim>& o, int half,
                              float factor, i64 origin, bool exists) {
