@@ -72,9 +72,10 @@ void offer_tile(MatmulSearch& search, Tile tile) {
                            : tile_matmul(p, tile.rows, tile.columns, depth, band);
 
   // The costs are means over the tiles, empty ones included. Groups are taken to be even.
-  // But if the last, lower tiles are too few to go round, some worker has only full ones.
+  // But if the last, lower tiles are too few for the last round, some worker has only full ones.
   const int last_tiles = build.tiling.count / build.tiling.row_blocks;
-  const double rows = !p.offsets && last_tiles < search.device.compute_units
+  const int last_round = (build.tiling.count - 1) % search.device.compute_units + 1;
+  const double rows = !p.offsets && last_tiles < last_round
                           ? std::min(tile.rows, p.m)
                           : static_cast<double>(p.m) / build.tiling.row_blocks;
   const double used = std::min(rows, 1.0);
@@ -91,10 +92,12 @@ void offer_tile(MatmulSearch& search, Tile tile) {
   const double swap_us =
       core.pass(cpu::is_quantised(p) ? b_elements : 0, 3) +
       core.pass(products / cpu::swapped_depth(std::min(tile.rows, cpu::kSomeRows)), 10);
+  // Streamed, a step's first columns come with nothing to prefetch them.
+  const double start_us = core.read(used * cpu::kBlock * depth * bytes_per_weight(p));
   ItemCosts& costs = build.costs;
   costs.steps_vary = static_cast<bool>(p.offsets);
   costs.step_us =
-      a_us + (streamed  ? std::max(core.streamed_products(products), b_us)
+      a_us + (streamed  ? std::max(core.streamed_products(products), b_us) + start_us
               : swapped ? std::max(core.panel_products(products), b_us) + swap_us
                         : core.panel_products(products) + b_us + core.pass(b_elements, 2));
   costs.item_us = 0.1 + core.read(rows * columns * bytes_of(p.out.dtype));
