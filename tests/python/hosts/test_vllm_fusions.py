@@ -13,6 +13,7 @@ from torch._inductor import metrics
 from torch.fx.passes.split_module import split_module
 from vllm.compilation.counter import compilation_counter
 from vllm.lora.request import LoRARequest
+from vllm.model_executor.layers import rotary_embedding
 from vllm.model_executor.models.llama import LlamaMLP
 from vllm.model_executor.models.mistral import MistralAttention, MistralMLP
 
@@ -80,6 +81,11 @@ def serve(model, tolerance=TOLERANCE, **settings):
         assert foveal.compilations() == compiled
 
 
+class Forgetful(dict):
+    def __setitem__(self, key, value):
+        pass
+
+
 @pytest.fixture
 def compiler(monkeypatch, tmp_path):
     if NEW and "tuple_return" not in inspect.signature(split_module).parameters:
@@ -87,6 +93,8 @@ def compiler(monkeypatch, tmp_path):
     monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "vllm"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    # vLLM's key counts the rotations that it makes, so it must keep none between engines.
+    monkeypatch.setattr(rotary_embedding, "_ROPE_DICT", Forgetful())
     metrics.reset()
     yield
     torch._dynamo.reset()
@@ -116,7 +124,7 @@ def test_the_compile_cache_follows_the_fusions(random_model, fused, compiler, mo
 
 
 def test_a_graph_compiled_whole(random_model, fused, compiler):
-    whole = {"mode": 3, "splitting_ops": [], "pass_config": {"fuse_rope_kvcache_cat_mla": False}}
+    whole = {"mode": 3, "splitting_ops": []}
     serve(random_model("qwen3"), quantization="foveal", **COMPILED | {"compilation_config": whole})
     assert fused == ALL
 

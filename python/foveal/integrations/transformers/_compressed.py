@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.integrations.torch import QuantisedLinear
-from foveal.integrations.transformers._codes import layer_of_codes
+from foveal.integrations.torch._codes import layer_of_codes
 
 _FORMATS = ("pack-quantized", "int-quantized", "float-quantized", "naive-quantized")
 _BLOCK = 128

@@ -9,16 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from foveal.integrations.torch import QuantisedLinear
-from foveal.integrations.transformers._codes import layer_of_codes
+from foveal.integrations.torch._codes import fields_of, layer_of_codes
 
 _AWQ_FIELD_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
-
-
-def _fields(words: Tensor, bits: int) -> Tensor:
-    """Each row's fields of that many bits, the lowest first."""
-    octets = words.contiguous().view(torch.uint8)
-    parts = [octets >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
-    return torch.stack(parts, -1).flatten(1)
 
 
 class _Packed:
@@ -56,8 +49,8 @@ class Gptq(_Packed):
             raise ValueError(f"it has {bits} bits in {words.dtype}; expected 2, 4 or 8 in int32")
         if self.format == "gptq":  # It stores each zero less one.
             zeros = zeros + sum(1 << shift for shift in range(0, 32, bits))
-        zeros = _fields(zeros, bits)[:, : words.shape[1]]
-        codes = _fields(words.t(), bits).t()
+        zeros = fields_of(zeros, bits)[:, : words.shape[1]]
+        codes = fields_of(words.t(), bits).t()
         return layer_of_codes(
             codes,
             bits,
@@ -72,12 +65,8 @@ class Awq(_Packed):
     formats = ("gemm",)
 
     def layer(self, name: str, stored: dict[str, Tensor], depth: int) -> QuantisedLinear:
-        codes, zeros = (
-            torch.unflatten(_fields(stored[key], 4), 1, (-1, 8))[..., _AWQ_FIELD_OF_COLUMN].flatten(
-                1
-            )
-            for key in ("qweight", "qzeros")
-        )
+        fields = (fields_of(stored[key], 4) for key in ("qweight", "qzeros"))
+        codes, zeros = (x.view(len(x), -1, 8)[..., _AWQ_FIELD_OF_COLUMN].flatten(1) for x in fields)
         return layer_of_codes(
             codes, 4, stored["scales"], zeros, self._groups(stored, depth), bias=stored.get("bias")
         )

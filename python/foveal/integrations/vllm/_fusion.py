@@ -16,7 +16,7 @@ from torch import nn
 from vllm.logger import init_logger
 from vllm.model_executor.layers.linear import LinearBase
 
-import foveal
+from foveal.integrations.vllm._operators import mark_graph
 
 LOG = init_logger("vllm.foveal")
 
@@ -89,9 +89,7 @@ class Fusion:
         LOG.info_once("foveal fuses %s and %s of %s", *cls.replaces, name)
         module._foveal_fusion, module._foveal_forward = cls, module.forward.__func__
         module.forward = MethodType(_forward, module)
-        if isinstance(config.additional_config, dict):  # It is in the key of vLLM's compile cache.
-            mark = {f"foveal {cls.__name__} {name}": foveal.__version__}
-            config.additional_config = config.additional_config | mark
+        mark_graph(config, cls.__name__, name)
         return True
 
     @classmethod

@@ -1,10 +1,13 @@
 """Makes a function of foveal's one step in the graphs that vLLM compiles."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from vllm.utils.torch_utils import direct_register_custom_op
+
+import foveal
 
 _Result = TypeVar("_Result")
 
@@ -26,3 +29,10 @@ def operator(
         return function(x, *others)
 
     return call
+
+
+def mark_graph(config: Any, *choices: Any) -> None:
+    """Puts choices that shape the graph into the key of vLLM's compile cache."""
+    if isinstance(others := config.additional_config, dict):
+        text = repr((others.get("foveal", foveal.__version__), choices))
+        config.additional_config = others | {"foveal": hashlib.sha256(text.encode()).hexdigest()}

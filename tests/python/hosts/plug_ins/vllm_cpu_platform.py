@@ -29,7 +29,10 @@ class Platform(CpuPlatform):
             super().check_and_update_config(vllm_config)
         if mode == 3:  # Compiled in pieces, as on a GPU.
             compilation.mode, compilation.ir_enable_torch_wrap = mode, True
-            compilation.compile_sizes = []
+            compilation.compile_sizes, passes = [], compilation.pass_config
+            # These passes need a GPU's operators.
+            passes.fuse_norm_quant = passes.fuse_act_quant = False
+            passes.fuse_rope_kvcache_cat_mla = False
         if cascades:
             model.disable_cascade_attn = False
 

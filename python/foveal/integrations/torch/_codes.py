@@ -6,9 +6,16 @@ import torch
 from torch import Tensor
 
 import foveal
-from foveal.integrations.torch import QuantisedLinear
+from foveal.integrations.torch._linear import QuantisedLinear
 
 _GROUPS = (128, 64, 32)
+
+
+def fields_of(words: Tensor, bits: int) -> Tensor:
+    """Each row's fields of that many bits, the lowest first."""
+    octets = words.contiguous().view(torch.uint8)
+    parts = [octets >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return torch.stack(parts, -1).flatten(1)
 
 
 def _common_group(groups: Tensor) -> int:
