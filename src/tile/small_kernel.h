@@ -19,6 +19,7 @@ using namespace portable;
 FOVEAL_INLINE void admit_next_kernel() {}
 FOVEAL_INLINE void wait_for_earlier_kernels() {}
 FOVEAL_INLINE void prefetch_to_l2(const void* /*address*/) {}
+FOVEAL_INLINE void fetch_to_l1(const void* /*address*/) {}
 #endif
 
 /// The value of the lane whose index differs by the bit `distance`. Both are among `members`, a
@@ -35,6 +36,7 @@ FOVEAL_INLINE u32 from_teammate([[maybe_unused]] u32 members, u32 value, i32 dis
 struct WarpTeam {
   /// Into L2, which every write passes through: what it fetches cannot go stale.
   static FOVEAL_INLINE void prefetch(const void* address) { prefetch_to_l2(address); }
+  static FOVEAL_INLINE void bring_near(const void* address) { fetch_to_l1(address); }
   static FOVEAL_INLINE void wait_for_inputs() { wait_for_earlier_kernels(); }
 
   static FOVEAL_INLINE u32 maximum(u32 value, i32 lanes) {

@@ -32,6 +32,7 @@ struct SubGroup {
   }
 
   static FOVEAL_INLINE void prefetch(const void* /*address*/) {}
+  static FOVEAL_INLINE void bring_near(const void* /*address*/) {}
   static FOVEAL_INLINE void wait_for_inputs() {}
 };
 

@@ -53,7 +53,6 @@ struct DecodeConfig {
   i32 warps = 0;            ///< That do the arithmetic: a power of two.
   i32 item_slots = 0;       ///< With two, the next item is prepared while this one runs.
   i32 mask_rows = 0;        ///< Staged with each step: one for each row, or else for each query.
-  i32 prefetch_steps = 0;   ///< Fetched into L2 while the kernel before still runs.
   i32 known_sequences = 0;  ///< That the scheduler's copy has room for.
   i32 reserved_bytes = 0;   ///< Of shared memory: what it asks for, if it needs less.
   i32 blocks_per_unit = 1;  ///< With two, the next launch can start beside this one.
@@ -161,7 +160,7 @@ struct DecodeLayout {
   // Within an item's slot, which starts with the queries.
   i32 rows, item, prefix, slot_bytes;
   // Within the whole, which starts with the stages.
-  i32 slots, weights, maxima, sums, row_values, first_item, lengths, barriers, is_last, bytes;
+  i32 slots, weights, maxima, sums, row_values, lengths, barriers, is_last, bytes;
 
   FOVEAL_INLINE constexpr explicit DecodeLayout(const DecodeConfig& c) {
     const i32 alignment = c.wgmma() ? 1024 : 128;  // The swizzle's period.
@@ -190,7 +189,6 @@ struct DecodeLayout {
     maxima = take(4L * c.rows * c.key_warps());
     sums = take(4L * c.rows * c.key_warps());
     row_values = take(8L * c.rows);
-    first_item = take(sizeof(DecodeItem));
     lengths = take(c.known_sequences * i64{sizeof(Sequence)});
     barriers = take(8L * 3 * (c.stages + c.item_slots));
     is_last = take(4);
@@ -198,7 +196,16 @@ struct DecodeLayout {
   }
 };
 
+/// Runs of 16 keys, spread evenly over each sequence, that the first threads ask L2 for.
+struct KeySample {
+  static constexpr i32 kRunKeys = 16;
+
+  i32 count = 0;  ///< Of keys times heads. Heads count fastest, then a run's keys, then sequences.
+  Divisor kv_heads, batch, runs;
+};
+
 struct DecodeParams {
+  KeySample sample;
   Partition partition;
   AttentionTiling tiling;
   Divisor pack;

@@ -2,15 +2,35 @@
 #include "runtime/cuda/launch.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/attention/decode/plan.h"
 #include "ops/attention/function_source.h"
+#include "schedule/workload.h"
 
 namespace foveal::planner {
 
 using portable::AttentionProblem;
 using portable::DecodeConfig;
 using portable::DecodeParams;
+
+namespace {
+
+/// About as many keys as memory delivers before the loaders keep it busy, which takes longer if
+/// lengths and a table must be read first. In a short call, more would delay the first steps.
+portable::KeySample sample_of(const DecodeConfig& config, const AttentionProblem& p) {
+  if (p.cu_seqlens_k || p.kv_starts || p.key_indices || p.chunked != 0) return {};
+  const double all_bytes = bytes_per_key(p) * p.kv_heads * p.batch * p.kv_len;
+  double most_bytes = std::clamp(all_bytes / 8, config.indexed ? 8e6 : 4e6, 14e6);
+  const double in_round = 1.0 * portable::KeySample::kRunKeys * p.kv_heads * p.batch;
+  const double count =
+      std::min(most_bytes / bytes_per_key(p),
+               in_round * portable::ceil_div(p.kv_len, portable::KeySample::kRunKeys));
+  return {static_cast<int>(count), portable::Divisor(p.kv_heads), portable::Divisor(p.batch),
+          portable::Divisor(std::max(static_cast<int>(std::ceil(count / in_round)), 1))};
+}
+
+}  // namespace
 
 cuda::KernelSource source_of(const DecodeConfig& config, const portable::Functions& functions) {
   return cuda::kernel_source<DecodeParams>({.name = "foveal_decode",
@@ -39,6 +59,7 @@ void add_launches(const DecodeConfig& config, const AttentionProblem& problem,
   const bool one_tile = tiling.pack == problem.group() &&
                         (problem.cu_seqlens_q || problem.q_len <= tiling.queries.value);
   const DecodeParams planned{
+      .sample = sample_of(config, problem),
       .partition = choice.partition,
       .tiling = tiling,
       .pack = portable::Divisor(tiling.pack),

@@ -39,8 +39,6 @@ constexpr int kMostKeyChannels = 576;
 constexpr int kMostValueChannels = 512;
 /// A step's fixed latency is a quarter of the time that this much takes to arrive.
 constexpr int kStageBytes = 36 * 1024;
-/// About what memory can deliver between one launch's last load and the next one's first.
-constexpr int kPrefetchSteps = 3;
 /// A launch whose reads take less than this is short.
 constexpr double kShortUs = 15;
 /// One worker takes over 1 us for an item, however few its keys.
@@ -152,8 +150,6 @@ std::optional<DecodeConfig> with_ring(DecodeConfig c, const AttentionProblem& p,
       for (c.item_slots = c.rows <= kFewRows ? 4 : 2; c.item_slots >= 1; c.item_slots /= 2) {
         for (c.stages = most_stages; c.stages >= least_stages; --c.stages) {
           if (DecodeLayout(c).bytes > most_bytes) continue;
-          c.prefetch_steps =
-              c.overlaps ? (c.keys * bytes_per_key(p) > kStageBytes ? 1 : kPrefetchSteps) : 0;
           for (DecodeConfig more = c;
                c.known_sequences > 0 && c.known_sequences < kMostKnownSequences; c = more) {
             more.known_sequences *= 2;

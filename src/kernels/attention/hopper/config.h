@@ -3,6 +3,7 @@
 
 #include "ops/attention/score.h"
 #include "schedule/attention_work.h"
+#include "tile/sm90/first_lines.h"
 #include "tile/sm90/tensor_map.h"
 #include "tile/sm90/tile_shape.h"
 
@@ -201,6 +202,7 @@ struct HopperAttentionParams {
   /// the mask, whose dim is the key. A transposed array has (seq, dim, head, batch).
   PanelMaps q, k, v, mask;
   TensorMap out;
+  FirstLines first_lines[3];  ///< Of q, k and v.
   AttentionProblem problem;
   AttentionTiling tiling;
   Partition partition;

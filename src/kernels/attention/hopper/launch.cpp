@@ -10,6 +10,7 @@
 #include "kernels/function_scan/cuda/launch.h"
 #include "kernels/mask_scan/cuda/launch.h"
 #include "runtime/cuda/tensor_map.h"
+#include "schedule/workload.h"
 
 namespace foveal::planner::prefill {
 namespace {
@@ -66,6 +67,26 @@ struct Layouts {
   }
 };
 
+/// All the queries if they are few, and as many of the last keys as then fit: steps start there.
+void plan_first_lines(Params& params, const Config& config, const AttentionProblem& p) {
+  const bool by_rows = !config.q_transposed && !config.k_transposed && !config.v_transposed;
+  const double q_bytes = stored_bytes(p.q, p.batch, p.heads, p.q_len, p.head_dim);
+  if (!config.uniform || config.paged || config.copied() || !by_rows ||
+      q_bytes >= portable::FirstLines::kMostBytes)
+    return;
+  const auto lines_of = [&](const Array& array, int heads, int rows, int dim) {
+    const std::int64_t bytes = portable::bytes_of(array.dtype);
+    return portable::FirstLines::of(dim * bytes, {heads, array.head * bytes},
+                                    {rows, array.seq * bytes}, {p.batch, array.batch * bytes});
+  };
+  const double key_bytes = bytes_per_key(p) * p.kv_heads * p.batch;
+  const auto keys = static_cast<int>(
+      std::min(1.0 * p.kv_len, (portable::FirstLines::kMostBytes - q_bytes) / key_bytes));
+  params.first_lines[0] = lines_of(p.q, p.heads, p.q_len, p.head_dim);
+  params.first_lines[1] = lines_of(p.k, p.kv_heads, keys, p.head_dim);
+  params.first_lines[2] = lines_of(p.v, p.kv_heads, keys, p.v_dim);
+}
+
 /// All but the problem and the addresses.
 Params params_of(const Config& config, const AttentionProblem& p, const AttentionChoice& choice) {
   Params params{};
@@ -86,12 +107,20 @@ Params params_of(const Config& config, const AttentionProblem& p, const Attentio
   params.unit = portable::kLog2E *
                 portable::ScoreRule<portable::PreciseMath>::of(config.scores, p).unit(p.scale);
   params.counter_tag = cuda::counter_tag();
+  plan_first_lines(params, config, p);
   return params;
 }
 
 void set_problem(Params& params, const AttentionProblem& p, const Config& config,
                  const Layouts& layouts) {
   params.problem = p;
+  const auto last_rows = [&](portable::FirstLines& lines, const Array& array, int rows) {
+    lines.data =
+        static_cast<const char*>(array.data) + (rows - lines.extents[2].value) * lines.strides[1];
+  };
+  last_rows(params.first_lines[0], p.q, p.q_len);
+  last_rows(params.first_lines[1], p.k, p.kv_len);
+  last_rows(params.first_lines[2], p.v, p.kv_len);
   params.q = panel_maps(layouts.q, config.q_shape(), p.q);
   // With no keys there is nothing to describe, and no step may load any. Every entry of a table
   // into an empty pool is bad, which leaves its keys out.

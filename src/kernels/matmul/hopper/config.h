@@ -6,6 +6,7 @@
 
 #include "ops/matmul/tiles.h"
 #include "schedule/partition.h"
+#include "tile/sm90/first_lines.h"
 #include "tile/sm90/tensor_map.h"
 #include "tile/sm90/tile_shape.h"
 
@@ -160,7 +161,7 @@ struct HopperMatmulConfig {
   }
 
   // Shared memory: a's stages, b's stages, the box buffers, the bias, two barriers for each
-  // stage, and one for what the other layers deliver to each warpgroup.
+  // stage, one for what the other layers deliver to each warpgroup, and a flag.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 b_offset() const { return stages * a_shape().bytes(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 boxes_offset() const { return stages * stage_bytes(); }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 bias_offset() const {
@@ -177,9 +178,10 @@ struct HopperMatmulConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr i32 deliveries_offset() const {
     return barriers_offset() + stages * 16;
   }
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const {
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 started_offset() const {
     return deliveries_offset() + warpgroups() * 8;
   }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 shared_bytes() const { return started_offset() + 4; }
 
   // Once the stages are idle they hold all of a tile's boxes, and then what other layers send.
   [[nodiscard]] FOVEAL_INLINE constexpr i32 inboxes_offset() const {
@@ -230,6 +232,7 @@ struct HopperMatmulParams {
   TensorMap out;
   TensorMap narrow_out;  ///< For the columns past the last whole box.
   TensorMap c;
+  FirstLines first_lines[2];  ///< Of a and b.
   MatmulProblem problem;
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
   Partition partition;

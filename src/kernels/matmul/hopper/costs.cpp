@@ -81,6 +81,17 @@ double served_by_l2(const Rates& k, double distinct, int multicast_to) {
   return multicast_to > 1 ? 1.0 / multicast_to : 1 - std::min(k.merged, 1.0) * (1 - distinct);
 }
 
+/// A product that lasts meets the power limit, where rereading a for fewer columns costs more clock
+/// speed. No product that `foveal tune` times is long enough to show that.
+double rereads_at_power_limit(const MatmulProblem& p, const Config& c, const DeviceModel& device) {
+  constexpr double kOnsetUs = 250;
+  constexpr double kThrottling = 22;
+  const double us =
+      2.0 * p.m * p.n * p.k * p.outer_batch * p.inner_batch / (device.matrix_tflops * kMb);
+  return std::clamp(us / kOnsetUs - 1, 0.0, 1.0) * kThrottling *
+         (1.0 / std::max(c.columns, 64) - 1.0 / 256);
+}
+
 /// Each resource alone would allow some time. The loads' delays compound, as a 3-norm, and hide
 /// behind the tensor cores better than behind each other, as a 6-norm.
 double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceModel& device) {
@@ -100,7 +111,8 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
                             k.reread_throttling / std::max(c.columns, 64);
   const double tensor =
       flops * device.compute_units / (device.matrix_tflops * kMb) *
-      (k.tensor_share + throttling * busy + (multicasts ? k.multicast_stalls : 0));
+      (k.tensor_share + (throttling + rereads_at_power_limit(p, c, device)) * busy +
+       (multicasts ? k.multicast_stalls : 0));
   const double issue = k.loop + k.wgmma_latency * c.row_blocks() * c.depth / 16;
   const double a_extra = misalignment(k, p.a, c.a_shape());
   const double b_extra = misalignment(k, portable::transposed(p).a, c.b_shape());
@@ -133,7 +145,6 @@ double access_us_per_mb(const Rates& k, MatmulAccess access) {
 double finish_us_per_mb(const Rates& k, const HopperMatmulRun& run) {
   const Config& c = run.config;
   double store = access_us_per_mb(k, c.store);
-  if (c.keeps_upper_row()) store *= 0.75;  // Half the stores, and the activation.
   if (c.stores_boxes()) {
     const double waiting = 1 - 1.0 * (c.box_buffers + c.held_boxes()) / c.boxes(c.out);
     const double before_last = 1 - 1.0 / portable::ceil_div(run.tiling.count, run.workers);
@@ -178,6 +189,8 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .floor_us = run.floor_us};
   if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += k.crowded;
   if (c.stores_boxes()) costs.launch_us += k.last_boxes_per_mb * warpgroup_mb;
+  if (c.activation != portable::Activation::none)
+    costs.launch_us += k.activation_per_mb * warpgroup_mb;
   if (c.cluster_depth > 1) {
     costs.item_us += k.layer_merge + k.layer_merge_per_mb * warpgroup_mb * c.inboxes();
   }

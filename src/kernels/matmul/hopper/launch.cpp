@@ -101,8 +101,45 @@ void plan_loads(Params& params, const Config& config) {
   params.b.is_streamed = one_wave_of_parts || tiling.row_blocks == 1 ? 1 : 0;
 }
 
+/// The start of each part of k, for the tiles of the first wave.
+void plan_first_lines(Params& params, const Config& config, const MatmulProblem& p) {
+  const portable::Partition& partition = params.partition;
+  const portable::MatmulTiling& tiling = params.tiling;
+  if (partition.listed_tiles < tiling.count || p.outer_batch * p.inner_batch > 1) return;
+  const portable::Patch wave = first_wave(tiling, partition.workers);
+  const auto reached = [&](int extent, std::int64_t covered, bool gated) {
+    return static_cast<int>(gated ? (2 * covered >= extent ? extent : 0)
+                                  : std::min<std::int64_t>(extent, covered));
+  };
+  const int rows = reached(p.m, std::int64_t{wave.down} * tiling.rows, config.gates_rows());
+  const int columns =
+      reached(p.n, std::int64_t{wave.across} * tiling.columns, config.gates_columns());
+  const int parts = partition.pieces() <= partition.workers ? partition.splits.value : 1;
+  const int part_depth = p.k / partition.splits.value;
+  const int depth =
+      static_cast<int>(std::min(1.0 * part_depth, portable::FirstLines::kMostBytes /
+                                                      (2.0 * std::max(rows + columns, 1) * parts)) /
+                       64) *
+      64;
+  const std::int64_t between =
+      std::int64_t{partition.cut(tiling.steps, 1)} * config.depth * config.cluster_depth;
+  const int reach =
+      between == 0 ? 1
+                   : static_cast<int>(std::min<std::int64_t>(parts, 1 + (p.k - depth) / between));
+  const auto lines_of = [&](const Array& array, int extent, bool by_extent) {
+    using portable::FirstLines;
+    const FirstLines::Axis each_part{reach, 2 * between * array.dim};
+    return by_extent ? FirstLines::of(2 * extent, {depth, 2 * array.dim}, each_part, {})
+                     : FirstLines::of(2 * depth, {extent, 2 * array.seq}, each_part, {});
+  };
+  params.first_lines[0] = lines_of(p.a, rows, config.a_by_columns);
+  params.first_lines[1] = lines_of(portable::transposed(p.b), columns, config.b_by_rows);
+}
+
 void encode_maps(Params& params, const Config& config) {
   const MatmulProblem& p = params.problem;
+  params.first_lines[0].data = static_cast<const char*>(p.a.data);
+  params.first_lines[1].data = static_cast<const char*>(p.b.data);
   if (p.k > 0) {
     const Array b = portable::transposed(p.b);
     config.gates_rows() ? encode_gated(params.a, p, p.a, p.m, config.a_shape(), config.gate_run())
@@ -148,13 +185,14 @@ void add_launches(const Config& offered, const MatmulProblem& problem, const Mat
                   Plan<MatmulProblem>& plan) {
   Config config = offered;
   if (choice.slots() == 0) config.merge = MatmulMerge::none;
-  cuda::add_copies(problem, choice.copies, plan);
+  const MatmulProblem repacked = cuda::add_copies(problem, choice.copies, plan);
 
   Params planned{
       .tiling = choice.tiling, .partition = choice.partition, .counter_tag = cuda::counter_tag()};
   if (!config.persistent) planned.partition.workers = choice.partition.pieces();
   if (config.cluster() > 1) number_clusters(planned, config);
   plan_loads(planned, config);
+  plan_first_lines(planned, config, config.transposed ? portable::transposed(repacked) : repacked);
   const std::size_t slots = plan.reserve(kQuadBytes * config.slot_quads() * choice.slots());
   const std::size_t counters =
       plan.reserve(sizeof(portable::u64) * config.tile_counters() * choice.counters());

@@ -3,6 +3,7 @@
 
 #include "ops/matmul/groups.h"
 #include "tile/sm80/config.h"
+#include "tile/sm90/first_lines.h"
 #include "tile/sm90/tensor_map.h"
 #include "tile/sm90/tile_shape.h"
 
@@ -74,7 +75,9 @@ struct HopperWeightsConfig {
     return 128 * kWarpgroups + (scales_steps() || trades_registers() ? 128 : 32);
   }
   /// The result leaves so many rows at a time.
-  [[nodiscard]] FOVEAL_INLINE constexpr i32 staged_rows() const { return lesser(rows, 32); }
+  [[nodiscard]] FOVEAL_INLINE constexpr i32 staged_rows() const {
+    return upright() ? 0 : lesser(rows, 32);
+  }
 
   [[nodiscard]] FOVEAL_INLINE constexpr TileShape a_shape() const {
     return {a, rows, depth(), false};
@@ -114,6 +117,7 @@ struct HopperWeightsConfig {
 struct HopperWeightsParams {
   PanelMaps a;  ///< Axes: (k, m, matrix).
   PanelMaps b;  ///< (k, n, matrix), or (n, k, matrix); if packed, (word, block, strip, matrix).
+  FirstLines first_lines[3];  ///< Of a_scale, b_scale and b.
   MatmulProblem problem;
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
   SharedWork work;

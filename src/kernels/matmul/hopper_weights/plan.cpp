@@ -149,6 +149,36 @@ portable::PanelMaps maps_of_b(const Config& c, const MatmulProblem& p) {
   return cuda::panel_maps(layout, c.b_shape(), p.b);
 }
 
+/// All of a small scale, which would otherwise queue behind the first steps' weights.
+portable::FirstLines lines_of(const portable::Array& scale, int rows, int columns,
+                              const portable::ScaleBlocks& blocks) {
+  constexpr std::int64_t kMostBytes = 1 << 20;
+  const std::int64_t bytes =
+      bytes_of(scale.dtype) * (1 + ((rows - 1) >> blocks.row_shift) * scale.seq +
+                               ((columns - 1) >> blocks.column_shift) * scale.dim);
+  if (scale.seq < 0 || scale.dim < 0 || scale.head != 0 || bytes > kMostBytes) return {};
+  return portable::FirstLines::of(bytes, {}, {}, {});
+}
+
+/// The start of each part of each column, if one wave holds them all.
+portable::FirstLines lines_of_b(const Config& c, const MatmulProblem& p,
+                                const MatmulChoice& choice) {
+  const portable::Partition& partition = choice.partition;
+  if (c.grouped || c.b_by_rows || p.inner_batch > 1 || partition.pieces() > partition.workers ||
+      partition.pieces() == 0)
+    return {};
+  const int columns = c.packed() ? ceil_div(p.n, Packing::kColumns) : p.n;
+  const std::int64_t step_bytes =
+      std::int64_t{c.b_bytes()} / Config::kColumns * (c.packed() ? Packing::kColumns : 1);
+  const int parts = partition.splits.value;
+  const int part_steps = p.k / c.depth() / parts;
+  const std::int64_t bytes = std::min(
+      part_steps * step_bytes,
+      static_cast<std::int64_t>(portable::FirstLines::kMostBytes / columns / parts) / 128 * 128);
+  return portable::FirstLines::of(bytes, {columns, p.b.dim * bytes_of(p.b.dtype)},
+                                  {parts, part_steps * step_bytes}, {});
+}
+
 void add_launches(const Config& c, const MatmulProblem& problem, const MatmulChoice& choice,
                   Plan<MatmulProblem>& plan) {
   const portable::Partition& partition = choice.partition;
@@ -160,11 +190,16 @@ void add_launches(const Config& c, const MatmulProblem& problem, const MatmulCho
                        : 0);
   const std::size_t parts = plan.reserve(sizeof(float) * Config::kWarpgroupColumns * c.rows *
                                          in_cluster * choice.slots());
-  const Params planned{.tiling = choice.tiling,
-                       .work = {partition, on_demand, cuda::counter_tag()},
-                       .box_rows = std::min(c.box_rows, problem.m),
-                       .reads_once = choice.tiling.row_blocks == 1 ||
-                                     (c.grouped && problem.m <= problem.groups * c.rows / 2)};
+  const Params planned{
+      .first_lines = {lines_of(problem.a_scale, problem.m, problem.k, problem.a_blocks),
+                      lines_of(problem.b_scale, problem.k, problem.n, problem.b_blocks),
+                      lines_of_b(c, problem, choice)},
+      .tiling = choice.tiling,
+      .work = {partition, on_demand, cuda::counter_tag()},
+      .box_rows = std::min(c.box_rows, problem.m),
+      .reads_once = choice.tiling.row_blocks == 1 ||
+
+                    (c.grouped && problem.m <= problem.groups * c.rows / 2)};
   cuda::add_launch(
       plan,
       cuda::kernel_source<Params>({.name = "foveal_hopper_weights",
@@ -188,6 +223,9 @@ void add_launches(const Config& c, const MatmulProblem& problem, const MatmulCho
                                                       {1, 0, 1}}}),
                                     c.a_shape(), p.a);
         params.b = maps_of_b(c, p);
+        params.first_lines[0].data = static_cast<const char*>(p.a_scale.data);
+        params.first_lines[1].data = static_cast<const char*>(p.b_scale.data);
+        params.first_lines[2].data = static_cast<const char*>(p.b.data);
         params.problem = p;
         params.work.counters = call.workspace<portable::u64>(counters);
         params.work.parts = call.workspace<float>(parts);

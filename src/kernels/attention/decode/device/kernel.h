@@ -83,8 +83,9 @@ FOVEAL_INLINE void init_barriers() {
 
 template <DecodeConfig kConfig>
 FOVEAL_INLINE void decode(const DecodeParams& params) {
-  if (threadIdx.x == 0) decoding::init_barriers<kConfig>();
+  if (threadIdx.x == 32 * kConfig.warps) decoding::init_barriers<kConfig>();
   if constexpr (kConfig.mixed) {
+    if (threadIdx.x < 32 * kConfig.warps) decoding::prefetch_sample<kConfig>(params);
     // The prefill kernel, which follows, takes the units of the blocks that end here.
     wait_for_earlier_kernels();
     admit_next_kernel();
@@ -95,7 +96,7 @@ FOVEAL_INLINE void decode(const DecodeParams& params) {
   const int warp = warp_uniform(threadIdx.x / 32);
   if (warp < kConfig.warps) {
     if constexpr (kConfig.wgmma()) grow_registers<208>();
-    if constexpr (kConfig.overlaps) decoding::prefetch_first_keys<kConfig>(params);
+    if constexpr (kConfig.overlaps) decoding::prefetch_sample<kConfig>(params);
     decoding::attend<kConfig>(params, warp);
   } else {
     if constexpr (kConfig.wgmma()) shrink_registers<88>();

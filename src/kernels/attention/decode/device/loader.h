@@ -9,16 +9,14 @@
 namespace foveal::cuda::decoding {
 
 /// A key that the item does not see, or whose table entry is bad, has no row.
-template <DecodeConfig kConfig, bool kEarly = false>
+template <DecodeConfig kConfig>
 FOVEAL_INLINE KeySlot locate(const DecodeParams& params, const DecodeItem& item, i32 key) {
   if (!item.keys.contains(key)) return {};
   if constexpr (!kConfig.indexed) return {item.sequence.batch, key};
   if constexpr (kConfig.scores.lists_keys != 0) {
-    // An early look could meet a list that is not yet written, and report it.
-    if constexpr (kEarly) return {};
     return listed_slot(params.problem, item.sequence, item.first_query, key, params.page_size);
   }
-  return slot_of<kEarly>(params.problem, item.sequence, key, params.page_size);
+  return slot_of(params.problem, item.sequence, key, params.page_size);
 }
 
 template <DecodeConfig kConfig>
@@ -233,41 +231,41 @@ FOVEAL_INLINE void load_stage(const DecodeParams& params, int index) {
   wait_for_copies<0>();
 }
 
-/// Asks L2 for the first queries and keys while the earlier kernel ends. That kernel may yet change
-/// them, or the indices that led to them; nothing that is read here reaches the result.
-///
-/// L2 is little faster than memory, so the keys are spread over more steps than they would fill:
-/// then memory is kept busy with the rest while they are read.
+/// Keeps memory busy while the scheduler finds the first item. Any key that some block will read
+/// serves. The earlier kernel may yet change them, or the indices that led to them; nothing that is
+/// read here reaches the result.
 template <DecodeConfig kConfig>
-FOVEAL_INLINE void prefetch_first_keys(const DecodeParams& params) {
-  using First = FirstItem<kConfig>;
-  First::guessed().sync();
-  const DecodeItem& item = First::item();
-  constexpr int kSpread = 3;
-  constexpr int kRun = 16;  // Neighbouring keys.
-  const int span =
-      item.rows > 0 ? lesser(item.work.steps.size(), kSpread * kConfig.prefetch_steps) : 0;
-  const int steps = lesser(span, kConfig.prefetch_steps);
-  const auto prefetch_row = [](const u8* row, int bytes) {
-#pragma unroll
-    for (int byte = 0; byte < bytes; byte += 128) prefetch_to_l2(row + byte);
-  };
-  const auto prefetch = [&](const Array& cache, KeySlot at, int channels) {
-    prefetch_row(address_of<kConfig>(cache, item, at), channels * bytes_of(kConfig.cache));
-  };
-  // The queries go first: no step can start without them.
-  if (const int row = threadIdx.x; row < item.rows) {
-    prefetch_row(query_address<kConfig>(params, item, row), kConfig.head_dim * bytes_of(kConfig.q));
-  }
+FOVEAL_INLINE void prefetch_sample(const DecodeParams& params) {
+  constexpr int kRunKeys = KeySample::kRunKeys;
+  const AttentionProblem& p = params.problem;
+  const KeySample& sample = params.sample;
 #pragma unroll 1
-  for (int n = threadIdx.x; n < steps * kConfig.keys; n += 32 * kConfig.warps) {
-    const int run =
-        n / kRun * greater(span, kConfig.prefetch_steps) / greater(kConfig.prefetch_steps, 1);
-    const KeySlot at =
-        locate<kConfig, /*kEarly=*/true>(params, item, item.first_key + run * kRun + n % kRun);
+  for (int n = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32 + lane_index(); n < sample.count;
+       n += 32 * kConfig.warps * gridDim.x) {
+    const int key_number = sample.kv_heads.quotient(n);
+    const int run = sample.batch.quotient(key_number / kRunKeys);
+    const Sequence s{sample.batch.remainder(key_number / kRunKeys)};
+    i32 end = p.kv_len;
+    if (kConfig.indexed && p.kv_lens) {
+      const i64 word = s.batch * p.kv_lens.row * (p.kv_lens.dtype == Scalar::i64 ? 2 : 1);
+      end = lesser<u32>(__ldcg(static_cast<const u32*>(p.kv_lens.data) + word), end);
+    }
+    const i32 begin = greater(end - p.q_len - p.left, kConfig.prefixed ? p.shared_keys : 0);
+    const i32 apart = greater(sample.runs.quotient((end - begin) / kRunKeys), 1);
+    const i32 key = begin + run * apart * kRunKeys + key_number % kRunKeys;
+    if (key >= end) continue;
+    const KeySlot at = kConfig.indexed ? slot_of</*kEarly=*/true>(p, s, key, params.page_size)
+                                       : KeySlot{s.batch, key};
     if (at.row < 0) continue;
-    prefetch(params.problem.k, at, kConfig.head_dim);
-    if constexpr (!kConfig.v_within_k) prefetch(params.problem.v, at, kConfig.v_dim);
+    const auto prefetch = [&](const Array& cache, int channels) {
+      constexpr int kBytes = bytes_of(kConfig.cache);
+      const char* const row = static_cast<const char*>(cache.data) +
+                              kBytes * cache.offset(at.row, sample.kv_heads.remainder(n), at.slot);
+#pragma unroll
+      for (int byte = 0; byte < channels * kBytes; byte += 128) prefetch_to_l2(row + byte);
+    };
+    prefetch(p.k, kConfig.head_dim);
+    if constexpr (!kConfig.v_within_k) prefetch(p.v, kConfig.v_dim);
   }
 }
 

@@ -93,13 +93,8 @@ FOVEAL_INLINE void prepare_item(const DecodeParams& params, const DecodeItem& it
   }
 }
 
-/// Hands a guess at the first item to the warps that prefetch it, and waits for the earlier kernel.
 template <DecodeConfig kConfig>
-FOVEAL_INLINE void start_after_earlier_kernel(const DecodeItem& guess) {
-  using First = FirstItem<kConfig>;
-  if (lane_index() == 0) First::item() = guess;
-  __syncwarp();
-  First::guessed().arrive();
+FOVEAL_INLINE void start_after_earlier_kernel() {
   wait_for_earlier_kernels();
   // The earlier kernel may have written the lengths: drop what L1 has kept of them.
   if constexpr (kConfig.indexed) refresh_l1();
@@ -121,7 +116,7 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
     for (Items items(params, partition, tiles);; slot.advance()) {
       const DecodeItem item = items.next(given);
       if (kConfig.indexed && guessing) {
-        start_after_earlier_kernel<kConfig>(item);
+        start_after_earlier_kernel<kConfig>();
         guessing = false;
         if (lengths.read()) break;
       }
@@ -130,7 +125,7 @@ FOVEAL_INLINE void schedule(const DecodeParams& params) {
         slot.item() = item;
         slot.posted().arrive();
       }
-      if (!kConfig.indexed && guessing) start_after_earlier_kernel<kConfig>(item);
+      if (!kConfig.indexed && guessing) start_after_earlier_kernel<kConfig>();
       guessing = false;
       if (item.rows > 0) prepare_item(params, item, slot);
       arrive_after_copies(slot.filled().address);

@@ -105,14 +105,4 @@ struct Exchange {
   FOVEAL_INLINE static i32& is_last() { return *shared_at<i32>(kAt.is_last); }
 };
 
-/// The scheduler's guess at the first item, made before the earlier kernel has ended.
-template <DecodeConfig kConfig>
-struct FirstItem {
-  static constexpr DecodeLayout kAt{kConfig};
-  using Handover = NamedBarrier<32 * (kConfig.warps + 1)>;
-
-  FOVEAL_INLINE static DecodeItem& item() { return *shared_at<DecodeItem>(kAt.first_item); }
-  FOVEAL_INLINE static Handover guessed() { return {2}; }
-};
-
 }  // namespace foveal::cuda::decoding

@@ -204,7 +204,7 @@ FOVEAL_INLINE void post_jobs(const Params& params, const Rings<kConfig>& rings,
     jobs.advance();
 
     // The queries' stage may not be free until they are all but due, so they wait in L2.
-    if ((first || kConfig.q_stages < 3) && lane_index() < kConfig.row_groups) {
+    if (!first && kConfig.q_stages < 3 && lane_index() < kConfig.row_groups) {
       rings.q(0, 0).prefetch(params.q, query_box<kConfig>(params, job, lane_index()));
     }
     wait_for_inputs<kConfig>();

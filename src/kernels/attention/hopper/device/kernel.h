@@ -52,6 +52,7 @@ FOVEAL_INLINE void hopper_attention(const HopperAttentionParams& params) {
       prepare_values(rings, warp - 2);
     }
   } else {
+    fetch_first_lines<kConfig>(params, warp - 4);
     if constexpr (kTradesRegisters) grow_registers<kConfig.consumer_registers()>();
     Consumer<kConfig>(params, rings, warp - 4).run();
   }

@@ -39,16 +39,12 @@ FOVEAL_INLINE Coordinates key_box(const Params& params, const Job& job, int key)
   return {0, key, job.kv_head, batch};
 }
 
-/// Brings one of the first steps to L2 while the last kernel still runs. L2 is coherent, so nothing
-/// stale can come of that. Tiles that start on the same keys each take a different step.
+/// By the computing warps, which have nothing else to do yet. Each keeps to one array.
 template <Config kConfig>
-FOVEAL_INLINE void prefetch_step(const Params& params, const Rings<kConfig>& rings, const Job& job,
-                                 int steps) {
-  const int block = params.tiling.queries.quotient(job.queries.begin);
-  const int step = params.problem.right == kOpen && block % 4 < steps ? block % 4 : 0;
-  const int key = job.top_key - step * kConfig.keys;
-  rings.loaded_k(0).prefetch(params.k, key_box<kConfig, kConfig.k_transposed>(params, job, key));
-  rings.loaded_v(0).prefetch(params.v, key_box<kConfig, kConfig.v_transposed>(params, job, key));
+FOVEAL_INLINE void fetch_first_lines(const Params& params, int warp) {
+  constexpr int kWarpsEach = 4 * kConfig.warpgroups() / 3;
+  if (kConfig.paged || warp >= 3 * kWarpsEach) return;
+  params.first_lines[warp % 3].fetch(warp / 3 * 32 + lane_index(), 32 * kWarpsEach);
 }
 
 /// Where the boxes of a few neighbouring steps lie, one in each lane. The loader issues an
@@ -146,9 +142,6 @@ FOVEAL_INLINE void load_steps(const Params& params, const Rings<kConfig>& rings)
   bool first = true;
   for_each_job(rings, [&](const Job& job, int steps) {
     if (first) {
-      if constexpr (!kConfig.paged && !kConfig.gathered) {
-        if (steps > 0 && elect_one()) prefetch_step(params, rings, job, steps);
-      }
       wait_for_inputs<kConfig>();
       if constexpr (kKeys) rings.first_queries_sent().sync();
       first = false;

@@ -21,7 +21,8 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
 
   extern __shared__ __align__(1024) char shared_memory[];
   const u32 shared = address_in_shared(shared_memory);
-  if (threadIdx.x == 0) {
+  constexpr u32 kProducer = 128 * kConfig.warpgroups();
+  if (threadIdx.x == kProducer) {
     const Pipeline<kConfig.stages> ring{shared + kConfig.barriers_offset()};
     ring.init(1, kConfig.cluster_tiles() * kConfig.warpgroups() * kConfig.warpgroup_arrivals());
     if constexpr (kConfig.cluster_depth > 1) {
@@ -30,8 +31,9 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
         Barrier{shared + kConfig.deliveries_offset() + w * Barrier::kBytes}.init(1);
       }
     }
+    matmul::has_started<kConfig>(shared) = 0;
     fence_barrier_init();
-  } else if (threadIdx.x == 32) {
+  } else if (threadIdx.x == kProducer + 32) {
     prefetch_map(p.a.map);
     prefetch_map(p.b.map);
     prefetch_map(p.a.edge_map);
@@ -49,8 +51,10 @@ FOVEAL_INLINE void hopper_matmul(const HopperMatmulParams& p) {
   if (warp >= kConfig.warpgroups() * 4) {
     if constexpr (kConfig.trades_registers()) shrink_registers<kConfig.producer_registers()>();
     if (warp == kConfig.warpgroups() * 4 && elect_one()) matmul::produce<kConfig>(p, shared);
-    if (warp == kConfig.warpgroups() * 4 + 1 && elect_one()) matmul::prefetch<kConfig>(p);
+    if (warp == kConfig.warpgroups() * 4 + 1 && elect_one()) matmul::prefetch<kConfig>(p, shared);
   } else {
+    p.first_lines[threadIdx.x / 32 % 2].fetch(threadIdx.x / 64 * 32 + threadIdx.x % 32,
+                                              64 * kConfig.warpgroups());
     if constexpr (kConfig.trades_registers()) grow_registers<kConfig.consumer_registers()>();
     matmul::Consumer<kConfig>(p, shared, warp / 4).run();
   }

@@ -20,7 +20,8 @@ class OperandLoader {
         first_(first),
         inner_(array.head != 0 ? tile.inner : 0),
         outer_(array.batch != 0 ? tile.outer : 0),
-        eviction_(operand.is_streamed != 0 ? Eviction::first : Eviction::normal) {}
+        eviction_(
+            operand.is_streamed != 0 ? Eviction::first : Eviction::normal) {}
 
   FOVEAL_INLINE u32 step_bytes() const {
     return (kShape.transposed ? round_up(size_, kShape.panel_columns()) : size_) * kShape.depth * 2;
@@ -89,21 +90,29 @@ FOVEAL_INLINE i32 step_of(const WorkItem& item, i32 i) {
   return (item.steps.begin + i) * kConfig.cluster_depth + layer_in_cluster<kConfig>();
 }
 
+/// 1 once the kernel ahead has ended. It is only a hint, so nothing orders it.
+template <Config kConfig>
+FOVEAL_INLINE volatile u32& has_started(u32 shared) {
+  return in_shared<u32>(shared + kConfig.started_offset());
+}
+
 /// Sends for the block's first steps, the blocks that share an operand taking them in turn. L2 is
 /// coherent, so this is safe even if the kernel ahead has yet to write them, and it keeps memory
-/// busy across the gap between two launches.
+/// busy across the gap between two launches. After that it would only hold up the real loads.
 template <Config kConfig>
-FOVEAL_INLINE void prefetch(const Params& p) {
+FOVEAL_INLINE void prefetch(const Params& p, u32 shared) {
   const MatmulTiles tiles(p.tiling);
   WorkItem item;
   if (!BlockWork<kConfig>(p, tiles).next(item)) return;
   const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
   const TileLoader<kConfig> loader(p, tile);
   const i32 steps = lesser(item.steps.size(), p.prefetched_steps);
+  // If the kernel ahead has ended already, the real loads go first.
+  __nanosleep(200);
   i32 for_a = p.a.sharers.remainder(tile.column / kConfig.result_columns());
   i32 for_b = p.b.sharers.remainder(tile.row / kConfig.result_rows());
 #pragma unroll 1
-  while (lesser(for_a, for_b) < steps) {
+  while (lesser(for_a, for_b) < steps && has_started<kConfig>(shared) == 0) {
     if (for_a <= for_b) {
       loader.a.prefetch(step_of<kConfig>(item, for_a));
       for_a += p.a.sharers.value;
@@ -126,6 +135,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
     const MatmulTile tile = block_tile<kConfig>(p, item.tile, blockIdx.x);
     const TileLoader<kConfig> loader(p, tile);
     wait_for_earlier_kernels();
+    has_started<kConfig>(shared) = 1;
     // The merge loads nothing until this kernel has ended, so it may as well be ready.
     if constexpr (kConfig.merge == MatmulMerge::second_launch) admit_next_kernel();
 #pragma unroll 1

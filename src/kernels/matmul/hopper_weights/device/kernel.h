@@ -9,6 +9,7 @@
 #pragma once
 
 #include "kernels/matmul/hopper_weights/device/loader.h"
+#include "kernels/matmul/hopper_weights/device/parts.h"
 #include "kernels/matmul/hopper_weights/device/result.h"
 #include "kernels/matmul/hopper_weights/device/scales.h"
 #include "tile/sm80/ptx/fences.h"
@@ -35,13 +36,19 @@ FOVEAL_INLINE void hopper_weights(const HopperWeightsParams& params) {
       ScaleCarrier<kConfig>(params, warp - kLoader - 1).run();
     }
   } else {
+    // One warp for each scale, and the rest for the weights.
+    const int first_warp = lesser(warp, 2);
+    params.first_lines[first_warp].fetch(threadIdx.x - 32 * first_warp,
+                                         32 * (warp < 2 ? 1 : kLoader - 2));
     if constexpr (kConfig.trades_registers()) grow_registers<232>();
     Sums<kConfig> sums(warp);
     for_each_job<kConfig>([&](const Job& job) {
       const Result<kConfig> result(params, job, warp / 4);
+      const Parts<kConfig> parts(params.work, job, warp / 4);
+      parts.prepare();
       result.prepare();
       sums.multiply_steps(warp_uniform(job.item.steps.size()), warp_uniform(job.at.rows));
-      if (warp_uniform(job.item.parts) == 1 || result.add_up_parts(sums)) result.write(sums);
+      if (warp_uniform(job.item.parts) == 1 || parts.add_up(sums)) result.write(sums);
     });
   }
   // No block may end while another can still arrive on its barriers.

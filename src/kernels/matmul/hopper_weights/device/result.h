@@ -1,11 +1,10 @@
-// From a warpgroup's sums to the result: the parts of a split tile, and the epilogue.
+// From a warpgroup's sums to the result, through the epilogue.
 #pragma once
 
 #include "base/math.h"
 #include "kernels/matmul/hopper_weights/device/sums.h"
 #include "ops/matmul/activation.h"
 #include "ops/matmul/epilogue.h"
-#include "tile/sm80/counter.h"
 #include "tile/sm80/ptx/async_copy.h"
 
 namespace foveal::cuda::weighing {
@@ -14,84 +13,37 @@ template <Config kConfig>
 class Result {
  public:
   FOVEAL_INLINE Result(const Params& params, const Job& job, int warpgroup)
-      : params_(params),
-        p_(params.problem),
-        job_(job),
-        warpgroup_(warpgroup),
-        rows_(warp_uniform(job.at.rows)) {}
+      : p_(params.problem), job_(job), warpgroup_(warpgroup), rows_(warp_uniform(job.at.rows)) {}
 
   /// Starts the trips to memory that would otherwise follow the last step.
   FOVEAL_INLINE void prepare() const {
-    if (job_.item.parts > 1 && thread() == 0) counter().start();
     const auto fetch = [](const Array& array, i64 index) {
       fetch_to_l1(static_cast<const char*>(array.data) + index * bytes_of(array.dtype));
     };
     const MatmulTile& tile = job_.at.tile;
-    const int column = in_b(thread());
+    const int column = in_b(thread_in_warpgroup());
     if (p_.bias) fetch(p_.bias, p_.bias.offset(0, tile.inner, 0, column));
     if (has_late_b_scale()) fetch(p_.b_scale, b_scale_at(column));
-    if (has_late_a_scale()) fetch(p_.a_scale, a_scale_at(kConfig.rows * thread() / 128));
+    if (has_late_a_scale())
+      fetch(p_.a_scale, a_scale_at(kConfig.rows * thread_in_warpgroup() / 128));
     __syncwarp();
   }
 
-  /// Stores this part and, if it is the last, replaces it with the whole and gives true. Its own is
-  /// read back with the others, so that the order is fixed.
-  FOVEAL_INLINE bool add_up_parts(Sums<kConfig>& sums) const {
-    constexpr int kQuads = Sums<kConfig>::kSize / 4;
-    constexpr int kAtOnce = greater(8 / kQuads, 1);
-    const WorkItem& item = job_.item;
-    const int quads = kConfig.upright() ? kQuads : ceil_div(job_.at.rows, 8);
-    const auto part = [&](int index) {
-      return reinterpret_cast<float4*>(params_.work.parts) +
-             (i64{item.slot(index)} * kInCluster + index_in_cluster()) * kQuads * 128 + thread();
-    };
-    float4* const own = part(item.part);
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) {
-      if (i < quads)
-        __stcg(own + 128 * i, {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]});
-    }
-    barrier().sync();
-    if (!barrier().any(thread() == 0 && counter().arrive(item.parts))) return false;
-    sums.clear();
-#pragma unroll 1
-    for (int first = 0; first < item.parts; first += kAtOnce) {
-#pragma unroll
-      for (int i = 0; i < kAtOnce * kQuads; ++i) {
-        const int index = first + i / kQuads;
-        const int quad = i % kQuads;
-        const float4 more =
-            index < item.parts && quad < quads ? __ldcg(part(index) + 128 * quad) : float4{};
-        sums[4 * quad] += more.x;
-        sums[4 * quad + 1] += more.y;
-        sums[4 * quad + 2] += more.z;
-        sums[4 * quad + 3] += more.w;
-      }
-    }
-    return true;
-  }
-
-  /// The sums pass through shared memory, some rows by 64 columns at a time, so that a thread has
-  /// four neighbours of one row.
   FOVEAL_INLINE void write(Sums<kConfig>& sums) const {
-    kConfig.upright() ? write_upright(sums) : write_transposed(sums);
+    if constexpr (kConfig.upright()) {
+      write_upright(sums);
+    } else {
+      write_transposed(sums);
+    }
   }
 
  private:
   static constexpr int kHalves = kConfig.gated() ? 2 : 1;
   static constexpr int kWidth = Config::kWarpgroupColumns / kHalves;
-  static constexpr int kInCluster = kConfig.cluster * Config::kWarpgroups;
 
-  FOVEAL_INLINE static int thread() { return static_cast<int>(threadIdx.x % 128); }
   /// Of the thread's four, among the warpgroup's.
-  FOVEAL_INLINE static int first_column(int half) { return thread() * 4 % kWidth + half * kWidth; }
-  FOVEAL_INLINE NamedBarrier<128> barrier() const { return {1U + warpgroup_}; }
-  FOVEAL_INLINE int index_in_cluster() const {
-    return rank_of_block<kConfig>() * Config::kWarpgroups + warpgroup_;
-  }
-  FOVEAL_INLINE Counter counter() const {
-    const SharedWork& work = params_.work;
-    return {work.counters + 1 + i64{job_.item.counter} * kInCluster + index_in_cluster(), work.tag};
+  FOVEAL_INLINE static int first_column(int half) {
+    return thread_in_warpgroup() * 4 % kWidth + half * kWidth;
   }
 
   /// Of one of the block's columns, or the nearest that b has.
@@ -125,7 +77,8 @@ class Result {
   FOVEAL_INLINE ColumnTerms terms_of(int panel) const {
     const MatmulTile tile = job_.at.tile;
     const int first = tile.column + panel * kWidth + first_column(0);
-    const bool writes = first < result_columns(p_) && thread() * 4 / kWidth < kConfig.staged_rows();
+    const bool writes =
+        first < result_columns(p_) && thread_in_warpgroup() * 4 / kWidth < kConfig.staged_rows();
     ColumnTerms terms{static_cast<char*>(p_.out.data) +
                           p_.out.offset(0, tile.inner, tile.row, first) * bytes_of(kConfig.out),
                       p_.c.offset(0, tile.inner, tile.row, first), writes ? job_.at.rows : 0};
@@ -152,20 +105,22 @@ class Result {
     return Rings<kConfig>::staging(warpgroup_)[line * Config::kResultPitch + column];
   }
 
+  /// The sums pass through shared memory, some rows by 64 columns at a time, so that a thread has
+  /// four neighbours of one row.
   FOVEAL_INLINE void write_transposed(Sums<kConfig>& sums) const {
     constexpr int kRows = kConfig.staged_rows();
     float row_scales[ceil_div(kConfig.rows, 128)];
 #pragma unroll
     for (int top = 0; top < kConfig.rows; top += 128) {
       row_scales[top / 128] =
-          has_late_a_scale() ? load(p_.a_scale, a_scale_at(top + thread())) : 1.0F;
+          has_late_a_scale() ? load(p_.a_scale, a_scale_at(top + thread_in_warpgroup())) : 1.0F;
     }
     const ColumnTerms terms = terms_of(warpgroup_);
 #pragma unroll
     for (int top = 0; top < kConfig.rows; top += kRows) {
       if (top >= rows_) break;
-      barrier().sync();
-      if (const int line = thread() - top % 128; line >= 0 && line < kRows) {
+      warpgroup_barrier(warpgroup_).sync();
+      if (const int line = thread_in_warpgroup() - top % 128; line >= 0 && line < kRows) {
         staged(line, Config::kWarpgroupColumns) = row_scales[top / 128];
       }
 #pragma unroll
@@ -173,44 +128,99 @@ class Result {
         staged(sums.row_of(i), sums.column(half_of(i)) % Config::kWarpgroupColumns) =
             sums[top / 2 + i];
       }
-      barrier().sync();
-      write_lines(terms, [top](int line) { return top + line; });
+      warpgroup_barrier(warpgroup_).sync();
+      write_lines(terms, top);
     }
   }
 
-  /// Each warp stages one of its lanes' two rows.
+  /// A lane has whole runs of its two rows, so these leave from the registers.
   FOVEAL_INLINE void write_upright(Sums<kConfig>& sums) const {
+    constexpr int kSize = Config::kColumns / 2;
+    const MatmulTile tile = job_.at.tile;
+    const Epilogue epilogue = Epilogue::of(p_);
+    // Calls visit(sum, term) for all the lane's sums, with the term of each one's column.
+    const auto by_column = [&](auto term_of, auto visit) {
 #pragma unroll
-    for (int panel = 0; panel < 2; ++panel) {
-      const ColumnTerms terms = terms_of(panel);
+      for (int i = 0; i < kSize; ++i) {
+        if (half_of(i) == 1) continue;
+        const float term = term_of(in_b(lane_column() + column_of(i)));
 #pragma unroll
-      for (int pass = 0; pass < kConfig.rows / 64; ++pass) {
-        const int top = pass / 2 * 128 + warpgroup_ * 64 + pass % 2 * 8;
-        if (top >= rows_) break;
-        barrier().sync();
-#pragma unroll
-        for (int i = pass % 2 * 2; i < 32; i += 4) {
-          const int at = pass / 2 * 64 + panel * 32 + i;
-          reinterpret_cast<float2&>(staged(thread() / 4, lane_column() + column_of(i))) = {
-              sums[at], sums[at + 1]};
+        for (int at = i; at < Sums<kConfig>::kSize; at += kSize) {
+          visit(sums[at], term);
+          visit(sums[at + 2], term);
         }
-        barrier().sync();
-        write_lines(terms, [top](int line) { return top + line / 8 * 16 + line % 8; });
+      }
+    };
+    if (has_late_b_scale()) {
+      by_column([&](int column) { return load(p_.b_scale, b_scale_at(column)); },
+                [](float& sum, float scale) { sum *= scale; });
+    }
+    const auto begin = [&](float& sum, float bias) { sum = epilogue.begin(sum, bias); };
+    if (p_.bias) {
+      by_column([&](int column) { return load(p_.bias, p_.bias.offset(0, tile.inner, 0, column)); },
+                begin);
+    } else {
+      by_column([](int /*column*/) { return Epilogue::kNoBias; }, begin);
+    }
+#pragma unroll
+    for (int pass = 0; pass < kConfig.rows / 64; ++pass) {
+      const int row = pass / 2 * 128 + threadIdx.x / 32 * 16 + lane_row(pass % 2);
+      const auto value_of = [&](int own) {
+        const float sum = sums[pass / 2 * kSize + own / 8 * 4 + pass % 2 * 2 + own % 2];
+        if constexpr (kConfig.c == Scalar::none) return sum;
+        const i64 at = p_.c.offset(0, tile.inner, tile.row + lesser(row, rows_ - 1),
+                                   in_b(lane_column() + own));
+        return epilogue.add_c(sum, load(p_.c.data, kConfig.c, at));
+      };
+      write_row(row, [&](int column) {
+        const int own = column / kWidth * Config::kWarpgroupColumns + column % kWidth;
+        const float value = Activations<FastMath>::apply(kConfig.activation, value_of(own));
+        return kConfig.gated() ? value * value_of(own + kWidth) : value;
+      });
+    }
+  }
+
+  /// `result_of(column)` counts from the lane's first.
+  template <class ResultOf>
+  FOVEAL_INLINE void write_row(int row, ResultOf result_of) const {
+    const MatmulTile tile = job_.at.tile;
+    const int columns = row < rows_ ? result_columns(p_) - tile.column : 0;
+    char* const to =
+        static_cast<char*>(p_.out.data) +
+        p_.out.offset(0, tile.inner, tile.row + row, tile.column) * bytes_of(kConfig.out);
+#pragma unroll
+    for (int first = 0; first < kConfig.result_columns(); first += 32) {
+      u32 x[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float2 pair{result_of(first + 8 * j), result_of(first + 8 * j + 1)};
+        if constexpr (kConfig.out == Scalar::f32) {
+          const int column = first + 8 * j + lane_column();
+          if (column < columns) __stwb(reinterpret_cast<float2*>(to + 4 * column), pair);
+        } else {
+          x[j] = pack_pair<kConfig.out>(pair.x, pair.y);
+        }
+      }
+      if constexpr (kConfig.out != Scalar::f32) {
+        transpose_in_row(x);
+        const int column = first + 4 * lane_column();
+        auto* const eight = reinterpret_cast<uint4*>(to + 2 * column);
+        if (column + 8 <= columns) __stwb(eight, {x[0], x[1], x[2], x[3]});
+        if (column + 4 == columns) __stwb(reinterpret_cast<uint2*>(eight), {x[0], x[1]});
       }
     }
   }
 
-  template <class RowOf>
-  FOVEAL_INLINE void write_lines(const ColumnTerms& terms, RowOf row_of) const {
+  FOVEAL_INLINE void write_lines(const ColumnTerms& terms, int top) const {
     constexpr int kPassRows = 128 * 4 / kWidth;
     constexpr int kPasses = ceil_div(kConfig.staged_rows(), kPassRows);
-    const int first_line = thread() * 4 / kWidth % kConfig.staged_rows();
+    const int first_line = thread_in_warpgroup() * 4 / kWidth % kConfig.staged_rows();
     float4 sums[kPasses][kHalves];
     float row_scales[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const int line = first_line + pass * kPassRows;
-      row_scales[pass] = kConfig.upright() ? 1.0F : staged(line, Config::kWarpgroupColumns);
+      row_scales[pass] = staged(line, Config::kWarpgroupColumns);
 #pragma unroll
       for (int half = 0; half < kHalves; ++half) {
         sums[pass][half] = reinterpret_cast<const float4&>(staged(line, first_column(half)));
@@ -218,7 +228,7 @@ class Result {
     }
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int row = row_of(first_line + pass * kPassRows);
+      const int row = top + first_line + pass * kPassRows;
       const bool exists = row < terms.rows;
       float result[4];
 #pragma unroll
@@ -246,7 +256,6 @@ class Result {
     }
   }
 
-  const Params& params_;
   const MatmulProblem& p_;
   const Job& job_;
   int warpgroup_;

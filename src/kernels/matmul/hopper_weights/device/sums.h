@@ -1,19 +1,28 @@
 // A warpgroup's sums: 64 columns of b, as wgmma's rows, by all the tile's rows of a.
+//
+// The tensor cores rest from the end of one product to the issue of the next. So all that can be,
+// is done while a product runs: finding and testing the next step, reading scales, widening
+// weights.
 #pragma once
 
-#include "kernels/matmul/hopper_weights/device/rings.h"
+#include "kernels/matmul/hopper_weights/device/step.h"
 #include "tile/sm80/codes.h"
 #include "tile/sm80/ptx/widen.h"
 #include "tile/sm90/product.h"
 
 namespace foveal::cuda::weighing {
 
+FOVEAL_INLINE int thread_in_warpgroup() { return static_cast<int>(threadIdx.x % 128); }
+FOVEAL_INLINE NamedBarrier<128> warpgroup_barrier(int warpgroup) { return {1U + warpgroup}; }
+
 template <Config kConfig>
 class Sums {
  public:
   static constexpr int kSize = kConfig.rows / 2;
 
-  FOVEAL_INLINE explicit Sums(int warp) : warp_(warp) {}
+  FOVEAL_INLINE explicit Sums(int warp)
+      : warp_(warp),
+        own_scale_(__shfl_sync(kFullWarp, 16 * warp + in_lane_order(lane_row(0)), lane_index())) {}
 
   FOVEAL_INLINE float& operator[](int i) { return sums_[i / kProductSize].r[i % kProductSize]; }
   /// Of register i, in the tile.
@@ -30,157 +39,186 @@ class Sums {
 
   FOVEAL_INLINE void multiply_steps(int steps, int rows) {
     clear();
-    if constexpr (kConfig.scales_steps()) {
-#pragma unroll 1
-      for (; steps > 0; steps -= Config::kScaledSteps) {
-        scales_.wait_filled();
-        add_steps(lesser(steps, Config::kScaledSteps), rows);
-        release_in_cluster<1>(scales_);
-      }
+    if (steps == 0) return;
+    step_.wait();
+    if constexpr (kConfig.widens()) {
+      add_widened_steps(steps);
+    } else if (kProducts > 1 && rows > kConfig.width + (kConfig.upright() ? own_top() : 0)) {
+      add_steps<kProducts>(steps);
     } else {
-      add_steps(steps, rows);
+      add_steps<1>(steps);
     }
   }
 
  private:
-  using Shared = Rings<kConfig>;
   using Product = Accumulator<kConfig.width>;
+  using Weights = RegisterOperand<kConfig.a, kConfig.depth() / 2>;
   static constexpr int kProducts = kConfig.rows / kConfig.width;
   static constexpr int kProductSize = Product::kSize;
 
-  FOVEAL_INLINE void add_steps(int steps, int rows) {
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      const PostedScales<kConfig> posted = Shared::posted(scales_.stage, step);
-      ring_.wait_filled();
-      if constexpr (kConfig.widens()) widen_weights(posted);
-      if constexpr (kConfig.upright()) {
-        add_upright(rows, posted);
-      } else {
-        kConfig.adds_by_steps() ? add_by_steps(rows, posted) : add_directly(rows);
+  /// Of the 64 rows that this warpgroup has of wgmma's left operand.
+  FOVEAL_INLINE int own_top() const { return warp_ / 4 * 64; }
+
+  /// The scales of one product. As many as the registers hold are read while it runs.
+  class Scales {
+   public:
+    FOVEAL_INLINE Scales(const Sums& sums, int product)
+        : rows_(sums.step_.posted().rows + product * kConfig.width) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if constexpr (kConfig.upright()) {
+          of_half_[half] = rows_[sums.own_scale_ + in_lane_order(8 * half)];
+        } else if constexpr (kConfig.column_scales) {
+          of_half_[half] = sums.step_.posted().columns()[sums.column(half)];
+        }
       }
-      release_in_cluster<kConfig.cluster>(ring_);
+#pragma unroll
+      for (int i = 0; i < kEarly; ++i) early_[i] = of_row(i);
+    }
+
+    FOVEAL_INLINE void add(Product& to, const Product& part) const {
+#pragma unroll
+      for (int n = 0; n < kProductSize; ++n) {
+        // Upright, one row after the other, so that its scale is read from the registers once.
+        constexpr int kInRow = kProductSize / 2;
+        const int i = kConfig.upright() ? n % kInRow / 2 * 4 + n % 2 + n / kInRow * 2 : n;
+        const float scale = (i < kEarly ? early_[i] : of_row(i)) * of_half_[half_of(i)];
+        to.r[i] = fmaf(part.r[i], scale, to.r[i]);
+      }
+    }
+
+   private:
+    static constexpr int kEarly = lesser(kProductSize, 32);
+
+    FOVEAL_INLINE float of_row(int i) const {
+      return kConfig.row_scales() && !kConfig.upright() ? column_value(rows_, i) : 1.0F;
+    }
+
+    const float* rows_;
+    float of_half_[2] = {1, 1};
+    float early_[kEarly];
+  };
+
+  template <int kUsedProducts>
+  FOVEAL_INLINE void add_steps(int steps) {
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      Step<kConfig> next = step_;
+      bool is_ready = false;
+#pragma unroll
+      for (int product = 0; product < kUsedProducts; ++product) {
+        Product part;
+        Product& to = start(part, product);
+        const auto a = step_.a().from(product * kConfig.width);
+        if constexpr (kConfig.upright()) {
+          multiply(to, a.from(own_top()), step_.b(), false);
+        } else {
+          multiply(to, step_.b().from(own_top()), a, !kConfig.adds_by_steps());
+        }
+        wgmma_commit();
+        const Scales scales(*this, product);
+        if (product + 1 == kUsedProducts) {
+          next = step_.next(steps == 1);
+          is_ready = next.is_ready();
+        }
+        finish(to, product, scales);
+        // Or ptxas starts the next product early, in registers that it does not have.
+        sums_[product].pin();
+        if (kConfig.adds_by_steps() && product + 1 < kUsedProducts) keep_order();
+      }
+      step_.move_to(next);
+      if (!is_ready && steps > 1) step_.wait();
     }
   }
 
-  FOVEAL_INLINE void widen_weights(const PostedScales<kConfig>& posted) {
-    const u32 stage = ring_.stage;
+  /// Each half of a step's weights is widened while the other is multiplied.
+  FOVEAL_INLINE void add_widened_steps(int steps) {
+    Weights first;
+    Weights second;
+    widen_weights(first, step_, 0);
+#pragma unroll 1
+    for (; steps > 0; --steps) {
+      Product part;
+      Product& to = start(part, 0);
+      multiply(to, first, step_.a(), !kConfig.adds_by_steps());
+      wgmma_commit();
+      widen_weights(second, step_, 1);
+      wgmma_fence();
+      multiply(to, second, step_.a().from_depth(kConfig.depth() / 2), true);
+      wgmma_commit();
+      const Scales scales(*this, 0);
+      const Step<kConfig> next = step_.next(steps == 1);
+      const bool is_ready = next.is_ready();
+      wgmma_wait<1>();
+      if (is_ready && steps > 1) widen_weights(first, next, 0);
+      finish(to, 0, scales);
+      step_.move_to(next);
+      // Waiting any sooner would keep this stage from the loader.
+      if (!is_ready && steps > 1) {
+        step_.wait();
+        widen_weights(first, step_, 0);
+      }
+    }
+  }
+
+  /// Returns where the product goes.
+  FOVEAL_INLINE Product& start(Product& part, int product) {
+    Product& to = kConfig.adds_by_steps() ? part : sums_[product];
+    kConfig.adds_by_steps() ? to.forget() : to.pin();
+    wgmma_fence();
+    return to;
+  }
+
+  FOVEAL_INLINE void finish(Product& formed, int product, const Scales& scales) {
+    wgmma_wait<0>();
+    formed.pin();
+    if constexpr (kConfig.adds_by_steps()) scales.add(sums_[product], formed);
+  }
+
+  /// `part` says which half of the step's depth.
+  FOVEAL_INLINE void widen_weights(Weights& to, const Step<kConfig>& step, int part) const {
     if constexpr (kConfig.packed()) {
       using Nibbles = Codes<kConfig.a>;
-      constexpr int kBlocks = kConfig.depth() / Packing::kRows;
+      constexpr int kBlocks = kConfig.depth() / 2 / Packing::kRows;
       u32 zeros[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        zeros[half] = kConfig.has_zeros ? posted.zeros()[column(half)]
+        zeros[half] = kConfig.has_zeros ? step.posted().zeros()[column(half)]
                                         : Nibbles::zero_pair(Packing::kDefaultZero);
       }
-      const u32 own =
-          Shared::b_address(stage) + 4 * (warp_ * kBlocks * Packing::kWords + Nibbles::lane_word());
+      const u32 own = step.b().address +
+                      4 * ((2 * warp_ + part) * kBlocks * Packing::kWords + Nibbles::lane_word());
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         const uint2 words = in_shared<uint2>(own + 4 * block * Packing::kWords);
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          weights_.r[8 * block + i] =
-              Nibbles::pair(i % 2 == 0 ? words.x : words.y, i / 2, zeros[i % 2]);
+          to.r[8 * block + i] = Nibbles::pair(i % 2 == 0 ? words.x : words.y, i / 2, zeros[i % 2]);
         }
       }
     } else {
+      constexpr int kChunks = kConfig.depth() / 2 / 16;
 #pragma unroll
-      for (int chunk = 0; chunk < kConfig.depth() / 16; ++chunk) {
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const u32 at = Shared::b(stage).chunk_address(column(half), chunk) + lane_column();
+          const u32 at =
+              step.b().chunk_address(column(half), part * kChunks + chunk) + lane_column();
           const u32 bytes = __byte_perm(in_shared<u16>(at), in_shared<u16>(at + 8), 0x5410);
           const WidePairs pairs =
               kConfig.a == Scalar::f16 ? widen<kConfig.b>(bytes) : widen_to_bf16<kConfig.b>(bytes);
-          weights_.r[4 * chunk + half] = pairs.first;
-          weights_.r[4 * chunk + 2 + half] = pairs.second;
+          to.r[4 * chunk + half] = pairs.first;
+          to.r[4 * chunk + 2 + half] = pairs.second;
         }
       }
     }
-    weights_.pin();
-  }
-
-  FOVEAL_INLINE void issue(Product& to, int product, bool accumulate) {
-    const auto a = Shared::a(ring_.stage).from(product * kConfig.width);
     to.pin();
-    wgmma_fence();
-    if constexpr (kConfig.widens()) {
-      multiply(to, weights_, a, accumulate);
-    } else {
-      multiply(to, Shared::b(ring_.stage).from(warp_ / 4 * Config::kWarpgroupColumns), a,
-               accumulate);
-    }
-    wgmma_commit();
-  }
-
-  FOVEAL_INLINE void add_directly(int rows) {
-#pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      if (product > 0 && product * kConfig.width >= rows) break;
-      issue(sums_[product], product, true);
-      wgmma_wait<0>();
-      sums_[product].pin();
-    }
-  }
-
-  FOVEAL_INLINE void add_by_steps(int rows, const PostedScales<kConfig>& posted) {
-    float of_column[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      of_column[half] = kConfig.column_scales ? posted.columns()[column(half)] : 1.0F;
-    }
-#pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      if (product > 0 && product * kConfig.width >= rows) break;
-      const auto of_row = [&](int i) {
-        return kConfig.row_scales() ? column_value(posted.rows + product * kConfig.width, i) : 1.0F;
-      };
-      Product step;
-      step.forget();
-      issue(step, product, false);
-      // As many as the registers hold are read while the product runs.
-      constexpr int kEarly = lesser(kProductSize, 32);
-      float early[kEarly];
-#pragma unroll
-      for (int i = 0; i < kEarly; ++i) early[i] = of_row(i);
-      wgmma_wait<0>();
-      step.pin();
-#pragma unroll
-      for (int i = 0; i < kProductSize; ++i) {
-        const float scale = (i < kEarly ? early[i] : of_row(i)) * of_column[half_of(i)];
-        sums_[product].r[i] = fmaf(step.r[i], scale, sums_[product].r[i]);
-      }
-    }
-  }
-
-  /// Each product takes 64 rows of a, and the warpgroups have them in turn.
-  FOVEAL_INLINE void add_upright(int rows, const PostedScales<kConfig>& posted) {
-#pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      const int top = 128 * product + warp_ / 4 * 64;
-      if (top >= rows) break;
-      const float* const scales = posted.rows + top + warp_ % 4 * 16 + in_lane_order(lane_row(0));
-      const float of_row[2] = {scales[0], scales[in_lane_order(8)]};
-      Product step;
-      step.forget();
-      wgmma_fence();
-      multiply(step, Shared::a(ring_.stage).from(top), Shared::b(ring_.stage), false);
-      wgmma_commit();
-      wgmma_wait<0>();
-      step.pin();
-#pragma unroll
-      for (int i = 0; i < kProductSize; ++i) {
-        sums_[product].r[i] = fmaf(step.r[i], of_row[half_of(i)], sums_[product].r[i]);
-      }
-    }
   }
 
   int warp_;
-  typename Shared::StepRing ring_ = Shared::steps();
-  typename Shared::ScaleRing scales_ = Shared::scales();
-  RegisterOperand<kConfig.a, kConfig.depth()> weights_;
+  /// Upright, of the lane's first row. Shuffled, or ptxas works it out in each step.
+  int own_scale_;
+  Step<kConfig> step_;
   Product sums_[kProducts];
 };
 
