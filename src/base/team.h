@@ -9,6 +9,8 @@ namespace foveal::portable {
 struct SoleLane {
   /// A hint, which may come before wait_for_inputs().
   static FOVEAL_INLINE void prefetch(const void* /*address*/) {}
+  /// A hint for what this lane will read, which may not.
+  static FOVEAL_INLINE void bring_near(const void* /*address*/) {}
   /// Comes before any array is read or written: the last kernel may still be running until then.
   static FOVEAL_INLINE void wait_for_inputs() {}
   /// The largest of the values of the team's `lanes` lanes, all of which meet here.

@@ -74,7 +74,8 @@ class LayerCase(Case):
 
         def call(inputs: Inputs) -> Tensor:
             def product(x: Tensor, name: str, **more: Any) -> Tensor:
-                return foveal.matmul(x, inputs[name].T, **more, **options)
+                out: Tensor = foveal.matmul(x, inputs[name].T, **more, **options)
+                return out
 
             x, residual = foveal.rms_norm(
                 inputs["x"], inputs["norm"], eps=_EPSILON, residual=inputs["residual"]
@@ -97,7 +98,8 @@ class LayerCase(Case):
 
     def _in_torch(self, attention: Callable[[], Entrant]) -> Entrant:
         s = self.shape
-        add_and_norm, place, swiglu = map(compiled, (_add_and_norm, _place_in_torch, _swiglu))
+        add_and_norm, swiglu = compiled(_add_and_norm), compiled(_swiglu)
+        place = compiled(_place_in_torch)
         attend, table = attention(), self._table.float()
 
         def call(inputs: Inputs) -> Tensor:

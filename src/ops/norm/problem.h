@@ -29,8 +29,18 @@ struct NormConfig {
 
 struct NormParams {
   Norm norm;
-  i32 lane_bits = 0;     ///< A row has 2^lane_bits lanes.
-  i32 admits_early = 0;  ///< 1 if the next kernel may start while the last one still runs.
+  i32 lane_bits = 0;      ///< A row has 2^lane_bits lanes.
+  float per_channel = 0;  ///< 1 / dim.
+};
+
+/// The widest of the two that divides a pack.
+template <bool kWhole>
+struct Word {
+  using Type = u32;
+};
+template <>
+struct Word<false> {
+  using Type = u16;
 };
 
 /// `Team` has the members of SoleLane.
@@ -48,14 +58,11 @@ class NormLane {
 
     Values xs[kHeld] = {};
     Values residuals[kHeld] = {};
-    Floats weights[kHeld] = {};
     FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kHeld; ++i) {
-      if (begin + i * step < n.dim) self.read(begin + i * step, xs[i], residuals[i]);
-    }
-    FOVEAL_UNROLL_ON_GPU
-    for (i32 i = 0; i < kHeld; ++i) {
-      if (begin + i * step < n.dim) weights[i] = self.weights(begin + i * step);
+      if (begin + i * step >= n.dim) continue;
+      self.read(begin + i * step, xs[i], residuals[i]);
+      if (n.weight) Team::bring_near(self.weights_at(begin + i * step));
     }
     Floats squares = {};
     FOVEAL_UNROLL_ON_GPU
@@ -69,15 +76,15 @@ class NormLane {
     float sum = 0;
     FOVEAL_UNROLL_ON_GPU
     for (const float square : squares.of) sum += square;
-    const float mean = Team::sum(sum, 1 << p.lane_bits) / static_cast<float>(n.dim);
+    const float mean = Team::sum(sum, 1 << p.lane_bits) * p.per_channel;
     const float factor = 1 / FOVEAL_LIBM(sqrtf)(mean + n.eps);
 
     FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kHeld; ++i) {
-      if (begin + i * step < n.dim) self.write(begin + i * step, xs[i], weights[i], factor);
+      if (begin + i * step < n.dim) self.write(begin + i * step, xs[i], factor);
     }
     for (i32 channel = begin + kHeld * step; channel < n.dim; channel += step) {
-      self.write(channel, self.total_at(channel), self.weights(channel), factor);
+      self.write(channel, self.total_at(channel), factor);
     }
   }
 
@@ -85,19 +92,48 @@ class NormLane {
   static constexpr i32 kWidth = kConfig.width;
   static constexpr i32 kHeld = NormConfig::kHeldPacks;
 
-  using Values = Pack<kConfig.dtype, kWidth>;
+  using Elements = Pack<kConfig.dtype, kWidth>;
+  /// A pack as it is held. Given its elements, the compiler keeps each in a register of its own.
+  struct alignas(Elements) Values {
+    typename Word<sizeof(Elements) % 4 == 0>::Type words[ceil_div<i32>(sizeof(Elements), 4)];
+  };
   struct Floats {
     float of[kWidth];
   };
 
-  FOVEAL_INLINE NormLane(const Norm& n, i32 row)
-      : n_(n),
-        batch_(n.heads.quotient(n.seq.quotient(row))),
-        head_(n.heads.remainder(n.seq.quotient(row))),
-        seq_(n.seq.remainder(row)) {}
+  /// Where a lane's row lies in one array.
+  struct Row {
+    char* data = nullptr;
+    i64 stride = 0;
 
-  [[nodiscard]] FOVEAL_INLINE i64 index_of(const Array& array, i32 channel) const {
-    return array.offset(batch_, head_, seq_) + (kWidth == 1 ? channel * array.dim : channel);
+    [[nodiscard]] FOVEAL_INLINE char* at(i32 channel) const {
+      return data + (kWidth == 1 ? channel * stride : channel) * bytes_of(kConfig.dtype);
+    }
+  };
+
+  /// Most callers' rows lie along one axis, and the general way would be a third of the work.
+  FOVEAL_INLINE NormLane(const Norm& n, i32 row) : n_(n) {
+    if (n.seq.value == n.rows) {
+      find_rows([&](const Array& array) { return row * array.seq; });
+    } else {
+      const i32 outer = n.seq.quotient(row);
+      find_rows([&](const Array& array) {
+        return array.offset(n.heads.quotient(outer), n.heads.remainder(outer),
+                            n.seq.remainder(row));
+      });
+    }
+  }
+
+  template <class Offset>
+  FOVEAL_INLINE void find_rows(Offset offset_in) {
+    const auto row_of = [&](const Array& array) {
+      return Row{static_cast<char*>(array.data) + offset_in(array) * bytes_of(kConfig.dtype),
+                 array.dim};
+    };
+    x_ = row_of(n_.x);
+    residual_ = row_of(n_.residual);
+    out_ = row_of(n_.out);
+    total_ = row_of(n_.total);
   }
 
   template <Scalar kType>
@@ -107,12 +143,17 @@ class NormLane {
     return floats;
   }
 
-  [[nodiscard]] FOVEAL_INLINE const char* weights_at(i32 channel) const {
-    const Array& weight = n_.weight;
-    return static_cast<const char*>(weight.data) + channel * weight.dim * bytes_of(weight.dtype);
+  static FOVEAL_INLINE Floats widened(const Values& held) {
+    return widened(__builtin_bit_cast(Elements, held));
   }
 
-  [[nodiscard]] FOVEAL_INLINE Floats weights(i32 channel) const {
+  [[nodiscard]] FOVEAL_INLINE const char* weights_at(i32 channel) const {
+    const Array& weight = n_.weight;
+    return static_cast<const char*>(weight.data) +
+           (kWidth == 1 ? channel * weight.dim : channel) * (weight.dtype == Scalar::f32 ? 4 : 2);
+  }
+
+  [[nodiscard]] FOVEAL_INLINE Floats weights_of(i32 channel) const {
     const Scalar dtype = n_.weight.dtype;
     const char* const at = weights_at(channel);
     if (dtype == Scalar::f16) return widened(Pack<Scalar::f16, kWidth>::read(at, 0));
@@ -125,8 +166,8 @@ class NormLane {
   }
 
   FOVEAL_INLINE void read(i32 channel, Values& x, Values& residual) const {
-    x = Values::read(n_.x.data, index_of(n_.x, channel));
-    if (n_.residual) residual = Values::read(n_.residual.data, index_of(n_.residual, channel));
+    x = read_element<Values>(x_.at(channel), 0);
+    if (n_.residual) residual = read_element<Values>(residual_.at(channel), 0);
   }
 
   /// Rounded, so that the norm is that of the total which the caller gets.
@@ -136,7 +177,7 @@ class NormLane {
     const Floats more = widened(residual);
     FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) sums.of[i] += more.of[i];
-    return Values::narrow(sums.of);
+    return __builtin_bit_cast(Values, Elements::narrow(sums.of));
   }
 
   [[nodiscard]] FOVEAL_INLINE Values total_at(i32 channel) const {
@@ -152,19 +193,17 @@ class NormLane {
     for (i32 i = 0; i < kWidth; ++i) squares.of[i] += values.of[i] * values.of[i];
   }
 
-  FOVEAL_INLINE void write(i32 channel, const Values& total, const Floats& weights,
-                           float factor) const {
+  FOVEAL_INLINE void write(i32 channel, const Values& total, float factor) const {
+    const Floats weights = weights_of(channel);
     Floats values = widened(total);
     FOVEAL_UNROLL_ON_GPU
     for (i32 i = 0; i < kWidth; ++i) values.of[i] = values.of[i] * factor * weights.of[i];
-    Values::narrow(values.of).write(n_.out.data, index_of(n_.out, channel));
-    if (n_.total) total.write(n_.total.data, index_of(n_.total, channel));
+    Elements::narrow(values.of).write(out_.at(channel), 0);
+    if (n_.total) write_element(total_.at(channel), 0, total);
   }
 
   const Norm& n_;
-  i32 batch_;
-  i32 head_;
-  i32 seq_;
+  Row x_, residual_, out_, total_;
 };
 
 }  // namespace foveal::portable

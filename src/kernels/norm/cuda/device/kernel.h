@@ -7,25 +7,26 @@
 namespace foveal::cuda {
 
 struct BlockTeam : WarpTeam {
-  /// The next kernel starts while this one works, if it has not yet.
+  /// The next kernel starts while this one works. Any sooner gained nothing.
   static FOVEAL_INLINE void wait_for_inputs() {
     wait_for_earlier_kernels();
     admit_next_kernel();
   }
 
   static FOVEAL_INLINE float sum(float value, i32 lanes) {
-    value = WarpTeam::sum(value, lesser(lanes, 32));
-    if (lanes <= 32) return value;
+    if (lanes <= 32) return WarpTeam::sum(value, lanes);
+    // Apart, since a constant count of lanes unrolls.
+    value = WarpTeam::sum(value, 32);
     __shared__ float of_warp[NormConfig::kMostLanes / 32];
     if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
     __syncthreads();
-    return WarpTeam::sum(of_warp[threadIdx.x & (lanes / 32 - 1)], lanes / 32);
+    const i32 warp = static_cast<i32>(threadIdx.x % 32);
+    return WarpTeam::sum(warp < lanes / 32 ? of_warp[warp] : 0.0F, 32);
   }
 };
 
 template <NormConfig kConfig>
 FOVEAL_INLINE void normalise(const NormParams& p) {
-  if (p.admits_early != 0) admit_next_kernel();
   const LaneIndex index = lane_in_team(p.lane_bits);
   if (index.team >= p.norm.rows) return;
   NormLane<kConfig, BlockTeam>::run(p, index.team, index.lane);
