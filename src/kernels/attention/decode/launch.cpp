@@ -21,7 +21,7 @@ namespace {
 portable::KeySample sample_of(const DecodeConfig& config, const AttentionProblem& p) {
   if (p.cu_seqlens_k || p.kv_starts || p.key_indices || p.chunked != 0) return {};
   const double all_bytes = bytes_per_key(p) * p.kv_heads * p.batch * p.kv_len;
-  double most_bytes = std::clamp(all_bytes / 8, config.indexed ? 8e6 : 4e6, 14e6);
+  const double most_bytes = std::clamp(all_bytes / 8, config.indexed ? 8e6 : 4e6, 14e6);
   const double in_round = 1.0 * portable::KeySample::kRunKeys * p.kv_heads * p.batch;
   const double count =
       std::min(most_bytes / bytes_per_key(p),

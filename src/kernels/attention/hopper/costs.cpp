@@ -103,10 +103,10 @@ bool copies_cache(const AttentionProblem& problem, const DeviceModel& device) {
   const AttentionProblem p = with_assumed_lengths(problem);
   const double row_channels = 1.0 * p.batch * p.heads * p.q_len * (p.head_dim + p.v_dim);
   const int keys = keys_seen_by(p, sequence_of(p, 0), p.q_len / 2).size();
-
-  1.0 * p.batch* problem.kv_len < portable::kMaxLength&& cuda::CacheCopy::bytes(problem) <=
-      4 * row_channels&& cache_copy_us(problem, device) <
-      extra * 2e-6 * row_channels* keys / device.matrix_tflops;
+  return can_copy_cache(problem) && p.kv_rows > 0 &&
+         1.0 * p.batch * problem.kv_len < portable::kMaxLength &&
+         cuda::CacheCopy::bytes(problem) <= 4 * row_channels &&
+         cache_copy_us(problem, device) < extra * 2e-6 * row_channels * keys / device.matrix_tflops;
 }
 
 ItemCosts costs_of(const AttentionProblem& problem, const Config& c,

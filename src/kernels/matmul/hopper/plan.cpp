@@ -153,7 +153,6 @@ portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, 
   return portable::tile_matmul(
       sized_by_result(p, config), config.result_rows() * config.cluster_rows,
       config.result_columns() * config.cluster_columns, config.depth * config.cluster_depth,
-
       cheapest_band(p, config, workers));
 }
 

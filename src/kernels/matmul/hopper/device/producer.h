@@ -20,8 +20,7 @@ class OperandLoader {
         first_(first),
         inner_(array.head != 0 ? tile.inner : 0),
         outer_(array.batch != 0 ? tile.outer : 0),
-        eviction_(
-            operand.is_streamed != 0 ? Eviction::first : Eviction::normal) {}
+        eviction_(operand.is_streamed != 0 ? Eviction::first : Eviction::normal) {}
 
   FOVEAL_INLINE u32 step_bytes() const {
     return (kShape.transposed ? round_up(size_, kShape.panel_columns()) : size_) * kShape.depth * 2;
