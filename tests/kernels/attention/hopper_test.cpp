@@ -128,12 +128,15 @@ TEST(HopperAttention, ACausalPromptOfTwoWavesKeepsItsTilesWhole) {
   EXPECT_EQ(planned(p).summary.schedule, Schedule::data_parallel);
 }
 
-TEST(HopperAttention, GathersOnlyWhatTmaCannotLoad) {
-  const auto gathers = [](int page_size) {
-    return config_of(planned(testing::with_pages(prefill(4096, 128), page_size))).gathered;
+TEST(HopperAttention, GathersWhatTmaCannotLoadUnlessACopyPays) {
+  const auto config_for = [](int queries, int page_size) {
+    const AttentionProblem p = testing::decode_problem({1, 32, 8, queries, 4096, 128, 128});
+    return config_of(planned(testing::with_pages(p, page_size)));
   };
-  EXPECT_TRUE(gathers(1));
-  EXPECT_FALSE(gathers(16));
+  EXPECT_TRUE(config_for(128, 1).gathered);
+  EXPECT_FALSE(config_for(128, 16).gathered);
+  EXPECT_TRUE(config_for(4096, 1).copied());
+  EXPECT_FALSE(config_for(4096, 16).copied());
 }
 
 TEST(HopperAttention, ManyShortSequencesShareEachSm) {

@@ -19,6 +19,7 @@ namespace {
 /// About as many keys as memory delivers before the loaders keep it busy, which takes longer if
 /// lengths and a table must be read first. In a short call, more would delay the first steps.
 portable::KeySample sample_of(const DecodeConfig& config, const AttentionProblem& p) {
+  if (config.mixed || config.prefixed) return {};  // Prefill keeps memory busy already.
   if (p.cu_seqlens_k || p.kv_starts || p.key_indices || p.chunked != 0) return {};
   const double all_bytes = bytes_per_key(p) * p.kv_heads * p.batch * p.kv_len;
   const double most_bytes = std::clamp(all_bytes / 8, config.indexed ? 8e6 : 4e6, 14e6);
