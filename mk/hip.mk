@@ -9,7 +9,8 @@ HIP_ROCM := hip-runtime-amd=6.3.3
 HIP_RTC_HEADER := hip=2.7.2
 HIP_TARGETS := gfx942 gfx950
 HIP_QUICK := hip and (test_sweep and (003 or 006 or 010 or 012) or test_a_bad_length \
-  or test_every_tile and d128-causal or test_patterns and sparse-boolmask or test_merge.py)
+  or test_every_tile and d128-causal or test_patterns and sparse-boolmask or test_merge.py \
+  or test_views_are_normed)
 
 HIP_CXX = $(CXX) -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -D__HIP_PLATFORM_AMD__ \
   -isystem $$(echo $(VENV)/lib/python3*/site-packages)/triton/backends/amd/include \

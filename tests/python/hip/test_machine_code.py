@@ -159,8 +159,10 @@ def test_the_builds_of_the_conformance_sweep(variant):
 def test_the_small_kernels():
     kernels = _core.KernelSet()
     kernels.add_cache_kernels(MODEL, "bfloat16", "float8_e4m3fn")
+    kernels.add_norm_kernels(MODEL, "bfloat16")
     mask = {"mask": ArraySpec((1, 4096), "bool")}
     kernels.add_attention(*planning_arguments(MODEL, dense(), mask), False)
     built = list(code_objects(kernels))
-    assert {"transfer", "merge", "strided_copy", "mask_scan"} <= {code.name for code in built}
+    names = {code.name for code in built}
+    assert {"transfer", "merge", "norm", "strided_copy", "mask_scan"} <= names
     assert [code.notes for code in built if code.scratch_bytes] == []

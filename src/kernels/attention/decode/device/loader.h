@@ -250,7 +250,7 @@ FOVEAL_INLINE void prefetch_sample(const DecodeParams& params) {
       const i64 word = s.batch * p.kv_lens.row * (p.kv_lens.dtype == Scalar::i64 ? 2 : 1);
       end = lesser<u32>(__ldcg(static_cast<const u32*>(p.kv_lens.data) + word), end);
     }
-    const i32 begin = greater(end - p.q_len - p.left, kConfig.prefixed ? p.shared_keys : 0);
+    const i32 begin = greater(end - p.q_len - p.left, 0);
     const i32 apart = greater(sample.runs.quotient((end - begin) / kRunKeys), 1);
     const i32 key = begin + run * apart * kRunKeys + key_number % kRunKeys;
     if (key >= end) continue;
