@@ -20,6 +20,9 @@ from hosts.reference import CHUNK, K_SCALE, PROMPTS, V_SCALE, assert_greedy, sco
 
 pytestmark = pytest.mark.full
 
+# The engines are forked, and a child hangs in OpenMP if its parent has started any threads there.
+torch.set_num_threads(1)
+
 
 def fail(*signal):
     """By default, the failure of one of the engine's processes kills the one that started it."""
