@@ -19,10 +19,6 @@ bool fits(std::int64_t a, std::int64_t b, std::int64_t& product) {
 
 }  // namespace
 
-void Checks::required(Named array) const {
-  if (!array.view) fail(array.name, " is required");
-}
-
 void Checks::view(Named array) const {
   const auto& [name, view] = array;
   if (!view) return;
@@ -53,10 +49,11 @@ void Checks::view(Named array) const {
   }
 }
 
-void Checks::views(std::span<const Named> arrays) const {
-  for (const Named& array : arrays) {
+void Checks::views(std::span<const Named> arrays, std::size_t well_formed) const {
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    const Named& array = arrays[index];
     if (!array.view) continue;
-    view(array);
+    if (index >= well_formed) view(array);
     if (array.view.device != arrays[0].view.device) {
       fail(array.name, " is on ", array.view.device, "; expected ", arrays[0].view.device,
            ", where ", arrays[0].name, " is");
@@ -70,8 +67,7 @@ void Checks::addresses(std::span<const Named> arrays) const {
   }
 }
 
-void Checks::dtype(Named array, std::initializer_list<DType> allowed) const {
-  if (!array.view || std::ranges::find(allowed, array.view.dtype) != allowed.end()) return;
+void Checks::wrong_dtype(Named array, std::initializer_list<DType> allowed) const {
   std::string expected;
   for (const DType* dtype = allowed.begin(); dtype != allowed.end(); ++dtype) {
     if (std::find(allowed.begin(), dtype, *dtype) != dtype) continue;
@@ -86,12 +82,6 @@ void Checks::integral(Named array) const { dtype(array, {DType::i32, DType::i64}
 
 void Checks::layout(Layout layout) const {
   if (layout != Layout::bshd && layout != Layout::bhsd) fail("layout is unknown");
-}
-
-void Checks::rank(Named array, int rank, const char* axes) const {
-  if (array.view && array.view.rank != rank) {
-    fail(array.name, " has shape ", array.view.sizes(), "; expected ", axes);
-  }
 }
 
 void Checks::shape(Named array, Shape shape, const char* axes) const {
@@ -118,11 +108,6 @@ TensorView Checks::broadcast(Named array, Shape shape, const char* axes) const {
          shape);
   }
   return result;
-}
-
-std::int32_t Checks::bounded(const char* what, std::int64_t value, std::int32_t limit) const {
-  if (value < 0 || value > limit) fail(what, " is ", value, "; expected 0 to ", limit);
-  return static_cast<std::int32_t>(value);
 }
 
 float Checks::finite(const char* what, double value) const {

@@ -36,16 +36,25 @@ class Checks {
     throw Exception(join(operation_, ": ", parts...));
   }
 
-  void required(Named array) const;
+  void required(Named array) const {
+    if (!array.view) fail(array.name, " is required");
+  }
   /// The view is well formed, its address is a multiple of its element's size, and no product or
   /// offset overflows. The other checks rely on this one.
   void view(Named array) const;
-  /// Each passes view() and lies on the device of the first.
-  void views(std::span<const Named> arrays) const;
+  /// Each passes view() and lies on the device of the first. The first `well_formed` of them have
+  /// passed view() already.
+  void views(std::span<const Named> arrays, std::size_t well_formed = 0) const;
   /// Each that has elements has an address.
   void addresses(std::span<const Named> arrays) const;
 
-  void dtype(Named array, std::initializer_list<DType> allowed) const;
+  void dtype(Named array, std::initializer_list<DType> allowed) const {
+    if (!array.view) return;
+    for (const DType dtype : allowed) {
+      if (dtype == array.view.dtype) return;
+    }
+    wrong_dtype(array, allowed);
+  }
   /// float16, bfloat16 or float32.
   void floating(Named array) const;
   /// int32 or int64.
@@ -53,12 +62,19 @@ class Checks {
 
   void layout(Layout layout) const;
   /// `axes` says what the axes mean, as in "[batch, heads]".
-  void rank(Named array, int rank, const char* axes) const;
+  void rank(Named array, int rank, const char* axes) const {
+    if (array.view && array.view.rank != rank) {
+      fail(array.name, " has shape ", array.view.sizes(), "; expected ", axes);
+    }
+  }
   void shape(Named array, Shape shape, const char* axes) const;
   /// The view stretched to `shape` by NumPy's rule, with a stride of 0 on each axis of size 1.
   [[nodiscard]] TensorView broadcast(Named array, Shape shape, const char* axes) const;
   /// Returns `value`, which lies in [0, limit].
-  std::int32_t bounded(const char* what, std::int64_t value, std::int32_t limit) const;
+  std::int32_t bounded(const char* what, std::int64_t value, std::int32_t limit) const {
+    if (value < 0 || value > limit) fail(what, " is ", value, "; expected 0 to ", limit);
+    return static_cast<std::int32_t>(value);
+  }
   /// Returns `value` as a float32, which is finite.
   [[nodiscard]] float finite(const char* what, double value) const;
 
@@ -68,6 +84,8 @@ class Checks {
   void apart(Named output, std::span<const Named> others) const;
 
  private:
+  [[noreturn, gnu::cold]] void wrong_dtype(Named array, std::initializer_list<DType> allowed) const;
+
   const char* operation_;
 };
 

@@ -62,10 +62,10 @@ std::int64_t element_bytes(const TensorView& view) {
 }  // namespace
 
 ByteRange byte_range(const TensorView& view) {
-  if (view.elements() == 0) return {};
   const std::int64_t bytes = element_bytes(view);
   ByteRange range{0, bytes};
   for (int axis = 0; axis < view.rank; ++axis) {
+    if (view.shape[axis] == 0) return {};
     const std::int64_t reach = (view.shape[axis] - 1) * view.strides[axis] * bytes;
     (reach < 0 ? range.begin : range.end) += reach;
   }

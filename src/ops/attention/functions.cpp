@@ -73,15 +73,6 @@ void take_band_as_window(AttentionProblem& p) {
 
 }  // namespace
 
-Named captured(const AttentionArgs& args, std::size_t index) {
-  static constexpr TensorView kAbsent;
-  const auto scores = args.score_mod.arrays();
-  if (index < scores.size()) return {"an array of score_mod", scores[index]};
-  const auto masks = args.mask_mod.arrays();
-  index -= scores.size();
-  return {"an array of mask_mod", index < masks.size() ? masks[index] : kAbsent};
-}
-
 void read_functions(const Checks& check, const AttentionArgs& args, AttentionProblem& p) {
   if (args.key_indices) check.fail("key_indices cannot go with score_mod or mask_mod");
   const std::size_t first = args.score_mod.arrays().size();

@@ -50,8 +50,8 @@ struct Frame {
 
 class Validator {
  public:
-  Validator(const AttentionArgs& args, const AttentionOptions& options)
-      : args_(args), options_(options), frame_(check_, args, options.layout) {}
+  Validator(const AttentionArgs& args, const AttentionOptions& options, AttentionProblem& problem)
+      : args_(args), options_(options), frame_(check_, args, options.layout), p_(problem) {}
 
   /// What q, k and v must be for the results' shapes to make sense.
   void check_inputs() {
@@ -61,9 +61,9 @@ class Validator {
     read_queries();
   }
 
-  AttentionProblem run() {
+  void run() {
     check_.required({"out", args_.out});
-    check_.views(named_arrays(args_));
+    check_.views(named_arrays(args_), /*well_formed=*/3);
     check_inputs();
     read_keys();
     read_data();
@@ -74,17 +74,20 @@ class Validator {
     if (args_.key_indices) read_key_indices();
     if (options_.shared_prefix) read_shared_prefix(*options_.shared_prefix);
     if (args_.score_mod || args_.mask_mod) read_functions(check_, args_, p_);
-    return p_;
   }
 
-  [[nodiscard]] AttentionResults results() const {
+  [[nodiscard]] TensorView default_out() const {
     const TensorView& q = args_.q;
     auto shape = q.shape;
     shape[frame_.q.dim] = p_.v_dim;
     const DType dtype = q.dtype == DType::e4m3 ? DType::bf16 : q.dtype;
-    const std::array<std::int64_t, 3> lse{p_.batch, p_.heads, p_.q_extent};
-    return {TensorView::row_major(nullptr, dtype, std::span(shape).first(q.rank), q.device),
-            TensorView::row_major(nullptr, DType::f32, std::span(lse).last(q.rank - 1), q.device)};
+    return TensorView::row_major(nullptr, dtype, std::span(shape).first(q.rank), q.device);
+  }
+
+  [[nodiscard]] TensorView default_lse() const {
+    const TensorView& q = args_.q;
+    const std::array<std::int64_t, 3> shape{p_.batch, p_.heads, p_.q_extent};
+    return TensorView::row_major(nullptr, DType::f32, std::span(shape).last(q.rank - 1), q.device);
   }
 
  private:
@@ -253,17 +256,19 @@ class Validator {
   }
 
   void read_data() {
-    const auto [out, lse] = results();
+    const TensorView out = default_out();
     const DType half = args_.q.dtype == DType::e4m3 ? DType::f16 : out.dtype;
     check_.dtype({"out", args_.out}, {out.dtype, half, DType::f32});
     check_.shape({"out", args_.out}, out.sizes(), frame_.q_names);
-    check_.dtype({"lse", args_.lse}, {DType::f32});
-    check_.shape({"lse", args_.lse}, lse.sizes(),
-                 frame_.packed_q ? "[heads, tokens]" : "[batch, heads, q_len]");
+    if (args_.lse) {
+      check_.dtype({"lse", args_.lse}, {DType::f32});
+      check_.shape({"lse", args_.lse}, default_lse().sizes(),
+                   frame_.packed_q ? "[heads, tokens]" : "[batch, heads, q_len]");
+    }
     check_.writable({"out", args_.out});
     check_.writable({"lse", args_.lse});
     if (p_.head_dim == 0 && !is_empty(p_)) check_.fail("q has head size 0; expected at least 1");
-    if (p_.v_dim == 0 && args_.lse && lse.elements() > 0) {
+    if (p_.v_dim == 0 && args_.lse && args_.lse.elements() > 0) {
       check_.fail("v has head size 0; expected at least 1, to return the LSE");
     }
 
@@ -374,6 +379,7 @@ class Validator {
   }
 
   void read_dropout() {
+    if (options_.dropout == 0 && !args_.seed) return;
     const Named seed{"seed", args_.seed};
     check_.integral(seed);
     const TensorView one = check_.broadcast(seed, {1}, "one integer");
@@ -437,49 +443,53 @@ class Validator {
   const AttentionArgs& args_;
   const AttentionOptions& options_;
   Frame frame_;
-  AttentionProblem p_;
+  AttentionProblem& p_;
   std::int64_t stored_keys_ = 0;  ///< How many keys of a sequence the arrays and tables can hold.
 };
 
 }  // namespace
 
-std::array<Named, 24 + Function::kMaxArrays> named_arrays(const AttentionArgs& args) {
-  return {{{"q", args.q},
-           {"k", args.k},
-           {"v", args.v},
-           {"out", args.out},
-           {"lse", args.lse},
-           {"mask", args.mask},
-           {"mask_blocks", args.mask_blocks},
-           {"draft_mask", args.draft_mask},
-           {"key_indices", args.key_indices},
-           {"alibi", args.alibi},
-           {"sinks", args.sinks},
-           {"q_offset", args.q_offset},
-           {"seed", args.seed},
-           {"cu_seqlens_q", args.cu_seqlens_q},
-           {"cu_seqlens_k", args.cu_seqlens_k},
-           {"kv_lens", args.kv_lens},
-           {"kv_starts", args.kv_starts},
-           {"page_table", args.page_table},
-           {"beam_table", args.beam_table},
-           {"q_scale", args.q_scale},
-           {"k_scale", args.k_scale},
-           {"v_scale", args.v_scale},
-           {"q_rope", args.q_rope},
-           {"k_rope", args.k_rope},
-           captured(args, 0),
-           captured(args, 1),
-           captured(args, 2),
-           captured(args, 3),
-           captured(args, 4),
-           captured(args, 5),
-           captured(args, 6),
-           captured(args, 7)}};
+AttentionArrays named_arrays(const AttentionArgs& args) {
+  AttentionArrays arrays;
+  arrays.add("q", args.q);
+  arrays.add("k", args.k);
+  arrays.add("v", args.v);
+  arrays.add("out", args.out);
+  arrays.add("lse", args.lse);
+  arrays.add("mask", args.mask);
+  arrays.add("mask_blocks", args.mask_blocks);
+  arrays.add("draft_mask", args.draft_mask);
+  arrays.add("key_indices", args.key_indices);
+  arrays.add("alibi", args.alibi);
+  arrays.add("sinks", args.sinks);
+  arrays.add("q_offset", args.q_offset);
+  arrays.add("seed", args.seed);
+  arrays.add("cu_seqlens_q", args.cu_seqlens_q);
+  arrays.add("cu_seqlens_k", args.cu_seqlens_k);
+  arrays.add("kv_lens", args.kv_lens);
+  arrays.add("kv_starts", args.kv_starts);
+  arrays.add("page_table", args.page_table);
+  arrays.add("beam_table", args.beam_table);
+  arrays.add("q_scale", args.q_scale);
+  arrays.add("k_scale", args.k_scale);
+  arrays.add("v_scale", args.v_scale);
+  arrays.add("q_rope", args.q_rope);
+  arrays.add("k_rope", args.k_rope);
+  // More than the limit are refused by read_functions().
+  int room = Function::kMaxArrays;
+  for (const TensorView& view : args.score_mod.arrays()) {
+    if (room-- > 0) arrays.add("an array of score_mod", view);
+  }
+  for (const TensorView& view : args.mask_mod.arrays()) {
+    if (room-- > 0) arrays.add("an array of mask_mod", view);
+  }
+  return arrays;
 }
 
 AttentionProblem validate(const AttentionArgs& args, const AttentionOptions& options) {
-  return Validator(args, options).run();
+  AttentionProblem problem;
+  Validator(args, options, problem).run();
+  return problem;
 }
 
 void check_addresses(const AttentionArgs& args) {
@@ -495,9 +505,10 @@ void check_addresses(const AttentionArgs& args) {
 namespace foveal {
 
 AttentionResults attention_results(const AttentionArgs& args, const AttentionOptions& options) {
-  core::Validator validator(args, options);
+  portable::AttentionProblem problem;
+  core::Validator validator(args, options, problem);
   validator.check_inputs();
-  return validator.results();
+  return {validator.default_out(), validator.default_lse()};
 }
 
 }  // namespace foveal

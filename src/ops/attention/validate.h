@@ -1,15 +1,16 @@
 // Every rule of an attention call that shapes, dtypes and options decide.
 #pragma once
 
-#include <array>
-
-#include "base/checks.h"
+#include "base/given_arrays.h"
 #include "foveal/attention.h"
 #include "ops/attention/problem.h"
 
 namespace foveal::core {
 
-std::array<Named, 24 + Function::kMaxArrays> named_arrays(const AttentionArgs& args);
+using AttentionArrays = GivenArrays<24 + Function::kMaxArrays>;
+
+/// q, k and v come first.
+AttentionArrays named_arrays(const AttentionArgs& args);
 
 /// Looks at no array's contents, and accepts null addresses.
 portable::AttentionProblem validate(const AttentionArgs& args, const AttentionOptions& options);

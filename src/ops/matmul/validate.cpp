@@ -284,7 +284,7 @@ MatmulCall validate(const MatmulArgs& args, const MatmulOptions& options) {
     check.fail("activation is unknown");
   }
   check.required({"out", args.out});
-  check.views(named_arrays(args));
+  check.views(named_arrays(args), /*well_formed=*/2);
   const TensorView result = operands.result(operands.result_columns);
   check.dtype({"out", args.out},
               {result.dtype, has_8_bits(args.a.dtype) ? DType::f16 : result.dtype, DType::f32});
