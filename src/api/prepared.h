@@ -32,19 +32,19 @@ constexpr bool kTakesFunctions = requires(Problem problem) {
 };
 
 template <class Problem>
-Problem without_addresses(Problem problem) {
+void clear_addresses(Problem& problem) {
   for (const auto& field : Operation<Problem>::kArrays) (problem.*field.member).data = nullptr;
   for (const auto& field : Operation<Problem>::kIndices) (problem.*field.member).data = nullptr;
   if constexpr (kTakesFunctions<Problem>) {
     for (portable::Captured& array : problem.functions.arrays) array.data = nullptr;
   }
-  return problem;
 }
 
 /// Its bytes are the same for all calls that can share a plan.
 template <class Problem>
 Problem as_key(const Problem& problem) {
-  Problem key = without_addresses(problem);
+  Problem key = problem;
+  clear_addresses(key);
   if constexpr (kTakesFunctions<Problem>) {
     key.functions.score_mod.program = key.functions.mask_mod.program = nullptr;
   }
@@ -66,10 +66,8 @@ template <class Problem>
 class Prepared {
  public:
   Prepared(const Problem& problem, Device device, const PlanOptions& options)
-      : problem_(without_addresses(problem)),
-        device_(device),
-        options_(options),
-        backend_(backend_for(device)) {
+      : problem_(problem), device_(device), options_(options), backend_(backend_for(device)) {
+    clear_addresses(problem_);
     if constexpr (kTakesFunctions<Problem>) {
       for (const auto& function : {problem.functions.score_mod, problem.functions.mask_mod}) {
         if (function) programs_.push_back(function.program->shared_from_this());

@@ -3,8 +3,8 @@
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <deque>
 #include <mutex>
+#include <vector>
 
 #include "base/text.h"
 #include "runtime/cuda/driver.h"
@@ -65,13 +65,13 @@ DeviceModel query_model(int device) {
   return model;
 }
 
-std::deque<Gpu>& gpus() {
+std::vector<Gpu>& gpus() {
   const Driver& cuda = driver();
   // Never destroyed: other threads may still be launching while the process exits.
   static auto* const kAll = [&cuda] {
     int count = 0;
     check(cuda.device_count(&count), "count the GPUs");
-    auto* all = new std::deque<Gpu>(count);
+    auto* all = new std::vector<Gpu>(count);
     for (int device = 0; device < count; ++device) (*all)[device].model = query_model(device);
     return all;
   }();
@@ -79,7 +79,7 @@ std::deque<Gpu>& gpus() {
 }
 
 Gpu& gpu_at(int device) {
-  std::deque<Gpu>& all = gpus();
+  std::vector<Gpu>& all = gpus();
   if (device < 0 || static_cast<std::size_t>(device) >= all.size()) {
     throw InvalidArgument(
         core::join("there is no device cuda:", device, "; the driver lists ", all.size()));
@@ -112,7 +112,7 @@ void require_supported(int device) {
                                 "; foveal needs 8.0 or later"));
 }
 
-DeviceScope::DeviceScope(int device) {
+DeviceScope::DeviceScope(int device) : device_(device) {
   Gpu& gpu = gpu_at(device);
   void* const wanted = created_once(gpu, gpu.context, [device] {
     void* context = nullptr;

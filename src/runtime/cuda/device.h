@@ -25,7 +25,10 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope();
 
+  [[nodiscard]] int device() const { return device_; }
+
  private:
+  int device_;
   bool pushed_ = false;
 };
 

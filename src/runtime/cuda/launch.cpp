@@ -39,15 +39,15 @@ void* load_anew(const KernelSource& source, int device) {
   return function;
 }
 
-void launch(void* kernel, const LaunchShape& shape, const void* params, int device, void* stream) {
-  const DeviceScope scope(device);
+void launch(void* kernel, const LaunchShape& shape, const void* params, const DeviceScope& scope,
+            void* stream) {
   using Id = LaunchAttribute::Id;
   std::array<LaunchAttribute, 2> attributes;
   unsigned count = 0;
   if (shape.cluster > 1) {
     attributes[count++] = {Id::cluster_shape, {static_cast<unsigned>(shape.cluster), 1, 1}};
   }
-  if (shape.overlap_previous && model_of(device).architecture >= kHopper) {
+  if (shape.overlap_previous && model_of(scope.device()).architecture >= kHopper) {
     attributes[count++] = {Id::overlap_previous, {1}};
   }
   const LaunchConfig config{{static_cast<unsigned>(shape.blocks), 1, 1},

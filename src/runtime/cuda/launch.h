@@ -11,7 +11,8 @@
 namespace foveal::cuda {
 
 /// `kernel` is from Backend::load(), and `params` points to its one parameter.
-void launch(void* kernel, const LaunchShape& shape, const void* params, int device, void* stream);
+void launch(void* kernel, const LaunchShape& shape, const void* params, const DeviceScope& scope,
+            void* stream);
 
 /// For GpuBackend::load(), which keeps what this returns.
 void* load_anew(const KernelSource& source, int device);
@@ -25,7 +26,7 @@ void add_launch(planner::Plan<Problem>& plan, KernelSource build, const LaunchSh
         const DeviceScope scope(call.device);
         const auto params = params_of(problem, call);
         static_assert(std::is_trivially_copyable_v<decltype(params)>);
-        launch(call.loaded[index], shape, &params, call.device, call.context.stream);
+        launch(call.loaded[index], shape, &params, scope, call.context.stream);
       });
   plan.builds.push_back(std::move(build));
 }

@@ -20,7 +20,7 @@ class CudaBackend final : public GpuBackend {
 
   void launch(void* kernel, const LaunchShape& shape, const void* params, int device,
               void* stream) const override {
-    cuda::launch(kernel, shape, params, device, stream);
+    cuda::launch(kernel, shape, params, DeviceScope(device), stream);
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, int device, void* stream) const override {
