@@ -264,7 +264,7 @@ nb::object Call::allocate(TensorView& view) {
   nb::object array;
   if (first_type_.is_torch) {
     if (!torch_) torch_.emplace(first_, device_);
-    array = torch_->allocate(TensorView::row_major(nullptr, view.dtype, view.sizes()));
+    array = torch_->allocate(view);
   } else {
     array = call_method(first_type_.framework, "empty", first_, shape_of(view),
                         to_string(view.dtype).data());

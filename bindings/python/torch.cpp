@@ -91,9 +91,11 @@ TorchState torch_state() {
   const auto is_set = [](nb::handle function) {
     return PyObject_IsTrue(checked(PyObject_CallNoArgs(function.ptr())).ptr()) != 0;
   };
-  PyObject* level = PyDict_GetItem(t.dual_variables.ptr(), t.dual_level.ptr());
-  return {.may_be_watching = level == nullptr || PyLong_AsLong(level) >= 0 ||
-                             PyDict_GetItem(t.mode_variables.ptr(), t.in_mode.ptr()) != Py_False ||
+  // PyDict_GetItem would save and restore the thread's exception, which takes longer than a
+  // look-up.
+  PyObject* level = PyDict_GetItemWithError(t.dual_variables.ptr(), t.dual_level.ptr());
+  PyObject* in_mode = PyDict_GetItemWithError(t.mode_variables.ptr(), t.in_mode.ptr());
+  return {.may_be_watching = level == nullptr || PyLong_AsLong(level) >= 0 || in_mode != Py_False ||
                              is_set(t.dispatch_modes) || is_set(t.is_tracing),
           .grad_mode = is_set(t.is_grad_enabled)};
 }
@@ -130,9 +132,10 @@ nb::object TorchAllocator::allocate(const TensorView& wanted) const {
   // A model's layers repeat one shape. The GIL guards this, and it is never destroyed.
   static auto& last = *new Spelled;
   if (!last.shape || !std::ranges::equal(last.sizes, wanted.sizes())) {
-    last = {{wanted.sizes().begin(), wanted.sizes().end()},
-            tuple_of(wanted.sizes()),
-            tuple_of(std::span(wanted.strides).first(wanted.rank))};
+    const TensorView dense = TensorView::row_major(nullptr, wanted.dtype, wanted.sizes());
+    last = {{dense.sizes().begin(), dense.sizes().end()},
+            tuple_of(dense.sizes()),
+            tuple_of(std::span(dense.strides).first(dense.rank))};
   }
   const nb::object shape = last.shape;
   const nb::handle dtype = t.dtypes[static_cast<std::size_t>(wanted.dtype)];

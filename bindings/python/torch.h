@@ -34,7 +34,7 @@ class TorchAllocator {
  public:
   TorchAllocator(nb::handle like, Device device);
 
-  /// `wanted` is row-major.
+  /// A row-major tensor of the shape and dtype of `wanted`.
   [[nodiscard]] nb::object allocate(const TensorView& wanted) const;
 
  private:

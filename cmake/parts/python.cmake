@@ -34,6 +34,8 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fo
                     ${binding_sources})
 target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi_folder}/include)
 target_compile_definitions(_core PRIVATE FOVEAL_VERSION="${PROJECT_VERSION}")
+# A call makes many short calls into Python, and each would take one more jump.
+target_compile_options(_core PRIVATE -fno-plt)
 target_link_libraries(_core PRIVATE foveal)
 
 foveal_add_to_python_package(foveal)
