@@ -179,7 +179,8 @@ void add_launches(const Config& offered, const AttentionProblem& problem,
   cuda::add_launch(plan, source_of(config, problem.functions), shape,
                    [=, divided = choice.handed_at](const AttentionProblem& p, const Call& call) {
                      Params params = planned;
-                     set_problem(params, copy ? copy->in_place_of(p, &call) : p, config, layouts);
+                     copy ? set_problem(params, copy->in_place_of(p, &call), config, layouts)
+                          : set_problem(params, p, config, layouts);
                      params.counters = call.workspace<portable::u64>(counters);
                      params.divided = call.workspace<portable::AttentionWork>(divided);
                      params.parts = call.workspace<void>(parts);

@@ -12,14 +12,14 @@ using portable::Divisor;
 using Config = portable::CacheCopyConfig;
 using Params = portable::CacheCopyParams;
 
-std::size_t bytes_of_copy(const AttentionProblem& p, int dim) {
-  return std::size_t{2} * p.batch * p.kv_len * p.kv_heads * dim;
+double bytes_of_copy(const AttentionProblem& p, int dim) {
+  return 2.0 * p.batch * p.kv_len * p.kv_heads * dim;
 }
 
 }  // namespace
 
 double CacheCopy::bytes(const AttentionProblem& p) {
-  return 2.0 * p.batch * p.kv_len * p.kv_heads * (p.head_dim + p.v_dim);
+  return bytes_of_copy(p, p.head_dim + p.v_dim);
 }
 
 KernelSource CacheCopy::source(const AttentionProblem& p, bool token_scales) {
@@ -35,8 +35,8 @@ KernelSource CacheCopy::source(const AttentionProblem& p, bool token_scales) {
 
 CacheCopy::CacheCopy(const AttentionProblem& problem, bool token_scales,
                      planner::Plan<AttentionProblem>& plan)
-    : k_offset_(plan.reserve(bytes_of_copy(problem, problem.head_dim))),
-      v_offset_(plan.reserve(bytes_of_copy(problem, problem.v_dim))),
+    : k_offset_(plan.reserve(static_cast<std::size_t>(bytes_of_copy(problem, problem.head_dim)))),
+      v_offset_(plan.reserve(static_cast<std::size_t>(bytes_of_copy(problem, problem.v_dim)))),
       token_scales_(token_scales) {
   const Params planned{.page_size = Divisor(std::max(problem.kv_extent, 1)),
                        .keys = Divisor(problem.kv_len),
