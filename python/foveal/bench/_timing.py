@@ -38,8 +38,11 @@ def _event() -> torch.Event:
 
 def _paused_turns(graphs: Sequence[torch.cuda.CUDAGraph], replays: int) -> list[float]:
     """Each graph's median microseconds."""
+    filler = torch.zeros(int(_ROTATED_BYTES) // 4, device="cuda")
 
     def turn(graph: torch.cuda.CUDAGraph) -> tuple[torch.Event, torch.Event]:
+        # Or an entrant whose loads evict little would find the inputs of the one before it in L2.
+        filler.sum()
         # One idle thread pauses, so the host's launch hides behind it and is not timed.
         torch.cuda._sleep(_PAUSE_CYCLES)  # type: ignore[no-untyped-call]
         begin = _event()
