@@ -21,9 +21,10 @@ from foveal._cli._arguments import SIZE, add_plan_arguments, plan_options
 from foveal._cli._devices import BACKENDS, add_device_argument, pick_device
 from foveal._cli._outputs import output_path, picture_path, require_apart, write_whole
 from foveal.bench import _peer_wheels, _suites, _tables
+from foveal.bench._explainer import Planned
 from foveal.bench._results import REGIMES, Result
 from foveal.bench._shape_files import read_shapes
-from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
+from foveal.bench._shapes import Shape
 from foveal.bench._stored import Run, read_run, to_json
 
 _PEERS = (
@@ -181,7 +182,7 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args, device)
     suites = _suite_names(args, _default_suites(args, device))
     shapes = _shapes(args, suites)
-    unplanned = [shape for shape in shapes if not isinstance(shape, AttentionShape | MatmulShape)]
+    unplanned = [shape for shape in shapes if not isinstance(shape, Planned)]
     if unplanned and (args.regret or plan_options(args)):
         raise ValueError(f"{unplanned[0].label} has no plan to compare or force; use --suite")
 

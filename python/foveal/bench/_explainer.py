@@ -9,7 +9,10 @@ import foveal
 from foveal import ArraySpec, DeviceModel, PlanReport
 from foveal._dtypes import DTYPES, QUANTISED
 from foveal._explain import prepared_spec
-from foveal.bench._shapes import AttentionShape, MatmulShape
+from foveal.bench._shapes import AttentionShape, MatmulShape, WeightShape
+
+# The shapes that are one call, with one plan.
+Planned = AttentionShape | MatmulShape | WeightShape
 
 _FIGURES = (
     *("name", "architecture", "compute_units", "shared_memory_bytes", "registers", "l2_bytes"),
@@ -74,6 +77,27 @@ def _matmul(s: MatmulShape) -> Callable[..., PlanReport]:
     return functools.partial(foveal.explain_matmul, a, b)
 
 
-def explainer(shape: AttentionShape | MatmulShape) -> Callable[..., PlanReport]:
+def _weight(s: WeightShape) -> Callable[..., PlanReport]:
+    stack = (s.experts,) if s.experts else ()
+    options: dict[str, Any] = {"out_dtype": DTYPES[s.dtype]}
+    for operand, batch in (("a", ()), ("b", stack)):
+        if getattr(s, f"{operand}_scale") != "none":
+            size = (*batch, *s.scale_size(operand))
+            options[f"{operand}_scale"] = ArraySpec(size, DTYPES[s.scale_dtype(operand)])
+    a = ArraySpec((s.m, s.k), DTYPES[s.a_dtype])
+    if s.b_dtype == "int4":
+        codes = ArraySpec((*stack, math.ceil(s.n / 16), s.k // 32, 64), "int32")
+        b: Any = foveal.PackedWeights(codes, options.pop("b_scale"), None, 1)
+    else:
+        b = ArraySpec((*stack, s.k, s.n), DTYPES[s.b_dtype], (s.n * s.k,) * len(stack) + (1, s.k))
+    if not s.experts:
+        return functools.partial(foveal.explain_matmul, a, b, **options)
+    offsets = ArraySpec((s.experts + 1,), "int32")
+    return functools.partial(foveal.explain_grouped_matmul, a, b, offsets, **options)
+
+
+def explainer(shape: Planned) -> Callable[..., PlanReport]:
     """It takes `device` and the planner's options."""
+    if isinstance(shape, WeightShape):
+        return _weight(shape)
     return _attention(shape) if isinstance(shape, AttentionShape) else _matmul(shape)

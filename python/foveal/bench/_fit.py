@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal import Candidate, DeviceModel
-from foveal.bench._explainer import explainer
+from foveal.bench._explainer import Planned, explainer
 from foveal.bench._results import CandidateTiming, Result, chosen_first
-from foveal.bench._shapes import AttentionShape, MatmulShape
 
 Constants = dict[str, float]
 _Candidate = TypeVar("_Candidate", bound=Candidate | CandidateTiming)
@@ -29,6 +28,8 @@ _PULL = 0.16
 _FORGIVEN = 0.75
 # How quickly a candidate stops mattering as it falls behind, in both prediction and measurement.
 _FOCUS = 4
+# How the names begin of the constants that each operation's plans can depend on.
+_CONSTANTS = {"attention": "attention/", "matmul": "matmul/", "weight": "matmul/"}
 
 
 def _by_identity(candidates: Iterable[_Candidate]) -> dict[tuple[Any, ...], _Candidate]:
@@ -50,7 +51,7 @@ class Choice:
 
 class TimedShape:
     def __init__(self, result: Result) -> None:
-        if not isinstance(result.shape, AttentionShape | MatmulShape):
+        if not isinstance(result.shape, Planned):
             raise ValueError(f"{result.shape.label} has no candidates")
         self.shape = result.shape
         self._explain = explainer(result.shape)
@@ -152,7 +153,7 @@ def tuned(shapes: Sequence[TimedShape], device: DeviceModel) -> DeviceModel:
     """Fits each operation's kernels, and keeps a fit only if it chooses no worse on `shapes`."""
     for operation in dict.fromkeys(timed.shape.operation for timed in shapes):
         own = [timed for timed in shapes if timed.shape.operation == operation]
-        names = [name for name in device.costs if name.startswith(f"{operation}/")]
+        names = [name for name in device.costs if name.startswith(_CONSTANTS[operation])]
         fitted = device.with_costs(device.costs | fit(own, device, names))
         if mean_regret(own, fitted) <= mean_regret(own, device):
             device = fitted

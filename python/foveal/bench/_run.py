@@ -11,9 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 import foveal
 from foveal.bench import _lanes, _race
-from foveal.bench._explainer import explainer, model_figures
+from foveal.bench._explainer import Planned, explainer, model_figures
 from foveal.bench._results import SCHEDULES, Result, chosen_first
-from foveal.bench._shapes import AttentionShape, MatmulShape, Shape
+from foveal.bench._shapes import Shape
 from foveal.bench._stored import Run
 
 
@@ -49,7 +49,7 @@ def empty_run(method: Method, seed: int) -> Run:
 
 def _plans_to_compile(method: Method, shape: Shape) -> list[dict[str, Any]]:
     options = method.options
-    if method.regret and isinstance(shape, AttentionShape | MatmulShape):
+    if method.regret and isinstance(shape, Planned):
         try:
             report = explainer(shape)(device=method.device, **options)
         except _race.REFUSALS:

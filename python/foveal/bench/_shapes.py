@@ -290,6 +290,10 @@ class WeightShape(_Named):
             rows, columns = map(int, kind.split("x"))
         return (1 if kind == "row" else rows, 1 if kind == "column" else columns)
 
+    def scale_dtype(self, operand: str) -> str:
+        """16 bits for integers, as published checkpoints have them."""
+        return "f32" if getattr(self, f"{operand}_dtype") == "e4m3" else self.dtype
+
     def scale_size(self, operand: str) -> tuple[int, ...]:
         pairs = zip(self._sizes(operand), self.scale_block(operand), strict=True)
         return tuple(math.ceil(size / block) for size, block in pairs)

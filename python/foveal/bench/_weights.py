@@ -42,10 +42,10 @@ class WeightCase(Case):
             )
         return self._normal("bf16" if dtype == "e4m3" else dtype, *size).to(TORCH_DTYPES[dtype])
 
-    def _scale(self, dtype: str, *size: int) -> Tensor:
-        """16 bits for integers, as published checkpoints have them."""
+    def _scale(self, operand: str, *stack: int) -> Tensor:
+        size = (*stack, *self.shape.scale_size(operand))
         scale = (0.5 + torch.rand(size, device=self.device, generator=self._generator)) / 64
-        return scale if dtype == "e4m3" else scale.to(TORCH_DTYPES[self.shape.dtype])
+        return scale.to(TORCH_DTYPES[self.shape.scale_dtype(operand)])
 
     @functools.cached_property
     def _weights(self) -> Tensor:
@@ -63,9 +63,9 @@ class WeightCase(Case):
         s = self.shape
         inputs = {"x": self._values(s.a_dtype, s.m, s.k), "w": self._weights}
         if s.a_scale != "none":
-            inputs["a_scale"] = self._scale(s.a_dtype, *s.scale_size("a"))
+            inputs["a_scale"] = self._scale("a")
         if s.b_scale != "none":
-            inputs["b_scale"] = self._scale(s.b_dtype, *self._stack, *s.scale_size("b"))
+            inputs["b_scale"] = self._scale("b", *self._stack)
         if s.experts:
             inputs["offsets"] = torch.tensor(self._offsets, dtype=torch.int32, device=self.device)
         if s.b_dtype == "int4":
