@@ -128,7 +128,8 @@ double step_us(const MatmulProblem& p, const HopperMatmulRun& run, const DeviceM
       k.l2_per_mb * in_busiest_group * c.cluster() *
       ((1 + a_extra) * step_mb(c.a_shape(), rows) * served_by_l2(k, group.a, c.cluster_columns) +
        (1 + b_extra) * step_mb(c.b_shape(), columns) * served_by_l2(k, group.b, c.cluster_rows));
-  const double memory = (k.memory_share + k.few_blocks * (1 - blocks / device.compute_units)) *
+  const double memory = (k.memory_share + k.few_blocks * (1 - blocks / device.compute_units) +
+                         k.shallow_steps * 64 / c.depth) *
                         run.floor_us * run.workers / t.count / std::max(t.steps, 1);
 
   const auto cubed = [](double x) { return x * x * x; };

@@ -44,6 +44,7 @@ void encode(portable::MatmulOperand& operand, const MatmulProblem& p, const Arra
             int extent, const portable::TileShape& shape) {
   TensorMapLayout layout =
       box_layout(p, array, extent, p.k, shape.transposed, {shape.panel_columns(), shape.rows()});
+  if (!shape.transposed) layout.l2_promotion_bytes = cuda::kStreamedPromotionBytes;
   if (shape.transposed || extent >= shape.extent) {
     operand.map = encode_tensor_map(layout, array.data);
   }
@@ -61,7 +62,8 @@ void encode_gated(portable::MatmulOperand& operand, const MatmulProblem& p, cons
                          .rank = 4,
                          .extents = {p.k, run, 2, extent / run},
                          .strides = {1, array.seq, extent * array.seq, run * array.seq},
-                         .box = {shape.panel_columns(), run, 2, in_tile / run}};
+                         .box = {shape.panel_columns(), run, 2, in_tile / run},
+                         .l2_promotion_bytes = cuda::kStreamedPromotionBytes};
   if (extent >= in_tile) operand.map = encode_tensor_map(layout, array.data);
   layout.box[3] = extent % in_tile / run;
   if (layout.box[3] > 0) operand.edge_map = encode_tensor_map(layout, array.data);

@@ -126,7 +126,7 @@ bool can_gate(const Config& config, const MatmulProblem& result) {
 /// Deeper steps spare small tiles the loop's overhead.
 int depth_for(const Config& config, int k) {
   const int edges = config.rows + config.columns;
-  if (edges <= 80 && k >= 2048) return 256;
+  if (edges <= 80 && k >= 1024) return 256;
   return edges <= 160 ? 128 : 64;
 }
 

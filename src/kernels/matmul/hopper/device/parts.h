@@ -7,8 +7,7 @@
 
 #include "kernels/matmul/hopper/device/block_work.h"
 #include "tile/sm80/counter.h"
-#include "tile/sm80/ptx/fences.h"
-#include "tile/sm90/ptx/barrier.h"
+#include "tile/sm90/layers.h"
 
 namespace foveal::cuda::matmul {
 
@@ -26,45 +25,14 @@ FOVEAL_INLINE void add_quad(float* sums, const float4& quad) {
   sums[3] += quad.w;
 }
 
-/// Joins the sums of the blocks that split a tile's steps, through the idle stages. The warpgroups'
-/// rows are dealt round those blocks: true where they end up.
+/// Joins the sums of the blocks that split a tile's steps: true where they end up.
 template <Config kConfig>
 FOVEAL_INLINE bool merge_in_cluster(Sums<kConfig>& sums, u32 shared, i32 warpgroup) {
-  constexpr i32 kQuadsAcross = kConfig.columns / 8;
-  constexpr i32 kLayers = kConfig.cluster_depth;
-  const i32 keeper = warpgroup % kLayers;
-  const i32 layers_past_keeper = (layer_in_cluster<kConfig>() + kLayers - keeper) % kLayers;
-  const Barrier delivered{shared + kConfig.deliveries_offset() + warpgroup * Barrier::kBytes};
-  const u32 inboxes = shared + kConfig.inboxes_offset() +
-                      warpgroup / kLayers * (kLayers - 1) * kConfig.inbox_bytes() +
-                      thread_in_warpgroup() * sizeof(float4);
-  const auto for_quads = [&](i32 inbox, auto visit) {
-#pragma unroll
-    for (i32 quad = 0; quad < kConfig.accumulators() / 4; ++quad) {
-      visit(sums[quad / kQuadsAcross].r + quad % kQuadsAcross * 4,
-            inbox * kConfig.inbox_bytes() + quad * kWarpgroupThreads * u32{sizeof(float4)});
-    }
-  };
-  cluster_meet();
-  if (layers_past_keeper > 0) {
-    const u32 rank = keeper * kConfig.cluster_tiles() + tile_in_cluster<kConfig>();
-    const u32 remote = address_in_block(inboxes, rank);
-    const Barrier remote_delivered{address_in_block(delivered.address, rank)};
-    for_quads(layers_past_keeper - 1, [&](const float* r, u32 at) {
-      send_to_cluster(remote + at, {r[0], r[1], r[2], r[3]}, remote_delivered);
-    });
-    return false;
-  }
-  if (thread_in_warpgroup() == 0) delivered.arrive_expecting((kLayers - 1) * kConfig.inbox_bytes());
-  delivered.wait(0);
-  const auto* received = static_cast<const char*>(__cvta_shared_to_generic(inboxes));
-#pragma unroll
-  for (i32 inbox = 0; inbox < kLayers - 1; ++inbox) {
-    for_quads(inbox, [&](float* r, u32 at) {
-      add_quad(r, *reinterpret_cast<const float4*>(received + at));
-    });
-  }
-  return true;
+  constexpr i32 kInBlock = kConfig.columns / 2;
+  const Layers<kConfig.cluster_depth, kConfig.cluster_tiles(), kConfig.accumulators()> layers{
+      shared + kConfig.inboxes_offset(), shared + kConfig.deliveries_offset()};
+  return layers.merge(warpgroup,
+                      [&](i32 i) -> float& { return sums[i / kInBlock].r[i % kInBlock]; });
 }
 
 /// One warpgroup's rows of one item.
