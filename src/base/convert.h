@@ -204,6 +204,11 @@ FOVEAL_INLINE float load(const Array& array, i64 index) {
   return load(array.data, array.dtype, index);
 }
 
+/// For a kernel that is built for the array's `type`, which is none if the array is absent.
+FOVEAL_INLINE float load_or(const Array& array, Scalar type, i64 index, float absent) {
+  return type != Scalar::none ? load(array.data, type, index) : absent;
+}
+
 FOVEAL_INLINE void store(const Array& array, i64 index, float value) {
   store(array.data, array.dtype, index, value);
 }

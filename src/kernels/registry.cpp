@@ -32,10 +32,11 @@ std::span<const Registered<portable::MatmulProblem>> registry(
     const portable::MatmulProblem& /*problem*/) {
   using Problem = portable::MatmulProblem;
   static const Registered<Problem> kKernels[] = {
-      FOVEAL_KERNEL(hopper, kHopperMatmul), FOVEAL_KERNEL(hopper, kHopperWeights),
-      FOVEAL_KERNEL(cuda, kAmpereMatmul),   FOVEAL_KERNEL(cuda, kAmpereWeights),
-      FOVEAL_KERNEL(cpu, kCpuMatmul),       FOVEAL_KERNEL(sycl, kXeMatmul),
-      FOVEAL_KERNEL(sycl, kSyclMatmul),     FOVEAL_KERNEL(hip, kCdnaMatmul),
+      FOVEAL_KERNEL(hopper, kHopperMatmul),  FOVEAL_KERNEL(hopper, kFewRows),
+      FOVEAL_KERNEL(hopper, kHopperWeights), FOVEAL_KERNEL(cuda, kAmpereMatmul),
+      FOVEAL_KERNEL(cuda, kFewRows),         FOVEAL_KERNEL(cuda, kAmpereWeights),
+      FOVEAL_KERNEL(cpu, kCpuMatmul),        FOVEAL_KERNEL(sycl, kXeMatmul),
+      FOVEAL_KERNEL(sycl, kSyclMatmul),      FOVEAL_KERNEL(hip, kCdnaMatmul),
   };
   return kKernels;
 }

@@ -1,6 +1,7 @@
 // What the planner knows of a kernel. Each kernel's plan.cpp defines one of these.
 #pragma once
 
+#include <iterator>
 #include <span>
 
 #include "runtime/plan.h"
@@ -37,6 +38,21 @@ Plan<Problem> plan_of(const Problem& problem, const Choice<Problem>& choice) {
 
 using AttentionKernel = Kernel<portable::AttentionProblem>;
 using MatmulKernel = Kernel<portable::MatmulProblem>;
+
+/// A Kernel::list for a kernel that offers every build of its own if `a` has just one row.
+template <void (*kOffer)(MatmulSearch&)>
+bool list_builds_of_one_row(const portable::MatmulProblem& problem, const DeviceModel& device,
+                            std::vector<cuda::KernelSource>& builds) {
+  portable::MatmulProblem p = problem;
+  p.m = 1;
+  const PlanOptions unforced;
+  MatmulSearch search{p, device, unforced};
+  kOffer(search);
+  for (const MatmulChoice& choice : search.choices) {
+    std::ranges::copy(plan_of(p, choice).builds, std::back_inserter(builds));
+  }
+  return false;
+}
 
 template <class Problem>
 struct Registered {

@@ -25,14 +25,18 @@ struct HopperWeightsConfig {
   Scalar b = Scalar::none;  ///< i32 for packed weights.
   Scalar out = Scalar::none;
   Scalar c = Scalar::none;
+  Scalar bias = Scalar::none;
   Activation activation = Activation::none;
-  /// Only a scale that changes along the depth has a dtype here.
+  /// A scale that changes along the depth has its dtype here, and any other is late.
   Scalar a_scale = Scalar::none;
   Scalar b_scale = Scalar::none;
+  Scalar late_a_scale = Scalar::none;
+  Scalar late_b_scale = Scalar::none;
   i32 rows = 0;
   i32 width = 0;     ///< The rows of one product.
   i32 box_rows = 0;  ///< Those of one load.
   i32 cluster = 1;   ///< Blocks that have columns of their own, and share their loads of a.
+  i32 layers = 1;    ///< Or blocks that have the parts of one tile, and meet in shared memory.
   i32 stages = 0;
   /// Steps that are loaded together. One has only 128 bytes of each column, too few for memory.
   i32 burst = 1;
@@ -66,6 +70,8 @@ struct HopperWeightsConfig {
   [[nodiscard]] FOVEAL_INLINE constexpr bool upright() const {
     return a_scale != Scalar::none && !column_scales && !widens() && rows >= kColumns;
   }
+  /// Whether the warpgroups issue their steps in turn, so that one widens while the other's runs.
+  [[nodiscard]] FOVEAL_INLINE constexpr bool turns() const { return widens() && rows >= 128; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 depth() const { return bytes_of(b) == 2 ? 64 : 128; }
   [[nodiscard]] FOVEAL_INLINE constexpr i32 result_columns() const {
     return gated() ? kColumns / 2 : kColumns;
@@ -122,6 +128,7 @@ struct HopperWeightsParams {
   MatmulTiling tiling;  ///< Its tiles, and the partition's workers, are clusters.
   SharedWork work;
   i32 box_rows = 0;    ///< The config's, or all of a's if those are fewer.
+  i32 looks = 0;       ///< How often a tile's first part looks for the others.
   i32 reads_once = 0;  ///< 1 if no other tile needs the same weights.
 };
 

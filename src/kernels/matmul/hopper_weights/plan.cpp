@@ -8,6 +8,7 @@
 #include "ops/matmul/weights.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/tensor_map.h"
+#include "schedule/clusters.h"
 #include "schedule/costs.h"
 #include "schedule/repack.h"
 
@@ -65,9 +66,12 @@ Config features_of(const MatmulProblem& p) {
           .b = p.b.dtype,
           .out = p.out.dtype,
           .c = p.c.dtype,
+          .bias = p.bias.dtype,
           .activation = p.activation,
           .a_scale = scales_a_first(p) ? p.a_scale.dtype : Scalar::none,
           .b_scale = scales_b_first(p) ? p.b_scale.dtype : Scalar::none,
+          .late_a_scale = scales_a_first(p) ? Scalar::none : p.a_scale.dtype,
+          .late_b_scale = scales_b_first(p) ? Scalar::none : p.b_scale.dtype,
           .grouped = static_cast<bool>(p.offsets),
           .has_zeros = static_cast<bool>(p.b_zero),
           .b_by_rows = p.b_packing == 0 && !cuda::loads_by_rows(transposed(p.b)),
@@ -117,10 +121,12 @@ ItemCosts costs_of(const Config& c, const MatmulProblem& p, const portable::Matm
   const double memory_us = 1.0 * c.b_bytes() * device.compute_units / blocks /
                            (k.bandwidth_share * 1e3 * device.memory_gbps);
   const double busy = c.blocks_per_unit > 1 ? std::max(lone / 2, beside) : lone;
+  const bool layered = c.layers > 1;
   return {.step_us = used * c.blocks_per_unit * std::max({busy * us, loading * us, memory_us}),
           .item_us = used * (k.item + k.item_row * rows) * us,
-          .store_part_us = (k.store_part + k.store_part_row * rows) * us,
-          .merge_part_us = (k.merge_part + k.merge_part_row * rows) * us,
+          .store_part_us = (layered ? k.join_layers : k.store_part + k.store_part_row * rows) * us,
+          .merge_part_us =
+              (layered ? k.join_layer_row * rows : k.merge_part + k.merge_part_row * rows) * us,
           .launch_us = k.launch_us,
           .floor_us = memory_floor_us(p, device) / k.bandwidth_share,
           .lone_step_us = used * std::max(lone, 0.7 * loading) * us,
@@ -139,13 +145,14 @@ portable::PanelMaps maps_of_b(const Config& c, const MatmulProblem& p) {
          .strides = {1, p.b.seq, p.b.dim, matrices.stride},
          .box = {Packing::kWords, c.depth() / Packing::kRows, columns / Packing::kColumns, 1},
          .swizzle_bytes = 0,
-         .l2_promotion_bytes = 256},
+         .l2_promotion_bytes = cuda::kStreamedPromotionBytes},
         p.b.data)};
   }
   const cuda::Axis none{1, 0, 1};
-  const cuda::TensorMapLayout layout =
+  cuda::TensorMapLayout layout =
       c.b_by_rows ? cuda::layout_of(c.b_shape(), p.n, {{{p.k, p.b.seq, c.depth()}, matrices, none}})
                   : cuda::layout_of(c.b_shape(), p.k, {{{p.n, p.b.dim, columns}, matrices, none}});
+  layout.l2_promotion_bytes = cuda::kStreamedPromotionBytes;
   return cuda::panel_maps(layout, c.b_shape(), p.b);
 }
 
@@ -181,15 +188,17 @@ portable::FirstLines lines_of_b(const Config& c, const MatmulProblem& p,
 
 void add_launches(const Config& c, const MatmulProblem& problem, const MatmulChoice& choice,
                   Plan<MatmulProblem>& plan) {
+  constexpr int kIdleLooks = 32;  // Each waits for L2. The others may not even be running.
   const portable::Partition& partition = choice.partition;
   const std::size_t in_cluster = std::size_t{Config::kWarpgroups} * c.cluster;
   const bool on_demand = choice.dealt_on_demand && partition.pieces() > partition.workers;
-  const std::size_t counters =
-      plan.reserve(on_demand || choice.counters() > 0
-                       ? sizeof(portable::u64) * (1 + in_cluster * choice.counters())
-                       : 0);
-  const std::size_t parts = plan.reserve(sizeof(float) * Config::kWarpgroupColumns * c.rows *
-                                         in_cluster * choice.slots());
+  const std::size_t slots = c.layers > 1 ? 0 : in_cluster * choice.slots();
+  const std::size_t counters = plan.reserve(
+      on_demand || slots > 0 ? sizeof(portable::u64) * (1 + in_cluster * choice.counters()) : 0);
+  const std::size_t parts =
+      plan.reserve(sizeof(float) * Config::kWarpgroupColumns * c.rows * slots);
+  const bool ends_with_first_parts =
+      partition.pieces() <= (partition.splits.value > 1 ? partition.workers : 0);
   const Params planned{
       .first_lines = {lines_of(problem.a_scale, problem.m, problem.k, problem.a_blocks),
                       lines_of(problem.b_scale, problem.k, problem.n, problem.b_blocks),
@@ -197,9 +206,9 @@ void add_launches(const Config& c, const MatmulProblem& problem, const MatmulCho
       .tiling = choice.tiling,
       .work = {partition, on_demand, cuda::counter_tag()},
       .box_rows = std::min(c.box_rows, problem.m),
-      .reads_once = choice.tiling.row_blocks == 1 ||
-
-                    (c.grouped && problem.m <= problem.groups * c.rows / 2)};
+      .looks = ends_with_first_parts ? kIdleLooks : 1,
+      .reads_once =
+          choice.tiling.row_blocks == 1 || (c.grouped && problem.m <= problem.groups * c.rows / 2)};
   cuda::add_launch(
       plan,
       cuda::kernel_source<Params>({.name = "foveal_hopper_weights",
@@ -213,7 +222,7 @@ void add_launches(const Config& c, const MatmulProblem& problem, const MatmulCho
       {.blocks = std::int64_t{partition.workers} * c.cluster,
        .threads = c.threads(),
        .shared_bytes = c.shared_bytes(),
-       .cluster = c.cluster,
+       .cluster = c.cluster * c.layers,
        .overlap_previous = true},
       [=](const MatmulProblem& p, const Call& call) {
         Params params = planned;
@@ -233,39 +242,58 @@ void add_launches(const Config& c, const MatmulProblem& problem, const MatmulCho
       });
 }
 
-void offer_hopper_weights(MatmulSearch& search) {
+std::string variant_of(const Config& c) {
+  return core::join("steps of ", c.depth(), c.cluster > 1 ? ", in pairs" : "",
+                    c.layers > 1 ? core::join(", k split among ", c.layers) : "");
+}
+
+void offer_build(MatmulSearch& search, Config c) {
   constexpr int kBand = 8;
+  const MatmulProblem& p = search.problem;
+  const int clusters = resident_clusters(c.cluster * c.layers, search.device);
+  if (clusters == 0 || !fit(c, search.device)) return;
+  const int columns = c.result_columns() * c.cluster;
+  MatmulChoice build{.summary = {.kernel = kKernel,
+                                 .variant = variant_of(c),
+                                 .tile = {c.rows, columns},
+                                 .stages = c.stages,
+                                 .workers = clusters * c.layers * c.blocks_per_unit},
+                     .tiling = c.grouped ? tile_groups(p, c.rows, columns, c.depth())
+                                         : tile_matmul(p, c.rows, columns, c.depth(), kBand)};
+  build.dealt_on_demand = c.grouped && build.tiling.count < 1 << 20;
+  build.costs = costs_of(c, p, build.tiling, search.device);
+  build.configure(c, add_launches);
+  if (c.layers == 1) return search.offer(build);
+  // Layers meet in their idle stages, so each has just one item.
+  if (build.tiling.count <= clusters && build.tiling.steps >= c.layers && c.blocks_per_unit == 1) {
+    search.offer(build, Schedule::split_k, c.layers);
+  }
+}
+
+void offer_hopper_weights(MatmulSearch& search) {
   const MatmulProblem& p = search.problem;
   if (core::special_form(p) == nullptr) return;
   if (const char* reason = refusal_of(p)) return search.refuse(core::join(kKernel, ": ", reason));
   Config c = features_of(p);
+  const auto offer = [&](int cluster, int layers) {
+    c.cluster = cluster;
+    c.layers = layers;
+    offer_build(search, c);
+  };
   for (c.rows = 8; c.rows <= 256; c.rows *= 2) {
-    // The two blocks of a pair must get the same tiles, so groups cannot be dealt to them on
-    // demand.
-    const bool pairs = c.rows >= 128 && !c.grouped && search.device.compute_units >= 2;
-    for (c.cluster = 1; c.cluster <= (pairs ? 2 : 1); ++c.cluster) {
-      if (!fit(c, search.device)) continue;
-      const int columns = c.result_columns() * c.cluster;
-      MatmulChoice build{
-          .summary = {.kernel = kKernel,
-                      .variant =
-                          core::join("steps of ", c.depth(), c.cluster > 1 ? ", in pairs" : ""),
-                      .tile = {c.rows, columns},
-                      .stages = c.stages,
-                      .workers = search.device.compute_units * c.blocks_per_unit / c.cluster},
-          .tiling = c.grouped ? tile_groups(p, c.rows, columns, c.depth())
-                              : tile_matmul(p, c.rows, columns, c.depth(), kBand)};
-      build.dealt_on_demand = c.grouped && build.tiling.count < 1 << 20;
-      build.costs = costs_of(c, p, build.tiling, search.device);
-      build.configure(c, add_launches);
-      search.offer(build);
-    }
+    offer(1, 1);
+    // The blocks of a cluster must get the same tiles, so groups cannot be dealt to them on demand.
+    if (c.grouped) continue;
+    if (c.rows >= 128) offer(2, 1);
+    if (c.rows > 128) continue;
+    for (const int layers : {2, 3}) offer(1, layers);
   }
 }
 
 }  // namespace
 
 extern const MatmulKernel kHopperWeights{.offer = offer_hopper_weights,
+                                         .list = list_builds_of_one_row<offer_hopper_weights>,
                                          .takes_special_forms = true};
 
 }  // namespace foveal::planner

@@ -83,6 +83,19 @@ FOVEAL_INLINE void arrive_after_copies(portable::u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+/// Loads of data that no other warp wants, straight into registers. They bring whole lines to L2.
+FOVEAL_INLINE void load_once(portable::u32 (&to)[4], const void* from, L2Policy policy) {
+  asm volatile(
+      "ld.global.L1::evict_first.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+      : "l"(from), "l"(policy.bits));
+}
+FOVEAL_INLINE void load_once(portable::u32 (&to)[2], const void* from, L2Policy policy) {
+  asm volatile("ld.global.L1::evict_first.L2::cache_hint.L2::128B.v2.u32 {%0, %1}, [%2], %3;"
+               : "=r"(to[0]), "=r"(to[1])
+               : "l"(from), "l"(policy.bits));
+}
+
 FOVEAL_INLINE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -42,14 +42,16 @@ FOVEAL_INLINE void hopper_weights(const HopperWeightsParams& params) {
                                          32 * (warp < 2 ? 1 : kLoader - 2));
     if constexpr (kConfig.trades_registers()) grow_registers<232>();
     Sums<kConfig> sums(warp);
+    if (warp >= 4) sums.pass_turn();
     for_each_job<kConfig>([&](const Job& job) {
       const Result<kConfig> result(params, job, warp / 4);
-      const Parts<kConfig> parts(params.work, job, warp / 4);
+      const Parts<kConfig> parts(params, job, warp / 4);
       parts.prepare();
       result.prepare();
       sums.multiply_steps(warp_uniform(job.item.steps.size()), warp_uniform(job.at.rows));
-      if (warp_uniform(job.item.parts) == 1 || parts.add_up(sums)) result.write(sums);
+      if (parts.add_up(sums)) result.write(sums);
     });
+    if (warp < 4) sums.take_turn();  // No barrier is left half arrived.
   }
   // No block may end while another can still arrive on its barriers.
   if constexpr (kConfig.cluster > 1) cluster_meet();

@@ -17,15 +17,14 @@ class Result {
 
   /// Starts the trips to memory that would otherwise follow the last step.
   FOVEAL_INLINE void prepare() const {
-    const auto fetch = [](const Array& array, i64 index) {
-      fetch_to_l1(static_cast<const char*>(array.data) + index * bytes_of(array.dtype));
+    const auto fetch = [](const Array& array, Scalar type, i64 index) {
+      if (type == Scalar::none) return;
+      fetch_to_l1(static_cast<const char*>(array.data) + index * bytes_of(type));
     };
-    const MatmulTile& tile = job_.at.tile;
     const int column = in_b(thread_in_warpgroup());
-    if (p_.bias) fetch(p_.bias, p_.bias.offset(0, tile.inner, 0, column));
-    if (has_late_b_scale()) fetch(p_.b_scale, b_scale_at(column));
-    if (has_late_a_scale())
-      fetch(p_.a_scale, a_scale_at(kConfig.rows * thread_in_warpgroup() / 128));
+    fetch(p_.bias, kConfig.bias, bias_at(column));
+    fetch(p_.b_scale, kConfig.late_b_scale, b_scale_at(column));
+    fetch(p_.a_scale, kConfig.late_a_scale, a_scale_at(kConfig.rows * thread_in_warpgroup() / 128));
     __syncwarp();
   }
 
@@ -50,12 +49,6 @@ class Result {
   FOVEAL_INLINE int in_b(int own) const {
     return lesser(column_in_b<kConfig>(p_, job_.at.tile, own), p_.n - 1);
   }
-  FOVEAL_INLINE bool has_late_a_scale() const {
-    return kConfig.a_scale == Scalar::none && p_.a_scale;
-  }
-  FOVEAL_INLINE bool has_late_b_scale() const {
-    return kConfig.b_scale == Scalar::none && p_.b_scale;
-  }
   FOVEAL_INLINE i64 a_scale_at(int row) const {
     const GroupTile& at = job_.at;
     return scale_offset(p_.a_scale, p_.a_blocks, 0, at.tile.inner,
@@ -63,6 +56,19 @@ class Result {
   }
   FOVEAL_INLINE i64 b_scale_at(int column) const {
     return scale_offset(p_.b_scale, p_.b_blocks, 0, job_.at.tile.inner, 0, column);
+  }
+  FOVEAL_INLINE i64 bias_at(int column) const {
+    return p_.bias.offset(0, job_.at.tile.inner, 0, column);
+  }
+
+  FOVEAL_INLINE float late_a_scale(int row) const {
+    return load_or(p_.a_scale, kConfig.late_a_scale, a_scale_at(row), 1);
+  }
+  FOVEAL_INLINE float late_b_scale(int column) const {
+    return load_or(p_.b_scale, kConfig.late_b_scale, b_scale_at(column), 1);
+  }
+  FOVEAL_INLINE float bias(int column) const {
+    return load_or(p_.bias, kConfig.bias, bias_at(column), Epilogue::kNoBias);
   }
 
   /// Of the thread's columns, among 64 of the block's.
@@ -82,21 +88,12 @@ class Result {
     ColumnTerms terms{static_cast<char*>(p_.out.data) +
                           p_.out.offset(0, tile.inner, tile.row, first) * bytes_of(kConfig.out),
                       p_.c.offset(0, tile.inner, tile.row, first), writes ? job_.at.rows : 0};
-    const auto read = [&](const Array& array, bool is_given, float absent, float(&to)[4 * kHalves],
-                          auto index) {
 #pragma unroll
-      for (float& value : to) value = absent;
-      if (!is_given) return;
-#pragma unroll
-      for (int i = 0; i < 4 * kHalves; ++i) {
-        to[i] = load(array,
-                     index(in_b(panel * Config::kWarpgroupColumns + first_column(i / 4) + i % 4)));
-      }
-    };
-    read(p_.b_scale, has_late_b_scale(), 1, terms.scales,
-         [&](int column) { return b_scale_at(column); });
-    read(p_.bias, static_cast<bool>(p_.bias), Epilogue::kNoBias, terms.biases,
-         [&](int column) { return p_.bias.offset(0, tile.inner, 0, column); });
+    for (int i = 0; i < 4 * kHalves; ++i) {
+      const int column = in_b(panel * Config::kWarpgroupColumns + first_column(i / 4) + i % 4);
+      terms.scales[i] = late_b_scale(column);
+      terms.biases[i] = bias(column);
+    }
     return terms;
   }
 
@@ -112,8 +109,7 @@ class Result {
     float row_scales[ceil_div(kConfig.rows, 128)];
 #pragma unroll
     for (int top = 0; top < kConfig.rows; top += 128) {
-      row_scales[top / 128] =
-          has_late_a_scale() ? load(p_.a_scale, a_scale_at(top + thread_in_warpgroup())) : 1.0F;
+      row_scales[top / 128] = late_a_scale(top + thread_in_warpgroup());
     }
     const ColumnTerms terms = terms_of(warpgroup_);
 #pragma unroll
@@ -138,29 +134,17 @@ class Result {
     constexpr int kSize = Config::kColumns / 2;
     const MatmulTile tile = job_.at.tile;
     const Epilogue epilogue = Epilogue::of(p_);
-    // Calls visit(sum, term) for all the lane's sums, with the term of each one's column.
-    const auto by_column = [&](auto term_of, auto visit) {
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) {
-        if (half_of(i) == 1) continue;
-        const float term = term_of(in_b(lane_column() + column_of(i)));
+    for (int i = 0; i < kSize; ++i) {
+      if (half_of(i) == 1) continue;
+      const int column = in_b(lane_column() + column_of(i));
+      const float scale = late_b_scale(column);
+      const float added = bias(column);
 #pragma unroll
-        for (int at = i; at < Sums<kConfig>::kSize; at += kSize) {
-          visit(sums[at], term);
-          visit(sums[at + 2], term);
-        }
+      for (int at = i; at < Sums<kConfig>::kSize; at += kSize) {
+        sums[at] = epilogue.begin(sums[at] * scale, added);
+        sums[at + 2] = epilogue.begin(sums[at + 2] * scale, added);
       }
-    };
-    if (has_late_b_scale()) {
-      by_column([&](int column) { return load(p_.b_scale, b_scale_at(column)); },
-                [](float& sum, float scale) { sum *= scale; });
-    }
-    const auto begin = [&](float& sum, float bias) { sum = epilogue.begin(sum, bias); };
-    if (p_.bias) {
-      by_column([&](int column) { return load(p_.bias, p_.bias.offset(0, tile.inner, 0, column)); },
-                begin);
-    } else {
-      by_column([](int /*column*/) { return Epilogue::kNoBias; }, begin);
     }
 #pragma unroll
     for (int pass = 0; pass < kConfig.rows / 64; ++pass) {

@@ -50,12 +50,17 @@ struct Rings {
     jobs().init(1, kWarps + (kConfig.scales_steps() ? Config::kScaleWarps : 0));
     steps().init(1, kWarps * kConfig.cluster);
     if constexpr (kConfig.scales_steps()) scales().init(Config::kScaleWarps, kWarps);
+#pragma unroll
+    for (int w = 0; kConfig.layers > 1 && w < Config::kWarpgroups; ++w) {
+      Barrier{deliveries() + w * Barrier::kBytes}.init(1);
+    }
     fence_barrier_init();
   }
 
   FOVEAL_INLINE static JobRing jobs() { return {address_in_shared(control().jobs)}; }
   FOVEAL_INLINE static StepRing steps() { return {address_in_shared(control().steps)}; }
   FOVEAL_INLINE static ScaleRing scales() { return {address_in_shared(control().scales)}; }
+  FOVEAL_INLINE static u32 deliveries() { return address_in_shared(control().deliveries); }
   FOVEAL_INLINE static Job& job(u32 slot) { return control().job[slot]; }
 
   FOVEAL_INLINE static auto a(u32 stage) {
@@ -80,6 +85,7 @@ struct Rings {
     u8 jobs[JobRing::kBytes];
     u8 steps[StepRing::kBytes];
     u8 scales[ScaleRing::kBytes];
+    u8 deliveries[Config::kWarpgroups * Barrier::kBytes];
     Job job[Config::kJobSlots];
   };
   static_assert(sizeof(Control) <= Config::kControlBytes);

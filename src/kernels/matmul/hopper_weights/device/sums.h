@@ -50,11 +50,22 @@ class Sums {
     }
   }
 
+  FOVEAL_INLINE void take_turn() const {
+    if constexpr (kConfig.turns()) turn(warp_ / 4).sync();
+  }
+  FOVEAL_INLINE void pass_turn() const {
+    if constexpr (kConfig.turns()) turn(1 - warp_ / 4).arrive();
+  }
+
  private:
   using Product = Accumulator<kConfig.width>;
   using Weights = RegisterOperand<kConfig.a, kConfig.depth() / 2>;
   static constexpr int kProducts = kConfig.rows / kConfig.width;
   static constexpr int kProductSize = Product::kSize;
+
+  FOVEAL_INLINE static NamedBarrier<256> turn(int warpgroup) {
+    return {1U + Config::kWarpgroups + warpgroup};
+  }
 
   /// Of the 64 rows that this warpgroup has of wgmma's left operand.
   FOVEAL_INLINE int own_top() const { return warp_ / 4 * 64; }
@@ -139,6 +150,7 @@ class Sums {
 #pragma unroll 1
     for (; steps > 0; --steps) {
       Product part;
+      take_turn();
       Product& to = start(part, 0);
       multiply(to, first, step_.a(), !kConfig.adds_by_steps());
       wgmma_commit();
@@ -146,6 +158,7 @@ class Sums {
       wgmma_fence();
       multiply(to, second, step_.a().from_depth(kConfig.depth() / 2), true);
       wgmma_commit();
+      pass_turn();
       const Scales scales(*this, 0);
       const Step<kConfig> next = step_.next(steps == 1);
       const bool is_ready = next.is_ready();

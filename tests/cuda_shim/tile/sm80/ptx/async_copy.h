@@ -28,6 +28,12 @@ void wait_for_copies() {
   shim::wait_for_copies(kPending);
 }
 
+template <int kWords>
+void load_once(unsigned (&to)[kWords], const void* from, L2Policy /*policy*/) {
+  if (reinterpret_cast<unsigned long>(from) % sizeof(to) != 0) __builtin_trap();
+  __builtin_memcpy(to, from, sizeof(to));
+}
+
 inline void prefetch_to_l2(const void* /*address*/) {}
 inline void fetch_to_l1(const void* /*address*/) {}
 

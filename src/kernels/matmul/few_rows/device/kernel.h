@@ -1,0 +1,31 @@
+// A product with a few rows of a. A block has a few strips of b's columns, and its warps take the
+// steps along the depth in turn. So no tile is split between blocks.
+#pragma once
+
+#include "kernels/matmul/few_rows/device/result.h"
+#include "tile/sm90/ptx/cluster.h"
+
+namespace foveal::cuda {
+
+template <FewRowsConfig kConfig>
+FOVEAL_INLINE void few_rows(const FewRowsParams& params) {
+  using namespace few;
+  constexpr u32 kRound = kConfig.warps * Config::kDepth;
+  const Operands& x = params.operands;
+  const Result<kConfig> result(params);
+  u32 depth = threadIdx.x / Warp::kLanes * Config::kDepth;
+  wait_for_earlier_kernels();
+  Sums<kConfig> sums = {};
+  result.prepare();
+#pragma unroll 1
+  for (; depth < x.k; depth += kRound) {
+    Step<kConfig> step;
+    step.load(x, depth);
+    keep_order();  // All the loads go first.
+    step.add_to(sums);
+  }
+  admit_next_kernel();
+  result.write(sums);
+}
+
+}  // namespace foveal::cuda
