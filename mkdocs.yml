@@ -75,6 +75,7 @@ nav:
       - Hopper weights: src/kernels/matmul/hopper_weights/README.md
       - Ampere matmul: src/kernels/matmul/ampere/README.md
       - Ampere weights: src/kernels/matmul/ampere_weights/README.md
+      - Few rows: src/kernels/matmul/few_rows/README.md
       - CPU matmul: src/kernels/matmul/cpu/README.md
       - Xe matmul: src/kernels/matmul/xe/README.md
       - SYCL matmul: src/kernels/matmul/sycl/README.md

@@ -5,7 +5,8 @@ SHIM_FOLDER := $(CURDIR)/build/cuda-shim
 SHIM_CXX = $(CXX) -std=c++20 -march=x86-64-v3 -ffp-contract=off -fno-strict-aliasing -fPIC -shared \
   -I$(SHIM) -I$(CURDIR)/src
 SHIM_QUICK := test_positions or test_refusals or test_a_key_counts or test_dropout[ \
-  or (test_each_tile_over and 16]) or test_a_gpu_reports or (test_e5m2 and tokens and -f16)
+  or (test_each_tile_over and 16]) or test_a_gpu_reports or (test_e5m2 and tokens and -f16) \
+  or test_a_nan_weight
 
 # $(call shim_pytest,ARGUMENTS)
 shim_pytest = LD_LIBRARY_PATH=$(SHIM_FOLDER) FOVEAL_NVRTC=$(SHIM_FOLDER)/libcuda.so.1 \
@@ -13,7 +14,7 @@ shim_pytest = LD_LIBRARY_PATH=$(SHIM_FOLDER) FOVEAL_NVRTC=$(SHIM_FOLDER)/libcuda
   SHIM_BUILD='$(SHIM_CXX) -O1 -fno-extern-tls-init -fno-gnu-unique -Wl,-Bsymbolic -include builtins.h "$$SOURCE" \
     $(SHIM_FOLDER)/libcuda.so.1 -o "$$SOURCE.so"' \
   $(PYTEST) -n $(JOBS) --dist worksteal --backend cuda $(1) $(PYTEST_ARGS) \
-  tests/python/conformance tests/python/cuda/test_backward.py
+  tests/python/conformance tests/python/cuda/test_backward.py tests/python/cuda/test_few_rows.py
 
 .PHONY: test-cuda-shim test-cuda-shim-quick
 

@@ -37,12 +37,27 @@ Candidate chosen(const MatmulArgs& args, const char* device = "a100") {
 }
 
 TEST(Weights, FewRowsTakeTheLowestTileAndFillTheDevice) {
-  for (const auto& [device, kernel] :
-       {std::pair("a100", "ampere_weights"), std::pair("h100", "hopper_weights")}) {
+  for (const char* device : {"a100", "h100"}) {
     const auto plan = chosen(packed(1, 128), device);
-    EXPECT_EQ(plan.kernel, kernel);
     EXPECT_EQ(plan.tile.rows, 8);
     EXPECT_GE(plan.workers, 0.85 * device_model(device).compute_units);
+  }
+}
+
+TEST(FewRows, TakesUpToSixteenRows) {
+  EXPECT_EQ(chosen(packed(1, 128), "h100").kernel, "few_rows");
+  EXPECT_EQ(chosen(packed(17, 128), "h100").kernel, "hopper_weights");
+}
+
+TEST(FewRows, EveryBuildCompilesCleanly) {
+  FOVEAL_SKIP_WITHOUT_NVRTC();
+  const DeviceModel& device = device_model("h100");
+  for (const MatmulArgs& args : {packed(1, 128), linear(DType::bf16, DType::e4m3, 16)}) {
+    const PlanReport report = explain_matmul(args, {}, device);
+    for (int i = 0; i < std::ssize(report.candidates); ++i) {
+      if (report.candidates[i].kernel != "few_rows") continue;
+      testing::compile_planned(core::validate(args, {}).problem, device, {.candidate = i});
+    }
   }
 }
 
@@ -52,13 +67,13 @@ TEST(HopperWeights, LeavesSmallGroupsToTheGeneralKernel) {
 
 TEST(HopperWeights, CompilesCleanly) {
   FOVEAL_SKIP_WITHOUT_NVRTC();
-  for (const MatmulArgs& args : {in_blocks(4096), packed(1, 128)}) {
+  for (const MatmulArgs& args : {in_blocks(4096), packed(128, 128)}) {
     testing::compile_planned(core::validate(args, {}).problem, device_model("h100"));
   }
 }
 
 TEST(AmpereWeights, ThePlanSaysWhatIsReadSlowly) {
-  MatmulArgs args = linear(DType::bf16, DType::i8, 16);
+  MatmulArgs args = linear(DType::bf16, DType::i8, 32);
   EXPECT_EQ(chosen(args).variant, "steps of 128");
   args.b = args.b.transposed(0, 1);
   EXPECT_EQ(chosen(args).variant, "steps of 128, b read by elements");

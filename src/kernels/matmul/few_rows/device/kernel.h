@@ -10,9 +10,10 @@ namespace foveal::cuda {
 template <FewRowsConfig kConfig>
 FOVEAL_INLINE void few_rows(const FewRowsParams& params) {
   using namespace few;
+  extern __shared__ __align__(128) char shared[];
   constexpr u32 kRound = kConfig.warps * Config::kDepth;
   const Operands& x = params.operands;
-  const Result<kConfig> result(params);
+  const Result<kConfig> result(params, shared);
   u32 depth = threadIdx.x / Warp::kLanes * Config::kDepth;
   wait_for_earlier_kernels();
   Sums<kConfig> sums = {};

@@ -5,16 +5,14 @@
 #include "ops/matmul/activation.h"
 #include "ops/matmul/epilogue.h"
 
-extern __shared__ float few_rows_memory[];
-
 namespace foveal::cuda::few {
 
 /// A thread has one of the result's columns, and every so many of its rows.
 template <Config kConfig>
 class Result {
  public:
-  FOVEAL_INLINE explicit Result(const FewRowsParams& params)
-      : x_(params.operands), p_(params.problem) {}
+  FOVEAL_INLINE Result(const FewRowsParams& params, char* shared)
+      : x_(params.operands), p_(params.problem), posted_(reinterpret_cast<float*>(shared)) {}
 
   /// Starts the trips to memory that would otherwise follow the last step.
   FOVEAL_INLINE void prepare() const {
@@ -66,8 +64,8 @@ class Result {
 
   FOVEAL_INLINE static int own_row(int pass) { return threadIdx.x / kWidth + pass * kPassRows; }
   FOVEAL_INLINE static int own_column(int half) { return threadIdx.x % kWidth + half * kWidth; }
-  FOVEAL_INLINE static float& posted(int warp, int row, int column) {
-    return few_rows_memory[(warp * kConfig.rows + row) * kConfig.pitch() + column];
+  FOVEAL_INLINE float& posted(int warp, int row, int column) const {
+    return posted_[(warp * kConfig.rows + row) * kConfig.pitch() + column];
   }
 
   /// Calls fetch(array, dtype, index, term) for each of the thread's terms that the call has.
@@ -97,7 +95,7 @@ class Result {
     return terms;
   }
 
-  FOVEAL_INLINE static void post(const Sums<kConfig>& sums) {
+  FOVEAL_INLINE void post(const Sums<kConfig>& sums) const {
 #pragma unroll
     for (int strip = 0; strip < kConfig.strips; ++strip) {
 #pragma unroll
@@ -110,6 +108,7 @@ class Result {
 
   const Operands& x_;
   const MatmulProblem& p_;
+  float* posted_;
 };
 
 }  // namespace foveal::cuda::few
