@@ -128,10 +128,10 @@ TEST(HopperMatmul, LaunchesNoMoreClustersThanItCanNumber) {
   EXPECT_LE(choice.partition.workers, Params::kMostClusters);
 }
 
-TEST(HopperMatmul, OverlapsWithTheNextLaunchIfShortOrBoundByMemory) {
-  EXPECT_EQ(config_of(planned(linear(512, 512, 512))).admits_late, 0);
-  EXPECT_EQ(config_of(planned(linear(16, 8192, 8192))).admits_late, 0);
-  EXPECT_EQ(config_of(planned(linear(2048, 2048, 2048))).admits_late, 1);
+TEST(HopperMatmul, OverlapsWithTheLaunchAheadIfShortOrBoundByMemory) {
+  EXPECT_EQ(config_of(planned(linear(512, 512, 512))).starts_late, 0);
+  EXPECT_EQ(config_of(planned(linear(16, 8192, 8192))).starts_late, 0);
+  EXPECT_EQ(config_of(planned(linear(2048, 2048, 2048))).starts_late, 1);
 }
 
 TEST(HopperMatmul, ReadsEitherLayoutInPlace) {

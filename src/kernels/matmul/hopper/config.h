@@ -55,9 +55,9 @@ struct HopperMatmulConfig {
   MatmulAccess store = MatmulAccess::elements;
   MatmulAccess c_access = MatmulAccess::elements;
   i32 box_buffers = 0;  ///< For each warpgroup, if the result leaves in boxes.
-  /// 1 if the next kernel is admitted only as this one ends. Its blocks then find the device idle,
-  /// and run where their tiles' order expects them to, but have no time to prefetch.
-  i32 admits_late = 0;
+  /// 1 if it is launched only once the kernel ahead has ended. Its blocks then find the device
+  /// idle, and run where their tiles' order expects them to, but have no time to prefetch.
+  i32 starts_late = 0;
   bool transposed = false;
   bool a_by_columns = false;  ///< Whether a's contiguous axis is m, and not k.
   bool b_by_rows = false;     ///< Whether b's contiguous axis is n, and not k.

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <utility>
 
-#include "schedule/clusters.h"
 #include "schedule/costs.h"
 
 namespace foveal::planner {
@@ -66,7 +65,7 @@ Distinct distinct_in_group(const HopperMatmulRun& run) {
   const int down = run.tiling.row_blocks;
   const int across = column_blocks(run.tiling);
   const int group = run.in_step ? kGroupUnits / c.cluster() : 1;
-  const bool consecutive = c.admits_late != 0
+  const bool consecutive = c.starts_late != 0
                                ? c.cluster_depth == 1
                                : c.cluster() == 1 && c.merge != MatmulMerge::second_launch;
   if (consecutive) {
@@ -188,15 +187,11 @@ ItemCosts hopper_matmul_costs(const MatmulProblem& problem, const HopperMatmulRu
                   .launch_us = k.launch + k.first_stage_per_mb * full_step_mb(problem, c) +
                                k.cluster_launch_per_block * c.cluster(),
                   .floor_us = run.floor_us};
-  if (2 * run.workers > resident_clusters(c.cluster(), device)) costs.launch_us += k.crowded;
   if (c.stores_boxes()) costs.launch_us += k.last_boxes_per_mb * warpgroup_mb;
   if (c.activation != portable::Activation::none)
     costs.launch_us += k.activation_per_mb * warpgroup_mb;
   if (c.cluster_depth > 1) {
     costs.item_us += k.layer_merge + k.layer_merge_per_mb * warpgroup_mb * c.inboxes();
-  }
-  if (c.admits_late != 0) {
-    costs.launch_us += c.merge == MatmulMerge::second_launch ? k.late_merge : k.late;
   }
   if (c.merge == MatmulMerge::second_launch) {
     costs.launch_us += k.second_launch;

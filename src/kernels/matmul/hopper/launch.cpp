@@ -173,7 +173,8 @@ unsigned merge_lanes(int splits) {
 
 }  // namespace
 
-cuda::KernelSource source_of(const Config& config) {
+cuda::KernelSource source_of(Config config) {
+  config.starts_late = 0;  // Only the launch differs, so one build serves.
   return cuda::kernel_source<Params>({.name = "foveal_hopper_matmul",
                                       .header = "kernels/matmul/hopper/device/kernel.h",
                                       .function = "cuda::hopper_matmul",
@@ -213,7 +214,7 @@ void add_launches(const Config& offered, const MatmulProblem& problem, const Mat
        .threads = config.threads(),
        .shared_bytes = config.shared_bytes(),
        .cluster = config.cluster(),
-       .overlap_previous = true});
+       .overlap_previous = config.starts_late == 0});
   if (config.merge != MatmulMerge::second_launch) return;
 
   const unsigned lanes = merge_lanes(choice.partition.splits.value);

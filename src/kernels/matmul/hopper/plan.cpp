@@ -156,13 +156,12 @@ portable::MatmulTiling tiling_for(const MatmulProblem& p, const Config& config, 
       cheapest_band(p, config, workers));
 }
 
-/// Overlapping launches gain a microsecond, or two with a merge between them. But they scatter the
-/// blocks that share operands, which costs more in a long product that memory does not bound.
-bool admits_late(const MatmulProblem& p, MatmulMerge merge, double floor_us,
-                 const DeviceModel& device) {
+/// An early start gains a microsecond. But it scatters the blocks that share operands, which costs
+/// up to a fifth in a long product that memory does not bound.
+bool starts_late(const MatmulProblem& p, double floor_us, const DeviceModel& device) {
   const double tensor_us =
       2e-6 * p.outer_batch * p.inner_batch * p.m * p.n * p.k / device.matrix_tflops;
-  return tensor_us > 0.75 * floor_us && tensor_us > (merge == MatmulMerge::second_launch ? 25 : 7);
+  return tensor_us > std::max(0.75 * floor_us, 7.0);
 }
 
 std::string variant_of(const Config& config) {
@@ -324,7 +323,7 @@ class Builds {
     const Schedule forced = search_.options.schedule;
     if (forced != Schedule::automatic && forced != list.schedule) return;
     build.config.merge = merge;
-    build.config.admits_late = admits_late(problem_, merge, floor_us_, search_.device) ? 1 : 0;
+    build.config.starts_late = starts_late(problem_, floor_us_, search_.device) ? 1 : 0;
     build.splits = splits;
     build.schedule = list.schedule;
     if (complete(build)) list.add(build);

@@ -25,7 +25,7 @@ int cheapest_band(const portable::MatmulProblem& problem,
 ItemCosts hopper_matmul_costs(const portable::MatmulProblem& problem, const HopperMatmulRun& run,
                               const DeviceModel& device);
 
-cuda::KernelSource source_of(const portable::HopperMatmulConfig& config);
+cuda::KernelSource source_of(portable::HopperMatmulConfig config);
 
 /// A choice that splits no tile gets the build without a merge.
 void add_launches(const portable::HopperMatmulConfig& config,

@@ -40,7 +40,6 @@ class Consumer {
         part.store(sums);
       } else {
         const bool is_last = work.is_done();
-        if (kConfig.admits_late != 0 && is_last && ends_tiles()) admit_next_kernel();
         // Before a merge, which not every warpgroup comes back from.
         if (kMergesHere && is_last) wait_for_idle_stages();
         if constexpr (kConfig.cluster_depth > 1) {

@@ -32,7 +32,7 @@ FOVEAL_INLINE void merge_split_tiles(const Params& p) {
   at.column += quad / kWarpgroupThreads % kQuadsAcross * 8;
   at = first_element(at, quad % kWarpgroupThreads);
 
-  if constexpr (kConfig.admits_late == 0) admit_next_kernel();
+  admit_next_kernel();
   wait_for_earlier_kernels();
   Accumulator<8> sums;
   sums.fill(kNothing);

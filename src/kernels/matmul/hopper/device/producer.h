@@ -154,7 +154,7 @@ FOVEAL_INLINE void produce(const Params& p, u32 shared) {
     if constexpr (!kConfig.persistent) break;
   }
   // Any sooner, and the next kernel's prefetches would compete with these loads.
-  if constexpr (kConfig.admits_late == 0) admit_next_kernel();
+  admit_next_kernel();
 
   // The block must outlive its partners' last arrivals on its barriers.
   if constexpr (kConfig.cluster_tiles() > 1) {

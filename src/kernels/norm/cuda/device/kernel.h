@@ -7,12 +7,6 @@
 namespace foveal::cuda {
 
 struct BlockTeam : WarpTeam {
-  /// The next kernel starts while this one works. Any sooner gained nothing.
-  static FOVEAL_INLINE void wait_for_inputs() {
-    wait_for_earlier_kernels();
-    admit_next_kernel();
-  }
-
   static FOVEAL_INLINE float sum(float value, i32 lanes) {
     if (lanes <= 32) return WarpTeam::sum(value, lanes);
     // Apart, since a constant count of lanes unrolls.
@@ -27,6 +21,7 @@ struct BlockTeam : WarpTeam {
 
 template <NormConfig kConfig>
 FOVEAL_INLINE void normalise(const NormParams& p) {
+  admit_next_kernel();
   const LaneIndex index = lane_in_team(p.lane_bits);
   if (index.team >= p.norm.rows) return;
   NormLane<kConfig, BlockTeam>::run(p, index.team, index.lane);
