@@ -86,7 +86,7 @@ ItemCosts costs_of(const Config& c, const MatmulProblem& p, const MatmulChoice& 
     powers += us * us * us * us;
   return {.step_us = std::sqrt(std::sqrt(powers)),
           .item_us = k.item_us,
-          .launch_us = k.launch_us,
+          .launch_us = k.launch_us + k.last_step * blocks * c.warps * work,
           .floor_us = floor_us};
 }
 

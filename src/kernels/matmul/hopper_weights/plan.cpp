@@ -1,5 +1,6 @@
 // The builds of Hopper's kernel for quantised and grouped products, their costs and their launch.
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "kernels/matmul/hopper_weights/config.h"
@@ -98,18 +99,37 @@ bool fit(Config& c, const DeviceModel& device) {
   return false;
 }
 
+struct UsualTile {
+  double blocks;  ///< How many tiles read the same weights.
+  int rows;
+  double used;  ///< The share of the tiles that have any rows.
+};
+
+/// Only the device knows the groups' sizes, so they are taken to vary by about half of their mean.
+UsualTile usual_tile(const Config& c, const MatmulProblem& p, const portable::MatmulTiling& tiling,
+                     const DeviceModel& device) {
+  const int groups = c.grouped ? std::min(p.groups, p.m) : 1;
+  const int mean = ceil_div(p.m, groups);
+  if (groups == 1) return {1.0 * ceil_div(mean, c.rows), ceil_div(mean, ceil_div(mean, c.rows)), 1};
+  // A group's last tile is half full, but it has at least one.
+  const double blocks = std::pow(1 + std::pow(1.0 * mean / c.rows + 0.5, 8), 1.0 / 8);
+  const double used = std::min(groups * blocks / tiling.row_blocks, 1.0);
+  const double one_wave = 1.0 * device.compute_units / tiling.count;
+  // One wave lasts as long as its fullest tile.
+  if (used <= one_wave) return {blocks, std::min(2 * mean, c.rows), std::min(one_wave, 1.0)};
+  return {blocks, static_cast<int>(std::ceil(mean / blocks)), used};
+}
+
 ItemCosts costs_of(const Config& c, const MatmulProblem& p, const portable::MatmulTiling& tiling,
                    const DeviceModel& device) {
   const auto& k = costs_on(device).matmul_hopper_weights;
   const double us = 1e-3 / k.clock_ghz;
-  // Groups are taken to be alike, with tiles for half as many rows again, since they never are.
-  // The tiles that none of them uses cost nothing.
-  const int groups = c.grouped ? std::min(p.groups, p.m) : 1;
-  const int blocks = ceil_div(ceil_div(p.m, groups) + (groups > 1 ? p.m / groups / 2 : 0), c.rows);
-  const int rows = ceil_div(p.m, groups * blocks);
-  const double used = std::min(1.0 * groups * blocks / tiling.row_blocks, 1.0);
+  const auto [blocks, rows, used] = usual_tile(c, p, tiling, device);
+  const double bandwidth = k.bandwidth_share / (1 + k.rereads * (1 - 1.0 / blocks) +
+                                                (c.widens() ? k.widened_stalls : 0));
 
-  const int multiplied = portable::round_up(rows, c.width);
+  const int multiplied = c.grouped ? std::clamp(rows + c.width / 2, c.width, c.rows)
+                                   : portable::round_up(rows, c.width);
   const double products = multiplied * c.depth() * bytes_of(c.a) / 64.0;
   const double beside =
       (c.widens() ? k.widening : 0) + (c.adds_by_steps() ? k.scaled_row * multiplied : 0);
@@ -118,17 +138,18 @@ ItemCosts costs_of(const Config& c, const MatmulProblem& p, const portable::Matm
   const double a_bytes =
       1.0 * std::min(portable::round_up(rows, c.box_rows), p.m) * c.depth() * bytes_of(c.a);
   const double loading = (c.b_bytes() + a_bytes / c.cluster) / k.loaded_bytes;
-  const double memory_us = 1.0 * c.b_bytes() * device.compute_units / blocks /
-                           (k.bandwidth_share * 1e3 * device.memory_gbps);
-  const double busy = c.blocks_per_unit > 1 ? std::max(lone / 2, beside) : lone;
+  const double memory_us =
+      1.0 * c.b_bytes() * device.compute_units / blocks / (bandwidth * 1e3 * device.memory_gbps);
+  const double busy = c.blocks_per_unit > 1 ? std::max(k.shared_unit * lone, beside) : lone;
   const bool layered = c.layers > 1;
-  return {.step_us = used * c.blocks_per_unit * std::max({busy * us, loading * us, memory_us}),
+  return {.step_us = used * c.blocks_per_unit *
+                     std::max({(busy + k.load_stalls * loading) * us, loading * us, memory_us}),
           .item_us = used * (k.item + k.item_row * rows) * us,
           .store_part_us = (layered ? k.join_layers : k.store_part + k.store_part_row * rows) * us,
           .merge_part_us =
               (layered ? k.join_layer_row * rows : k.merge_part + k.merge_part_row * rows) * us,
-          .launch_us = k.launch_us,
-          .floor_us = memory_floor_us(p, device) / k.bandwidth_share,
+          .launch_us = k.launch_us + (c.widens() ? k.widened_launch_us : 0),
+          .floor_us = memory_floor_us(p, device) / bandwidth,
           .lone_step_us = used * std::max(lone, 0.7 * loading) * us,
           .steps_vary = c.grouped};
 }

@@ -15,6 +15,8 @@ FOVEAL_INLINE void few_rows(const FewRowsParams& params) {
   const Operands& x = params.operands;
   const Result<kConfig> result(params, shared);
   u32 depth = threadIdx.x / Warp::kLanes * Config::kDepth;
+  // While the kernel ahead ends. L2 is coherent, so nothing stale can come of it.
+  if (depth < lesser<u32>(kRound / 2, x.k)) prefetch_step<kConfig>(x, depth);
   wait_for_earlier_kernels();
   Sums<kConfig> sums = {};
   result.prepare();

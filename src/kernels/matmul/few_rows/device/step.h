@@ -151,4 +151,19 @@ class Step {
   float zeros_[kConfig.strips][2];
 };
 
+/// Sends a step's weights to L2, a line for each lane.
+template <Config kConfig>
+FOVEAL_INLINE void prefetch_step(const Operands& x, u32 depth) {
+  constexpr u32 kTogether = kConfig.packed() ? Config::kStripColumns : 1;
+  constexpr u32 kStepBytes = kTogether * Config::kDepth * 16 / kConfig.run();
+  constexpr u32 kLinesEach = kStepBytes / 128;
+#pragma unroll
+  for (u32 line = lane_index(); line < kConfig.columns() / kTogether * kLinesEach;
+       line += Warp::kLanes) {
+    const u32 column = column_in_b<kConfig>(x, line / kLinesEach * kTogether) / kTogether;
+    prefetch_to_l2(x.b + (column * x.b_column + depth / Config::kDepth * kStepBytes +
+                          line % kLinesEach * 128));
+  }
+}
+
 }  // namespace foveal::cuda::few

@@ -27,9 +27,9 @@ class Step {
   }
 
   /// The whole warp gets one answer.
-  [[nodiscard]] FOVEAL_INLINE bool is_ready() const {
-    return __all_sync(kFullWarp,
-                      ring_.is_filled() & (!kConfig.scales_steps() || scales_.is_filled()));
+  [[nodiscard]] FOVEAL_INLINE bool is_ready(bool exists) const {
+    return __all_sync(
+        kFullWarp, exists & ring_.is_filled() & (!kConfig.scales_steps() || scales_.is_filled()));
   }
 
   [[nodiscard]] FOVEAL_INLINE Step next(bool ends_job) const {

@@ -89,10 +89,7 @@ class Sums {
 
     FOVEAL_INLINE void add(Product& to, const Product& part) const {
 #pragma unroll
-      for (int n = 0; n < kProductSize; ++n) {
-        // Upright, one row after the other, so that its scale is read from the registers once.
-        constexpr int kInRow = kProductSize / 2;
-        const int i = kConfig.upright() ? n % kInRow / 2 * 4 + n % 2 + n / kInRow * 2 : n;
+      for (int i = 0; i < kProductSize; ++i) {
         const float scale = (i < kEarly ? early_[i] : of_row(i)) * of_half_[half_of(i)];
         to.r[i] = fmaf(part.r[i], scale, to.r[i]);
       }
@@ -113,33 +110,44 @@ class Sums {
   template <int kUsedProducts>
   FOVEAL_INLINE void add_steps(int steps) {
 #pragma unroll 1
-    for (; steps > 0; --steps) {
-      Step<kConfig> next = step_;
-      bool is_ready = false;
-#pragma unroll
-      for (int product = 0; product < kUsedProducts; ++product) {
-        Product part;
-        Product& to = start(part, product);
-        const auto a = step_.a().from(product * kConfig.width);
-        if constexpr (kConfig.upright()) {
-          multiply(to, a.from(own_top()), step_.b(), false);
-        } else {
-          multiply(to, step_.b().from(own_top()), a, !kConfig.adds_by_steps());
-        }
-        wgmma_commit();
-        const Scales scales(*this, product);
-        if (product + 1 == kUsedProducts) {
-          next = step_.next(steps == 1);
-          is_ready = next.is_ready();
-        }
-        finish(to, product, scales);
-        // Or ptxas starts the next product early, in registers that it does not have.
-        sums_[product].pin();
-        if (kConfig.adds_by_steps() && product + 1 < kUsedProducts) keep_order();
-      }
-      step_.move_to(next);
-      if (!is_ready && steps > 1) step_.wait();
+    while (true) {
+      // A loop of its own, so that a step which is ready costs just one branch.
+      bool goes_on = false;
+#pragma unroll 1
+      do {
+        goes_on = add_step<kUsedProducts>(--steps == 0);
+      } while (goes_on);
+      if (steps == 0) return;
+      step_.wait();
     }
+  }
+
+  /// True if another step follows, and is ready.
+  template <int kUsedProducts>
+  FOVEAL_INLINE bool add_step(bool ends_job) {
+    Step<kConfig> next = step_;
+    bool goes_on = false;
+#pragma unroll
+    for (int product = 0; product < kUsedProducts; ++product) {
+      Product part;
+      Product& to = start(part, product);
+      const auto a = step_.a().from(product * kConfig.width);
+      if constexpr (kConfig.upright()) {
+        multiply(to, a.from(own_top()), step_.b(), false);
+      } else {
+        multiply(to, step_.b().from(own_top()), a, !kConfig.adds_by_steps());
+      }
+      wgmma_commit();
+      const Scales scales(*this, product);
+      if (product == 0) next = step_.next(ends_job);
+      if (product + 1 == kUsedProducts) goes_on = next.is_ready(!ends_job);
+      finish(to, product, scales);
+      // Or ptxas starts the next product early, in registers that it does not have.
+      sums_[product].pin();
+      if (kConfig.adds_by_steps() && product + 1 < kUsedProducts) keep_order();
+    }
+    step_.move_to(next);
+    return goes_on;
   }
 
   /// Each half of a step's weights is widened while the other is multiplied.
@@ -161,9 +169,9 @@ class Sums {
       pass_turn();
       const Scales scales(*this, 0);
       const Step<kConfig> next = step_.next(steps == 1);
-      const bool is_ready = next.is_ready();
+      const bool is_ready = next.is_ready(steps > 1);
       wgmma_wait<1>();
-      if (is_ready && steps > 1) widen_weights(first, next, 0);
+      if (is_ready) widen_weights(first, next, 0);
       finish(to, 0, scales);
       step_.move_to(next);
       // Waiting any sooner would keep this stage from the loader.
