@@ -64,6 +64,14 @@ def test_a_fit_finds_the_constants_that_made_the_times():
     assert _fit.fit(shapes, A100, list(TRUTH)) == pytest.approx(TRUTH, rel=0.2)
 
 
+@pytest.mark.parametrize("shape", _suites.suite("weight"), ids=lambda shape: shape.name)
+def test_a_weight_shape_is_explained_without_its_arrays(shape):
+    report = explainer(shape)(device="h100")
+    chosen = report.candidates[report.chosen]
+    assert chosen.kernel in ("hopper_weights", "few_rows")
+    assert 1 < chosen.predicted_us / max(shape.bytes / 3.35e6, shape.flops / 2e9) < 4
+
+
 def test_the_choice_keeps_its_own_time_beside_a_build_that_reads_alike():
     (result,) = timed_on(A100, 1)
     chosen = result.candidates[0]
