@@ -84,7 +84,7 @@ def test_c_follows_each_tile_through_the_stages(backend, tile, k, lay_out):
 @pytest.mark.parametrize(
     ("tile", "words"),
     [
-        ((128, 128), ["128x256x64"]),
+        ((128, 120), ["128x240x64"]),
         ((256, 104), ["128x208x64", "2x1 multicast"]),
         ((64, 24), ["64x48x"]),
         ((152, 128), ["256x152x64 transposed"]),

@@ -44,10 +44,10 @@ def test_tiles(backend, form, m):
 def test_a_cluster_splits_k(backend, form, layers):
     rng = np.random.default_rng(layers)
     call, meaning = draw_call(rng, form, (150, 1312), (1312, 328))
-    call |= {"schedule": "split_k", "splits": layers, "tile": (32 if layers == 2 else 128, 128)}
-    variants = [one.variant for one in backend.explain(**call).candidates]
+    plan = {"schedule": "split_k", "splits": layers, "tile": (32 if layers == 2 else 128, 128)}
+    variants = [one.variant for one in backend.explain(**call, **plan).candidates]
     chosen = next(i for i, text in enumerate(variants) if text.endswith(f"among {layers}"))
-    actual = backend.matmul(**call, candidate=chosen)
+    actual = backend.matmul(**call, **plan, candidate=chosen)
     reference.assert_close(actual, reference.matmul(**meaning), actual.dtype)
 
 
