@@ -42,7 +42,7 @@ def test_two_runs_are_compared_on_the_shapes_of_both(capsys):
 
 
 def test_the_recorded_timings_of_version_2_open_whole():
-    path = Path(__file__).parents[3] / "benchmarks/timings/h200-matmul.json"
+    path = Path(__file__).parents[3] / "benchmarks/timings/h100-matmul.json"
     assert json.loads(to_json(read_run(path))) == json.loads(path.read_text())
 
 
