@@ -28,6 +28,11 @@ foreach(folder IN LISTS test_folders)
   endif()
 endforeach()
 
+# The kernels' tests take longer than all the others together, so two processes share them.
+add_test(NAME kernels_rest COMMAND kernels_tests --gtest_brief=1)
+set_tests_properties(kernels PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=0")
+set_tests_properties(kernels_rest PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=1")
+
 # It compiles generated source for the host.
 set_source_files_properties(
   tests/kernels/attention/function_source_test.cpp
