@@ -39,13 +39,15 @@ Candidate chosen(const MatmulArgs& args, const char* device = "a100") {
 TEST(Weights, FewRowsTakeTheLowestTileAndFillTheDevice) {
   for (const char* device : {"a100", "h100"}) {
     const auto plan = chosen(packed(1, 128), device);
+    EXPECT_EQ(plan.kernel, "few_rows");
     EXPECT_EQ(plan.tile.rows, 8);
     EXPECT_GE(plan.workers, 0.85 * device_model(device).compute_units);
   }
 }
 
 TEST(FewRows, TakesUpToSixteenRows) {
-  EXPECT_EQ(chosen(packed(1, 128), "h100").kernel, "few_rows");
+  EXPECT_EQ(chosen(packed(16, 128), "h100").kernel, "few_rows");
+  EXPECT_EQ(chosen(packed(17, 128), "a100").kernel, "ampere_weights");
   EXPECT_EQ(chosen(packed(17, 128), "h100").kernel, "hopper_weights");
 }
 

@@ -51,7 +51,9 @@ def test_a_nan_weight_stays_in_its_column(backend):
     rng = np.random.default_rng(0)
     call, _ = draw_call(rng, "fp8 weights by block", (2, 144), (144, 40))
     call["b"][0, 7] = np.nan
-    for candidate in builds(backend, **call):
+    candidates = builds(backend, **call)
+    assert candidates
+    for candidate in candidates:
         finite = np.isfinite(backend.matmul(**call, candidate=candidate))
         assert (finite == (np.arange(40) != 7)).all()
 

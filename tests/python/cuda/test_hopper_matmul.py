@@ -102,6 +102,13 @@ def test_swiglu_pairs_the_halves_in_each_kind_of_tile(backend, tile, words, sche
     check_matmul(backend, a, w.T, **plan)
 
 
+def test_swiglu_pairs_the_halves_in_the_widest_tile(backend):
+    """Stream-K offers only its two best builds, and this is not among them."""
+    test_swiglu_pairs_the_halves_in_each_kind_of_tile(
+        backend, (128, 128), ["128x256x64"], SCHEDULES[0]
+    )
+
+
 @pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])
 @pytest.mark.parametrize("schedule", SCHEDULES, ids=lambda s: s["schedule"])
 def test_an_activation_follows_c(backend, activation, schedule):
